@@ -366,10 +366,6 @@ if __name__ == "__main__":
     simulated = simulate() if "--simulate" in sys.argv else None
     folder, *scenarios = [word for word in sys.argv[1:] if word != "--simulate"]
     FOLDER = Path(folder)
-    if fl.default_backend() == "gpu" and not simulated and fl.local_device_count() == 1:
-        # NCCL refuses two ranks on one GPU, unless it takes them for two machines.
-        os.environ.update(NCCL_P2P_DISABLE="1", NCCL_SHM_DISABLE="1", NCCL_NET="Socket")
-        os.environ.update(NCCL_SOCKET_IFNAME="lo", NCCL_HOSTID=f"rank-{os.getpid()}")
     parallel.initialize(timeout=2 if "stalling" in scenarios else 120)
     with fl.default_matmul_precision("highest"):
         for scenario in scenarios:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from fuselet import io
+from fuselet._cuda.discovery import find_devices
 
 pytest.importorskip("mpi4py")
 
@@ -19,11 +20,15 @@ KINDS = ["collectives", "arrays", "data_parallel", "loading", "tensor_parallel",
 KINDS += ["long_gpt", "vocabulary", "experts", "fp8", "derivatives", "attention_options"]
 # Shared memory only, and one thread for each rank.
 SETTINGS = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "OMP_NUM_THREADS": "1"}
+# NCCL refuses two ranks on one GPU, unless it takes them for two machines.
+SHARING = "NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_NET=Socket NCCL_SOCKET_IFNAME=lo"
+AS_A_MACHINE = "sh", "-c", f'exec env {SHARING} NCCL_HOSTID=rank-$$ "$@"', "rank"
 
 
 def mpiexec(count, *words, seconds=280):
     launcher = Path(sys.executable).with_name("mpiexec")
-    command = [launcher if launcher.exists() else "mpiexec", "-n", count, sys.executable, *words]
+    rank = *AS_A_MACHINE * (len(find_devices()) < count), sys.executable
+    command = [launcher if launcher.exists() else "mpiexec", "-n", count, *rank, *words]
     environment = os.environ | SETTINGS | {"MPIEXEC_TIMEOUT": str(seconds)}
     return subprocess.run(
         list(map(str, command)),
