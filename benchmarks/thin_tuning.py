@@ -1,4 +1,4 @@
-"""Checks and times `gpt2_decode` with thin products off, on, and with other thresholds.
+"""Checks and times `gpt2_decode` with and without thin products, and with other thresholds.
 
 A row gives the milliseconds of a token, the steps of the plan, and the distance of the logits from
 those of the first row, relative to their norm. Rounding to bfloat16 gives about 0.01.
@@ -23,20 +23,19 @@ sys.path.append(str(Path(__file__).parent / "yardstick"))
 import jax_style
 from sizes import TINY
 
-ON = {"_compiler.thin.ENABLED": True}
 PRODUCTS, DECODE = "_codegen.thin.products", "_codegen.attention.decode"
 VARIANTS = {
-    "off": {"_compiler.thin.ENABLED": False},
-    "on": ON,
-    "no early start": ON | {"_codegen.lower._start_thin_products_early": lambda *_: None},
-    "no prologues": ON | {"_compiler.thin._MOST_REPEATED": 0},
-    "4 turns": ON | {f"{PRODUCTS}._TURNS": 4},
-    "12 turns": ON | {f"{PRODUCTS}._TURNS": 12},
-    "16 bytes across": ON | {f"{PRODUCTS}._LEAST_BYTES": 16},
-    "64 bytes across": ON | {f"{PRODUCTS}._LEAST_BYTES": 64},
-    "at most 256 threads": ON | {f"{PRODUCTS}._MOST_THREADS": 256},
-    "attention unsplit": ON | {f"{DECODE}._UNSPLIT_BYTES": 1 << 20},
-    "attention in 4": ON | {f"{DECODE}._MOST_SPLITS": 4},
+    "as it is": {},
+    "no thin products": {"_compiler.thin.find_thin_products": lambda *_: None},
+    "no early start": {"_codegen.lower._start_thin_products_early": lambda *_: None},
+    "no prologues": {"_compiler.thin._MOST_REPEATED": 0},
+    "4 turns": {f"{PRODUCTS}._TURNS": 4},
+    "12 turns": {f"{PRODUCTS}._TURNS": 12},
+    "16 bytes across": {f"{PRODUCTS}._LEAST_BYTES": 16},
+    "64 bytes across": {f"{PRODUCTS}._LEAST_BYTES": 64},
+    "at most 256 threads": {f"{PRODUCTS}._MOST_THREADS": 256},
+    "attention unsplit": {f"{DECODE}._UNSPLIT_BYTES": 1 << 20},
+    "attention in 4": {f"{DECODE}._MOST_SPLITS": 4},
 }
 CALLS = 1 if TINY else 300
 

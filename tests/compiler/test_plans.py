@@ -117,7 +117,7 @@ def test_llama_has_swiglu_in_its_products():
 
 def test_decoding_reads_each_weight_once_and_copies_no_cache():
     plan = planned("gpt2_decode")
-    assert len(plan.steps) <= 9 * 12 + 3
+    assert len(plan.steps) <= 6 * 12 + 3
     assert len(plan.overwritten) == 2 * 12
     assert not {"Matmul", "Copy"} & set(census(plan))
 

@@ -8,14 +8,8 @@ import fuselet.numpy as xp
 from compiler.comparing import bf16, check, normal
 from compiler.planning import census, kind, plan_of, workload_plan
 from fuselet import lax, nn, quant
-from fuselet._compiler import thin
 from fuselet._compiler.plan import Target, walk
 from fuselet._cuda.nvrtc import Compiler
-
-
-@pytest.fixture(autouse=True)
-def enabled(monkeypatch):
-    monkeypatch.setattr(thin, "ENABLED", True)
 
 
 def norm(x, gain):

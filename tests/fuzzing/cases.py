@@ -39,7 +39,7 @@ LOWERED = {
     "_codegen.cumulative": {"_UNSPLIT_TILES": 1},
     "_codegen.attention.decode": {"_UNSPLIT_BYTES": 1},
     "_compiler.tasks": {"_WORTH_TURNING": 1},
-    "_compiler.thin": {"ENABLED": True, "_LEAST_TERMS": 2, "_multiplies_weights": lambda *_: True},
+    "_compiler.thin": {"_LEAST_TERMS": 2, "_multiplies_weights": lambda *_: True},
     "_compiler.scaled": {"_WORTH_ROWS": 1},
     "_compiler.hoist.body": {"STEP_LIMIT": 256},
     "_compiler.offload": {"SMALL_BYTES": 1},

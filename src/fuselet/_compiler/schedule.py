@@ -104,9 +104,8 @@ def schedule(
     _batch_alike(fusion)
     anchor_groups(fusion, outputs, target)
     fusion.merge_neighbours()
-    if thin.ENABLED:
-        _drop_unread(fusion.tasks(), outputs)  # A prologue stages only what is still read.
-        thin.find_thin_products(fusion, inputs)
+    _drop_unread(fusion.tasks(), outputs)  # A prologue stages only what is still read.
+    thin.find_thin_products(fusion, inputs)
     tasks = _in_order(fusion, donated)
     _drop_unread(tasks, outputs)
     if explained:

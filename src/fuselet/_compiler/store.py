@@ -141,7 +141,7 @@ def choose_stored(graph: Graph) -> set[Variable]:
         else:
             budget = budgets.get(value, _LARGEST)
             keep |= recipe.cost > budget
-            if thin.ENABLED and budget < _LARGEST and recipe.cost > _REPEATED_BY_LANES:
+            if budget < _LARGEST and recipe.cost > _REPEATED_BY_LANES:
                 keep |= any(_has_epilogues(graph, x, value) for x in recipe.ingredients)
             if readings[value] > 1:
                 heavy = _bytes_to_recompute(value, recipe) >= 2 * value.type.nbytes

@@ -18,9 +18,6 @@ from fuselet._compiler.scaled import THIN
 from fuselet._compiler.tasks import REDUCED, Member, Task
 from fuselet._core.program import Variable
 
-# Off until it has been timed on a GPU, which `benchmarks/thin_tuning.py` does.
-ENABLED = False
-
 _DEEPEST = 1 << 12  # Rows that one block totals alone, however few blocks there are.
 _DEEPEST_IF_WIDE = 1 << 14
 _WIDE = 1 << 11  # Columns that give every multiprocessor a block.
