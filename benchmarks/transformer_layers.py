@@ -22,6 +22,7 @@ ROUNDS = 1 if TINY else 5
 WARM_UP = 1 if TINY else 16  # Enough for the addresses of a replayed graph to settle.
 PAGE_SIZE, PAGED_BATCH = 16, 2 if TINY else 64
 NEW_TOKENS = 3 if TINY else 512
+MATRICES = {"qkv": "attention.qkv", "out": "attention.out", "up": "mlp.up", "down": "mlp.down"}
 
 
 def gpt2(dtype):
@@ -37,10 +38,24 @@ def timer(step, calls, units=1):
     return lambda: seconds(step, fl.block_until_ready, calls) / units
 
 
+def with_weights(model, params):
+    state = {"tokens.weight": params["tokens"], "positions.weight": params["places"]}
+    for layer, block in enumerate(params["blocks"]):
+        for theirs, ours in MATRICES.items():
+            state[f"blocks.{layer}.{ours}.weight"] = block[theirs][0].T
+    return model.load_state_dict(model.state_dict() | state)
+
+
 def train():
+    """Both have the same weights and batch: at its power limit, a GPU's speed depends on them."""
+    jax_style.reseed()
+    theirs = jax_style.gpt2_train()
+    jax_style.reseed()
+    model = with_weights(gpt2(jnp.float32), jax_style.gpt2_params())
     batch = [jax_style.integers(GPT2.vocab, GPT2.batch, GPT2.seq) for _ in range(2)]
-    ours = jax_style.trainer(layers.GPT.compute_loss, gpt2(jnp.float32), *batch)
-    return {"gpt2_train": timer(jax_style.gpt2_train(), 16), "layers": timer(ours, 16)}
+    ours = jax_style.trainer(layers.GPT.compute_loss, model, *batch)
+    print(f"first losses: {float(theirs()[0]):.4f} and {float(ours()[0]):.4f}")
+    return {"gpt2_train": timer(theirs, 16), "layers": timer(ours, 16)}
 
 
 def generate():

@@ -306,20 +306,22 @@ def experts():
 
 
 def fp8():
+    # FP8 tensor cores add in few bits. Sums of small whole numbers are exact in any order.
     recipe, x = quant.DelayedScaling(amax_history_len=2), normal(64, 16)
+    rows = jnp.round(2 * x), jnp.round(normal(64, 16, seed=3))
     model = quant.init_state(layers.Linear(16, 16, key=random.key(0)), recipe)
 
-    def step(model, x, name=None):
+    def step(model, rows, name=None):
         def loss(model):
             with quant.autocast(recipe, amax_axis_name=name):
-                total = (model(x) ** 2).sum()
+                total = (model(rows[0]) * rows[1]).sum()
             return lax.psum(total, name) if name else total
 
         return quant.value_and_grad(loss)(model)
 
     own, specs = partial(step, name="data"), (P(), P("data"))
     spread = fl.shard_map(own, mesh=line("data"), in_specs=specs, out_specs=P())
-    assert_close(spread(model, x), fl.jit(step)(model, x))
+    assert_close(spread(model, rows), fl.jit(step)(model, rows))
 
     up, down = normal(32, 16, seed=1), normal(16, 32, seed=2)
     wanted = fl.value_and_grad(lambda x: ((x @ up.T @ down.T) ** 2).sum())(x)
