@@ -60,6 +60,10 @@ def convolve(x, weight):
     return lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=layout)
 
 
+def decoding(x, up, down):
+    return nn.standardize(nn.gelu(nn.standardize(x) @ up)) @ down.T + 1
+
+
 def differentiated():
     def heads(size, dtype=xp.bfloat16):
         return [normal(2, 200, count, size, dtype=dtype) for count in (4, 2, 2)]
@@ -90,6 +94,7 @@ def run_every_kind():
     matmul._HOSTED_ELEMENTS = 1  # So that a small product takes an epilogue too.
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))
+    programs.append((decoding, normal(768), normal(768, 264), normal(96, 264)))
     programs.append((nn.dot_product_attention, normal(1, 1, 4, 64), *[normal(1, 900, 4, 64)] * 2))
     programs += [(quant.fused_relu2_quantize, normal(n, m), 64.0) for n, m in ((128, 64), (37, 48))]
     device, kinds = fl.devices()[0], set()
@@ -116,6 +121,8 @@ def run_with_an_overrun():
 def start(tool, mode, log):
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "5"]
     command += ["--report-api-errors", "no"] * (tool == "memcheck")
+    # It reports races inside cuBLASLt's own kernels, which are not ours to judge.
+    command += ["--kernel-name-exclude", "kns=nvjet"] * (tool == "racecheck")
     environment = os.environ | {"FUSELET_DEVICE": "gpu", "FUSELET_SEPARATE_BUFFERS": "1"}
     script = [sys.executable, "-W", "ignore", __file__, mode]
     return subprocess.Popen([*command, *script], env=environment, stdout=log, stderr=log)
