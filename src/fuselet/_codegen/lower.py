@@ -13,6 +13,7 @@ from fuselet._codegen.library import find_routine
 from fuselet._codegen.maps import launch_batch, launch_map
 from fuselet._codegen.rows import launch_rows
 from fuselet._codegen.thin import launch_thin, parts_of
+from fuselet._codegen.tiled import launch_tiled
 from fuselet._codegen.tiles import launch_tiles
 from fuselet._compiler.anchor import Anchored
 from fuselet._compiler.epilogues import fold_epilogues
@@ -39,6 +40,7 @@ from fuselet._compiler.schedule import Batch, schedule
 from fuselet._compiler.store import choose_stored
 from fuselet._compiler.tasks import Call, Task, find_work
 from fuselet._compiler.thin import ThinProduct
+from fuselet._compiler.tiled import Tiled
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program
 from fuselet._core.types import Type
@@ -176,10 +178,12 @@ class _Compiler:
         if isinstance(task, ThinProduct):
             described, arguments = parts_of(task)
             return [launch_thin(described, pointers(arguments), self.target)]
-        assert isinstance(task, Group)
+        assert isinstance(task, Group | Tiled)
         if not task.writes:  # All its readers turned out to look only at padding.
             return ()
         body, arguments = task.body()
+        if isinstance(task, Tiled):
+            return [launch_tiled(body, pointers(arguments))]
         if task.reduces_rows:
             return launch_rows(body, pointers(arguments), self.target)
         if task.reduces:

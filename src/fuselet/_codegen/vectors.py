@@ -37,6 +37,12 @@ def vector_width(body: Body) -> int:
     return width
 
 
+def offset_type(body: Body, expressions: Sequence[Expression]) -> str:
+    indices = [x.index for x in expressions if x.index] + [s.offset for s in body.stores]
+    reach = max(body.rows * body.columns, *(index.reach for index in indices))
+    return "u32" if reach < _NARROW_REACH else "u64"
+
+
 class Total(NamedTuple):
     """A running total: the C++ variable, and what is combined into it at each element."""
 
@@ -60,10 +66,9 @@ class Vectorized:
             for s in body.stores
         ]
         self.slots = body.slots
-        self.expressions = body._replace(stores=tuple(self.stores)).expressions()
-        indices = [x.index for x in self.expressions if x.index] + [s.offset for s in self.stores]
-        reach = max(body.rows * body.columns, *(index.reach for index in indices))
-        self.offset_type = "u32" if reach < _NARROW_REACH else "u64"
+        body = body._replace(stores=tuple(self.stores))
+        self.expressions = body.expressions()
+        self.offset_type = offset_type(body, self.expressions)
 
     def _whole(self, slot: Slot, index: Index, guard: Expression) -> Index | None:
         """Where the vector starts, if all lanes together make one aligned access."""
@@ -168,6 +173,15 @@ def _lane_value(writer: Writer, value: Expression) -> str:
     """What a vector is made from. Making it does the rounding, two lanes at a time."""
     saturates = isinstance(value.detail, Saturate)
     return writer.value(value.operands[0]) if saturates else writer.unrounded(value)
+
+
+def packed(writer: Writer, dtype: DType, lanes: Sequence[Expression]) -> str:
+    """The vector of some values, after writing what that needs."""
+    saturates = all(isinstance(value.detail, Saturate) for value in lanes)
+    values = [_lane_value(writer, x) if saturates else writer.unrounded(x) for x in lanes]
+    array = writer.fresh("out")
+    writer.line(f"const {register_type(dtype)} {array}[] = {{{', '.join(values)}}};")
+    return f"{vector_type(dtype, len(lanes))}::{'saturated' if saturates else 'of'}({array})"
 
 
 def _provided(*conditions: str) -> str:

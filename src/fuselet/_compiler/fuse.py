@@ -10,6 +10,7 @@ from operator import or_
 from fuselet._compiler.group import Domain, Group
 from fuselet._compiler.index import Index
 from fuselet._compiler.tasks import KEPT, Call, Member, Task
+from fuselet._compiler.tiled import blocking_of, joined
 from fuselet._core.program import Variable
 
 _MOST_MEMBERS = 48
@@ -179,6 +180,31 @@ class Fusion:
                     self.merge(*pair)
         for pair in postponed:
             self.merge(*pair)
+        self._merge_by_tiles()
+
+    def _merge_by_tiles(self) -> None:
+        """Blocks that span lines go by tiles, with the other blocks and copies of their matrix."""
+        for first in self.tasks():
+            blocking = blocking_of(first) if isinstance(first, Group) else None
+            if not (blocking and first in self.producers and (matrix := blocking.matrix)):
+                continue
+            assert isinstance(first, Group)
+            if (tiled := joined(matrix, first)) is None:
+                continue
+            task: Task = first
+            if tiled.turns:
+                self.replace([first], task := tiled)
+            for other in self._sharing(task, blocking.size):
+                if self.has_detour(task, other) or self.has_detour(other, task):
+                    continue
+                if (whole := joined(tiled, other)) and whole.turns:
+                    self.replace([task, other], task := (tiled := whole))
+
+    def _sharing(self, task: Task, size: int) -> list[Group]:
+        """The groups that make or read one of a task's arrays of at least some size."""
+        arrays = [x for x in (*task.reads, *task.writes) if x.type.size >= size]
+        users = self.current(user for x in arrays for user in (*self.writers[x], *self.readers[x]))
+        return [user for user in users if isinstance(user, Group) and user is not task]
 
     def _add(self, unit: Member | Call) -> list[tuple[Task, Task]]:
         """Make a task, and pair it with those that it might merge with, the best first."""

@@ -68,6 +68,29 @@ class Argument(NamedTuple):
     start: int
 
 
+class Slots(dict[Argument, Slot]):
+    """The arguments of a kernel, as its accesses are met. What it makes itself is `on_chip`."""
+
+    def __init__(self, first: int = 0) -> None:
+        self.first = first
+        self.on_chip: dict[Variable, Expression] = {}
+
+    def address(self, variable: Variable, index: Index, guard: Expression) -> tuple[Slot, Index]:
+        # A constant offset goes into the pointer, so that it makes no new kernel.
+        start = index.constant if index.constant == index.low >= 0 and guard is TRUE else 0
+        if index.terms and index.terms[-1][1] == 2:  # Odd and even elements share vectors.
+            start -= start % 2
+        alignment = math.gcd(variable.type.size, start, _WIDEST_VECTOR)
+        slot = Slot(self.first + len(self), variable.type.dtype, alignment)
+        return self.setdefault(Argument(variable, start), slot), index - start
+
+    def load(self, variable: Variable, dtype: DType, index: Index, guard: Expression) -> Expression:
+        if variable in self.on_chip:
+            return self.on_chip[variable]
+        slot, index = self.address(variable, index, guard)
+        return loops.load(slot, dtype, index, guard)
+
+
 class Group(Task):
     def __init__(self, members: Sequence[Member], domain: Domain) -> None:
         self.members, self.domain = sorted(members, key=lambda member: member.position), domain
@@ -108,38 +131,19 @@ class Group(Task):
 
     def body(self, first_slot: int = 0) -> tuple[Body, list[Argument]]:
         """The kernel that makes `writes`, and what its slots point to."""
-        slots: dict[Argument, Slot] = {}
-        on_chip: dict[Variable, Expression] = {}
-
-        def address(variable: Variable, index: Index, guard: Expression) -> tuple[Slot, Index]:
-            # A constant offset goes into the pointer, so that it makes no new kernel.
-            start = index.constant if index.constant == index.low >= 0 and guard is TRUE else 0
-            if index.terms and index.terms[-1][1] == 2:  # Odd and even elements share vectors.
-                start -= start % 2
-            alignment = math.gcd(variable.type.size, start, _WIDEST_VECTOR)
-            slot = Slot(first_slot + len(slots), variable.type.dtype, alignment)
-            return slots.setdefault(Argument(variable, start), slot), index - start
-
-        def load(variable: Variable, dtype: DType, index: Index, guard: Expression) -> Expression:
-            if variable in on_chip:
-                return on_chip[variable]
-            slot, index = address(variable, index, guard)
-            return loops.load(slot, dtype, index, guard)
-
-        stores, written = [], set(self.writes)
+        slots, stores, written = Slots(first_slot), [], set(self.writes)
         for member in self.members:
             counters, level = self.domain.counters(member), self.domain.level(member)
-            place = Substitution(counters, load)
+            place = Substitution(counters, slots.load)
             value, guard = place(member.value), place(member.guard)
             if member.reduction and level == "row":
                 value = loops.reduced(member.reduction, value)
-            on_chip[member.variable] = value
+            slots.on_chip[member.variable] = value
             if member.variable in written:
                 index = place.index(member.index) if member.index else counters[KEPT]
                 combiner = member.reduction if level == "column" else member.combiner
-                stores.append(
-                    Store(level, *address(member.variable, index, guard), value, guard, combiner)
-                )
+                address = slots.address(member.variable, index, guard)
+                stores.append(Store(level, *address, value, guard, combiner))
         return Body(*self.domain, tuple(slots.values()), tuple(stores)), list(slots)
 
 

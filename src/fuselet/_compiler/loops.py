@@ -35,7 +35,8 @@ class Expression:
     number    `index` as a value
     inside    whether `index` lies between 0 and the detail, excluded
     apply     an elementwise primitive, of the operands
-    reduce    the class of a reduction, of the operand over all columns of the row
+    reduce    the class of a reduction, of the operand over all columns of the row; in a tile,
+              over all elements that have the same `index`
     """
 
     __slots__ = ("__weakref__", "counters", "detail", "dtype", "index", "kind", "operands", "phase")
@@ -66,7 +67,7 @@ class Expression:
             self.phase = max([part.phase for part in parts], default=0) + (kind == "reduce")
             own = index.counters if index else frozenset()
             inherited = own.union(*[operand.counters for operand in operands])
-            self.counters = frozenset([ROW]) if kind == "reduce" else inherited
+            self.counters = (own if index else frozenset([ROW])) if kind == "reduce" else inherited
             self = intern(cls._known, key, self)
         return self
 
@@ -132,8 +133,8 @@ def converted(value: Expression, dtype: DType) -> Expression:
     return value if value.dtype == dtype else apply(Convert(dtype), dtype, value)
 
 
-def reduced(reduction: type[Reduction], body: Expression) -> Expression:
-    total = Expression("reduce", dtypes.widened(body.dtype), reduction, (body,))
+def reduced(reduction: type[Reduction], body: Expression, row: Index | None = None) -> Expression:
+    total = Expression("reduce", dtypes.widened(body.dtype), reduction, (body,), row)
     return converted(total, body.dtype)
 
 

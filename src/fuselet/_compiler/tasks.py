@@ -13,6 +13,7 @@ from fuselet._compiler.graph import Graph, Window, is_unrolled
 from fuselet._compiler.index import Index, axis_counters, counter, flatten, unflatten
 from fuselet._compiler.loops import TRUE, Expression
 from fuselet._compiler.routine import Routine
+from fuselet._compiler.tiling import Blocking, find_blocking
 from fuselet._core import dtypes
 from fuselet._core.program import Atom, Equation, Variable
 from fuselet._core.source import Source
@@ -76,6 +77,7 @@ class Member:
     combiner: type[Reduction] | None = None
     base: Variable | None = None
     turns: bool = False  # Whether it stores across its own order, which only tiles do well.
+    blocking: Blocking | None = None  # Of a reduction that tiles could do, in any order.
     steps: int = field(init=False)
     loads: list[Expression] = field(init=False)
 
@@ -107,6 +109,7 @@ class _Builder:
         self.graph, self.stored, self.placed = graph, stored, placed
         self.lowering = Lowering(graph, stored)
         self.calls: dict[Variable, Call] = {}
+        self.across: set[Variable] = set()  # Values for each block that lies across a tile's lines.
 
     def work(self, position: int, equation: Equation) -> Iterator[Member | Call]:
         primitive, inputs, outputs, _ = equation
@@ -131,7 +134,10 @@ class _Builder:
     def map(self, position: int, equation: Equation, index: Index | None = None) -> Member:
         (result,), size = equation.outputs, equation.outputs[0].type.size
         value = self.lowering.computed(result, Place(index or counter(KEPT, size)))
-        return Member(result, position, equation.source, size, value, index=index)
+        member = Member(result, position, equation.source, size, value, index=index)
+        if any(x in self.across and x.type.size == size for x in member.reads):
+            self.across.add(result)
+        return member
 
     def bytes(self, position: int, equation: Equation) -> Member:
         """Bytes are made in the order of what they are made from, and stored where they belong.
@@ -151,6 +157,8 @@ class _Builder:
             return whole
         straight, lines = self.map(position, equation), result.type.size // shape[0]
         if result.type.size < _WORTH_TURNING or shape[0] % TILE or lines % TILE:
+            return straight
+        if self.across.intersection(straight.reads):  # It joins them, and is turned with them.
             return straight
         turned = self.map(position, equation, kept % shape[0] * lines + kept // shape[0])
         turned.turns = True
@@ -190,6 +198,11 @@ class _Builder:
         across, down = (_bytes_contiguous(member.loads, name) for name in (KEPT, REDUCED))
         last_kept = size > 1 and x.type.ndim - 1 not in primitive.axes
         member.by_columns = across > down if across or down else last_kept
+        in_order = primitive.axes == (x.type.ndim - 1,) and not member.by_columns
+        if in_order and isinstance(primitive, Maximum | Minimum) and x.type.size >= _WORTH_TURNING:
+            member.blocking = find_blocking(self.graph, self.stored, x, size, length)
+            if member.blocking and member.blocking.turns and member.blocking.matrix:
+                self.across.add(result)
         return member
 
     def update(self, position: int, equation: Equation) -> Member:

@@ -26,6 +26,14 @@ template <class Op, int THREADS, class T> inline T collect_total(const T* scratc
   }
 }
 
+// Reduce over the lanes whose numbers differ only in the bits of MASK.
+template <class Op, u32 MASK, class T> inline T reduce_bits(T value) {
+#pragma unroll
+  for (u32 bit = 1; bit < 32; bit *= 2)
+    if (MASK & bit) value = Op::combine(value, shuffle_xor(value, bit));
+  return value;
+}
+
 // The block is teams of ACROSS threads, and every team has totals of the same columns, LANES a
 // thread. Combine the teams in a fixed order, and store the first `count` columns.
 template <class Op, int THREADS, int ACROSS, class Out, class T, int LANES>
