@@ -1,5 +1,6 @@
 """Graphs while arrays move, and updates in place."""
 
+import copy
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import fuselet as fl
+from fuselet._core import config
 from fuselet._core.array import Concrete
 from fuselet._cuda import replay
 from fuselet._cuda.errors import CudaError
+from fuselet._cuda.executable import LoadedPlan
 from hand_plans import assert_full, buffer, combine, full, plan, sums
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -144,3 +148,60 @@ def test_a_forked_child_is_told_why_it_cannot_run(device):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert_full(run([given])[0], 2)
+
+
+LEAVES = 40  # Enough for the arguments of their one launch to be kept from call to call.
+
+
+@pytest.fixture
+def update(device):
+    """A donating `jit` of `(state, step) -> state + step`, past its first calls."""
+    with config.override(default_device=device):
+        run = fl.jit(lambda state, step: [x + step for x in state], donate_argnums=0)
+        for _ in range(3):
+            run(fresh_state(device), full(device, 1, SIZE))
+        yield run
+
+
+def fresh_state(device):
+    return [full(device, n, SIZE) for n in range(LEAVES)]
+
+
+def test_kept_arguments_follow_arrays_that_move(device, update):
+    states = [fresh_state(device) for _ in range(2)]
+    steps, totals = [full(device, n, SIZE) for n in range(3)], [0, 0]
+    for which, step in (0, 1), (0, 1), (0, 2), (1, 2), (1, 2), (0, 1):
+        addresses = [x._data.address for x in states[which]]
+        states[which] = update(states[which], steps[step])
+        totals[which] += step
+        assert [x._data.address for x in states[which]] == addresses
+    for state, total in zip(states, totals, strict=True):
+        for n, leaf in enumerate(state):
+            assert_full(leaf, n + total)
+
+
+def test_a_repeated_call_spares_what_something_else_sees(device, update):
+    state, step = fresh_state(device), full(device, 1, SIZE)
+    twin = copy.copy(state[5])
+    assert_full(update(state, step)[5], 6)
+    assert_full(twin, 5)
+
+    state = fresh_state(device)
+    lent = state[5]._data.address
+    device.runtime.allocator.lend(state[5]._data)
+    assert update(state, step)[5]._data.address != lent
+
+
+def test_a_repeated_call_copies_what_is_passed_twice(device, update):
+    state = fresh_state(device)
+    for n, leaf in enumerate(update(state, state[3])):
+        assert_full(leaf, n + 3)
+    state = fresh_state(device)
+    results = update([state[1], *state[1:]], full(device, 1, SIZE))
+    assert results[0]._data is not results[1]._data
+    assert_full(results[0], 2)
+    assert_full(results[1], 2)
+
+
+def test_a_few_launches_in_place_take_the_straight_path(increment):
+    assert not isinstance(increment, LoadedPlan)

@@ -35,6 +35,7 @@ class _Writer:
     def __init__(self, device: Device) -> None:
         self.lines: list[str] = []
         self.numbers = count()
+        self.names: dict[int, str] = {}  # Of the constants, by their `id`.
         self.objects: dict[str, Any] = {
             "MISS": MISS,
             "Concrete": Concrete,
@@ -46,7 +47,7 @@ class _Writer:
         }
 
     def constant(self, value: Any) -> str:
-        name = f"c{next(self.numbers)}"
+        name = self.names.setdefault(id(value), f"c{len(self.names)}")
         self.objects[name] = value
         return name
 
@@ -121,8 +122,11 @@ class _Writer:
             return next(leaves)
         parts = [self.build(subtree, leaves) for subtree in structure.subtrees]
         if structure.kind is dict:
+            # A long display grows its table again and again, and takes twice as long as this.
+            name = self.assign(f"{self.constant(dict.fromkeys(structure.data))}.copy()")
             keys = map(self.constant, structure.data)
-            return self.assign("{" + ", ".join(map("{}: {}".format, keys, parts)) + "}")
+            self.lines += [f"{name}[{key}] = {part}" for key, part in zip(keys, parts, strict=True)]
+            return name
         if structure.kind is list:
             return self.assign(f"[{', '.join(parts)}]")
         if structure.kind is tuple:

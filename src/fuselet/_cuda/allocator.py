@@ -26,6 +26,7 @@ _UNSETTLED_LIMIT = 64 * MIB  # Settling waits for the GPU, so it is put off unti
 _CACHE_FLOOR = 1024 * MIB
 
 _Result = TypeVar("_Result")
+_new = object.__new__
 
 
 def _size_class(nbytes: int) -> int:
@@ -80,19 +81,26 @@ class Bin:
         allocator = self.allocator
         if not self.free:
             return allocator.fresh(self)
-        # This is `Allocator.count`, written out because every eager call comes through here.
+        # `Allocator.count` and `Block.__init__` are written out, since every result pays for them.
         allocator.taken += 1
         allocator.in_use = in_use = allocator.in_use + self.size
         if in_use > allocator.peak:
             allocator.peak = in_use
-        return Block(self.free.popitem()[0], self)
+        block = _new(Block)
+        block.address, block.bin = self.free.popitem()[0], self
+        return block
 
     def claim(self, address: int) -> Block:
         """Take one particular block, which must be free."""
         del self.free[address]
-        self.allocator.taken += 1
-        self.allocator.count(self.size)
-        return Block(address, self)
+        allocator = self.allocator
+        allocator.taken += 1
+        allocator.in_use = in_use = allocator.in_use + self.size
+        if in_use > allocator.peak:
+            allocator.peak = in_use
+        block = _new(Block)
+        block.address, block.bin = address, self
+        return block
 
 
 @dataclass

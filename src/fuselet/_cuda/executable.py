@@ -23,7 +23,7 @@ from fuselet._cuda.steps import Linker, needs_host
 from fuselet._cuda.streams import Run, chain
 
 MOST_DIRECT_LAUNCHES = 3  # Launching a graph costs about as much as these.
-_SOLE_OWNER = 2  # The references to a block from its array, and from the call that counts them.
+SOLE_OWNER = 2  # The references to a block from its array, and from the call that counts them.
 
 
 class LoadedPlan:
@@ -46,7 +46,7 @@ class LoadedPlan:
         self._distinct: list[int] = []  # Addresses among which no overwritten one comes twice.
         self.bins = list(map(runtime.bin_for, layout.fresh))
         self._constant_addresses = [block.address for block in self.constants]
-        self._overwritten = sorted(layout.slots[buffer] for buffer in plan.overwritten)
+        self.overwritten = sorted(layout.slots[buffer] for buffer in plan.overwritten)
         slots = (layout.slots[buffer] for buffer in plan.outputs)
         self.results = list(zip(plan.output_types, slots, strict=True))
 
@@ -78,12 +78,12 @@ class LoadedPlan:
             # Owners are counted before this call makes references of its own.
             shared = [
                 slot
-                for slot in self._overwritten
-                if getrefcount(arrays[slot]._data) > _SOLE_OWNER or arrays[slot]._data.bin.shared
+                for slot in self.overwritten
+                if getrefcount(arrays[slot]._data) > SOLE_OWNER or arrays[slot]._data.bin.shared
             ]
             blocks = [array._data for array in arrays]
             inputs = [block.address for block in blocks]
-            if self._overwritten and (shared or inputs != self._distinct):
+            if self.overwritten and (shared or inputs != self._distinct):
                 self._unshare(blocks, inputs, shared)
             # A host step may call the plan that is running, whose recordings are then in use.
             if self._replay and runtime.observer is None and not self._running:
@@ -95,13 +95,18 @@ class LoadedPlan:
             else:
                 blocks += self._launch(inputs)
         blocks += self.constants
-        return [Concrete(type, blocks[slot], device) for type, slot in self.results]
+        results, new = [], object.__new__
+        for type, slot in self.results:  # `Concrete.__init__` is written out, which saves a third.
+            array = new(Concrete)
+            array.type, array._data, array._device = type, blocks[slot], device
+            results.append(array)
+        return results
 
     def _unshare(self, blocks: list[Block], inputs: list[int], shared: list[int]) -> None:
         """Replace by a copy each input that is to be overwritten, but that something else sees."""
         if len(set(inputs)) < len(inputs):
             uses = Counter(inputs)
-            shared += [slot for slot in self._overwritten if uses[inputs[slot]] > 1]
+            shared += [slot for slot in self.overwritten if uses[inputs[slot]] > 1]
         for slot in set(shared):
             blocks[slot] = self.runtime.duplicate(blocks[slot], self.plan.inputs[slot].type.nbytes)
             inputs[slot] = blocks[slot].address

@@ -1,21 +1,27 @@
 """Straight-line Python for plans of a few launches, such as every eager call makes.
 
-Their cost is all on the host, so each gets a function with no loops and no lists. Its text names
-values but holds none, so that plans of the same form share one compilation.
+Their cost is all on the host, so each gets a function with no loops. Its text names values but
+holds none, so that plans of the same form share one compilation.
 """
 
 from __future__ import annotations
 
 from functools import lru_cache
+from sys import getrefcount
 from types import CodeType
 from typing import Any
 
 from fuselet._compiler.plan import Launch, Pointer, Scalar, TensorMap
 from fuselet._core.array import Concrete
 from fuselet._core.device import Executable
+from fuselet._core.types import Type
 from fuselet._cuda import arguments
-from fuselet._cuda.executable import MOST_DIRECT_LAUNCHES, LoadedPlan
+from fuselet._cuda.executable import MOST_DIRECT_LAUNCHES, SOLE_OWNER, LoadedPlan
 from fuselet._cuda.steps import is_kernel
+
+# Packing an argument takes 20 ns, and a batch has thousands. Beyond so many, they are packed again
+# only when an address has changed.
+_MOST_REPACKED = 64
 
 _TEMPLATE = """\
 def run(arrays):
@@ -24,7 +30,7 @@ def run(arrays):
     [{inputs}] = arrays
     with lock:
         {body}
-    return [{results}]
+        return [{results}]
 """
 
 
@@ -41,14 +47,15 @@ class _Writer:
             "Concrete": Concrete,
             "device": loaded.device,
             "general": loaded,
+            "getrefcount": getrefcount,
             "lock": runtime.gpu.lock,
+            "new": object.__new__,
             "runtime": runtime,
             "stream": runtime.gpu.stream,
             "thread": runtime.gpu.thread,
         }
         self.inputs = [f"array{slot}" for slot in range(len(loaded.plan.inputs))]
-        self.outputs = [f"block{slot}" for slot in range(len(loaded.bins))]
-        self.blocks = [f"{array}._data" for array in self.inputs] + self.outputs
+        self.blocks = [f"block{slot}" for slot in range(len(self.inputs) + len(loaded.bins))]
         self.blocks += map(self.name, loaded.constants)
 
     def name(self, value: object) -> str:
@@ -70,25 +77,59 @@ class _Writer:
     def launch(self, step: Launch, follows_kernel: bool) -> list[str]:
         runtime = self.loaded.runtime
         leaves: list[arguments.Leaf] = []
-        room = arguments.parameters(id(runtime.gpu), arguments.flatten(step.arguments, leaves))
-        launch = runtime.kernels.launcher(step, follows_kernel)
+        forms = arguments.flatten(step.arguments, leaves)
+        many = len(leaves) > _MOST_REPACKED
+        room = arguments.Parameters(forms) if many else arguments.parameters(id(runtime.gpu), forms)
+        self.name(room)  # The function keeps it alive.
         packed = ", ".join([self.name(room.values), "0", *map(self.argument, leaves)])
+        pack = f"{self.name(room.pack)}({packed})"
+        launch = runtime.kernels.launcher(step, follows_kernel)
         return [
-            f"{self.name(room.pack)}({packed})",
+            self.if_moved(pack) if many else pack,
             f"{self.name(launch)}({self.name(room.address)}, stream)",
+        ]
+
+    def if_moved(self, statement: str) -> str:
+        """Skip a statement if it last ran to its end with the addresses of this call."""
+        now = ", ".join([*(f"{block}.address" for block in self.blocks), "arena"])
+        last = self.name([])
+        return f"if (now := [{now}]) != {last}: {last}.clear(); {statement}; {last}[:] = now"
+
+    def ownership(self) -> list[str]:
+        """Leave to the general path a call that would overwrite what something else sees.
+
+        Each input's block has a local name by now, so one that is passed twice has a reference too
+        many. The general path counts references as well, so the names are deleted before it.
+        """
+        doubts = " or ".join(
+            f"getrefcount(array{slot}._data) > {SOLE_OWNER + 1} or block{slot}.bin.shared"
+            for slot in self.loaded.overwritten
+        )
+        given = ", ".join(self.blocks[: len(self.inputs)])
+        return [f"if {doubts}: del {given}; return general(arrays)"] if doubts else []
+
+    def result(self, array: str, type: Type, slot: int) -> list[str]:
+        """`Concrete.__init__`, written out."""
+        return [
+            f"{array} = new(Concrete)",
+            f"{array}.type = {self.name(type)}",
+            f"{array}._data = {self.blocks[slot]}",
+            f"{array}._device = device",
         ]
 
     def function(self, steps: list[Launch]) -> Executable:
         loaded, name = self.loaded, self.name
-        takes = zip(self.outputs, loaded.bins, strict=True)
-        body = [f"{block} = {name(bin.take)}()" for block, bin in takes]
+        body = [f"block{slot} = {array}._data" for slot, array in enumerate(self.inputs)]
+        body += self.ownership()
+        takes = enumerate(loaded.bins, len(self.inputs))
+        body += [f"block{slot} = {name(bin.take)}()" for slot, bin in takes]
         arena, nbytes = loaded.runtime.arena, loaded.layout.arena_bytes
         body.append(f"arena = {name(arena.ensure)}({name(nbytes)})" if nbytes else "arena = 0")
         for place, step in enumerate(steps):
             body += self.launch(step, follows_kernel=place > 0)
-        results = (
-            f"Concrete({name(t)}, {self.blocks[slot]}, device)" for t, slot in loaded.results
-        )
+        results = [f"result{place}" for place in range(len(loaded.results))]
+        for array, (type, slot) in zip(results, loaded.results, strict=True):
+            body += self.result(array, type, slot)
         source = _TEMPLATE.format(
             inputs=", ".join(self.inputs), body="\n        ".join(body), results=", ".join(results)
         )
@@ -102,7 +143,7 @@ def fastest(loaded: LoadedPlan) -> Executable:
     plan = loaded.plan
     steps = [s for s in plan.steps if isinstance(s, Launch) and is_kernel(s) and not s.stream]
     simple = len(steps) == len(plan.steps) <= MOST_DIRECT_LAUNCHES
-    if not simple or plan.overwritten or loaded.layout.temporaries:
+    if not simple or loaded.layout.temporaries:
         return loaded
     with loaded.runtime.gpu:
         return _Writer(loaded).function(steps)
