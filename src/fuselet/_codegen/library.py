@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from fuselet._codegen import attention, offload
 from fuselet._codegen.cumulative import CUMULATIVE
+from fuselet._codegen.exact_scatter import EXACT_SCATTER, beats_sorting
 from fuselet._codegen.matmul import MATMUL, SCALED_MATMUL
 from fuselet._codegen.ordered_scatter import ORDERED_SCATTER, needs_order
 from fuselet._codegen.product.convolution import convolution_routine
@@ -64,7 +65,7 @@ _ROUTINES: dict[type, Routine] = {
 
 def find_routine(primitive: Primitive, operands: Sequence[Type], target: Target) -> Routine | None:
     if isinstance(primitive, Scatter) and needs_order(primitive, operands[0]):
-        return ORDERED_SCATTER
+        return EXACT_SCATTER if beats_sorting(primitive, *operands) else ORDERED_SCATTER
     if isinstance(primitive, Ragged):
         return ragged_routine(primitive, operands, target)
     listed = (_ROUTINES[kind] for kind in type(primitive).__mro__ if kind in _ROUTINES)

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from fuselet._codegen import sorting
 from fuselet._codegen.routine import Routine, named_kernel, vector_width
 from fuselet._codegen.scalar import FUNCTORS, c_type, identity
-from fuselet._compiler.plan import Buffer, Launch, Pointer, Scalar, Step, Strided, Target
+from fuselet._compiler.plan import Argument, Buffer, Launch, Pointer, Scalar, Step, Strided, Target
 from fuselet._core import dtypes
 from fuselet._core.config import context
+from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.indexing import Scatter
@@ -26,12 +27,11 @@ _CHUNK = 32  # As in `ordered_scatter.cuh`.
 _THREADS = 256
 
 _KEYS = """
-extern "C" __global__ void KERNEL({key}* keys, u32 count, u32 per_batch{axes}) {{
+extern "C" __global__ void KERNEL({key}* keys, u32 count, {parameters}) {{
   wait_for_predecessor();
   const u32 pick = blockIdx.x * blockDim.x + threadIdx.x;
   if (pick >= count) return;
-  {key} key = pick / per_batch;
-{extensions}
+{find_key}
   keys[pick] = key;
 }}
 """
@@ -53,19 +53,30 @@ def needs_order(scatter: Scatter, x: Type) -> bool:
     return context().deterministic and rounds and not scatter.unique
 
 
-def _find_keys(keys: Strided, batch_axes: int, shape: Shape, indices: Sequence[Strided]) -> Launch:
-    """Number the rows that are picked, through the batch axes and the indexed ones."""
-    numbered = list(enumerate(indices))
-    source = _KEYS.format(
-        key=c_type(keys.dtype),
-        axes="".join(f", const {c_type(x.dtype)}* index{n}, u64 size{n}" for n, x in numbered),
-        extensions="\n".join(
-            f"  key = ordered_scatter::extended(key, index{n}[pick], size{n});" for n, _ in numbered
-        ),
-    )
-    (count,), per_batch = keys.shape, math.prod(indices[0].shape[batch_axes:])
-    axes = (part for n, x in numbered for part in (x.pointer, Scalar("Q", shape[batch_axes + n])))
-    arguments = (keys.pointer, Scalar("I", count), Scalar("I", per_batch), *axes)
+def key_source(key: DType, indices: Sequence[Strided]) -> dict[str, str]:
+    """A kernel's `parameters`, and the lines that `find_key` for its `pick` from them.
+
+    A key numbers the row that is picked, through the batch axes and the indexed ones.
+    """
+    parameters, lines = ["u32 per_batch"], [f"  {c_type(key)} key = pick / per_batch;"]
+    for n, index in enumerate(indices):
+        parameters.append(f"const {c_type(index.dtype)}* index{n}, u64 size{n}")
+        lines.append(f"  key = ordered_scatter::extended(key, index{n}[pick], size{n});")
+    return {"parameters": ", ".join(parameters), "find_key": "\n".join(lines)}
+
+
+def key_arguments(scatter: Scatter, shape: Shape, indices: Sequence[Strided]) -> list[Argument]:
+    """The values of those parameters, for an array of this shape."""
+    arguments: list[Argument] = [Scalar("I", math.prod(indices[0].shape[scatter.batch_axes :]))]
+    for axis, index in enumerate(indices, scatter.batch_axes):
+        arguments += index.pointer, Scalar("Q", shape[axis])
+    return arguments
+
+
+def _find_keys(scatter: Scatter, keys: Strided, shape: Shape, indices: Sequence[Strided]) -> Launch:
+    (count,) = keys.shape
+    source = _KEYS.format(key=c_type(keys.dtype), **key_source(keys.dtype, indices))
+    arguments = (keys.pointer, Scalar("I", count), *key_arguments(scatter, shape, indices))
     kernel = named_kernel("scatter_keys", source, _HEADERS)
     return Launch(kernel, (ceiling(count, _THREADS), 1, 1), _THREADS, arguments, starts_early=True)
 
@@ -112,7 +123,7 @@ def _steps(
     keys = Strided(Pointer(Buffer(Type((count,), key))), key, (count,), (1,))
     items = sorting.item_space(key, count)
     return [
-        _find_keys(keys, scatter.batch_axes, out.shape, indices),
+        _find_keys(scatter, keys, out.shape, indices),
         *sorting.sort_rows(keys, items, target, with_keys=True),
         *_combine(scatter, out, keys, items, updates.pointer, columns),
     ]
