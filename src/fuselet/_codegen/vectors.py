@@ -175,15 +175,6 @@ def _lane_value(writer: Writer, value: Expression) -> str:
     return writer.value(value.operands[0]) if saturates else writer.unrounded(value)
 
 
-def packed(writer: Writer, dtype: DType, lanes: Sequence[Expression]) -> str:
-    """The vector of some values, after writing what that needs."""
-    saturates = all(isinstance(value.detail, Saturate) for value in lanes)
-    values = [_lane_value(writer, x) if saturates else writer.unrounded(x) for x in lanes]
-    array = writer.fresh("out")
-    writer.line(f"const {register_type(dtype)} {array}[] = {{{', '.join(values)}}};")
-    return f"{vector_type(dtype, len(lanes))}::{'saturated' if saturates else 'of'}({array})"
-
-
 def _provided(*conditions: str) -> str:
     needed = " && ".join(filter(None, conditions))
     return f"if ({needed}) " if needed else ""

@@ -34,6 +34,41 @@ template <class Op, u32 MASK, class T> inline T reduce_bits(T value) {
   return value;
 }
 
+// The greatest magnitude in words of two T. HALVES is 1 for their low halves, 2 for the high, or 3.
+template <class T, u32 HALVES, class... Words>
+inline f32 greatest_magnitude(u32 pair, Words... more) {
+  ((pair = hardware::greater_magnitudes<T>(pair, more)), ...);
+  const Vector<T, 2> both = {{{{pair}}}};
+  f32 low = fabsf(both.get(0)), high = fabsf(both.get(1));
+  return HALVES == 1 ? low : HALVES == 2 ? high : op::max(low, high);
+}
+
+// Two saturated FP4 codes, one in each half of a word. A code climbs 4 steps from 0 to 2, 2 more up
+// to 4, and 1 up to 6. A step is the least subnormal f16, so the sum's bits are the rounded count.
+inline u32 fp4_codes(f32 low, f32 high) {
+  constexpr u32 EACH = 0x10001, HALF = 0x3800 * EACH;
+  constexpr u32 MINUS_ONE = 0xbc00 * EACH, MINUS_TWO = 0xc000 * EACH;
+  const u32 pair = hardware::to_sticky_f16_pair(low, high);
+  u32 steps = hardware::fma_f16_pair(hardware::ramp_f16_pair(pair, HALF, 0), 4 * EACH, 0);
+  steps = hardware::fma_f16_pair(hardware::ramp_f16_pair(pair, HALF, MINUS_ONE), 2 * EACH, steps);
+  steps = hardware::fma_f16_pair(hardware::ramp_f16_pair(pair, HALF, MINUS_TWO), EACH, steps);
+  return steps | (pair >> 12 & 8 * EACH);
+}
+
+// Values saturated to FP4 and packed two to a byte, the first in the low bits.
+template <int N> inline Vector<u8, N / 2> packed_fp4(const f32 (&values)[N]) {
+  static_assert(N % 8 == 0, "packed_fp4 fills whole words");
+  Vector<u8, N / 2> vector;
+#pragma unroll
+  for (int i = 0; i < N; i += 8) {
+    u32 word = 0;
+#pragma unroll
+    for (int k = 3; k >= 0; --k) word = word * 16 + fp4_codes(values[i + k], values[i + k + 4]);
+    vector.chunks[i / 32].words[i / 8 % 4] = word;
+  }
+  return vector;
+}
+
 // The block is teams of ACROSS threads, and every team has totals of the same columns, LANES a
 // thread. Combine the teams in a fixed order, and store the first `count` columns.
 template <class Op, int THREADS, int ACROSS, class Out, class T, int LANES>

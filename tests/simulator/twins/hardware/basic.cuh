@@ -48,8 +48,35 @@ inline f32 tanh(f32 x) {
 
 inline f32 clamp_to_unit(f32 x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 
+inline u32 to_sticky_f16(f32 x) {
+  if (x != x) return 0x7fff;
+  u32 nearest = to_f16_pair(x, 0);
+  return (nearest - (fabsf(from_f16(nearest)) > fabsf(x))) | ((bits_of(x) & 0xffff) != 0);
+}
+
+inline u32 to_sticky_f16_pair(f32 low, f32 high) {
+  return to_sticky_f16(low) | to_sticky_f16(high) << 16;
+}
+
+inline f32 fma_f16(u16 a, u16 b, u16 c) { return fmaf(from_f16(a), from_f16(b), from_f16(c)); }
+
+inline u32 fma_f16_pair(u32 a, u32 b, u32 c) {
+  return to_f16_pair(fma_f16(a, b, c), fma_f16(a >> 16, b >> 16, c >> 16));
+}
+
+inline u32 ramp_f16_pair(u32 a, u32 b, u32 c) {
+  a &= 0x7fff7fff;
+  f32 low = fma_f16(a, b, c), high = fma_f16(a >> 16, b >> 16, c >> 16);
+  return to_f16_pair(clamp_to_unit(low), clamp_to_unit(high));
+}
+
 inline f32 max_or_nan(f32 a, f32 b) { return a != a || b != b ? a + b : a > b ? a : b; }
 inline f32 min_or_nan(f32 a, f32 b) { return a != a || b != b ? a + b : a < b ? a : b; }
+
+template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
+  u32 signs = (a ^ b) & 0x80008000;
+  return signs | max(a & 0x7fff, b & 0x7fff) | max(a & 0x7fff0000, b & 0x7fff0000);
+}
 
 inline int count_ones(u64 x) { return __builtin_popcountll(x); }
 inline int count_leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }

@@ -24,6 +24,31 @@ inline f32 from_f16(u16 bits) {
   return x;
 }
 
+// Towards zero, and then to an odd last bit if any of the low 16 bits was set. Rounding that to a
+// few bits gives what rounding the f32 would. NaN becomes positive.
+inline u32 to_sticky_f16_pair(f32 low, f32 high) {
+  u32 pair, dropped = __byte_perm(bits_of(low), bits_of(high), 0x5410);
+  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#if __CUDA_ARCH__ >= 900
+  asm("min.u16x2 %0, %0, %1;" : "+r"(dropped) : "r"(0x10001));
+  return pair | dropped;
+#else
+  return pair | min(dropped & 0xffff, 1u) | min(dropped >> 16, 1u) << 16;
+#endif
+}
+
+// a * b + c for each half of pairs of f16. Subnormals count.
+inline u32 fma_f16_pair(u32 a, u32 b, u32 c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// Likewise |a| * b + c, clamped to [0, 1]. NaN gives 0.
+inline u32 ramp_f16_pair(u32 a, u32 b, u32 c) {
+  asm("abs.f16x2 %0, %0; fma.rn.sat.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 // These two saturate, and need sm_89.
 inline u32 to_e4m3_pair(f32 low, f32 high) {
   u16 pair;
@@ -69,6 +94,17 @@ inline f32 max_or_nan(f32 a, f32 b) {
 inline f32 min_or_nan(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
+}
+
+// For each half of two pairs of bf16 or f16, the greater magnitude or NaN, with either sign.
+template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 860
+  if constexpr (is_same<T, bf16>) asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+#else
+  return max(a & 0x7fff, b & 0x7fff) | max(a & 0x7fff0000, b & 0x7fff0000);
+#endif
 }
 
 inline int count_ones(u64 x) { return __popcll(x); }
