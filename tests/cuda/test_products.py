@@ -9,6 +9,7 @@ from fuselet._core.array import from_numpy, to_numpy
 from fuselet._core.dtypes import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64
 from fuselet._cuda import matmul, tuning
 from fuselet._cuda.product import Algorithm
+from fuselet._cuda.resizing import SeenProducts
 from hand_plans import assert_full, buffer, count_down, full, plan
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -162,3 +163,44 @@ def test_algorithms_are_timed_once_per_machine(libraries, new_device, monkeypatc
     multiply_in_a_new_device()
     multiply_in_a_new_device()
     assert len(timed) == 1
+
+
+def test_a_short_product_is_timed_only_at_its_first_size(
+    libraries, new_device, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("FUSELET_CACHE_DIR", str(tmp_path))
+    timed = []
+    monkeypatch.setattr(tuning.Tuner, "_fastest", lambda *all: timed.append(1) or all[-1][0])
+
+    def timings(*sizes):
+        """How many products a new device times for each of some plans, by their rows and depth."""
+        driver, compiler, blas = libraries()
+        suggest = blas.algorithms
+        blas.algorithms = lambda *question: (2 * suggest(*question))[: question[-1]]
+        device, counts = new_device(driver, compiler, blas), []
+        for rows, depth in sizes:
+            timed.clear()
+            shapes = (1, rows, depth), (1, depth, 256), (1, rows, 256)
+            check(device, *(Operand(float32, shape) for shape in shapes))
+            counts.append(len(timed))
+        return counts
+
+    sizes = (256, 256), (300, 256), (400, 256), (500, 320)
+    assert timings(*sizes) == [1, 0, 0, 1]
+    assert timings(*sizes) == [0, 0, 0, 0]
+    monkeypatch.setattr(tuning, "_SHORT_MICROSECONDS", 0)
+    assert timings(*sizes) == [0, 1, 1, 0]
+
+
+def test_products_are_resized_only_against_their_own_place_in_a_like_plan():
+    def products(*sizes):
+        shapes = (((1, m, k), (1, k, n), (1, m, n)) for m, k, n in sizes)
+        return [Matmul(*(Operand(float32, shape).view for shape in each)) for each in shapes]
+
+    seen = SeenProducts()
+    with config.override(deterministic=True):
+        seen.note(products((8, 4, 12), (8, 4, 4)))
+    assert seen.note(products((8, 4, 12), (8, 4, 4))) == [False, False]
+    assert seen.note(products((9, 4, 12), (9, 4, 4))) == [True, True]
+    assert seen.note(products((7, 4, 12), (7, 4, 12))) == [True, False]
+    assert seen.note(products((9, 4, 12))) == [False]

@@ -64,7 +64,10 @@ class Linker:
         products = [step for step in walk(steps) if isinstance(step, Matmul)]
         if products:
             runtime.finish_warming()
-        self._lowered = {id(step): matmul.lower(step, runtime.tuner.choose) for step in products}
+        self._lowered = {
+            id(step): matmul.lower(step, partial(runtime.tuner.choose, resized=resized))
+            for step, resized in zip(products, runtime.tuner.seen.note(products), strict=True)
+        }
         parts = [part for parts in self._lowered.values() for part in parts]
         runtime.kernels.start([part.kernel for part in parts if isinstance(part, Launch)])
         calls = (part for part in parts if isinstance(part, matmul.LibraryCall))

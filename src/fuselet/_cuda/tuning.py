@@ -3,6 +3,9 @@
 cuBLASLt's first suggestion is up to 12% slower than its best, so the first few are timed, once per
 machine: the winner goes into the disk cache. They run on scratch memory in the arena and need none
 of our kernels, so the GPU times them while the host is still compiling.
+
+Timing takes about 15 ms a product, which one that is short and keeps changing size never wins back.
+So a short product is timed at the first size that a plan has, and not at later ones.
 """
 
 from __future__ import annotations
@@ -25,6 +28,7 @@ from fuselet._cuda.disk import DiskCache, digest
 from fuselet._cuda.errors import CudaError
 from fuselet._cuda.gpu import Gpu
 from fuselet._cuda.product import Algorithm, Matrix, Multiply, Product
+from fuselet._cuda.resizing import SeenProducts
 
 if TYPE_CHECKING:
     from fuselet._cuda.blas import Blas
@@ -35,6 +39,7 @@ _CANDIDATES = 8
 _ROUNDS = 2
 _BUDGET_MICROSECONDS = 60_000  # Of GPU time, for one product.
 _SAMPLE_MICROSECONDS = 100  # Shorter products are repeated, so that events can time them.
+_SHORT_MICROSECONDS = 200  # Such a product takes over 600 calls to win back its timing.
 _MARGIN = 0.985  # A later suggestion must win by more than noise.
 # Rough speeds by the width of the operands, which only serve to keep within the budget.
 _OPERATIONS_PER_MICROSECOND = {1: 1e9, 2: 6e8, 4: 5e7, 8: 3e7}
@@ -67,6 +72,7 @@ class Tuner:
     def __init__(self, gpu: Gpu, blas: Blas, arena: Arena, disk: DiskCache) -> None:
         self._gpu, self._blas, self._arena, self._disk = gpu, blas, arena, disk
         self._chosen: dict[tuple[Product, bool], Algorithm | None] = {}
+        self.seen = SeenProducts()
         self.multiplier = cache(blas.multiplier)
 
     def warm_up(self) -> None:
@@ -75,21 +81,26 @@ class Tuner:
         square = Matrix("bfloat16", 256, 256, 256, 0, ALIGNMENT)
         self._blas.algorithms(Product(square, square, square, square, 1, False, 0, False), 0, 1)
 
-    def choose(self, product: Product) -> Algorithm | None:
-        """The algorithm to use, or None if the library has none."""
+    def choose(self, product: Product, resized: bool = False) -> Algorithm | None:
+        """The algorithm to use, or None if the library has none.
+
+        `resized` says that the same plan has had this product at another size.
+        """
         tuned = not context().deterministic and _operations(product) >= LEAST_TUNED_OPERATIONS
         if (product, tuned) not in self._chosen:
-            found = self._tuned(product) if tuned else self._suggestions(product, 1)
+            found = self._tuned(product, resized) if tuned else self._suggestions(product, 1)
             self._chosen[product, tuned] = found[0] if found else None
         return self._chosen[product, tuned]
 
     def _suggestions(self, product: Product, count: int) -> list[Algorithm]:
         return self._blas.algorithms(product, WORKSPACE_BYTES, count)
 
-    def _tuned(self, product: Product) -> list[Algorithm]:
+    def _tuned(self, product: Product, resized: bool) -> list[Algorithm]:
         key = digest(product, self._blas.version, self._gpu.driver.name, self._gpu.target)
         if stored := self._disk.read(key):
             return [Algorithm(stored[_STORED.size :], *_STORED.unpack_from(stored))]
+        if resized and _estimated_microseconds(product) < _SHORT_MICROSECONDS:
+            return self._suggestions(product, 1)
         affordable = int(_BUDGET_MICROSECONDS / (1 + _ROUNDS) / _estimated_microseconds(product))
         candidates = self._suggestions(product, min(max(affordable, 1), _CANDIDATES))
         if len(candidates) < 2:
