@@ -10,7 +10,7 @@ from itertools import accumulate
 from fuselet._codegen.scalar import Writer, pointer
 from fuselet._codegen.vectors import LANE, VECTOR, Vectorized, finish_kernel, vector_width
 from fuselet._compiler.group import at_any_length
-from fuselet._compiler.index import Index, counter, unflatten
+from fuselet._compiler.index import Index, Term, counter, unflatten
 from fuselet._compiler.loops import Body
 from fuselet._compiler.plan import Argument, Kernel, Launch, Pointer, Scalar, Struct
 from fuselet._core.integers import ceiling, power_of_two
@@ -19,6 +19,8 @@ _THREAD = "thread"
 _THREADS = 256
 _BRIEF = 1 << 15  # Elements: fewer than an H100 has threads for in one block a multiprocessor.
 _PARAMETER_BYTES = 32_000
+_MOST_SEQUENCES = 32  # What wraps more often is taken for a row, whose width does not change.
+_LEAST_DIVIDING_WIDTH = 4  # With so many elements, a thread's loads hide a division by an argument.
 
 
 def offset_argument(offset_type: str, value: int) -> Scalar:
@@ -48,16 +50,35 @@ def _tiled_order(code: Vectorized) -> Index:
     return thread
 
 
-def _write_map(code: Vectorized, writer: Writer, block: str) -> None:
+def _position(code: Vectorized) -> Term | None:
+    """What looks like the position in a batch of sequences: a remainder that seldom wraps.
+
+    Its divisor is made an argument, so that rotations by position need no kernel for each length.
+    A power of two stays in the source, where it is only a mask.
+    """
+    terms = (term for x in code.expressions if x.index for term, _ in x.index.terms)
+    positions = (
+        term
+        for term in terms
+        if term.kind == "remainder" and term.counters == {VECTOR} and term.base.sole_term
+        if term.base.high // term.size < _MOST_SEQUENCES and term.size != power_of_two(term.size)
+    )
+    return next(positions, None) if code.width >= _LEAST_DIVIDING_WIDTH else None
+
+
+def _write_map(code: Vectorized, writer: Writer, block: str, position: Term | None = None) -> None:
     offset = code.offset_type
     writer.line(f"const {offset} thread = {offset}({block}) * {_THREADS} + threadIdx.x;")
     with writer.block("if (thread < vectors)", _THREAD, VECTOR):
         writer.line(f"const {offset} vector = {writer.index(_tiled_order(code))};")
+        if position:
+            writer.line(f"const {offset} position = {writer.index(position.base)} % length;")
+            writer.blocks[-1].names[position] = "position"
         code.sweep(writer, (), code.stores)
 
 
 @lru_cache(1024)
-def _map_kernel(body: Body) -> tuple[Kernel, int, str]:
+def _map_kernel(body: Body) -> tuple[Kernel, int, str, Term | None]:
     brief = body.columns <= _BRIEF  # Then a thread takes one element, to be done soonest.
     code = Vectorized(body, 1 if brief else vector_width(body))
     writer = Writer(code.offset_type)
@@ -66,16 +87,19 @@ def _map_kernel(body: Body) -> tuple[Kernel, int, str]:
         with writer.block(f"if ({vector}; vector < vectors)", VECTOR):
             code.prefetch(writer, {VECTOR})
         writer.line("wait_for_predecessor();")
-    _write_map(code, writer, "blockIdx.x")
+    position = _position(code)
+    _write_map(code, writer, "blockIdx.x", position)
     parameters = [*code.parameters(), f"{code.offset_type} vectors"]
+    parameters += [f"{code.offset_type} length"] if position else []
     kernel = finish_kernel("map", writer, parameters, str(_THREADS), waits=not brief)
-    return kernel, code.width, code.offset_type
+    return kernel, code.width, code.offset_type, position
 
 
 def launch_map(body: Body, pointers: Sequence[Pointer]) -> Launch:
-    kernel, width, offset_type = _map_kernel(at_any_length(body) or body)
+    kernel, width, offset_type, position = _map_kernel(at_any_length(body) or body)
     vectors = body.columns // width
     arguments: tuple[Argument, ...] = (*pointers, offset_argument(offset_type, vectors))
+    arguments += (offset_argument(offset_type, position.size),) if position else ()
     return Launch(
         kernel, (ceiling(vectors, _THREADS), 1, 1), _THREADS, arguments, starts_early=True
     )

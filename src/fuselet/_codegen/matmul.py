@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fuselet._codegen import product, small_product
 from fuselet._codegen.routine import Routine
@@ -20,6 +20,18 @@ _ALIGNED_BYTES = 16
 _HOSTED_ELEMENTS = 1 << 16  # For each multiprocessor: a few tiles, so that epilogues are hidden.
 _DEEPEST_HOSTED = 4096  # The deeper a product, the less a pass over its result matters beside it.
 _WORTH_ALIGNING = 1 << 18  # Elements. A smaller product is over before a copy would be.
+
+
+@dataclass(frozen=True)
+class TargetWithExceptions(Target):
+    """For it, some products count as filling the GPU although they do not, or the reverse."""
+
+    exceptions: tuple[tuple[int, int, int], ...] = ()  # Rows, depth and columns.
+
+
+def fullness(rows: int, columns: int, target: Target) -> float:
+    """The size of a result, in units of the least that is worth an epilogue."""
+    return rows * columns / (_HOSTED_ELEMENTS * target.multiprocessors)
 
 
 def _stacked(matrix: Strided) -> Strided:
@@ -65,7 +77,9 @@ def _hosts(matmul: Matmul, operands: Sequence[Strided], paired: bool, target: Ta
     a, b = operands[:2]
     if type(matmul) is not Matmul or len(a.shape) != 2 or matmul.dtype != a.dtype:
         return False
-    fills = a.shape[0] * b.shape[1] >= _HOSTED_ELEMENTS * target.multiprocessors
+    fills = fullness(a.shape[0], b.shape[1], target) >= 1
+    if isinstance(target, TargetWithExceptions) and (*a.shape, b.shape[1]) in target.exceptions:
+        fills = not fills
     return fills and a.shape[1] <= _DEEPEST_HOSTED and product.supports(a, b, target, paired)
 
 

@@ -20,6 +20,7 @@ import ml_dtypes
 import numpy as np
 
 from fuselet._codegen import lower
+from fuselet._codegen.precedents import Precedents
 from fuselet._compiler.plan import Kernel, Plan, Target
 from fuselet._core import IMPORTED_AT, job
 from fuselet._core.config import context
@@ -32,6 +33,7 @@ from fuselet._cuda.spelling import Speller, UnspellableError
 
 _LEAST_EQUATIONS = 64  # A smaller program is planned in about the time that it takes to look.
 _ROOT = Path(__file__).parent.parent
+_precedents = Precedents()
 
 
 def _size(program: Program) -> int:
@@ -127,6 +129,7 @@ def plan_for(
     on_kernel: Callable[[Kernel], object] | None = None,
 ) -> Plan:
     """As `compile_program`, but from the disk if any process has planned the same before."""
+    target = _precedents.follow(program, target)
     entry = _entry(program, donated, target)
     if entry and (stored := entry.read(disk)):
         return stored

@@ -91,17 +91,22 @@ def steps(
         "product/matrices.cuh",
         (_map(a, BLOCK), _map(b, BLOCK // tiles.cluster), *integers(columns)),
     )
-    output = through(epilogue, rows, columns, tiles)
+    output = through(epilogue, rows, columns, tiles, any_rows=work.rows < _LEAST_ROWS)
     return [launch("product", a.dtype, work, tiles, operands, output, target)]
 
 
-def through(epilogue: Epilogue, rows: int, columns: int, tiles: Tiles) -> Part:
-    """The output that hands a result of this size to an epilogue."""
+def through(
+    epilogue: Epilogue, rows: int, columns: int, tiles: Tiles, any_rows: bool = False
+) -> Part:
+    """The output that hands a result of this size to an epilogue.
+
+    With `any_rows`, its type does not depend on whether the rows fill whole warps.
+    """
     halves, sums = 1 + epilogue.paired, len(epilogue.sums)
     assert sums <= MOST_SUMS
     sum_bytes = 4 * 4 * sums * BLOCK * tiles.column_blocks // halves
     return Part(
-        f"Finisher<Tiles, Epilogue, {halves}, {sums}, {int(rows % 16 > 0)}>",
+        f"Finisher<Tiles, Epilogue, {halves}, {sums}, {int(any_rows or rows % 16 > 0)}>",
         "product/finisher.cuh",
         (Struct(epilogue.arguments), *integers(rows, columns // 8), *(epilogue.sums or _NO_SUMS)),
         2 * (halves * BLOCK_BYTES + 1024 * ceiling(max(sum_bytes, 1), 1024)),
