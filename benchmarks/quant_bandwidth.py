@@ -38,6 +38,16 @@ CASES = {
     "NVFP4, Hadamard": (by(quant.NVFP4Quantizer(rht=True)), 2, False),
     "FP8 current, both ways": (both(quant.Float8CurrentScalingQuantizer()), 2, False),
     "FP8 1x128, both ways": (both(quant.Float8BlockQuantizer()), 1, False),
+    "FP8 128x128, both ways": (both(quant.Float8BlockQuantizer(block=(128, 128))), 1, False),
+    "MXFP8, both ways": (both(quant.MXFP8Quantizer()), 1, False),
+    "NVFP4, both ways": (both(quant.NVFP4Quantizer()), 2, False),
+    "NVFP4 16x16, both ways": (both(quant.NVFP4Quantizer((16, 16))), 2, False),
+    "FP8 1x128, columnwise": (by(quant.Float8BlockQuantizer(), axis=0), 1, False),
+    "FP8 128x128, columnwise": (by(quant.Float8BlockQuantizer(block=(128, 128)), axis=0), 1, False),
+    "MXFP8, columnwise": (by(quant.MXFP8Quantizer(), axis=0), 1, False),
+    "NVFP4, columnwise": (by(quant.NVFP4Quantizer(), axis=0), 2, False),
+    "NVFP4 16x16, columnwise": (by(quant.NVFP4Quantizer((16, 16)), axis=0), 2, False),
+    "NVFP4, Hadamard, columnwise": (by(quant.NVFP4Quantizer(rht=True), axis=0), 2, False),
 }
 
 
@@ -63,7 +73,7 @@ def main():
         best = min(seconds(compiled, x, args.repeats) for _ in range(3))
         rates[name] = moved / best
         share = rates[name] / rates["copy"]
-        print(f"{name:<26}{best * 1e6:9.0f} us{rates[name] / 1e9:8.0f} GB/s{share:6.0%}")
+        print(f"{name:<28}{best * 1e6:9.0f} us{rates[name] / 1e9:8.0f} GB/s{share:6.0%}")
     return int(any(rates[name] < LEAST * rates["copy"] for name in CASES if CASES[name][2]))
 
 

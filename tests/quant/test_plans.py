@@ -1,19 +1,21 @@
 """What makes low precision fast, held at full size without timing anything."""
 
 import dataclasses
+import re
 
 import pytest
 
 import fuselet
 import fuselet.numpy as jnp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
-from fuselet import nn, quant
+from fuselet import nn, quant, random
 from fuselet._compiler.costs import step_bytes
 from fuselet._compiler.plan import Matmul, Target
 from fuselet._cuda.nvrtc import Compiler
 
 ROWS, COLUMNS = 32768, 4096
 FP4 = quant.NVFP4Quantizer()
+HADAMARD = quant.NVFP4Quantizer(rht=True)
 pytestmark = pytest.mark.filterwarnings("ignore:jit has traced")
 
 
@@ -44,6 +46,15 @@ CASES = {
     "nvfp4": (quantizing(FP4, multiplier=2.0), ["rows"], 2.57),
     "relu2": (lambda x: quant.fused_relu2_quantize(x, 2.0), ["rows"], 2.57),
     "given scale": (both(quant.Float8Quantizer(), multiplier=2.0), ["tiles"], 4.01),
+    "1x128 down": (quantizing(quant.Float8BlockQuantizer(), axis=0), ["tiled"], 3.04),
+    "1x128 both": (both(quant.Float8BlockQuantizer()), ["tiled"], 4.07),
+    "128x128 both": (both(quant.Float8BlockQuantizer(block=(128, 128))), ["tiled", "map"], 4.01),
+    "mxfp8 both": (both(quant.MXFP8Quantizer()), ["tiled"], 4.07),
+    "nvfp4 down": (quantizing(FP4, axis=0, multiplier=2.0), ["tiled"], 2.57),
+    "nvfp4 both": (both(FP4, multiplier=2.0), ["tiled"], 3.13),
+    "hadamard": (quantizing(HADAMARD), ["rows"] * 4, 6.63),
+    "hadamard down": (quantizing(HADAMARD, axis=0), ["tiled", *["rows"] * 3], 6.63),
+    "norm, 1x128": (normalized(both(quant.Float8BlockQuantizer())), ["rows", "tiled"], 6.07),
     "norm": (
         normalized(both(quant.Float8CurrentScalingQuantizer())), ["rows", "rows", "tiles"], 6.01
     ),
@@ -73,6 +84,33 @@ def test_the_fused_quantiser_is_one_kernel_for_every_shape(rows, columns):
 def test_casts_use_the_pair_conversion_and_whole_vectors():
     assert "::saturated(" in planned("mxfp8").kernels[0].source
     assert "load<16>" in planned("relu2").kernels[0].source
+
+
+@pytest.mark.parametrize("name", ["1x128 both", "128x128 both", "mxfp8 both", "nvfp4 both"])
+def test_a_tile_is_loaded_once_by_vectors_and_stays_packed(name):
+    kernel = planned(name).kernels[0]
+    loads = re.findall(r"load<(\d+)>\(p\d+ \+ \(band", kernel.source)
+    assert loads == ["8"] * (16 if name == "nvfp4 both" else 8)
+    registers = Compiler().report([kernel], Target().architecture)[kernel.name].registers
+    assert registers <= 10 * len(loads)  # Three blocks fit a multiprocessor.
+
+
+def test_random_bits_are_not_written_out_for_a_whole_tile():
+    quantizer = quant.NVFP4Quantizer(stochastic_rounding=True)
+    plan = plan_of(lambda: quant.quantize(matrix(), quantizer, axis=0, key=random.key(0)))
+    assert "tiled" not in census(plan)
+
+
+def test_totals_that_outgrow_shared_memory_do_not_go_by_tiles():
+    def peaks(x, count):
+        return [(x.T.reshape(COLUMNS, -1, 8) * (n + 2)).max(-1) for n in range(count)]
+
+    plans = [plan_of(lambda n=n: fuselet.jit(peaks, static_argnums=1)(matrix(), n)) for n in (2, 7)]
+    assert [list(census(plan)) for plan in plans] == [["tiled"], ["rows"]]
+
+
+def test_the_hadamard_transform_loads_whole_runs_and_no_matrix():
+    assert re.findall(r"load<(\d+)>", planned("hadamard").kernels[0].source) == ["8", "8"]
 
 
 def test_a_thread_computes_only_its_own_part_of_a_concatenation():

@@ -7,12 +7,13 @@ import pytest
 import fuselet
 import fuselet.numpy as jnp
 from compiler.planning import census, plan_of
-from fuselet import _formats, quant, random, tree
+from fuselet import _formats, quant, tree
 
 BLOCKS = quant.Float8BlockQuantizer()
 SQUARES = quant.Float8BlockQuantizer(block=(128, 128))
 MX, FP4 = quant.MXFP8Quantizer(), quant.NVFP4Quantizer()
 FP4_SQUARES = quant.NVFP4Quantizer((16, 16))
+HADAMARD = quant.NVFP4Quantizer(rht=True)
 BF16 = ml_dtypes.bfloat16
 table = pytest.mark.table
 pytestmark = pytest.mark.filterwarnings("ignore:jit has traced")
@@ -101,11 +102,20 @@ def test_values_that_are_made_in_the_same_kernel(cuda_device, quantizer, make):
     check(both, spread((256, 512)), spread(512))
 
 
-@table
-def test_stochastic_rounding(cuda_device):
-    quantizer = quant.NVFP4Quantizer(stochastic_rounding=True)
-    key = np.uint32(7)
-    check(lambda x: quant.quantize(x, quantizer, axis=0, key=random.key(key)), spread((128, 256)))
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: quant.hadamard_transform(x.T), (192, 128)),
+        pytest.param(
+            lambda x: quant.hadamard_transform(x.T, inverse=True), (128, 192), marks=table
+        ),
+        pytest.param(lambda x: quant.quantize(x, HADAMARD, axis=-2), (2, 256, 192), marks=table),
+        pytest.param(lambda x: quant.quantize_both(x, HADAMARD), (192, 256), marks=table),
+    ],
+)
+def test_the_hadamard_transform_across_lines(cuda_device, function, shape):
+    x = np.random.default_rng(0).integers(-255, 256, shape).astype(BF16)  # Its sums are exact.
+    check(function, x)
 
 
 def test_any_maximum_or_minimum_of_such_blocks(cuda_device):

@@ -6,12 +6,11 @@ rule of its own.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from fuselet._codegen.scalar import Writer, c_type, pointer, register_type
-from fuselet._codegen.vectors import vector_type
+from fuselet._codegen.vectors import Access, filled_widths, vector_type
 from fuselet._compiler import loops
 from fuselet._compiler.index import Index
 from fuselet._compiler.loops import Expression, Slot, Store
@@ -22,22 +21,7 @@ from fuselet._primitives.bits import bit_or, shift_left
 from fuselet._primitives.elementwise import Bitcast, Convert
 from fuselet._primitives.packing import Saturate
 
-_Access = tuple[Slot, Index, Hashable]  # The last is its guard.
 _HALVES = (dtypes.bfloat16, dtypes.float16)
-
-
-def _widths(accesses: Iterable[_Access]) -> Mapping[_Access, int]:
-    """For each access, the widest aligned vector that it and its neighbours fill."""
-    runs: dict[_Access, set[int]] = defaultdict(set)
-    for slot, index, guard in accesses:
-        runs[slot, index - index.constant, guard].add(index.constant)
-    widths = {}
-    for (slot, base, guard), steps in runs.items():
-        width = math.gcd(slot.alignment, *(weight for _, weight in base.terms))
-        while len({step // width for step in steps}) * width > len(steps):
-            width //= 2
-        widths.update({(slot, base + step, guard): width for step in steps})
-    return widths
 
 
 def _compared(value: Expression) -> list[Expression]:
@@ -99,10 +83,10 @@ class Accesses:
 
     def load(self, roots: Iterable[Expression]) -> None:
         """Make all the loads that some values need."""
-        writer, vectors = self.writer, dict[_Access, str]()
+        writer, vectors = self.writer, dict[Access, str]()
         needed = (x for x in loops.ordered(roots) if x.kind == "load" and x not in self.held)
         loads = {x: (x.detail, x.index, x.operands) for x in needed if x.index}
-        widths = _widths(loads.values())
+        widths = filled_widths(loads.values())
         for x, (slot, index, guard) in loads.items():
             width = widths[slot, index, guard]
             lane = index.constant % width
@@ -118,7 +102,7 @@ class Accesses:
         """Make some stores of single elements, each vector as soon as its last lane comes."""
         writer, values = self.writer, {(s.slot, s.offset, None): s.value for s in stores}
         self.load(root for s in stores for root in (*loops.loaded_by(s.offset), s.value))
-        widths = _widths(values)
+        widths = filled_widths(values)
         for slot, offset, _ in values:
             width = widths[slot, offset, None]
             if (offset.constant + 1) % width == 0:

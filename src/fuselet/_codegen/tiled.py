@@ -20,6 +20,7 @@ from fuselet._compiler import loops
 from fuselet._compiler.index import ZERO, Index, as_index, counter
 from fuselet._compiler.loops import Body, Expression, Slot, Store, Substitution
 from fuselet._compiler.plan import Kernel, Launch, Pointer
+from fuselet._compiler.tiled import row_of, row_values
 from fuselet._compiler.tiling import BAND, PLACE, Matrix, binary
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
@@ -37,14 +38,6 @@ def _settings(bits: Sequence[str]) -> list[Substitution]:
 
 def _placed(store: Store, place: Substitution) -> Store:
     return store._replace(offset=place.index(store.offset), value=place(store.value))
-
-
-def _row_of(value: Expression, offset: Index = ZERO) -> Index | None:
-    """The row whose totals a value is made from, if it is the same all over that row."""
-    rows = {x.index for x in loops.ordered([value], stop="reduce") if x.kind == "reduce"}
-    if len(rows) != 1 or (row := rows.pop()) is None or loops.loaded_by(offset):
-        return None
-    return row if value.counters | offset.counters <= row.counters | {BAND, PLACE} else None
 
 
 def _combined(total: Expression, values: Iterable[Expression]) -> Expression:
@@ -107,18 +100,11 @@ class _TiledKernel:
 
     def _stage(self, stores: Sequence[Store]) -> tuple[list[Store], list[Store]]:
         """Stores to shared memory of what is the same for a whole row, and stores that read it."""
-        staged, read, seen = [], Substitution({}), set()
-        pending = [root for s in stores for root in (s.value, *loops.loaded_by(s.offset))]
-        while pending:
-            if (value := pending.pop()) in seen or not value.phase:
-                continue
-            seen.add(value)
-            if row := _row_of(value):
-                slot, at = self._array(value.dtype, self._bits(row)), binary(self._bits(row))
-                staged.append(Store("row", slot, at, value))
-                read.done[value] = loops.converted(loops.load(slot, slot.dtype, at), value.dtype)
-            else:
-                pending.extend(value.parts())
+        staged, read = [], Substitution({})
+        for value, row in row_values(stores).items():
+            slot, at = self._array(value.dtype, self._bits(row)), binary(self._bits(row))
+            staged.append(Store("row", slot, at, value))
+            read.done[value] = loops.converted(loops.load(slot, slot.dtype, at), value.dtype)
         return staged, [_placed(store, read) for store in stores]
 
     def _finish(
@@ -153,10 +139,10 @@ class _TiledKernel:
         finished = {total: self._post(total) for total in totals}
         writer.line("__syncthreads();")
 
-        per_row = [store for store in stores if _row_of(store.value, store.offset)]
+        per_row = [store for store in stores if row_of(store.value, store.offset)]
         staged, last = self._stage([store for store in stores if store not in early + per_row])
         for row in dict.fromkeys(total.index for total in totals if total.index):
-            self._finish(row, [s for s in per_row + staged if _row_of(s.value) is row], finished)
+            self._finish(row, [s for s in per_row + staged if row_of(s.value) is row], finished)
         writer.line("__syncthreads();")
 
         self._store_elements(last)

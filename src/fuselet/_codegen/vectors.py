@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fuselet._codegen.routine import ENTRY, named_kernel
 from fuselet._codegen.scalar import FUNCTORS, Writer, c_type, pointer, register_type
 from fuselet._compiler import loops
-from fuselet._compiler.index import ZERO, Index, counter
+from fuselet._compiler.index import ZERO, Index, as_index, counter
 from fuselet._compiler.loops import COLUMN, TRUE, Body, Expression, Slot, Store, Substitution
 from fuselet._compiler.plan import Kernel
 from fuselet._core.dtypes import DType
@@ -19,6 +21,8 @@ VECTOR, LANE = "vector", "lane"
 _INSTRUCTION_BYTES = 16
 _WIDEST = 8
 _NARROW_REACH = 1 << 31  # From here on, offsets take 64 bits.
+
+Access = tuple[Slot, Index, Hashable]  # The last is its guard.
 
 
 def vector_width(body: Body) -> int:
@@ -43,6 +47,31 @@ def offset_type(body: Body, expressions: Sequence[Expression]) -> str:
     return "u32" if reach < _NARROW_REACH else "u64"
 
 
+def filled_widths(accesses: Iterable[Access]) -> Mapping[Access, int]:
+    """For each access, the widest aligned vector that it and its neighbours fill."""
+    runs: dict[Access, set[int]] = defaultdict(set)
+    for slot, index, guard in accesses:
+        runs[slot, index - index.constant, guard].add(index.constant)
+    widths = {}
+    for (slot, base, guard), steps in runs.items():
+        width = math.gcd(slot.alignment, *(weight for _, weight in base.terms))
+        while len({step // width for step in steps}) * width > len(steps):
+            width //= 2
+        widths.update({(slot, base + step, guard): width for step in steps})
+    return widths
+
+
+def _runs(body: Body, column: Index) -> Mapping[Access, int]:
+    """The loads that are the same for all lanes, and that together fill the widest vectors."""
+    loads = [x for x in body.expressions() if x.kind == "load" and not x.parts()]
+    if len(loads) < _WIDEST:
+        return {}
+    place = Substitution({COLUMN: column}).index
+    accesses = ((x.detail, place(x.index), TRUE) for x in loads if x.index)
+    widths = filled_widths(x for x in accesses if {VECTOR, LANE} & x[1].counters == {VECTOR})
+    return {access: width for access, width in widths.items() if width == _WIDEST}
+
+
 class Total(NamedTuple):
     """A running total: the C++ variable, and what is combined into it at each element."""
 
@@ -58,9 +87,9 @@ class Vectorized:
     def __init__(self, body: Body, width: int) -> None:
         self.width, self.vectors = width, body.columns // width
         self.lane = counter(LANE, width)
-        place = Substitution(
-            {COLUMN: counter(VECTOR, self.vectors) * width + self.lane}, self._load
-        )
+        column = counter(VECTOR, self.vectors) * width + self.lane
+        self.runs = _runs(body, column) if width > 1 else {}
+        place = Substitution({COLUMN: column}, self._load)
         self.stores = [
             s._replace(offset=place.index(s.offset), value=place(s.value), guard=place(s.guard))
             for s in body.stores
@@ -96,6 +125,9 @@ class Vectorized:
             vector, lane = loops.load((slot, self.width), dtype, start, guard), self.lane
         elif span := self._span(slot, index, guard):
             vector, lane = loops.load((slot, span[1]), dtype, span[0], guard), index - span[0]
+        elif size := self.runs.get((slot, index, guard)):
+            lane = as_index(index.constant % size)
+            vector = loops.load((slot, size), dtype, index - lane)
         else:
             vector, lane = loops.load((slot, 1), dtype, index, guard), ZERO
         return Expression("lane", dtype, None, (vector,), lane)

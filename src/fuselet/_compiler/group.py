@@ -18,6 +18,7 @@ from fuselet._core.dtypes import DType
 from fuselet._core.program import Variable
 
 _WIDEST_VECTOR = 8
+_LONGEST_RUN = 16
 _ANY_LENGTH = 1 << 30  # Stands for the length of a map that would be the same at every length.
 
 
@@ -71,15 +72,19 @@ class Argument(NamedTuple):
 class Slots(dict[Argument, Slot]):
     """The arguments of a kernel, as its accesses are met. What it makes itself is `on_chip`."""
 
-    def __init__(self, first: int = 0) -> None:
-        self.first = first
+    def __init__(self, first: int = 0, *, whole_arrays: bool = False) -> None:
+        self.first, self.whole_arrays = first, whole_arrays
         self.on_chip: dict[Variable, Expression] = {}
 
     def address(self, variable: Variable, index: Index, guard: Expression) -> tuple[Slot, Index]:
         # A constant offset goes into the pointer, so that it makes no new kernel.
         start = index.constant if index.constant == index.low >= 0 and guard is TRUE else 0
-        if index.terms and index.terms[-1][1] == 2:  # Odd and even elements share vectors.
-            start -= start % 2
+        if self.whole_arrays:
+            start = 0
+        elif index.terms:  # Odd and even elements share vectors, and so do those of a short run.
+            term, step = index.terms[-1]
+            if step == 2 or (term.kind == "quotient" and term.size == step <= _LONGEST_RUN):
+                start -= start % step
         alignment = math.gcd(variable.type.size, start, _WIDEST_VECTOR)
         slot = Slot(self.first + len(self), variable.type.dtype, alignment)
         return self.setdefault(Argument(variable, start), slot), index - start

@@ -13,7 +13,7 @@ from fuselet._compiler.graph import Graph, Window, is_unrolled
 from fuselet._compiler.index import Index, axis_counters, counter, flatten, unflatten
 from fuselet._compiler.loops import TRUE, Expression
 from fuselet._compiler.routine import Routine
-from fuselet._compiler.tiling import Blocking, find_blocking
+from fuselet._compiler.tiling import Blocking, find_blocking, find_mixing
 from fuselet._core import dtypes
 from fuselet._core.program import Atom, Equation, Variable
 from fuselet._core.source import Source
@@ -77,7 +77,7 @@ class Member:
     combiner: type[Reduction] | None = None
     base: Variable | None = None
     turns: bool = False  # Whether it stores across its own order, which only tiles do well.
-    blocking: Blocking | None = None  # Of a reduction that tiles could do, in any order.
+    blocking: Blocking | None = None  # Of a maximum or minimum, or of a map that mixes runs.
     steps: int = field(init=False)
     loads: list[Expression] = field(init=False)
 
@@ -137,6 +137,8 @@ class _Builder:
         member = Member(result, position, equation.source, size, value, index=index)
         if any(x in self.across and x.type.size == size for x in member.reads):
             self.across.add(result)
+        if index is None and size >= _WORTH_TURNING:
+            member.blocking = find_mixing(self.graph, self.stored, result)
         return member
 
     def bytes(self, position: int, equation: Equation) -> Member:

@@ -5,17 +5,20 @@ So a quantiser reads its input once, for blocks along the lines, across them, or
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 from fuselet._compiler import loops
 from fuselet._compiler.group import Argument, Group, Slots
-from fuselet._compiler.index import Index
-from fuselet._compiler.loops import COLUMN, TRUE, Body, Store, Substitution
+from fuselet._compiler.index import ZERO, Index
+from fuselet._compiler.loops import COLUMN, ROW, TRUE, Body, Expression, Store, Substitution
 from fuselet._compiler.tasks import KEPT, Member, Task
-from fuselet._compiler.tiling import Blocking, Matrix
+from fuselet._compiler.tiling import BAND, PLACE, Blocking, Matrix
+from fuselet._core.dtypes import widened
 from fuselet._core.program import Variable
 
 _MOST_STEPS = 400  # Each is written out for all the 64 or more elements of a thread.
+_DEAREST = 40  # Instructions. With random bits, a kernel would outgrow the instruction cache.
+_SHARED_BYTES = 40 << 10
 
 _Places = Mapping[Member, Mapping[str, Index]]
 
@@ -55,7 +58,7 @@ class Tiled(Task):
 
     def body(self) -> tuple[Body, list[Argument]]:
         """The kernel that makes `writes`, over the matrix's counters, and what its slots are."""
-        slots, stores = Slots(), []
+        slots, stores = Slots(whole_arrays=True), []
         for member in self.members:
             value = Substitution(self.places[member], slots.load)(member.value)
             if member.reduction:
@@ -67,9 +70,49 @@ class Tiled(Task):
         return Body(*self.matrix, tuple(slots.values()), tuple(stores)), list(slots)
 
 
+def row_of(value: Expression, offset: Index = ZERO) -> Index | None:
+    """The row whose totals a value is made from, if it is the same all over that row."""
+    rows = {x.index for x in loops.ordered([value], stop="reduce") if x.kind == "reduce"}
+    if len(rows) != 1 or (row := rows.pop()) is None or loops.loaded_by(offset):
+        return None
+    return row if value.counters | offset.counters <= row.counters | {BAND, PLACE} else None
+
+
+def row_values(stores: Sequence[Store]) -> dict[Expression, Index]:
+    """The largest parts of some stores that are the same all over a row, and those rows."""
+    found, seen = {}, set()
+    pending = [root for s in stores for root in (s.value, *loops.loaded_by(s.offset))]
+    while pending:
+        if (value := pending.pop()).phase and value not in seen:
+            seen.add(value)
+            if row := row_of(value):
+                found[value] = row
+            else:
+                pending.extend(value.parts())
+    return found
+
+
+def _fits_on_chip(body: Body) -> bool:
+    """Shared memory has each warp's share of every total, and what elements need of their rows."""
+    matrix, expressions = Matrix(body.rows, body.columns), body.expressions()
+    costs = (x.detail.cost for x in expressions if x.kind == "apply")
+    if max(costs, default=0) > _DEAREST or any(x.phase > 1 for x in expressions):
+        return False
+    by_elements = [store for store in body.stores if not row_of(store.value, store.offset)]
+    arrays = [(x, row.counters) for x, row in row_values(by_elements).items()]
+    arrays += [(x, x.counters | matrix.warp_bits) for x in expressions if x.kind == "reduce"]
+    sizes = (widened(x.dtype).itemsize << len(bits - {BAND, PLACE}) for x, bits in arrays)
+    return sum(sizes) <= _SHARED_BYTES
+
+
 def blocking_of(group: Group) -> Blocking | None:
-    reductions = [member.blocking for member in group.members if member.reduction]
-    return reductions[0] if reductions and all(reductions) else None
+    """That of its first member that has any. The others follow, since they read it in place."""
+    if any(member.reduction and not member.blocking for member in group.members):
+        return None
+    size = group.domain.rows * group.domain.columns
+    whole = (m.blocking for m in group.members if m.size * m.length == size)
+    blocking = next(filter(None, whole), None)
+    return blocking.in_rows_of(group.domain.columns) if blocking and group.reduces else blocking
 
 
 def _places(group: Group, matrix: Matrix) -> _Places | None:
@@ -77,6 +120,8 @@ def _places(group: Group, matrix: Matrix) -> _Places | None:
         return None
     if blocking := blocking_of(group):
         counters = blocking.within(matrix)
+        if counters and not group.reduces:
+            counters = {COLUMN: counters[ROW] * (blocking.column.high + 1) + counters[COLUMN]}
     else:
         is_copy = group.domain == (1, matrix.lines * matrix.length) and not group.reduces
         turns = any(member.turns for member in group.members)
@@ -98,4 +143,4 @@ def joined(tiled: Tiled | Matrix, group: Group) -> Tiled | None:
     whole = Tiled(matrix, {**before, **places})
     if sum(member.steps for member in whole.members) > _MOST_STEPS or not whole.reads_in_place():
         return None
-    return whole if all(store.value.phase <= 1 for store in whole.body()[0].stores) else None
+    return whole if _fits_on_chip(whole.body()[0]) else None

@@ -10,11 +10,12 @@ import math
 from typing import NamedTuple
 
 from fuselet._compiler.graph import Graph
-from fuselet._compiler.index import ZERO, Index, Term, as_index, counter, flatten, unflatten
+from fuselet._compiler.index import ZERO, Index, Term, counter, flatten, unflatten
 from fuselet._compiler.loops import COLUMN, ROW, Substitution
-from fuselet._core.program import Atom, Variable
-from fuselet._primitives.elementwise import Elementwise
-from fuselet._primitives.movement import Broadcast, Reshape, Slice, Transpose
+from fuselet._core.program import Atom, Equation, Variable
+from fuselet._primitives.arithmetic import Mul
+from fuselet._primitives.elementwise import Convert, Elementwise
+from fuselet._primitives.movement import Broadcast, Reshape, Slice, Sum, Transpose, View
 
 BAND, PLACE = "band", "place"  # A tile's number down the matrix, and along it.
 _POSITION = "position"
@@ -35,6 +36,12 @@ class Matrix(NamedTuple):
         """The counters of a line of a tile and of a place along it, the lowest bit first."""
         down, along = (range(side.bit_length() - 1) for side in self.tile)
         return [f"y{k}" for k in down], [f"x{k}" for k in along]
+
+    @property
+    def warp_bits(self) -> frozenset[str]:
+        """Those that may tell warps apart. Each has at least 32 lines of 64."""
+        down, along = self.bits
+        return frozenset(down[5:] + along[6:])
 
     @property
     def position(self) -> Index:
@@ -71,6 +78,13 @@ class Blocking(NamedTuple):
         matrix = Matrix(self.size // self.line, self.line) if self.line else None
         return matrix if matrix and self.within(matrix) else None
 
+    @property
+    def element(self) -> Index:
+        return self.row * (self.column.high + 1) + self.column
+
+    def in_rows_of(self, columns: int) -> Blocking:
+        return self._replace(row=self.element // columns, column=self.element % columns)
+
     def within(self, matrix: Matrix) -> dict[str, Index] | None:
         """The row and the column over a matrix's counters, if every block lies within one tile."""
         if matrix.lines * matrix.length != self.size or min(matrix.tile) < _LEAST_SIDE:
@@ -83,23 +97,23 @@ class Blocking(NamedTuple):
         return {ROW: row, COLUMN: column} if whole else None
 
 
+def _inward(graph: Graph, x: Variable, offset: Index) -> tuple[Atom, Index] | None:
+    """The operand that an element is chiefly made from, and its offset there."""
+    primitive, inputs, _, _ = graph.makers[x]
+    if isinstance(primitive, Elementwise | Reshape):
+        whole = (y for y in inputs if y.type.size == x.type.size)
+        return next(((y, offset) for y in whole if not graph.made_by(y, Broadcast)), None)
+    pairs = isinstance(primitive, Slice) and primitive.spans[-1][2] == 2  # As FP4 packs them.
+    if isinstance(primitive, View) and (pairs or isinstance(primitive, Transpose)):
+        shape = inputs[0].type.shape
+        return inputs[0], flatten(primitive.index(unflatten(offset, x.type.shape), shape), shape)
+    return None
+
+
 def _origin(graph: Graph, stored: set[Variable], x: Atom, offset: Index) -> tuple[Index, int]:
     """An element's offset before the transposes that led to it, and the size of that array."""
-    while isinstance(x, Variable) and x not in stored:
-        primitive, inputs, _, _ = graph.makers[x]
-        pairs = isinstance(primitive, Slice) and primitive.spans[-1][2] == 2  # As FP4 packs them.
-        if isinstance(primitive, Elementwise | Reshape):
-            whole = (y for y in inputs if y.type.size == x.type.size)
-            inner = next((y for y in whole if not graph.made_by(y, Broadcast)), None)
-            if inner is None:
-                break
-        elif isinstance(primitive, Transpose) or (isinstance(primitive, Slice) and pairs):
-            inner, shape = inputs[0], inputs[0].type.shape
-            at = primitive.index(unflatten(offset, x.type.shape), shape)
-            offset = flatten([as_index(i) for i in at], shape)
-        else:
-            break
-        x = inner
+    while isinstance(x, Variable) and x not in stored and (inner := _inward(graph, x, offset)):
+        x, offset = inner
     return offset - offset.constant, x.type.size
 
 
@@ -129,3 +143,24 @@ def find_blocking(
     if any(back(found[name]) is not own[name] or found[name].high > own[name].high for name in own):
         return None
     return Blocking(size, found[ROW], found[COLUMN], line, turns)
+
+
+def find_mixing(graph: Graph, stored: set[Variable], value: Variable) -> Blocking | None:
+    """How the runs of an array lie, if a value is each of them times a small square matrix."""
+    maker: Equation | None = graph.makers[value]
+    while maker and isinstance(maker.primitive, Convert | Reshape):
+        (x,) = maker.inputs
+        maker = graph.makers[x] if isinstance(x, Variable) and x not in stored else None
+    if not (maker and isinstance(maker.primitive, Sum)):
+        return None
+    size, product = value.type.size, graph.made_by(maker.inputs[0], Mul)
+    for factor in product.inputs if product else ():
+        widening = graph.made_by(factor, Convert)
+        spread = graph.made_by(widening.inputs[0] if widening else factor, Broadcast)
+        if spread and spread.inputs[0].type.size == size:
+            run = factor.type.size // size
+            fits = size % run == 0
+            return (
+                find_blocking(graph, stored, spread.inputs[0], size // run, run) if fits else None
+            )
+    return None

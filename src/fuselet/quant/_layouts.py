@@ -96,10 +96,15 @@ def hadamard_transform(x: ArrayLike, axis: int = -1, *, inverse: bool = False) -
     lines = jnp.moveaxis(x, as_axis(axis, x.ndim), -1)
     _formats.check_whole_blocks(lines, 16)
     row, column = jnp.arange(16)[:, None], jnp.arange(16)
-    flips = lax.population_count(row & column) + (_FLIPPED >> (column if inverse else row))
+    common = row & column
+    common ^= common >> 2  # Its parity, in a form that a kernel works out from each bit alone.
+    flips = common ^ common >> 1 ^ _FLIPPED >> (column if inverse else row)
     matrix = jnp.where(flips & 1 == 1, -0.25, 0.25)
     # Not a matrix product: a sum in this fixed order gives the same bits on every device.
-    runs = (lines.astype(dtypes.float32).reshape(x.size // 16, 16, 1) * matrix).sum(1)
+    # With no extent along the last axis, the matrix becomes constants instead of being stored.
+    shape = x.size // 16, 16, 16, 1
+    values = lax.broadcast_in_dim(lines.reshape(shape[:2]), shape, (0, 1)).astype(dtypes.float32)
+    runs = (values * lax.broadcast_in_dim(matrix, shape, (1, 2))).sum(1)
     return jnp.moveaxis(runs.astype(x.dtype).reshape(lines.shape), -1, axis)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -153,6 +154,11 @@ class MXFP8Quantizer(_Float8):
         return self.holding(x, *_formats.quantize_mxfp8(x, self.dtype))
 
 
+def _piecewise_amax(x: Array) -> Array:
+    piece = math.gcd(x.shape[-1], 128)
+    return _formats.block_amax(x.reshape(x.size // piece, piece))
+
+
 def _stochastically_rounded(y: Array, key: Array) -> Array:
     """One of the two FP4 neighbours of `y`, the nearer the likelier."""
     spacing = jnp.where(abs(y) < 2, 0.5, jnp.where(abs(y) < 4, 1, 2)).astype(y.dtype)
@@ -200,7 +206,10 @@ class NVFP4Quantizer(ScaledFormat):
         rows, across = self.block[0], ceiling(x.shape[-1], 16)
         y = hadamard_transform(packing.padded(x, [across * 16])) if self.rht else x
         if multiplier is None:
-            multiplier = _formats.multiplier_for(shared_amax(y, axis_name), _formats.NVFP4_RANGE)
+            # Short pieces lie within the tiles that the transform goes by, whichever way they run.
+            peaks = _piecewise_amax(y) if self.rht else y
+            amax = shared_amax(peaks, axis_name)
+            multiplier = _formats.multiplier_for(amax, _formats.NVFP4_RANGE)
         global_scale, per_unit = 1 / multiplier, multiplier * _formats.SIXTH
 
         def rule(amax: Array) -> tuple[Array, Array]:
