@@ -76,6 +76,7 @@ def differentiated():
         (lambda x: nn.standardize(x, 0), normal(9000, 24)),
         (lambda x: xp.pad(x.T, 3), normal(96, 128)),
         (lambda table: table[tokens], normal(50, 40, dtype=xp.float32)),
+        (lambda table: table[xp.arange(5000) * 7 % 1025], normal(1025, dtype=xp.float32)),
         (lambda x, w: xp.tanh(x @ w), normal(33, 70), normal(70, 50)),
         (lambda x, w: x @ w, normal(768), normal(768, 264)),
         (lambda x, w, b: nn.gelu(x @ w + b), normal(520, 264), normal(264, 392), normal(392)),
@@ -94,6 +95,7 @@ def run_every_kind():
     matmul._HOSTED_ELEMENTS = 1  # So that a small product takes an epilogue too.
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))
+    programs.append((lambda x: quant.quantize_both(x, quant.MXFP8Quantizer()), normal(128, 256)))
     programs.append((decoding, normal(768), normal(768, 264), normal(96, 264)))
     programs.append((nn.dot_product_attention, normal(1, 1, 4, 64), *[normal(1, 900, 4, 64)] * 2))
     programs += [(quant.fused_relu2_quantize, normal(n, m), 64.0) for n, m in ((128, 64), (37, 48))]

@@ -37,6 +37,7 @@ LOWERED = {
     "_codegen.matmul": {"_HOSTED_ELEMENTS": 1, "_WORTH_ALIGNING": 1},
     "_codegen.small_product": {"_MOST_MULTIPLICATIONS": 1},
     "_codegen.cumulative": {"_UNSPLIT_TILES": 1},
+    "_codegen.exact_scatter": {"_FEWEST_PICKS": 1, "_FEWEST_ELEMENTS": 1, "_MOST_COLUMNS": 64},
     "_codegen.attention.decode": {"_UNSPLIT_BYTES": 1},
     "_compiler.tasks": {"_WORTH_TURNING": 1},
     "_compiler.thin": {"_LEAST_TERMS": 2, "_multiplies_weights": lambda *_: True},

@@ -284,7 +284,10 @@ def collective(on, draw, x, y):
 
 
 def turn_bytes(on, draw, x, y):
-    """Bytes that are stored both as they lie and transposed."""
+    """Bytes that are stored both as they lie and transposed, or maxima of blocks across lines."""
+    if draw.random() < 0.3:
+        blocks = on.lax.stop_gradient(conform(on, x, (64, 128))).T.reshape(128, -1, 32)
+        return small(blocks + blocks.max(-1, keepdims=True))
     shape = draw.choice([8, 24, 64, 136]), draw.choice([8, 16, 40, 128])
     values = on.lax.stop_gradient(conform(on, x, shape))
     narrow = values.astype(draw.choice([np.int8, on.xp.float8_e4m3fn]))

@@ -114,8 +114,14 @@ def test_values_that_are_made_in_the_same_kernel(cuda_device, quantizer, make):
     ],
 )
 def test_the_hadamard_transform_across_lines(cuda_device, function, shape):
-    x = np.random.default_rng(0).integers(-255, 256, shape).astype(BF16)  # Its sums are exact.
-    check(function, x)
+    check(function, spread(shape))
+
+
+def test_the_hadamard_transform_rounds_its_sums_as_the_cpu_does(cuda_device):
+    check(lambda x: quant.hadamard_transform(x.T), x := spread((192, 128), np.float32))
+    with fuselet.default_device("cpu"):
+        expected = quant.hadamard_transform(x)
+    np.testing.assert_array_equal(quant.hadamard_transform(x), expected)
 
 
 def test_any_maximum_or_minimum_of_such_blocks(cuda_device):

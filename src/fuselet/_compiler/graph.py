@@ -17,7 +17,15 @@ from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._core.types import Type, dense_strides
 from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.indexing import DynamicUpdateSlice, Scatter
-from fuselet._primitives.movement import Broadcast, Reduction, Reshape, Reverse, Slice, Transpose
+from fuselet._primitives.movement import (
+    SHORT_AXIS,
+    Broadcast,
+    Reduction,
+    Reshape,
+    Reverse,
+    Slice,
+    Transpose,
+)
 
 PLAIN_VIEWS = (Broadcast, Reshape, Reverse, Slice, Transpose)  # Those that need no filler.
 UPDATES = (Scatter, DynamicUpdateSlice)
@@ -25,7 +33,6 @@ UPDATES = (Scatter, DynamicUpdateSlice)
 _CHEAP = 1 << 16  # Of so few elements, each user computes its own part, saving a launch.
 _UNROLLED = 9  # The most elements that one thread reduces alone: a pooling window of 3 by 3.
 _VECTOR = 8  # A thread of a row kernel loads so many at once, and its maps can join that kernel.
-_UNROLLED_ACROSS = 16  # The same, where neighbouring threads read neighbouring elements.
 
 
 class Fresh(Elementwise):
@@ -70,7 +77,7 @@ def is_unrolled(reduction: Reduction, x: Type) -> bool:
     count = math.prod(x.shape[axis] for axis in reduction.axes)
     if reduction.axes == (x.ndim - 1,) and count == _VECTOR:
         return False
-    return count <= (_UNROLLED if x.ndim - 1 in reduction.axes else _UNROLLED_ACROSS)
+    return count <= (_UNROLLED if x.ndim - 1 in reduction.axes else SHORT_AXIS)
 
 
 class Graph:

@@ -12,6 +12,7 @@ from fuselet._compiler.fuse import Fusion
 from fuselet._compiler.group import Group
 from fuselet._compiler.tasks import Call, Task
 from fuselet._compiler.thin import ThinProduct
+from fuselet._compiler.tiled import Tiled
 
 
 def _reason(fusion: Fusion, producer: Task, consumer: Task) -> str:
@@ -24,6 +25,8 @@ def _reason(fusion: Fusion, producer: Task, consumer: Task) -> str:
         return "that product already has an epilogue"
     if isinstance(producer, ThinProduct) or isinstance(consumer, ThinProduct):
         return "a thin product takes in only one small reduction before it, and maps after it"
+    if isinstance(producer, Tiled) or isinstance(consumer, Tiled):
+        return "a kernel by tiles takes only maxima of blocks within its tiles"
     if not (isinstance(producer, Group) and isinstance(consumer, Group)):
         return "one of them shares its launch with other maps of the same form"
     verdict = fusion.joint_domain(producer, consumer)

@@ -100,7 +100,7 @@ def hadamard_transform(x: ArrayLike, axis: int = -1, *, inverse: bool = False) -
     common ^= common >> 2  # Its parity, in a form that a kernel works out from each bit alone.
     flips = common ^ common >> 1 ^ _FLIPPED >> (column if inverse else row)
     matrix = jnp.where(flips & 1 == 1, -0.25, 0.25)
-    # Not a matrix product: a sum in this fixed order gives the same bits on every device.
+    # Not a matrix product: every device sums so short an axis in order, which gives the same bits.
     # With no extent along the last axis, the matrix becomes constants instead of being stored.
     shape = x.size // 16, 16, 16, 1
     values = lax.broadcast_in_dim(lines.reshape(shape[:2]), shape, (0, 1)).astype(dtypes.float32)

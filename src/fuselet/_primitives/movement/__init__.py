@@ -1,6 +1,7 @@
 """The primitives that move elements and leave them unchanged, and `Sum`, which undoes one."""
 
 from fuselet._primitives.movement.broadcasting import (
+    SHORT_AXIS,
     Broadcast,
     Iota,
     Reduction,
@@ -35,6 +36,7 @@ from fuselet._primitives.movement.views import (
 )
 
 __all__ = [
+    "SHORT_AXIS",
     "Broadcast",
     "Concatenate",
     "Iota",

@@ -24,6 +24,9 @@ from fuselet._primitives.movement.views import (
     without,
 )
 
+# Every device sums an axis of up to so many in order, unless it is the last: one GPU thread does.
+SHORT_AXIS = 16
+
 
 class Iota(Operation):
     """The integers from 0 to `size`, excluded."""
@@ -85,6 +88,10 @@ class Sum(Reduction):
         return 0
 
     def numpy(self, x: np.ndarray) -> np.ndarray:
+        if x.dtype == dtypes.float32 and len(self.axes) == 1 and self.axes[0] < x.ndim - 1:
+            terms = np.moveaxis(x, self.axes[0], 0)
+            if 0 < len(terms) <= SHORT_AXIS:
+                return np.asarray(sum(terms))
         # NumPy sums pairwise along the last axis only; float64 keeps the other axes as exact.
         wide = np.float64 if x.dtype in dtypes.FLOATS else x.dtype
         total = np.sum(x.astype(dtypes.widened(x.dtype), copy=False), self.axes, wide)
