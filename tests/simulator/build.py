@@ -11,6 +11,7 @@ import re
 import subprocess
 import tempfile
 import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -41,13 +42,16 @@ def _digest(*parts):
     return hashlib.blake2b(repr(parts).encode(), digest_size=10).hexdigest()
 
 
-def _compile(target, *arguments, source=""):
-    """Run g++, and give its output its name only once it is whole."""
+def _compile(target, *arguments, source="", aliases=()):
+    """Run g++, and give its output its names only once it is whole."""
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         command = ["g++", *arguments, "-o", f"{folder}/output"]
         done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
         if done.returncode:
             raise CompilationError(f"g++ could not compile {target.name}:\n{done.stderr[:6000]}")
+        for alias in aliases:  # Not from the target, which another process may replace.
+            with suppress(FileExistsError):
+                os.link(f"{folder}/output", alias)
         os.replace(f"{folder}/output", target)
 
 
@@ -123,12 +127,8 @@ class _Workshop:
         first, *others = map(self.library, kernels)
         headers = ("-I", self.folder, "-include", self.folder / "all.h")
         linking = ("-shared", "-nostdlib", "-s", "-fno-use-linker-plugin", "-Wl,-z,noseparate-code")
-        _compile(first, *self.options, *headers, *linking, "-x", "c++", "-", source=source)
-        for other in others:
-            try:
-                os.link(first, other)
-            except FileExistsError:  # Another process has built it meanwhile.
-                continue
+        arguments = (*self.options, *headers, *linking, "-x", "c++", "-")
+        _compile(first, *arguments, source=source, aliases=others)
 
 
 _workshop = cache(_Workshop)
