@@ -7,7 +7,6 @@ import fuselet
 import fuselet.numpy as xp
 from control.reference import assert_close, normal, primitives
 from fuselet import lax, nn
-from fuselet._compiler import prepare
 from fuselet._compiler.hoist import optimize_loops, scan_as_while
 from fuselet._compiler.rewrite import rewrite
 from fuselet._compiler.simplify import ALGEBRA
@@ -146,29 +145,6 @@ def test_a_long_compiled_scan_is_right(cuda_device):
     xs = np.arange(5000, dtype=np.int32)
     total, before = fuselet.jit(lambda xs: lax.scan(lambda c, x: (c + x, c), 0, xs))(xs)
     assert (int(total), before.tolist()) == (xs.sum(), (xs.cumsum() - xs).tolist())
-
-
-@pytest.mark.parametrize("nested", [False, True])
-def test_a_long_scan_of_many_steps_is_right_at_every_call(cuda_device, monkeypatch, nested):
-    monkeypatch.setattr(prepare, "_MOST_UNROLLED", 64)
-
-    def turn(state, x):
-        for _ in range(8):
-            state = lax.optimization_barrier(state[::-1] * 3 + x)
-        return lax.cond(x > 40, lambda: state, lambda: -state), state.sum()
-
-    def run(state, xs):
-        scan = lambda state: lax.scan(turn, state, xs)
-        return (
-            lax.cond(xs[0] >= 0, scan, lambda state: (state, xs), state) if nested else scan(state)
-        )
-
-    compiled, state = fuselet.jit(run), np.arange(4, dtype=np.int32)
-    for call in range(3):
-        xs = np.arange(70, dtype=np.int32) + call
-        with fuselet.default_device("cpu"):
-            wanted = [x.tolist() for x in run(state, xs)]
-        assert [x.tolist() for x in compiled(state, xs)] == wanted
 
 
 @pytest.mark.parametrize("shape", [(STEPS, INPUTS), (STEPS, 2, BATCH, INPUTS)])

@@ -10,7 +10,6 @@ from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet import layers, random
 from fuselet._compiler.costs import peak_bytes, step_bytes
 from fuselet._compiler.plan import Copy, While
-from fuselet._cuda.steps import needs_host
 
 planned = cache(workload_plan)
 
@@ -40,7 +39,6 @@ def test_a_step_of_generate_plans_like_gpt2_decode(page_size):
     (loop,) = (step for step in plan.steps if isinstance(step, While))
     keeping_count = 1 if page_size is None else 2  # Of the loop's turns, and of the pages.
     assert len(loop.body) <= len(planned("gpt2_decode").steps) + keeping_count
-    assert loop.turns == 511 and needs_host(loop)  # So each turn is a graph, as each decode is.
     assert "Matmul" not in map(kind, loop.body)
     assert not any(isinstance(step, Copy) for step in loop.body)
     one_cache = 12 * 2 * 768 * 768 * 2

@@ -78,7 +78,7 @@ def _while(
     flag = Pointer(Buffer(Type((), dtypes.bool_)))
     test = _Body(planner(loop.condition, {})).steps(inputs, [flag])
     body = _Body(planner(loop.body, _carried(loop.consts, len(carries)))).steps(inputs, carries)
-    return [*test, plan.While(flag, (*body, *test), loop.turns)]
+    return [*test, plan.While(flag, (*body, *test))]
 
 
 def _cond(

@@ -212,7 +212,6 @@ class While(Step):
 
     condition: Pointer
     body: tuple[Step, ...]
-    turns: int | None = None  # How many that will be, if it is known beforehand.
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,6 @@ class While(Primitive):
     condition: Program
     body: Program
     consts: int
-    turns: int | None = None  # Known only for a scan that the compiler has made a loop of.
 
     @property
     def programs(self) -> Sequence[Program]:
@@ -141,7 +140,7 @@ class While(Primitive):
         )
         body, needed = pruned(self.body, carried, tested[: self.consts] + carried)
         condition, _ = pruned(self.condition, [True], needed)
-        return While(condition, body, sum(needed[: self.consts]), self.turns), needed, carried
+        return While(condition, body, sum(needed[: self.consts])), needed, carried
 
 
 def _first(program: Program, count: int) -> Program:

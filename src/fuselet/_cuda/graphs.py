@@ -37,14 +37,3 @@ def record(gpu: Gpu, queue: Callable[[int], None], spare: int = 0) -> int:
         return driver.instantiate(graph)
     finally:
         driver.destroy_graph(graph)
-
-
-def repeat(gpu: Gpu, queue: Callable[[int], None], times: int, stream: int) -> None:
-    """Queue the same work many times: once directly, which loads its kernels, then as a graph."""
-    queue(stream)
-    executable = record(gpu, queue)
-    try:
-        for _ in range(times - 1):
-            gpu.driver.launch_graph(executable, stream)
-    finally:
-        gpu.driver.destroy_executable(executable)

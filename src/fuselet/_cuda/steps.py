@@ -36,27 +36,13 @@ from fuselet._cuda.runtime import Runtime
 from fuselet._cuda.streams import Run, chain, concurrent
 
 _BYTE, _INDEX = Type((), dtypes.uint8), Type((), dtypes.int32)
-_LEAST_TURNS = 64  # Recording a body costs about as much as launching it twice without a graph.
-_LEAST_STEPS = 8  # Fewer are over before the host has launched the next turn.
-
-
-def _calls_python(step: Step) -> bool:
-    return any(isinstance(inner, Host) for inner in walk([step]))
-
-
-def _is_relaunched(step: Step) -> bool:
-    """Whether a loop is best run by launching a graph of its body once for each turn.
-
-    In a conditional node, a kernel does not start before the previous one has ended.
-    """
-    if not isinstance(step, While) or _calls_python(step):
-        return False
-    return (step.turns or 0) >= _LEAST_TURNS and len(step.body) >= _LEAST_STEPS
 
 
 def needs_host(step: Step) -> bool:
-    """Whether a step is kept out of its plan's graphs."""
-    return _calls_python(step) or _is_relaunched(step)
+    """Whether a step calls Python, and so cannot be part of a graph."""
+    if isinstance(step, While | Switch):
+        return any(isinstance(inner, Host) for inner in walk([step]))
+    return isinstance(step, Host)
 
 
 def is_kernel(step: Step) -> bool:
@@ -220,14 +206,10 @@ class Linker:
         body, condition = self.sequence(step.body, lane=lane), self._locator(step.condition)
         record = self._conditional(step, [body], step.condition, "u8", len(lane))
         gpu, download = self._gpu, self._runtime.transfers.download
-        relaunched = self._runtime.replays and _is_relaunched(step)
 
         def run(addresses: list[int], stream: int) -> None:
             if gpu.capturing:
                 record(addresses, stream)
-            elif relaunched:
-                self._runtime.finish_warming()
-                graphs.repeat(gpu, partial(body, addresses), step.turns or 0, stream)
             else:
                 while download(condition(addresses), _BYTE, stream):
                     body(addresses, stream)
@@ -252,7 +234,7 @@ class Linker:
         self, step: While | Switch, bodies: list[Run], value: Pointer, c_type: str, depth: int
     ) -> Run:
         """The function that adds a loop or a branch to the graph being captured."""
-        if _calls_python(step) or not self._runtime.replays:
+        if needs_host(step) or not self._runtime.replays:
             return _nothing
         gpu, loops = self._gpu, isinstance(step, While)
         tell = self._launch(builtin.set_condition(Pointer(self._layout.handle), value, c_type))

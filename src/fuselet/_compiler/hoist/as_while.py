@@ -46,5 +46,4 @@ def scan_as_while(scan: Scan, *operands: Array) -> Sequence[Array]:
     fixed, state = consts + xs, [origin, *carries, *ys]
     types = [x.type for x in fixed + state]
     condition = stage_closed(lambda *values: [less(values[len(fixed)], scan.length)], types)
-    loop = While(condition, stage_closed(step, types), len(fixed), scan.length)
-    return loop.bind(*fixed, *state)[1:]
+    return While(condition, stage_closed(step, types), len(fixed)).bind(*fixed, *state)[1:]
