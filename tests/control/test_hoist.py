@@ -15,6 +15,7 @@ from fuselet._control.scan import Scan
 from fuselet._control.while_loop import While
 from fuselet._core.primitive import Primitive
 from fuselet._core.types import Type
+from fuselet._primitives.elementwise import Convert
 from fuselet._primitives.functions import Exp
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.matmul import Matmul
@@ -156,6 +157,15 @@ def test_batch_axes_do_not_matter(shape):
 def test_narrow_floats_stay_within_rounding():
     narrow = [x.astype(xp.bfloat16) for x in ARGUMENTS]
     assert per_step(optimized(training(lstm, (0, 1)), *narrow, tolerance=2**-7), Matmul) == [1, 1]
+
+
+def test_a_loop_loads_narrow_weights_and_not_a_wide_copy():
+    def scaled(gain, state):
+        return lax.scan(lambda x, _: (x * gain.astype(x.dtype), None), state, length=STEPS)[0]
+
+    for stored, used in (xp.bfloat16, xp.float32), (xp.float32, xp.bfloat16):
+        better = optimized(scaled, normal(WIDTH).astype(stored), normal(WIDTH).astype(used))
+        assert per_step(better, Convert) == [stored == xp.bfloat16]
 
 
 def test_a_narrow_sum_keeps_its_rounding():

@@ -14,7 +14,7 @@ from fuselet._core.array import Array, Literal
 from fuselet._core.flags import merged, others, sections
 from fuselet._core.program import Program, Variable
 from fuselet._primitives.arithmetic import Add, add, mul
-from fuselet._primitives.elementwise import convert
+from fuselet._primitives.elementwise import Convert, convert
 from fuselet._primitives.host import OnHost
 from fuselet._primitives.movement import Broadcast, Iota, Reduction, iota, reverse
 from fuselet._transforms.prune import without_dead_code
@@ -62,7 +62,9 @@ def _worth_hoisting(program: Program, consts: int) -> list[Variable]:
         stretched = is_cheap(primitive) and thin.issuperset(variables(inputs))
         if stretched or isinstance(primitive, Broadcast | Iota):
             thin.update(outputs)
-        if stretched or is_view(primitive):
+        # A value that has been widened takes longer to load than the narrow one does to convert.
+        widens = isinstance(primitive, Convert) and outputs[0].type.nbytes > inputs[0].type.nbytes
+        if stretched or widens or is_view(primitive):
             free.update(outputs)
     given = fixed - free
     _, bases = between(program, given, [variable for variable in read if variable in fixed])
