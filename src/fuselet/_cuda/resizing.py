@@ -10,7 +10,8 @@ from fuselet._core.config import context
 
 def _kind(step: Matmul) -> tuple[object, ...]:
     extras = step.bias is None, step.addend is None, step.scalings
-    return step.a.dtype, step.out.dtype, step.tf32, *extras
+    transposed = (operand.strides[2] != 1 for operand in (step.a, step.b))
+    return step.a.dtype, step.out.dtype, step.tf32, *transposed, *extras
 
 
 class SeenProducts:
