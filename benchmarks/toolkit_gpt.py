@@ -19,7 +19,7 @@ import jax_style
 from run import seconds
 from sizes import ADAMW, GPT2, TINY
 
-ROUNDS, CALLS = (1, 2) if TINY else (5, 16)
+ROUNDS, CALLS = (1, 2) if TINY else (3, 80)  # At its power limit, a GPU changes its clock.
 WARM_UP = 3 if TINY else 32  # Enough for the addresses of a replayed graph to settle.
 TOLERANCE = 0.03
 NORMAL = nn.initializers.normal(0.02)

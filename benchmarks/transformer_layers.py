@@ -18,7 +18,8 @@ import jax_style
 from run import seconds
 from sizes import GPT2, TINY
 
-ROUNDS = 1 if TINY else 5
+ROUNDS = 1 if TINY else 3
+STEPS = 80  # At its power limit, a GPU's clock swings by a tenth within a second.
 WARM_UP = 1 if TINY else 16  # Enough for the addresses of a replayed graph to settle.
 PAGE_SIZE, PAGED_BATCH = 16, 2 if TINY else 64
 NEW_TOKENS = 3 if TINY else 512
@@ -55,7 +56,7 @@ def train():
     batch = [jax_style.integers(GPT2.vocab, GPT2.batch, GPT2.seq) for _ in range(2)]
     ours = jax_style.trainer(layers.GPT.compute_loss, model, *batch)
     print(f"first losses: {float(theirs()[0]):.4f} and {float(ours()[0]):.4f}")
-    return {"gpt2_train": timer(theirs, 16), "layers": timer(ours, 16)}
+    return {"gpt2_train": timer(theirs, STEPS), "layers": timer(ours, STEPS)}
 
 
 def generate():
