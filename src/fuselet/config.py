@@ -8,7 +8,7 @@ Each name may have JAX's prefix, as in `config.update("jax_enable_x64", True)`.
 | `debug_infs`, `debug_nans` | Whether such a result raises `FloatingPointError` |
 | `blackwell_formats` | Whether MXFP8 and NVFP4 products use Blackwell's tensor cores (untested) |
 | `default_device` | A device, "cpu" or "gpu"; None for the default backend |
-| `default_matmul_precision` | "highest" forbids TF32 in float32 products; None allows it |
+| `default_matmul_precision` | "highest" forbids TF32, and FP8's fast sums; None allows them |
 | `deterministic` | Whether to avoid kernels whose results may differ from run to run |
 | `disable_jit` | Whether `jit` and control flow run as plain Python |
 | `enable_x64` | Whether 64-bit dtypes are allowed, and are the defaults |

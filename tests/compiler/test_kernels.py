@@ -160,6 +160,18 @@ def test_products_of_other_dtypes(dtype):
     check(lambda a, b: (a @ b, xp.matmul(a, b, preferred_element_type=xp.bfloat16)), a, b)
 
 
+def test_fp8_products_with_fast_accumulation(cuda_device):
+    """Sums of small whole numbers are exact even in the tensor cores' few bits."""
+    a, b, bias = (integers(3, *shape) - 1 for shape in [(256, 128), (384, 128), (384,)])
+    narrow = (x.astype(xp.float8_e4m3fn) for x in (a, b))
+
+    def affine(a, b, bias):
+        return xp.matmul(a, b.T, precision="default", preferred_element_type=bf16) + bias
+
+    found = fl.jit(affine)(*narrow, bias.astype(bf16))
+    np.testing.assert_array_equal(np.asarray(found, np.float32), a @ b.T + bias)
+
+
 @pytest.mark.parametrize("sizes", [(64, 256, 128), (17, 1030, 10), (33, 7, 70), (5, 100, 9)])
 @pytest.mark.parametrize("dtype", [np.float32, bf16])
 def test_small_products_in_every_layout(sizes, dtype):

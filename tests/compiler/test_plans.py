@@ -122,6 +122,15 @@ def test_decoding_reads_each_weight_once_and_copies_no_cache():
     assert not {"Matmul", "Copy"} & set(census(plan))
 
 
+@pytest.mark.parametrize(("precision", "fast"), [(None, True), ("highest", False)])
+def test_fp8_products_accumulate_as_their_precision_says(precision, fast):
+    def multiply(a):
+        return xp.matmul(a, a.T, precision=precision, preferred_element_type=xp.bfloat16)
+
+    (step,) = plan_of(lambda: fl.jit(multiply)(np.zeros((512, 512), xp.float8_e4m3fn))).steps
+    assert step.fast == fast
+
+
 def test_an_lstm_step_is_one_product_and_one_map_each_way():
     counts = census(planned("lstm_train"))
     assert counts.total() <= 4 * 256 + 12

@@ -64,7 +64,8 @@ def _steps(
     matmul: Matmul, operands: Sequence[Strided], results: Sequence[Strided], target: Target
 ) -> list[Step]:
     (a, b, *extras), out = operands, _stacked(results[0])
-    step = plan.Matmul(_stacked(a), _stacked(b), out, tf32=not matmul.exact)
+    fast = a.dtype in dtypes.BYTE_FLOATS and not matmul.exact  # As in JAX.
+    step = plan.Matmul(_stacked(a), _stacked(b), out, tf32=not matmul.exact, fast=fast)
     if isinstance(matmul, MatmulPlus) and matmul.has_bias:
         step = replace(step, bias=extras[0].pointer)
     if isinstance(matmul, MatmulPlus) and matmul.has_addend:

@@ -43,7 +43,7 @@ class Matmul(Operation):
     """`[B, M, K] @ [B, K, N]`, or the same without B. Narrow floats accumulate in float32."""
 
     dtype: DType  # Of the result. The operands share theirs, unless both are 8-bit floats.
-    exact: bool = False  # Whether float32 operands must not be rounded to TF32.
+    exact: bool = False  # It forbids TF32 for float32, and fast accumulation for FP8.
 
     def type(self, a: Type, b: Type) -> Type:
         weak = a.weak_type and b.weak_type and self.dtype == a.dtype

@@ -1,4 +1,4 @@
-"""JAX's `precision` argument, which here decides one thing: whether float32 may become TF32."""
+"""JAX's `precision` argument, which here allows or forbids TF32 and FP8's fast accumulation."""
 
 from __future__ import annotations
 
