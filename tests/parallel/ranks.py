@@ -16,6 +16,7 @@ import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import NamedSharding, P, data, io, lax, layers, nn, optim, parallel, quant, random
 from fuselet._api.spread import block_of
+from fuselet._core import job
 
 
 def assert_close(got, wanted, tolerance=2e-5):
@@ -337,10 +338,11 @@ def fp8():
         assert_close(got, wanted, tolerance=2**-4)  # The precision of FP8.
 
 
-def _failing(fault):
+def _failing(fault, timeout=120):
     total = fl.shard_map(lambda x: lax.psum(x, "i"), mesh=line("i"), in_specs=P("i"), out_specs=P())
     rows = fl.device_put(jnp.ones(4), NamedSharding(line("i"), P("i")))
     io.save(FOLDER / "last.npz", {"rows": rows, "total": total(rows)})
+    job.current.timeout = timeout  # Only now, since NCCL may take longer than that to start.
     if fl.process_index() == 1:
         fault()
     io.save(FOLDER / "last.npz", {"rows": 2 * rows, "total": total(rows)})
@@ -348,7 +350,7 @@ def _failing(fault):
 
 raising = partial(_failing, lambda: 1 / 0)
 exiting = partial(_failing, lambda: sys.exit("error: bad input"))
-stalling = partial(_failing, lambda: time.sleep(60))
+stalling = partial(_failing, lambda: time.sleep(60), timeout=2)
 dying = partial(_failing, lambda: os.kill(os.getpid(), signal.SIGKILL))
 
 
@@ -368,7 +370,7 @@ if __name__ == "__main__":
     simulated = simulate() if "--simulate" in sys.argv else None
     folder, *scenarios = [word for word in sys.argv[1:] if word != "--simulate"]
     FOLDER = Path(folder)
-    parallel.initialize(timeout=2 if "stalling" in scenarios else 120)
+    parallel.initialize(timeout=120)
     with fl.default_matmul_precision("highest"):
         for scenario in scenarios:
             globals()[scenario]()
