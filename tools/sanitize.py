@@ -7,6 +7,7 @@ an overrun planted in a generated kernel, and must fail.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from fuselet._codegen.lower import compile_program
 from fuselet._compiler.plan import Launch, Scalar, walk
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
+SHARES = 8  # Processes for each tool, which divide the programs among them.
 
 
 def normal(*shape, dtype=xp.bfloat16):
@@ -91,7 +93,7 @@ def differentiated():
     ]
 
 
-def run_every_kind():
+def run_every_kind(share):
     matmul._HOSTED_ELEMENTS = 1  # So that a small product takes an epilogue too.
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))
@@ -102,7 +104,7 @@ def run_every_kind():
     device, kinds = fl.devices()[0], set()
     for deterministic in (False, True):
         fl.config.update("deterministic", deterministic)
-        for function, *arguments in programs:
+        for function, *arguments in programs[share::SHARES]:
             traced = fl.jit(function).trace(*arguments)
             plan = compile_program(traced.program, {}, device.target)
             launches = (step for step in walk(plan.steps) if isinstance(step, Launch))
@@ -121,17 +123,25 @@ def run_with_an_overrun():
 
 
 def start(tool, mode, log):
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "5"]
+    limit = "0" if tool == "racecheck" else "5"  # 0 is no limit.
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", limit]
     command += ["--report-api-errors", "no"] * (tool == "memcheck")
-    # It reports races inside cuBLASLt's own kernels, which are not ours to judge.
-    command += ["--kernel-name-exclude", "kns=nvjet"] * (tool == "racecheck")
     environment = os.environ | {"FUSELET_DEVICE": "gpu", "FUSELET_SEPARATE_BUFFERS": "1"}
-    script = [sys.executable, "-W", "ignore", __file__, mode]
+    script = [sys.executable, "-W", "ignore", __file__, *mode.split()]
     return subprocess.Popen([*command, *script], env=environment, stdout=log, stderr=log)
 
 
+def races_only_in_cublas(text):
+    """Racecheck finds hazards in the library's kernels, and fails if it is told to skip them."""
+    reports = re.findall(r"(?:Error|Warning): .*", text)
+    counts = re.search(r"RACECHECK SUMMARY: .*\((\d+) errors?, (\d+) warnings?\)", text)
+    complete = "kernels:" in text and counts and sum(map(int, counts.groups())) == len(reports)
+    return bool(complete) and all(" at nvjet_" in report for report in reports)
+
+
 def main(tools):
-    jobs = [("memcheck", "--overrun"), *((tool, "--kernels") for tool in tools)]
+    jobs = [("memcheck", "--overrun")] * ("memcheck" in tools)
+    jobs += [(tool, f"--kernels {share}") for tool in tools for share in range(SHARES)]
     logs = [tempfile.TemporaryFile("w+") for _ in jobs]  # noqa: SIM115
     processes = [start(*job, log) for job, log in zip(jobs, logs, strict=True)]
     passed = True
@@ -140,15 +150,17 @@ def main(tools):
         log.seek(0)
         text = log.read()
         as_expected = "Invalid __global__" in text if mode == "--overrun" else status == 0
+        as_expected |= tool == "racecheck" and races_only_in_cublas(text)
         print(f"{tool} {mode}: {'as expected' if as_expected else 'FAILED'}", flush=True)
-        print("\n".join(text.splitlines()[-2:]) if as_expected else text, flush=True)
+        summary = re.findall(r"kernels: .*|\w+ SUMMARY: .*", text)
+        print("\n".join(summary) if as_expected else text, flush=True)
         passed &= as_expected
     return int(not passed)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["--kernels"]:
-        run_every_kind()
+    if sys.argv[1:2] == ["--kernels"]:
+        run_every_kind(int(sys.argv[2]))
     elif sys.argv[1:] == ["--overrun"]:
         run_with_an_overrun()
     else:
