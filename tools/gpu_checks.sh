@@ -29,6 +29,7 @@ check() {
     yardstick) run 580 benchmarks/yardstick/run.py --json "$out/yardstick.json" ;;
     offload) run 150 benchmarks/activation_memory.py --trace "$out/offload.json" ;;
     quant_loss) run 240 benchmarks/quant_loss.py --save "$out/loss.json" ;;
+    ragged_dot) run 240 benchmarks/ragged_dot.py ;; # JAX takes minutes to compile it.
     *) run 120 "benchmarks/$1.py" ;;
     esac
 }
