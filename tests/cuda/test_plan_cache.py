@@ -259,7 +259,7 @@ from fuselet._compiler.plan import Target
 from fuselet._cuda import disk, plans
 
 def loss(x):
-    for _ in range(20):
+    for _ in range(60):
         x = fl.nn.relu(x @ x) + 1
     return x.sum()
 
