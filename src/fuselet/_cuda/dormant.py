@@ -39,9 +39,9 @@ class DormantDevice(CudaDevice):
         if self.started:
             super().observe(observer)
 
-    def _synchronize(self) -> None:
+    def synchronize(self) -> None:
         if self.started:
-            super()._synchronize()
+            super().synchronize()
 
     def empty_cache(self) -> None:
         if self.started:

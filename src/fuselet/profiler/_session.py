@@ -85,7 +85,7 @@ def nvtx_range(label: str) -> Iterator[None]:
 
 def _wait() -> float:
     for device in devices():
-        device._synchronize()
+        device.synchronize()
     return now()
 
 
