@@ -19,6 +19,7 @@ import jax_style
 from run import distance
 from sizes import ADAMW
 from sizes import LLAMA as c
+from torch_style import rms_norm, swiglu
 
 KV, HALF, STEPS = c.kv_heads * c.head_dim, c.head_dim // 2, 3
 ANGLE = torch.arange(c.seq)[:, None, None] * 10000.0 ** (-torch.arange(HALF) / HALF)
@@ -48,11 +49,6 @@ class Product(torch.autograd.Function):
         return dy @ w.T * (scale * b), x.flatten(0, 1).T @ dy.flatten(0, 1) * (scale * a)
 
 
-def rms_norm(x, gain):
-    y = x.float()
-    return (y * torch.rsqrt((y * y).mean(-1, keepdim=True) + 1e-6) * gain).bfloat16()
-
-
 def rope(x):
     (a, b), cos, sin = x.float().chunk(2, -1), ANGLE.cos(), ANGLE.sin()
     return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).bfloat16()
@@ -65,8 +61,7 @@ def block(x, b, product):
     heads = (t.transpose(1, 2) for t in (rope(q), rope(k), v))
     mixed = F.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
     x = x + project(mixed.transpose(1, 2).reshape(x.shape), b["out"])
-    gate, value = project(rms_norm(x, b["n2"]), b["up"]).chunk(2, -1)
-    return x + project(F.silu(gate) * value, b["down"])
+    return x + project(swiglu(project(rms_norm(x, b["n2"]), b["up"])), b["down"])
 
 
 def weights(rows, columns):
