@@ -46,7 +46,7 @@ class Ours:
         arrays = [fuselet.numpy.asarray(to_numpy(tensor)) for tensor in peer.tensors]
         self.forward = partial(fuselet.jit(attend), *arrays[:3])
         self.both = partial(fuselet.jit(both), *arrays)
-        self._wait = next(iter(arrays[0].devices())).synchronize
+        self._wait = fuselet.cuda.synchronize
         self.forward()
         self.both()
 

@@ -85,7 +85,7 @@ def run_group(name: str) -> None:
     peer.cudnn_microseconds(backward, 0)
     tensors = (*peer.tensors, expected["out"].bfloat16(), expected["lse"])
     arrays = [
-        Concrete(buffer.type, device.upload(to_numpy(tensor)), device)
+        Concrete(buffer.type, device._upload(to_numpy(tensor)), device)
         for buffer, tensor in zip(plans[0].inputs, tensors, strict=False)
     ]
     executables = [device.load(plan) for plan in plans]
@@ -103,10 +103,10 @@ def run_group(name: str) -> None:
         # Keys and values swapped first, so that no result can be left over from the last variant.
         executable([arrays[0], arrays[2], arrays[1], *arrays[3:]])
         errors = "/".join(
-            f"{relative_error(device.download(x._data, x.type), expected[name]):.4f}"
+            f"{relative_error(device._download(x._data, x.type), expected[name]):.4f}"
             for name, x in zip(names, call(), strict=True)
         )
-        ours = microseconds(call, device.synchronize, SECONDS)
+        ours = microseconds(call, device._synchronize, SECONDS)
         kernels = "+".join(f"{spent:.0f}" for _, spent in device.profile(call))
         changes = " ".join(f"{key}={value}" for key, value in variant.items())
         print(f"  {ours:7.1f} {cudnn / ours:.2f}x {errors} ({kernels}) {changes}", flush=True)

@@ -10,7 +10,7 @@ from fuselet._cpu.device import CpuDevice
 
 
 class IdleDevice(CpuDevice):
-    def compile(self, program, donated):
+    def _compile(self, program, donated):
         results = [Concrete(t, np.zeros(t.shape, t.dtype), self) for t in program.output_types]
         return lambda arrays: results
 

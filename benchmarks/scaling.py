@@ -47,7 +47,7 @@ def main():
         tokens = fl.ShapeDtypeStruct((ranks * BATCH, length), jnp.int32, sharding=rows)
         update = parallel.data_parallel(step, mesh, donate_argnums=(0, 1))
         traced = update.trace(model, state, (tokens, tokens))
-        program, donated, _ = for_one_rank(traced.program, traced.donated, traced.shardings)
+        program, donated, _ = for_one_rank(traced._program, traced._donated, traced.shardings)
         steps = compile_program(program, donated, Target()).steps
         sent = list(map(sent_bytes, steps))
         last = max(n for n, each in enumerate(steps) if isinstance(each, Matmul))

@@ -188,9 +188,9 @@ def test_donation_pairs_matching_subtrees():
     leaf = fl.ShapeDtypeStruct((4,), xp.float32)
     tree = {"a": leaf, "b": leaf}
     traced = fl.jit(step, donate_argnums=0).trace((tree, tree), leaf)
-    assert traced.donated == {0: 1, 1: 2, 2: 3, 3: 4}
+    assert traced._donated == {0: 1, 1: 2, 2: 3, 3: 4}
     reordered = fl.jit(lambda x, tree: (tree, x), donate_argnums=(0, 1)).trace(leaf, tree)
-    assert reordered.donated == {0: 2, 1: 0, 2: 1}
+    assert reordered._donated == {0: 2, 1: 0, 2: 1}
 
 
 def test_lower_and_compile_ahead_of_time():

@@ -48,7 +48,7 @@ def launch(body, operands, results, count):
 
 def run(device, body, operands, results, count):
     plan = launch(body, operands, results, count)
-    arrays = [Concrete(Type(x.shape, x.dtype), device.upload(x), device) for x in operands]
+    arrays = [Concrete(Type(x.shape, x.dtype), device._upload(x), device) for x in operands]
     return [np.asarray(array) for array in device.load(plan)(arrays)]
 
 

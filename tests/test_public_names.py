@@ -98,7 +98,7 @@ def counterpart_members(module, name):
 
 @pytest.mark.parametrize("module", [module for module in MODULES if classes(module)])
 def test_each_member_of_a_class_is_jaxs_or_documented(module):
-    """Give a member that fails an underscore, a docstring, or a place in `surface.INTERNAL`."""
+    """Give a member that fails an underscore or a docstring."""
     require_pinned_jax()
     unexplained = []
     for name, kind in classes(module).items():

@@ -106,7 +106,7 @@ def run_every_kind(share):
         fl.config.update("deterministic", deterministic)
         for function, *arguments in programs[share::SHARES]:
             traced = fl.jit(function).trace(*arguments)
-            plan = compile_program(traced.program, {}, device.target)
+            plan = compile_program(traced._program, {}, device.target)
             launches = (step for step in walk(plan.steps) if isinstance(step, Launch))
             kinds.update(step.kernel.name.rpartition("_")[0] for step in launches)
             fl.block_until_ready(traced.compile()(*arguments))
@@ -115,7 +115,7 @@ def run_every_kind(share):
 
 def run_with_an_overrun():
     x, device = normal(1000), fl.devices()[0]
-    plan = compile_program(fl.jit(xp.negative).trace(x).program, {}, device.target)
+    plan = compile_program(fl.jit(xp.negative).trace(x)._program, {}, device.target)
     (step,) = plan.steps
     *pointers, vectors = step.arguments
     longer = replace(step, arguments=(*pointers, Scalar("I", vectors.value + 1)))

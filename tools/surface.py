@@ -13,26 +13,9 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 SOURCE = ROOT / "src"
 
-# Members through which fuselet's own layers talk to each other. They have no underscore because
-# other packages of fuselet use them, but the reference leaves them out and they may change.
-INTERNAL = {
-    "Array": "type",
-    "Device": "apply array_interface compile dlpack_kind download executable export_dlpack "
-    "import_dlpack import_interface local scalar sharding synchronize upload upload_ahead watched",
-    "DotProductAttention": "own_heads",
-    "Mesh": "groups position",
-    "MultiheadAttention": "token_positions",
-    "NamedSharding": "copied_along cuts global_shape own_block",
-    "Overlap": "send",
-    "PyTreeDef": "data kind subtrees",
-    "Recipe": "needs_history needs_key",
-    "Record": "parameters replace",
-    "ScaledFormat": "check factors holding scaled_block values",
-    "StatefulLayer": "slot",
-    "TensorParallel": "parts",
-    "Traced": "donated program",
-    "Tracer": "interpreter",
-}
+# Members that public classes share with the IR's variables and primitives, where they need no
+# underscore. The reference leaves them out, and they may change.
+INTERNAL = {"Array": "type", "Record": "parameters replace"}
 
 
 def public_modules() -> list[str]:

@@ -81,7 +81,7 @@ def current_device() -> Device:
 
 def synchronize(device: Device | int | None = None) -> None:
     """Wait for the work that is queued on a GPU."""
-    _gpu(device).synchronize()
+    _gpu(device)._synchronize()
 
 
 def empty_cache() -> None:

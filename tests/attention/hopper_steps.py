@@ -17,10 +17,10 @@ def run(device, steps, given, wanted):
     plan = Plan(tuple(inputs), outputs, tuple(buffer.type for buffer in outputs), tuple(steps))
     arrays = [
         Concrete(
-            buffer.type, device.upload(np.ascontiguousarray(values, buffer.type.dtype)), device
+            buffer.type, device._upload(np.ascontiguousarray(values, buffer.type.dtype)), device
         )
         for buffer, values in inputs.items()
     ]
     results = dict(zip(outputs, device.load(plan)(arrays), strict=True))
     chosen = (results[view.pointer.buffer] for view in wanted)
-    return [device.download(array._data, array.type).astype(np.float64) for array in chosen]
+    return [device._download(array._data, array.type).astype(np.float64) for array in chosen]

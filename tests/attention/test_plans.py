@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:jit has traced")
 
 
 def planned(function, target, *arguments):
-    return compile_program(fuselet.jit(function).trace(*arguments).program, {}, TARGETS[target])
+    return compile_program(fuselet.jit(function).trace(*arguments)._program, {}, TARGETS[target])
 
 
 def is_attention(step):

@@ -24,16 +24,16 @@ class Planner(Device):
     def _results(self, types):
         return [Concrete(type, NO_VALUES, self) for type in types]
 
-    def upload(self, values):
+    def _upload(self, values):
         return NO_VALUES
 
-    def download(self, data, type):
+    def _download(self, data, type):
         raise AssertionError("a planned array has no values")
 
-    def apply(self, primitive, operands):
+    def _apply(self, primitive, operands):
         return self._results(primitive.types(*[operand.type for operand in operands]))
 
-    def compile(self, program, donated):
+    def _compile(self, program, donated):
         def execute(arrays):
             self.last = program, donated
             return self._results(program.output_types)

@@ -45,7 +45,7 @@ def test_a_batch_of_products(cuda_device, use, steps):
     arrays = [rng.standard_normal(shape, float32) for shape in ((4, 24, 40), (4, 40, 32))]
     assert_as_on_the_cpu(function, arrays, 1e-5)
     if steps:
-        program = fuselet.jit(function).trace(*arrays).program
+        program = fuselet.jit(function).trace(*arrays)._program
         assert len(compile_program(program, {}, Target()).steps) == steps
 
 

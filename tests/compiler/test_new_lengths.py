@@ -38,7 +38,7 @@ def add_places(x, places):
 
 
 def program_of(function, *shapes):
-    return fl.jit(function).trace(*(fl.ShapeDtypeStruct(shape, bf16) for shape in shapes)).program
+    return fl.jit(function).trace(*(fl.ShapeDtypeStruct(shape, bf16) for shape in shapes))._program
 
 
 def block_at(block, rows):

@@ -66,7 +66,7 @@ def test_a_row_kernel_whose_reductions_nothing_reads(cuda_device):
 def planned(case):
     trace = case.traced()
     with case.settings():
-        return compile_program(trace.program, trace.donated, simulator.SMALL)
+        return compile_program(trace._program, trace._donated, simulator.SMALL)
 
 
 def primitives():

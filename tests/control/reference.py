@@ -114,7 +114,7 @@ def equations(program):
 
 
 def program_of(function, *args):
-    return fuselet.jit(function).trace(*args).program
+    return fuselet.jit(function).trace(*args)._program
 
 
 def primitives(program, kind):

@@ -191,8 +191,8 @@ def test_repeated_eager_calls_compile_nothing(monkeypatch):
     first, second = xp.array([2.0, 1.5])
     everything(first)
     compiled, device = [], type(default_device())
-    original = device.compile
-    monkeypatch.setattr(device, "compile", lambda *args: compiled.append(args) or original(*args))
+    original = device._compile
+    monkeypatch.setattr(device, "_compile", lambda *args: compiled.append(args) or original(*args))
     assert float(everything(second)) == 3 * 1.5**6
     assert not compiled
 

@@ -17,7 +17,7 @@ from hand_plans import assert_full, buffer, combine, full, plan
 def as_producer(array):
     device = array._device
     return SimpleNamespace(
-        __dlpack__=partial(device.export_dlpack, array), __dlpack_device__=lambda: (2, device.id)
+        __dlpack__=partial(device._export_dlpack, array), __dlpack_device__=lambda: (2, device.id)
     )
 
 
@@ -45,29 +45,29 @@ def test_capsules_keep_their_owner_until_it_is_done_with(dtype, version):
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
 def test_dlpack_round_trip(cuda_device, shape):
     array = full(cuda_device, 3, shape, dtypes.bfloat16)
-    again = cuda_device.import_dlpack(as_producer(array))
+    again = cuda_device._import_dlpack(as_producer(array))
     assert again.type is array.type
     assert again._data.address == array._data.address or not array.size
     assert_full(again, 3)
-    assert_full(cuda_device.import_dlpack(as_producer(array), copy=True), 3)
+    assert_full(cuda_device._import_dlpack(as_producer(array), copy=True), 3)
 
 
 def test_export_to_the_host_and_refusals(cuda_device):
-    array, export = full(cuda_device, 3), cuda_device.export_dlpack
+    array, export = full(cuda_device, 3), cuda_device._export_dlpack
     assert dlpack.host_view(dlpack.consume(export(array, dl_device=(1, 0)))).tolist() == [3] * 100
     assert dlpack.consume(export(array, copy=True)).address != array._data.address
     for options in ({"dl_device": (1, 0), "copy": False}, {"dl_device": (2, 9)}, {"stream": 0}):
         with pytest.raises(BufferError):
             export(array, **options)
     with pytest.raises(BufferError, match="cannot see"):
-        cuda_device.import_dlpack(np.ones(3))
+        cuda_device._import_dlpack(np.ones(3))
     with pytest.raises(AttributeError, match="bfloat16"):
-        cuda_device.array_interface(full(cuda_device, 3, 1, dtypes.bfloat16))
+        cuda_device._array_interface(full(cuda_device, 3, 1, dtypes.bfloat16))
 
 
 def test_shared_memory_is_never_updated_in_place(device):
     array = full(device, 3)
-    imported = device.import_dlpack(as_producer(array))
+    imported = device._import_dlpack(as_producer(array))
     assert_full(doubled_in_place(imported), 6)
     assert_full(doubled_in_place(array), 6)
     assert_full(imported, 3)
@@ -78,8 +78,8 @@ def test_shared_memory_is_never_updated_in_place(device):
 
 def test_an_interface_keeps_the_memory_of_a_deleted_array(device):
     array = full(device, 3)
-    view = device.import_interface(
-        SimpleNamespace(__cuda_array_interface__=device.array_interface(array))
+    view = device._import_interface(
+        SimpleNamespace(__cuda_array_interface__=device._array_interface(array))
     )
     array._data = None
     device.empty_cache()
@@ -102,11 +102,11 @@ def test_strided_and_misaligned_imports_are_copied(cuda_device, view):
     address = array._data.address + expected.ctypes.data - values.ctypes.data
     changes = {"shape": expected.shape, "strides": expected.strides, "data": (address, False)}
     producer = SimpleNamespace(
-        __cuda_array_interface__=cuda_device.array_interface(array) | changes
+        __cuda_array_interface__=cuda_device._array_interface(array) | changes
     )
-    np.testing.assert_array_equal(to_numpy(cuda_device.import_interface(producer)), expected)
+    np.testing.assert_array_equal(to_numpy(cuda_device._import_interface(producer)), expected)
     with pytest.raises(BufferError, match="has to be copied"):
-        cuda_device.import_interface(producer, copy=False)
+        cuda_device._import_interface(producer, copy=False)
 
 
 @pytest.mark.gpu
@@ -121,22 +121,22 @@ class TestWithPyTorch:
         tensor = torch.from_dlpack(as_producer(array))
         assert (tensor.dtype, tensor.data_ptr()) == (getattr(torch, name), array._data.address)
         assert tensor.float().sum().item() == 12
-        again = cuda_device.import_dlpack(tensor)
+        again = cuda_device._import_dlpack(tensor)
         assert (again.type, again._data.address) == (array.type, tensor.data_ptr())
 
     def test_the_array_interface(self, cuda_device, torch):
         array = full(cuda_device, 2, (3, 4))
-        producer = SimpleNamespace(__cuda_array_interface__=cuda_device.array_interface(array))
+        producer = SimpleNamespace(__cuda_array_interface__=cuda_device._array_interface(array))
         tensor = torch.as_tensor(producer, device="cuda")
         assert tensor.data_ptr() == array._data.address
-        assert_full(cuda_device.import_interface((tensor * 2).T), 4)
+        assert_full(cuda_device._import_interface((tensor * 2).T), 4)
 
     def test_imports_wait_for_the_producer(self, cuda_device, torch):
         with torch.cuda.stream(torch.cuda.Stream()):
             tensor = torch.zeros(2**26, device="cuda")
             for _ in range(200):
                 tensor += 1
-            array = cuda_device.import_dlpack(tensor)
+            array = cuda_device._import_dlpack(tensor)
         assert_full(array, 200)
 
     def test_consumers_wait_for_exports(self, cuda_device, torch):

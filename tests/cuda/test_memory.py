@@ -112,11 +112,11 @@ def test_uploads_are_copies(device, shape, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.int8, dtypes.bfloat16, np.float32, np.float64, np.int64])
 def test_scalars(device, dtype):
     value = np.asarray(-3.3).astype(dtype)
-    assert device.scalar(value) is device.scalar(value.copy())
-    assert_full(Concrete(Type((), value.dtype), device.scalar(value), device), value)
+    assert device._scalar(value) is device._scalar(value.copy())
+    assert_full(Concrete(Type((), value.dtype), device._scalar(value), device), value)
 
 
 def test_the_cache_of_scalars_is_bounded(device):
     for value in range(2000):
-        device.scalar(np.asarray(value, np.int32))
+        device._scalar(np.asarray(value, np.int32))
     assert device.memory_stats()["bytes_in_use"] <= 256 * 256

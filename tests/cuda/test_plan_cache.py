@@ -47,7 +47,7 @@ def planned(monkeypatch):
 
 
 def program_of(function, *arguments):
-    return fl.jit(lambda *xs: function(*xs)).trace(*(arguments or [X])).program
+    return fl.jit(lambda *xs: function(*xs)).trace(*(arguments or [X]))._program
 
 
 def key(function, *arguments, donated=None, target=None):
@@ -259,11 +259,11 @@ from fuselet._compiler.plan import Target
 from fuselet._cuda import disk, plans
 
 def loss(x):
-    for _ in range(20):
+    for _ in range(60):
         x = fl.nn.relu(x @ x) + 1
     return x.sum()
 
-program = fl.jit(fl.grad(loss)).trace(fl.ShapeDtypeStruct((64, 64), "float32")).program
+program = fl.jit(fl.grad(loss)).trace(fl.ShapeDtypeStruct((64, 64), "float32"))._program
 compile_program = lower.compile_program
 lower.compile_program = lambda *arguments: print("planned") or compile_program(*arguments)
 print(len(plans.plan_for(program, {}, Target(), disk.DiskCache(disk.default_folder())).steps))

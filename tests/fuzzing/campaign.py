@@ -94,7 +94,7 @@ def _unloaded_comparison(case, device, kernels):
         loaded = cache(lambda: device.load(plan))
         return lambda arrays: loaded()(arrays)
 
-    with mock.patch.object(device, "compile", plan_only):
+    with mock.patch.object(device, "_compile", plan_only):
         return case.comparison(device)
 
 

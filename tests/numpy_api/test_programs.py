@@ -56,5 +56,5 @@ def test_precision_reaches_the_product(default, given, exact):
 def test_eager_slices_at_new_offsets_compile_nothing(monkeypatch):
     x = jnp.asarray(np.arange(40.0))
     x[1:5], x[1], x.at[1].set(0)
-    monkeypatch.setattr(type(x._device), "compile", None)
+    monkeypatch.setattr(type(x._device), "_compile", None)
     assert (x[7:11].tolist(), x[9].item(), x.at[3].set(0).tolist()[3]) == ([7, 8, 9, 10], 9, 0)

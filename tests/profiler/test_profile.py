@@ -85,7 +85,7 @@ def test_a_profile_ends_with_its_block_and_does_not_nest(device):
 
 
 def test_a_timer_waits_for_the_device(device, monkeypatch):
-    monkeypatch.setattr(device, "synchronize", lambda: time.sleep(0.01))
+    monkeypatch.setattr(device, "_synchronize", lambda: time.sleep(0.01))
     for _ in range(2):
         with profiler.timer("idle"):
             pass

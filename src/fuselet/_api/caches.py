@@ -57,12 +57,12 @@ def static_key(value: Any) -> Hashable:
 
 def node_keys(structure: PyTreeDef) -> Iterator[Hashable]:
     """Structures are equal if their static data are, yet 1 and 1.0 must not share a program."""
-    if structure.data is not None and structure.kind is not dict:
+    if structure._data is not None and structure._kind is not dict:
         try:
-            yield static_key(structure.data)
+            yield static_key(structure._data)
         except TypeError:
             yield None
-    for subtree in structure.subtrees:
+    for subtree in structure._subtrees:
         yield from node_keys(subtree)
 
 

@@ -135,8 +135,8 @@ class _Programs:
 
         program, captured = stage(flat, [x.type for x in arrays], f"`{self.function.__name__}`")
         constants = [on_device(array, device) for array in gathered(captured)[1]]
-        execute = device.executable(without_dead_code(program), {})
-        if structure.kind is None and leaves[0] is None and not constants:
+        execute = device._executable(without_dead_code(program), {})
+        if structure._kind is None and leaves[0] is None and not constants:
             return lambda arrays: execute(arrays)[0]
 
         def run(arrays: Sequence[Concrete]) -> Any:

@@ -31,7 +31,7 @@ from fuselet._transforms.stage import single_equation, stage_closed
 
 def compile_checked(device: Device, program: Program) -> Executable:
     """An executable that raises `FloatingPointError` instead of returning a bad value."""
-    execute, settings = device.compile(program, {}), context()
+    execute, settings = device._compile(program, {}), context()
 
     def checked(arrays: Sequence[Concrete]) -> Sequence[Concrete]:
         results = execute(arrays)
@@ -67,7 +67,7 @@ def _detector(device: Device, settings: Context, *types: Type) -> Executable:
         tests += [equal(absolute(x), inf)] if settings.debug_infs else []
         return reduce_max(reduce(bit_or, tests), tuple(range(x.ndim)))
 
-    return device.compile(stage_closed(lambda *xs: [reduce(bit_or, map(is_bad, xs))], types), {})
+    return device._compile(stage_closed(lambda *xs: [reduce(bit_or, map(is_bad, xs))], types), {})
 
 
 def _explanation(

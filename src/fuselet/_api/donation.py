@@ -17,7 +17,7 @@ Subtree = tuple[PyTreeDef, int]  # With the position of its first leaf in the wh
 
 
 def children(structure: PyTreeDef, start: int) -> Iterator[Subtree]:
-    for subtree in structure.subtrees:
+    for subtree in structure._subtrees:
         yield subtree, start
         start += subtree.num_leaves
 
@@ -55,7 +55,7 @@ def pair(
     waiting, leaves = deque(donated), []
     while waiting:
         structure, start = waiting.popleft()
-        if structure.kind is None:  # Lone leaves choose last, lest they break up a subtree.
+        if structure._kind is None:  # Lone leaves choose last, lest they break up a subtree.
             leaves.append((structure, start))
         elif not claim(structure, start):
             waiting.extend(children(structure, start))

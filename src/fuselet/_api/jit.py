@@ -114,7 +114,7 @@ class Jitted(Generic[_P, _R]):
         """Generate a shortcut on a signature's second call: many are called only once."""
         leaves = pytree.flatten(call.dynamic)[0]
         strays = (type(x) is Concrete and x._device is not device for x in leaves)
-        if device.local or any(strays) or len(leaves) != len(call.arrays):
+        if device._local or any(strays) or len(leaves) != len(call.arrays):
             return
         kinds = tuple(None if type(leaf) is Concrete else type(leaf) for leaf in leaves)
         key: Any = device, kinds

@@ -59,8 +59,11 @@ def note(call: Invocation, history: History) -> None:
 def _describe(call: Invocation) -> dict[str, str]:
     """Everything that the choice of a program depends on, by name."""
     facts = dict(zip(call.names(), map(repr, call.types), strict=False))
-    args, kwargs = call.structure.subtrees
-    for where, tree in (*enumerate(args.subtrees), *zip(kwargs.data, kwargs.subtrees, strict=True)):
+    args, kwargs = call.structure._subtrees
+    for where, tree in (
+        *enumerate(args._subtrees),
+        *zip(kwargs._data, kwargs._subtrees, strict=True),
+    ):
         name = arguments.argument_name(call.function, where)
         facts.setdefault(name, repr(call.static.get(where, tree)))
     return facts | {f"config.{name}": repr(x) for name, x in vars(context().settings).items()}

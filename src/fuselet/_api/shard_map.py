@@ -80,13 +80,13 @@ class Body:
             program, captured = stage(flat, types, arguments.subject("shard_map", function))
         self.operands = [*captured, *leaves]
         self.given = [*[NamedSharding(mesh, PartitionSpec())] * len(captured), *given]
-        self.varying = [frozenset[Hashable](name for _, name in x.cuts) for x in self.given]
+        self.varying = [frozenset[Hashable](name for _, name in x._cuts) for x in self.given]
         settled = [NamedAxis.of(mesh, name) for name in summed]
         self.checked: Checked = check(program, self.varying, settled)
 
     def check_results(self, wanted: Sequence[NamedSharding], advice: str) -> None:
         for n, (sharding, varying) in enumerate(zip(wanted, self.checked.outputs, strict=True)):
-            names = [name for name in sharding.copied_along if name in varying]
+            names = [name for name in sharding._copied_along if name in varying]
             if names and self.mesh.size > 1:
                 path = pytree.leaf_names(self.results.unflatten(wanted), "result")[n]
                 problem = f"`{path}` must be equal along the mesh axes {names}, but may differ."

@@ -76,38 +76,38 @@ class _Writer:
 
     def open(self, name: str, structure: PyTreeDef) -> list[str]:
         """Check a container's kind and static data, and give names to its children."""
-        kind, length = structure.kind, len(structure.subtrees)
+        kind, length = structure._kind, len(structure._subtrees)
         assert kind is not None
         self.miss_if(f"type({name}) is not {self.constant(kind)}")
         if kind is type(None):
             return []
         if kind is dict:
             self.miss_if(f"len({name}) != {length}")
-            return [self.assign(f"{name}[{self.constant(key)}]") for key in structure.data]
+            return [self.assign(f"{name}[{self.constant(key)}]") for key in structure._data]
         node = node_of(kind)
         assert node is not None
         if kind not in (tuple, list) and node is not NAMED_TUPLE:
             name, data = self.unpack(f"{self.constant(node.flatten)}({name})", 2)
-            self.expect(data, structure.data)
+            self.expect(data, structure._data)
         return self.unpack(name, length)
 
     def leaves(self, name: str, structure: PyTreeDef) -> Iterator[str]:
-        if structure.kind is None:
+        if structure._kind is None:
             yield name
             return
-        for child, subtree in zip(self.open(name, structure), structure.subtrees, strict=True):
+        for child, subtree in zip(self.open(name, structure), structure._subtrees, strict=True):
             yield from self.leaves(child, subtree)
 
     def arguments(self, call: Invocation) -> Iterator[str]:
         """Check all but the leaves of a call, and give names to those."""
-        positional, named = call.structure.subtrees
-        names = self.unpack("args", len(positional.subtrees))
-        if named.data:
+        positional, named = call.structure._subtrees
+        names = self.unpack("args", len(positional._subtrees))
+        if named._data:
             names += self.open("kwargs", named)
         else:
             self.miss_if("kwargs")
-        places = *range(len(positional.subtrees)), *named.data
-        subtrees = *positional.subtrees, *named.subtrees
+        places = *range(len(positional._subtrees)), *named._data
+        subtrees = *positional._subtrees, *named._subtrees
         for name, where, subtree in zip(names, places, subtrees, strict=True):
             if where in call.static:
                 self.expect(name, call.static[where])
@@ -118,22 +118,22 @@ class _Writer:
 
     def build(self, structure: PyTreeDef, leaves: Iterator[str]) -> str:
         """The name of a tree made of `leaves`."""
-        if structure.kind is None:
+        if structure._kind is None:
             return next(leaves)
-        parts = [self.build(subtree, leaves) for subtree in structure.subtrees]
-        if structure.kind is dict:
+        parts = [self.build(subtree, leaves) for subtree in structure._subtrees]
+        if structure._kind is dict:
             # A long display grows its table again and again, and takes twice as long as this.
-            name = self.assign(f"{self.constant(dict.fromkeys(structure.data))}.copy()")
-            keys = map(self.constant, structure.data)
+            name = self.assign(f"{self.constant(dict.fromkeys(structure._data))}.copy()")
+            keys = map(self.constant, structure._data)
             self.lines += [f"{name}[{key}] = {part}" for key, part in zip(keys, parts, strict=True)]
             return name
-        if structure.kind is list:
+        if structure._kind is list:
             return self.assign(f"[{', '.join(parts)}]")
-        if structure.kind is tuple:
+        if structure._kind is tuple:
             return self.assign(_tuple(parts))
-        node = node_of(structure.kind)
+        node = node_of(structure._kind)
         assert node is not None
-        unflatten, data = self.constant(node.unflatten), self.constant(structure.data)
+        unflatten, data = self.constant(node.unflatten), self.constant(structure._data)
         return self.assign(f"{unflatten}({data}, {_tuple(parts)})")
 
     def take(self, indent: int) -> str:

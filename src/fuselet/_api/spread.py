@@ -43,45 +43,45 @@ def for_one_rank(
 def block_of(array: Concrete) -> Concrete:
     """This rank's block of an array, on its own device."""
     home = array._device
-    if home.local is None:
+    if home._local is None:
         return array
-    shape = home.sharding.shard_shape(array.shape)
-    return Concrete(array.type.with_shape(shape), array._data, home.local)
+    shape = home._sharding.shard_shape(array.shape)
+    return Concrete(array.type.with_shape(shape), array._data, home._local)
 
 
 class Spread(Device):
-    local: Device
-    sharding: NamedSharding | None
+    _local: Device
+    _sharding: NamedSharding | None
 
     def __init__(self, local: Device, sharding: NamedSharding | None) -> None:
-        self.local, self.sharding = local, sharding
+        self._local, self._sharding = local, sharding
         self.platform, self.device_kind, self.id = local.platform, local.device_kind, local.id
 
-    def upload(self, values: np.ndarray) -> Any:
-        block = self.sharding.own_block(values) if self.sharding else values
-        return self.local.upload(block)
+    def _upload(self, values: np.ndarray) -> Any:
+        block = self._sharding._own_block(values) if self._sharding else values
+        return self._local._upload(block)
 
-    def upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
+    def _upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
         """The arrays are this rank's blocks."""
-        return self.local.upload_ahead(arrays)
+        return self._local._upload_ahead(arrays)
 
-    def download(self, data: Any, type: Type) -> np.ndarray:
+    def _download(self, data: Any, type: Type) -> np.ndarray:
         """It gathers the blocks, so all ranks must ask."""
         (whole,) = _relaying(self, type, None)([Concrete(type, data, self)])
         return to_numpy(whole)
 
-    def compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
+    def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
         settings = vars(context().settings)
 
         @cache
         def prepare(*given: NamedSharding | None) -> tuple[Executable, list[Device]]:
             with override(**settings):
                 local, heirs, layouts = for_one_rank(program, donated, given)
-                execute = self.local.watched(self.local.compile(local, heirs))
-            return execute, [spread(self.local, x) if x else self.local for x in layouts]
+                execute = self._local._watched(self._local._compile(local, heirs))
+            return execute, [spread(self._local, x) if x else self._local for x in layouts]
 
         def run(arrays: Sequence[Concrete]) -> list[Concrete]:
-            execute, homes = prepare(*[array._device.sharding for array in arrays])
+            execute, homes = prepare(*[array._device._sharding for array in arrays])
             blocks = list(map(block_of, arrays))
             for position in donated:  # Memory is overwritten only if a single array holds it.
                 if blocks[position] is not arrays[position]:
@@ -91,17 +91,17 @@ class Spread(Device):
 
         return run
 
-    def apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
+    def _apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
         return _applying(self, primitive, context(), *[x.type for x in operands])(operands)
 
-    def synchronize(self) -> None:
-        self.local.synchronize()
+    def _synchronize(self) -> None:
+        self._local._synchronize()
 
-    def array_interface(self, array: Concrete) -> dict[str, Any]:
+    def _array_interface(self, array: Concrete) -> dict[str, Any]:
         raise AttributeError("a sharded array has no __cuda_array_interface__.")
 
     def __repr__(self) -> str:
-        return repr(self.sharding)
+        return repr(self._sharding)
 
 
 @cache
@@ -111,7 +111,7 @@ def spread(local: Device, sharding: NamedSharding | None = None) -> Spread:
 
 @lru_cache(maxsize=4096)
 def _applying(device: Spread, primitive: Primitive, _: Context, *types: Type) -> Executable:
-    return device.compile(single_equation(primitive, types), {})
+    return device._compile(single_equation(primitive, types), {})
 
 
 def _relaid(x: Array, sharding: NamedSharding) -> Array:
@@ -120,9 +120,9 @@ def _relaid(x: Array, sharding: NamedSharding) -> Array:
 
 @lru_cache(maxsize=4096)
 def _relaying(device: Spread, type: Type, sharding: NamedSharding | None) -> Executable:
-    assert device.sharding is not None
-    wanted = sharding or NamedSharding(device.sharding.mesh, PartitionSpec())
-    return device.compile(stage_closed(lambda x: [_relaid(x, wanted)], [type]), {})
+    assert device._sharding is not None
+    wanted = sharding or NamedSharding(device._sharding.mesh, PartitionSpec())
+    return device._compile(stage_closed(lambda x: [_relaid(x, wanted)], [type]), {})
 
 
 def put_on_mesh(leaf: Any, sharding: NamedSharding) -> Array:
@@ -131,17 +131,17 @@ def put_on_mesh(leaf: Any, sharding: NamedSharding) -> Array:
     if isinstance(leaf, Tracer) or state.interpreter is not evaluator:
         return _relaid(as_array(leaf), sharding)
     if isinstance(leaf, Concrete) and isinstance(home := leaf._device, Spread):
-        same = home.sharding == sharding
+        same = home._sharding == sharding
         return leaf if same else _relaying(home, leaf.type, sharding)([leaf])[0]
     job.current.place([range(sharding.mesh.size)])
     device = default_device()
     with override(default_device=Registry.host()):
         array = as_array(leaf)
     assert isinstance(array, Concrete)
-    if not sharding.cuts:
+    if not sharding._cuts:
         return on_device(array, device)
     home = spread(device, sharding)
-    return Concrete(array.type, home.upload(to_numpy(array)), home)
+    return Concrete(array.type, home._upload(to_numpy(array)), home)
 
 
 def barrier() -> None:
@@ -150,4 +150,4 @@ def barrier() -> None:
     np.asarray(put_on_mesh(ranks, NamedSharding(Mesh(ranks, "all"), PartitionSpec("all"))))
 
 
-Registry.spread = lambda device: spread(device.local or device)
+Registry.spread = lambda device: spread(device._local or device)

@@ -57,7 +57,7 @@ class Traced:
         self._trace, self._device = trace, device
         leaves = [*trace.captured, *pytree.flatten(call.dynamic)[0]]
         found = (getattr(leaf, "sharding", None) for leaf in leaves)
-        self.shardings = [x if isinstance(x, NamedSharding) and x.cuts else None for x in found]
+        self.shardings = [x if isinstance(x, NamedSharding) and x._cuts else None for x in found]
         args, kwargs = call.structure.unflatten(map(struct_of, call.types))
         self._expected = (
             tuple(value for position, value in enumerate(args) if position not in call.static),
@@ -65,12 +65,12 @@ class Traced:
         )
 
     @property
-    def program(self) -> Program:
+    def _program(self) -> Program:
         """With `donated`, exactly what a device is given to compile."""
         return self._trace.program
 
     @property
-    def donated(self) -> dict[int, int]:
+    def _donated(self) -> dict[int, int]:
         return self._trace.donated
 
     @property
@@ -89,12 +89,12 @@ class Traced:
 
     def as_text(self) -> str:
         """The program that will be compiled, as text."""
-        return str(self.program)
+        return str(self._program)
 
     def compile(self) -> Compiled:
         """Compile now. Later calls of the `jit` function find the work done too."""
         device = self._device or default_device()
-        spread = self.program.named_axes or any(self.shardings)
+        spread = self._program.named_axes or any(self.shardings)
         return Compiled(self._trace, self._expected, Registry.spread(device) if spread else device)
 
 
@@ -115,7 +115,7 @@ class Compiled:
         if structure != self._structure:
             raise TypeError(located(f"compiled for {self._structure}, called with {structure}."))
         arrays = list(map(as_array, leaves))
-        if any(isinstance(array, Tracer) and array.interpreter.active for array in arrays):
+        if any(isinstance(array, Tracer) and array._interpreter.active for array in arrays):
             advice = "Transform the jit function that it came from."
             raise TypeError(located(f"a compiled function cannot be transformed. {advice}"))
         for array, expected in zip(arrays, self._leaves, strict=True):

@@ -125,13 +125,13 @@ class Trace:
     def executable(self, device: Device) -> Executable:
         if device not in self._executables:
             with config.override(**vars(self._settings)):  # Compiling may come long after tracing.
-                self._executables[device] = device.executable(self.program, self.donated)
+                self._executables[device] = device._executable(self.program, self.donated)
         return self._executables[device]
 
     def device_for(self, arrays: Sequence[Array], wanted: Device | None) -> Device:
         found = choose_device([*self.captured, *arrays])  # It also rejects leaked tracers.
         device = wanted or found
-        return Registry.spread(device) if self.program.named_axes or found.local else device
+        return Registry.spread(device) if self.program.named_axes or found._local else device
 
     def run(self, arrays: Sequence[Array], device: Device) -> Any:
         """Run the program on the leaves of a call, and delete those that are donated."""
@@ -146,6 +146,6 @@ class Trace:
 def place(array: Any, device: Device, donated: bool) -> Concrete:
     """Bring an argument to the device. Devices share their scalars, so a donated one is copied."""
     if donated and isinstance(array, Literal):
-        device = device.local or device
-        return Concrete(array.type, device.upload(to_numpy(array)), device)
+        device = device._local or device
+        return Concrete(array.type, device._upload(to_numpy(array)), device)
     return on_device(array, device)

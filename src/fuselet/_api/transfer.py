@@ -59,7 +59,7 @@ def _put(leaf: Any, place: Any, source: Any, donate: bool, may_alias: bool | Non
     may_keep = array is not leaf or may_alias is not False
     if may_keep and array._device is device and not isinstance(array, Literal):
         return array
-    copy = Concrete(array.type, device.upload(to_numpy(array)), device)
+    copy = Concrete(array.type, device._upload(to_numpy(array)), device)
     if donate:
         array.delete()
     return copy
@@ -75,9 +75,9 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
     if hasattr(external_array, "__dlpack__"):
         place, number = external_array.__dlpack_device__()
         home = devices("cpu")[0] if place in (dlpack.CPU, dlpack.CUDA_HOST) else _gpu(number)
-        array = home.import_dlpack(external_array, copy)
+        array = home._import_dlpack(external_array, copy)
     elif hasattr(external_array, "__cuda_array_interface__"):
-        array = _gpu().import_interface(external_array, copy)
+        array = _gpu()._import_interface(external_array, copy)
     else:
         kind = type(external_array).__name__
         raise TypeError(located(f"a {kind} has no __dlpack__. Use numpy.asarray to copy it."))
@@ -121,4 +121,4 @@ def block_until_ready(x: _Tree) -> _Tree:
 
 def effects_barrier() -> None:
     """Wait until the callbacks and prints that were queued have run."""
-    default_device().synchronize()
+    default_device()._synchronize()

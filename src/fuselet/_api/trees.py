@@ -121,7 +121,7 @@ def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> 
 
 def treedef_is_leaf(treedef: PyTreeDef) -> bool:
     """Whether a structure has no children: it is a leaf, or an empty container."""
-    return not treedef.subtrees
+    return not treedef._subtrees
 
 
 def treedef_children(treedef: PyTreeDef) -> list[PyTreeDef]:

@@ -152,6 +152,7 @@ def alone(term: Term) -> Index:
     return Index([(term, 1)])
 
 
+@lru_cache(_REMEMBERED)
 def counter(name: str, size: int) -> Index:
     """A loop counter that runs from 0 up to `size`."""
     return alone(Term("counter", name, size))

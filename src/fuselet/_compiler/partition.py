@@ -26,7 +26,7 @@ Layout = NamedSharding | None  # None is an array that every rank has whole.
 
 
 def layout_of(sharding: Layout) -> Layout:
-    return sharding if sharding and sharding.cuts else None
+    return sharding if sharding and sharding._cuts else None
 
 
 def block_type(type: Type, layout: Layout) -> Type:
@@ -45,7 +45,7 @@ class _Value:
         if layout is None:
             return self.whole
         own = self.layout
-        same = own and (own.mesh, own.cuts) == (layout.mesh, layout.cuts)
+        same = own and (own.mesh, own._cuts) == (layout.mesh, layout._cuts)
         return self.block if same else own_block(self.whole, layout)
 
 
@@ -67,11 +67,11 @@ def _apply(
             return [_Value(y, layout) for y in primitive.bind(*blocks)]
         case Sum() if layout and not equation.outputs[0].type.shape:
             total = primitive(operands[0].block)
-            for _, name in layout.cuts:
+            for _, name in layout._cuts:
                 total = AxisSum(NamedAxis.of(layout.mesh, name), joins=True)(total)
             return [_Value(total)]
         case AxisSum() if wanted := scattered(primitive, equation.outputs[0].type):
-            ((axis, _),) = wanted.cuts
+            ((axis, _),) = wanted._cuts
             rows = cut(operands[0].whole, axis, primitive.axis.size)
             return [_Value(SumScatter(primitive.axis, primitive.joins)(rows), wanted)]
     return [_Value(y) for y in primitive.bind(*(x.whole for x in operands))]

@@ -50,7 +50,7 @@ class Call(Primitive):
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         device, arrays = gathered(operands)
         executable = self.program.derive(
-            ("executable", device), lambda: device.executable(without_dead_code(self.program), {})
+            ("executable", device), lambda: device._executable(without_dead_code(self.program), {})
         )
         return executable(arrays)
 

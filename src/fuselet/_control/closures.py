@@ -42,7 +42,7 @@ def substituting(
     """The flat results of a function, with the values standing in for the tracers."""
     if not tracers:
         return list(function())
-    ended = [tracer.interpreter for tracer in tracers if not tracer.interpreter.active]
+    ended = [tracer._interpreter for tracer in tracers if not tracer._interpreter.active]
     try:
         for interpreter in ended:
             interpreter.active = True

@@ -98,7 +98,7 @@ class OverAxis(Expanded):
         shape = self.type(x.type).shape
         if self.axis.size == 1 or not x.size:
             return reshape(x, shape)
-        return Exchange(self.kind, mesh.groups(str(self.axis.name)), shape, pairs)(x)
+        return Exchange(self.kind, mesh._groups(str(self.axis.name)), shape, pairs)(x)
 
     def over_examples(self, *wholes: Array) -> tuple[Array, bool]:
         """The result when the axis is the first of the operands, and whether it has that axis."""
@@ -119,7 +119,7 @@ class AxisIndex(OverAxis):
         return Type((), dtypes.int32)
 
     def on_mesh(self, mesh: Mesh, *operands: Array) -> Array:
-        return Literal(mesh.position(str(self.axis.name)), dtypes.int32)
+        return Literal(mesh._position(str(self.axis.name)), dtypes.int32)
 
     def over_examples(self, *wholes: Array) -> tuple[Array, bool]:
         return iota(dtypes.int32, (self.axis.size,)), True
@@ -212,7 +212,7 @@ class Permute(OverAxis):
     def on_mesh(self, mesh: Mesh, *operands: Array) -> Array:
         (x,) = operands
         moved = self.exchanged(mesh, x, self.pairs) if self.pairs else x
-        _, sender = peers(self.pairs, mesh.position(str(self.axis.name)))
+        _, sender = peers(self.pairs, mesh._position(str(self.axis.name)))
         return zeros(x.type) if sender is None else moved
 
     def over_examples(self, *wholes: Array) -> tuple[Array, bool]:

@@ -30,14 +30,14 @@ def joined(blocks: Array, axis: int) -> Array:
 
 
 def own_block(x: Array, sharding: NamedSharding) -> Array:
-    for axis, name in sharding.cuts:
+    for axis, name in sharding._cuts:
         along = NamedAxis.of(sharding.mesh, name)
         x = Gather(0)(cut(x, axis, along.size), AxisIndex(along)())
     return x
 
 
 def whole(block: Array, sharding: NamedSharding) -> Array:
-    for axis, name in reversed(sharding.cuts):
+    for axis, name in reversed(sharding._cuts):
         block = joined(AllGather(NamedAxis.of(sharding.mesh, name), varies=False)(block), axis)
     return block
 
@@ -64,7 +64,7 @@ class Local(_Boundary):
         return [own_block(operands[0], self.sharding)]
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
-        for name in self.sharding.copied_along:
+        for name in self.sharding._copied_along:
             cotangent = AxisSum(NamedAxis.of(self.sharding.mesh, name), joins=True)(cotangent)
         return [Global(self.sharding)(cotangent)]
 
@@ -73,11 +73,11 @@ class Global(_Boundary):
     """The array that the ranks' blocks make up."""
 
     def type(self, x: Type) -> Type:
-        return x.with_shape(self.sharding.global_shape(x.shape))
+        return x.with_shape(self.sharding._global_shape(x.shape))
 
     def expand(self, *operands: Array) -> Sequence[Array]:
         return [whole(operands[0], self.sharding)]
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
-        copies = math.prod(self.sharding.mesh.shape[name] for name in self.sharding.copied_along)
+        copies = math.prod(self.sharding.mesh.shape[name] for name in self.sharding._copied_along)
         return [div(Local(self.sharding)(cotangent), copies)]

@@ -70,7 +70,7 @@ class Array(NumpyMembers):
     @property
     def sharding(self) -> Sharding:
         """How the values are spread over devices."""
-        return self.device.sharding or SingleDeviceSharding(self.device)
+        return self.device._sharding or SingleDeviceSharding(self.device)
 
     def block_until_ready(self) -> Self:
         """Wait until the values have been computed."""
@@ -87,10 +87,10 @@ class Array(NumpyMembers):
         """The array on its device, for another library to see."""
         self._values(errors.TracerArrayConversionError, use)
         assert isinstance(self, Concrete)
-        return Concrete(self.type, self.device.upload(self._data), self.device)
+        return Concrete(self.type, self.device._upload(self._data), self.device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.device.dlpack_kind, self.device.id
+        return self.device._dlpack_kind, self.device.id
 
     def __dlpack__(
         self,
@@ -101,10 +101,10 @@ class Array(NumpyMembers):
         copy: bool | None = None,
     ) -> Any:
         array = self._placed("exports")
-        if array._device.local:
+        if array._device._local:
             advice = "Gather it first, with a device_put whose PartitionSpec is empty."
             raise BufferError(located(f"a sharded array cannot be exported. {advice}"))
-        return array._device.export_dlpack(
+        return array._device._export_dlpack(
             array, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
         )
 
@@ -181,7 +181,7 @@ class Concrete(Array):
     def block_until_ready(self) -> Self:
         if self._data is None:
             raise deleted_error(self)
-        self._device.synchronize()
+        self._device._synchronize()
         return self
 
     def delete(self) -> None:
@@ -195,7 +195,7 @@ class Concrete(Array):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return self._device.array_interface(on_device(self, self._device))
+        return self._device._array_interface(on_device(self, self._device))
 
     def __copy__(self) -> Array:
         """An array that outlives this one's donation. Devices never write to shared data."""
@@ -246,13 +246,13 @@ def to_numpy(array: Concrete) -> np.ndarray:
     """The values of an array, read-only; keys come as uint64."""
     if array._data is None:
         raise deleted_error(array)
-    return array._device.download(array._data, array.type)
+    return array._device._download(array._data, array.type)
 
 
 def from_numpy(values: np.ndarray, device: Device | None = None) -> Concrete:
     """A copy of `values` as an array. The dtype is kept, so it must be one that arrays can have."""
     device = device or default_device()
-    return Concrete(Type(values.shape, values.dtype), device.upload(values), device)
+    return Concrete(Type(values.shape, values.dtype), device._upload(values), device)
 
 
 def on_device(array: Concrete, device: Device) -> Concrete:
@@ -261,15 +261,15 @@ def on_device(array: Concrete, device: Device) -> Concrete:
         raise deleted_error(array)
     if array._device is device:
         return array
-    if device.local:  # A mesh takes arrays as they are laid out.
-        return array if array._device.local else on_device(array, device.local)
-    place = device.scalar if isinstance(array, Literal) else device.upload
+    if device._local:  # A mesh takes arrays as they are laid out.
+        return array if array._device._local else on_device(array, device._local)
+    place = device._scalar if isinstance(array, Literal) else device._upload
     return Concrete(array.type, place(to_numpy(array)), device)
 
 
 def _unpickle(values: np.ndarray, type: Type) -> Concrete:
     dtype, device = dtypes.canonical(type.dtype), default_device()
-    data = device.upload(values.astype(dtypes.storage(dtype), copy=False))
+    data = device._upload(values.astype(dtypes.storage(dtype), copy=False))
     return Concrete(Type(type.shape, dtype, type.weak_type), data, device)
 
 

@@ -30,54 +30,54 @@ class Device(ABC):
     device_kind: str
     id: int = 0
     process_index: int = 0
-    local: Device | None = None  # If it stands for the devices of several ranks, this rank's.
-    sharding: Any = None  # And how its arrays are spread over them.
+    _local: Device | None = None  # If it stands for the devices of several ranks, this rank's.
+    _sharding: Any = None  # And how its arrays are spread over them.
 
     # Sharing memory with other libraries.
-    dlpack_kind: int
-    export_dlpack: Callable[..., Any]  # Takes an array, and the options of `__dlpack__`.
-    import_dlpack: Callable[[Any, bool | None], Concrete]  # Takes a foreign array, and `copy`.
-    array_interface: Callable[[Concrete], dict[str, Any]]
-    import_interface: Callable[[Any, bool | None], Concrete]
+    _dlpack_kind: int
+    _export_dlpack: Callable[..., Any]  # Takes an array, and the options of `__dlpack__`.
+    _import_dlpack: Callable[[Any, bool | None], Concrete]  # Takes a foreign array, and `copy`.
+    _array_interface: Callable[[Concrete], dict[str, Any]]
+    _import_interface: Callable[[Any, bool | None], Concrete]
 
     @abstractmethod
-    def upload(self, values: np.ndarray) -> Any:
+    def _upload(self, values: np.ndarray) -> Any:
         """Data holding a copy of `values`, which the caller may change as soon as this returns."""
 
     @abstractmethod
-    def download(self, data: Any, type: Type) -> np.ndarray:
+    def _download(self, data: Any, type: Type) -> np.ndarray:
         """The values of `data`, read-only, once they are ready."""
 
     @abstractmethod
-    def compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
+    def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
         """Prepare a program. `donated` maps an input to the output that may take over its memory.
 
         The executable never deletes an array: whoever donates does that afterwards.
         """
 
     @abstractmethod
-    def apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
+    def _apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
         """Run a single primitive."""
 
-    def executable(self, program: Program, donated: Mapping[int, int]) -> Executable:
-        """As `compile`, with the checks of values that the settings ask for."""
+    def _executable(self, program: Program, donated: Mapping[int, int]) -> Executable:
+        """As `_compile`, with the checks of values that the settings ask for."""
         if context().checks_values:
             return Registry.compile_checked(self, program)
-        return self.compile(program, donated)
+        return self._compile(program, donated)
 
-    def scalar(self, value: np.ndarray) -> Any:
-        """As `upload`, for a Python number that no array will own; the data may be shared."""
-        return self.upload(value)
+    def _scalar(self, value: np.ndarray) -> Any:
+        """As `_upload`, for a Python number that no array will own; the data may be shared."""
+        return self._upload(value)
 
-    def upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
+    def _upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
         """Start uploads, from any thread. The result must be called, once, and gives their data."""
-        return [self.upload(values) for values in arrays].copy
+        return [self._upload(values) for values in arrays].copy
 
-    def watched(self, executable: Executable) -> Executable:
+    def _watched(self, executable: Executable) -> Executable:
         """An executable that lets the job know for how long it waits for other ranks."""
         return executable
 
-    def synchronize(self) -> None:  # noqa: B027 (a device that never runs ahead needs nothing)
+    def _synchronize(self) -> None:  # noqa: B027 (a device that never runs ahead needs nothing)
         """Wait for all the work that was queued."""
 
     def memory_stats(self) -> dict[str, int] | None:

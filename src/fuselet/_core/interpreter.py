@@ -30,7 +30,7 @@ class Interpreter:
         raise NotImplementedError
 
     def owns(self, array: Array) -> bool:
-        return isinstance(array, Tracer) and array.interpreter is self
+        return isinstance(array, Tracer) and array._interpreter is self
 
     def defer(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         """Apply a primitive as if this interpreter were not there."""
@@ -87,7 +87,7 @@ def choose_device(operands: Sequence[Any]) -> Device:
         if isinstance(operand, Tracer):
             raise leak_error(operand)
         if not isinstance(operand, Literal):
-            if operand._device.local:
+            if operand._device._local:
                 return operand._device
             homes.append(operand._device)
     return homes[0] if homes and default not in homes else default

@@ -41,13 +41,13 @@ class Mesh:
         self.size = len(ranks)
         self._key = tuple(self.shape.items()), tuple(ranks)
 
-    def position(self, name: str) -> int:
+    def _position(self, name: str) -> int:
         """Where this process lies along an axis."""
         if not (found := np.argwhere(self.devices == job.current.rank)).size:
             raise ValueError(located(f"{self} has no place for rank {job.current.rank}."))
         return int(found[0, self.axis_names.index(name)])
 
-    def groups(self, name: str) -> Groups:
+    def _groups(self, name: str) -> Groups:
         """The lines of ranks along an axis."""
         lines = np.moveaxis(self.devices, self.axis_names.index(name), -1)
         return tuple(map(tuple, lines.reshape(-1, self.shape[name]).tolist()))
@@ -99,22 +99,22 @@ class NamedSharding(Sharding):
         if not (isinstance(self.mesh, Mesh) and isinstance(self.spec, PartitionSpec)):
             problem = "a sharding needs a Mesh and a PartitionSpec"
             raise TypeError(located(f"{problem}, not {self.mesh!r} and {self.spec!r}."))
-        names = [name for _, name in self.cuts]
+        names = [name for _, name in self._cuts]
         if len(set(names)) < len(names) or not set(names) <= set(self.mesh.axis_names):
             raise ValueError(located(f"{self.spec} must name axes of {self.mesh}, each once."))
 
     @cached_property
-    def cuts(self) -> tuple[tuple[int, str], ...]:
+    def _cuts(self) -> tuple[tuple[int, str], ...]:
         """Each axis of the array with each mesh axis that splits it, the coarsest cut first."""
         return tuple((axis, name) for axis, names in enumerate(self.spec.names) for name in names)
 
     @property
-    def copied_along(self) -> list[str]:
-        return [name for name in self.mesh.axis_names if all(name != n for _, n in self.cuts)]
+    def _copied_along(self) -> list[str]:
+        return [name for name in self.mesh.axis_names if all(name != n for _, n in self._cuts)]
 
     @property
     def is_fully_replicated(self) -> bool:  # type: ignore[override]
-        return not self.cuts
+        return not self._cuts
 
     @property
     def is_fully_addressable(self) -> bool:  # type: ignore[override]
@@ -145,13 +145,13 @@ class NamedSharding(Sharding):
                 raise ValueError(located(f"{problem} over {place}. Pad it to a multiple."))
         return tuple(size // count for size, count in pairs)
 
-    def global_shape(self, shard_shape: Shape) -> Shape:
+    def _global_shape(self, shard_shape: Shape) -> Shape:
         pairs = zip(shard_shape, self._counts(shard_shape), strict=True)
         return tuple(size * count for size, count in pairs)
 
-    def own_block(self, values: np.ndarray) -> np.ndarray:
+    def _own_block(self, values: np.ndarray) -> np.ndarray:
         """The block of a whole array that this process holds."""
         self.shard_shape(values.shape)
-        for axis, name in self.cuts:
-            values = np.split(values, self.mesh.shape[name], axis)[self.mesh.position(name)]
+        for axis, name in self._cuts:
+            values = np.split(values, self.mesh.shape[name], axis)[self.mesh._position(name)]
         return values

@@ -122,7 +122,7 @@ class Primitive(Record):
         device, arrays = gathered(operands)
         if context().checks_values:
             return Registry.apply_checked(device, self, arrays)
-        return device.apply(self, arrays)
+        return device._apply(self, arrays)
 
     def staged(self, operands: Sequence[Array]) -> tuple[Primitive, Sequence[Array]]:
         """The form in which it enters a program: one that holds a Python function traces it."""

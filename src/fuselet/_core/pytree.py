@@ -17,28 +17,28 @@ IsLeaf = Callable[..., bool] | None
 class PyTreeDef:
     """The structure of a pytree: its root's type (None for a leaf), static data and subtrees."""
 
-    __slots__ = ("data", "kind", "num_leaves", "subtrees")
+    __slots__ = ("_data", "_kind", "_subtrees", "num_leaves")
 
     def __init__(self, kind: type | None, data: Any, subtrees: tuple[PyTreeDef, ...]) -> None:
-        self.kind, self.data, self.subtrees = kind, data, subtrees
+        self._kind, self._data, self._subtrees = kind, data, subtrees
         self.num_leaves: int = 1 if kind is None else sum([tree.num_leaves for tree in subtrees])
 
     @property
     def num_nodes(self) -> int:
         """How many containers and leaves it has."""
-        return 1 + sum(tree.num_nodes for tree in self.subtrees)
+        return 1 + sum(tree.num_nodes for tree in self._subtrees)
 
     def children(self) -> list[PyTreeDef]:
         """The structures of the root's children."""
-        return list(self.subtrees)
+        return list(self._subtrees)
 
     def node_data(self) -> tuple[type, Any] | None:
         """The root's type and static data, or None for a leaf."""
-        if self.kind is None:
+        if self._kind is None:
             return None
-        if node_of(self.kind) is NAMED_TUPLE:
-            return self.kind, None
-        return self.kind, list(self.data) if self.kind is dict else self.data
+        if node_of(self._kind) is NAMED_TUPLE:
+            return self._kind, None
+        return self._kind, list(self._data) if self._kind is dict else self._data
 
     def unflatten(self, leaves: Iterable[Any]) -> Any:
         """A tree of this structure that holds `leaves`."""
@@ -51,11 +51,11 @@ class PyTreeDef:
         return self._build(iter(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> Any:
-        if self.kind is None:
+        if self._kind is None:
             return next(leaves)
-        node = node_of(self.kind)
+        node = node_of(self._kind)
         assert node is not None
-        return node.unflatten(self.data, tuple([tree._build(leaves) for tree in self.subtrees]))
+        return node.unflatten(self._data, tuple([tree._build(leaves) for tree in self._subtrees]))
 
     def flatten_up_to(self, tree: Any) -> list[Any]:
         """The subtrees of `tree` that lie where this structure has its leaves."""
@@ -64,58 +64,58 @@ class PyTreeDef:
         return found
 
     def _match(self, tree: Any, found: list[Any], trail: list[tuple[Any, int]]) -> None:
-        if self.kind is None:
+        if self._kind is None:
             found.append(tree)
             return
-        node = node_of(self.kind) if type(tree) is self.kind else None
+        node = node_of(self._kind) if type(tree) is self._kind else None
         items, data = node.flatten(tree) if node else ((), None)
         children = list(items)
-        if node is None or len(children) != len(self.subtrees) or not _same(data, self.data):
+        if node is None or len(children) != len(self._subtrees) or not _same(data, self._data):
             path = keystr(tuple(child_keys(parent)[n] for parent, n in trail)) or "the root"
             raise ValueError(
                 f"pytree structures differ at {path}: expected {_brief(self)}, "
                 f"got {_brief(flatten(tree)[1])}."
             )
-        for position, (subtree, child) in enumerate(zip(self.subtrees, children, strict=True)):
+        for position, (subtree, child) in enumerate(zip(self._subtrees, children, strict=True)):
             trail.append((tree, position))
             subtree._match(child, found, trail)
             trail.pop()
 
     def compose(self, inner: PyTreeDef) -> PyTreeDef:
         """This structure with `inner` in place of each leaf."""
-        if self.kind is None:
+        if self._kind is None:
             return inner
-        return PyTreeDef(self.kind, self.data, tuple(t.compose(inner) for t in self.subtrees))
+        return PyTreeDef(self._kind, self._data, tuple(t.compose(inner) for t in self._subtrees))
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, PyTreeDef)
-            and self.kind is other.kind
-            and _same(self.data, other.data)
-            and self.subtrees == other.subtrees
+            and self._kind is other._kind
+            and _same(self._data, other._data)
+            and self._subtrees == other._subtrees
         )
 
     def __hash__(self) -> int:
         # Static data need only be comparable, so it stays out of the hash.
-        return hash((self.kind, self.subtrees))
+        return hash((self._kind, self._subtrees))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PyTreeDef, (self.kind, self.data, self.subtrees)
+        return PyTreeDef, (self._kind, self._data, self._subtrees)
 
     def _text(self) -> str:
-        if self.kind is None or self.kind is type(None):
-            return "*" if self.kind is None else "None"
-        parts = [tree._text() for tree in self.subtrees]
-        if self.kind is dict:
-            return "{" + ", ".join(map("{!r}: {}".format, self.data, parts)) + "}"
+        if self._kind is None or self._kind is type(None):
+            return "*" if self._kind is None else "None"
+        parts = [tree._text() for tree in self._subtrees]
+        if self._kind is dict:
+            return "{" + ", ".join(map("{!r}: {}".format, self._data, parts)) + "}"
         inside = ", ".join(parts)
-        if self.kind is tuple:
+        if self._kind is tuple:
             return f"({inside},)" if len(parts) == 1 else f"({inside})"
-        if self.kind is list:
+        if self._kind is list:
             return f"[{inside}]"
-        if node_of(self.kind) is NAMED_TUPLE:
-            return f"CustomNode(namedtuple[{self.kind.__name__}], [{inside}])"
-        return f"CustomNode({self.kind.__name__}[{self.data}], [{inside}])"
+        if node_of(self._kind) is NAMED_TUPLE:
+            return f"CustomNode(namedtuple[{self._kind.__name__}], [{inside}])"
+        return f"CustomNode({self._kind.__name__}[{self._data}], [{inside}])"
 
     def __repr__(self) -> str:
         return f"PyTreeDef({self._text()})"
@@ -134,7 +134,7 @@ def _same(a: Any, b: Any) -> bool:
 
 def _brief(structure: PyTreeDef) -> str:
     text = structure._text()
-    return "a leaf" if structure.kind is None else text if len(text) < 200 else text[:200] + "..."
+    return "a leaf" if structure._kind is None else text if len(text) < 200 else text[:200] + "..."
 
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:

@@ -29,13 +29,13 @@ _ADVICE: dict[type[Exception], str] = {
 class Tracer(Array):
     """A stand-in for an array, on which an interpreter sees every operation."""
 
-    __slots__ = ("interpreter",)
+    __slots__ = ("_interpreter",)
 
-    interpreter: Interpreter
+    _interpreter: Interpreter
 
     def _origin(self) -> str:
         """A sentence on where the value came from."""
-        return f"It is traced by {self.interpreter.subject}."
+        return f"It is traced by {self._interpreter.subject}."
 
     def _values(self, error: type[Exception], use: str) -> np.ndarray:
         check_alive(self)
@@ -49,14 +49,14 @@ class Tracer(Array):
 
 
 def check_alive(tracer: Tracer) -> None:
-    if not tracer.interpreter.active:
+    if not tracer._interpreter.active:
         raise leak_error(tracer)
 
 
 def leak_error(tracer: Tracer) -> Exception:
     return errors.UnexpectedTracerError(
         located(
-            f"uses a {tracer.type} that escaped from {tracer.interpreter.subject}.\n"
+            f"uses a {tracer.type} that escaped from {tracer._interpreter.subject}.\n"
             "Return the value from the transformed function; do not keep it in a global, an "
             "attribute or a container."
         )

@@ -20,17 +20,17 @@ from fuselet._cpu.profile import Observer, run_observed
 class CpuDevice(Device):
     platform = "cpu"
     device_kind = "cpu"
-    dlpack_kind = dlpack.CPU
+    _dlpack_kind = dlpack.CPU
     _observer: Observer | None = None
 
     def observe(self, observer: Observer | None) -> None:
         """From now on, report the time of each primitive; with None, stop that."""
         self._observer = observer
 
-    def upload(self, values: np.ndarray) -> np.ndarray:
+    def _upload(self, values: np.ndarray) -> np.ndarray:
         return np.array(values, order="C")
 
-    def download(self, data: np.ndarray, type: Type) -> np.ndarray:
+    def _download(self, data: np.ndarray, type: Type) -> np.ndarray:
         view = data.view()
         view.flags.writeable = False
         return view
@@ -38,16 +38,16 @@ class CpuDevice(Device):
     def _wrap(self, types: Sequence[Type], results: Sequence[np.ndarray]) -> list[Concrete]:
         return [Concrete(t, np.asarray(data), self) for t, data in zip(types, results, strict=True)]
 
-    def apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
+    def _apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
         types = primitive.types(*[operand.type for operand in operands])
         if self._observer is not None:
             inputs, outputs = tuple(Variable(x.type) for x in operands), tuple(map(Variable, types))
             program = Program(inputs, [Equation(primitive, inputs, outputs, None)], outputs)
-            return self.compile(program, {})(operands)
+            return self._compile(program, {})(operands)
         with np.errstate(all="ignore"):
             return self._wrap(types, primitive.run(*[operand._data for operand in operands]))
 
-    def compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
+    def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
         types = program.output_types
 
         def execute(arrays: Sequence[Concrete]) -> Sequence[Concrete]:
@@ -59,7 +59,7 @@ class CpuDevice(Device):
 
         return execute
 
-    def export_dlpack(
+    def _export_dlpack(
         self,
         array: Concrete,
         *,
@@ -74,15 +74,15 @@ class CpuDevice(Device):
         copied = bool(copy) or not values.flags.c_contiguous
         if copied and copy is False:
             raise BufferError(located("this array is a strided view, so it has to be copied."))
-        values = self.upload(values) if copied else values
+        values = self._upload(values) if copied else values
         return dlpack.export(values.ctypes.data, array.type, place, values, max_version, copied)
 
-    def import_dlpack(self, producer: Any, copy: bool | None) -> Concrete:
+    def _import_dlpack(self, producer: Any, copy: bool | None) -> Concrete:
         foreign = dlpack.consume(dlpack.request(producer))
         values = dlpack.host_view(foreign)
-        return Concrete(foreign.type, self.upload(values) if copy else values, self)
+        return Concrete(foreign.type, self._upload(values) if copy else values, self)
 
-    def array_interface(self, array: Concrete) -> dict[str, Any]:
+    def _array_interface(self, array: Concrete) -> dict[str, Any]:
         raise AttributeError("only arrays on a GPU have __cuda_array_interface__.")
 
 

@@ -41,7 +41,7 @@ class CudaDevice(Device):
     """A GPU, reached through the three library objects, which may be real or simulated."""
 
     platform = "gpu"
-    dlpack_kind = dlpack.CUDA
+    _dlpack_kind = dlpack.CUDA
     started = True  # Whether it has a context.
 
     def __init__(self, driver: Driver, compiler: Compiler, blas: Blas) -> None:
@@ -54,20 +54,20 @@ class CudaDevice(Device):
         self._applied: dict[tuple[Any, ...], Executable] = {}
         self.runtime.allocator.shrinkers.append(self._scalars.clear)
         exchange = Exchange(self, self.runtime, self.load)
-        self.export_dlpack, self.import_dlpack = exchange.export_dlpack, exchange.import_dlpack
-        self.array_interface = exchange.array_interface
-        self.import_interface = exchange.import_interface
+        self._export_dlpack, self._import_dlpack = exchange.export_dlpack, exchange.import_dlpack
+        self._array_interface = exchange.array_interface
+        self._import_interface = exchange.import_interface
 
-    def upload(self, values: np.ndarray) -> Block:
+    def _upload(self, values: np.ndarray) -> Block:
         if self.runtime.observer is None:
             return self.runtime.upload(values)
         with timing(self._gpu, Transfer("upload", values.nbytes), self.runtime.observer):
             return self.runtime.upload(values)
 
-    def upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Block]]:
+    def _upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Block]]:
         return self._feed.send(arrays)
 
-    def download(self, data: Block, type: Type) -> np.ndarray:
+    def _download(self, data: Block, type: Type) -> np.ndarray:
         if not self._gpu.thread.bound:
             self._gpu.bind()
         download = self.runtime.transfers.download
@@ -79,7 +79,7 @@ class CudaDevice(Device):
         values.flags.writeable = False
         return values
 
-    def scalar(self, value: np.ndarray) -> Block:
+    def _scalar(self, value: np.ndarray) -> Block:
         bits = value.tobytes()
         block = self._scalars.get(bits)
         if block is None:
@@ -101,25 +101,25 @@ class CudaDevice(Device):
         self._gpu.bind()
         return inline.fastest(LoadedPlan(self, self.runtime, plan))
 
-    def compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
+    def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
         from fuselet._cuda.plans import plan_for  # It brings in the whole compiler.
 
         self._gpu.bind()
         return self.load(plan_for(program, donated, self.target, self.runtime.disk, self.prefetch))
 
-    def apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
+    def _apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
         key: tuple[Any, ...] = (primitive, context(), *[operand.type for operand in operands])
         executable = self._applied.get(key)
         if executable is None:
             from fuselet._transforms.stage import single_equation
 
-            executable = self.compile(single_equation(primitive, key[2:]), {})
+            executable = self._compile(single_equation(primitive, key[2:]), {})
             with self._gpu:
                 _evict_oldest(self._applied, _MOST_APPLIED)
                 self._applied[key] = executable
         return executable(operands)
 
-    def watched(self, executable: Executable) -> Executable:
+    def _watched(self, executable: Executable) -> Executable:
         driver, done = self._gpu.driver, self._gpu.event("collectives")
 
         def pending() -> bool:
@@ -135,7 +135,7 @@ class CudaDevice(Device):
 
         return run
 
-    def synchronize(self) -> None:
+    def _synchronize(self) -> None:
         if not self._gpu.thread.bound:
             self._gpu.bind()
         self._gpu.driver.synchronize(self._gpu.stream)

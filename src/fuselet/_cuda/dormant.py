@@ -39,9 +39,9 @@ class DormantDevice(CudaDevice):
         if self.started:
             super().observe(observer)
 
-    def synchronize(self) -> None:
+    def _synchronize(self) -> None:
         if self.started:
-            super().synchronize()
+            super()._synchronize()
 
     def empty_cache(self) -> None:
         if self.started:

@@ -57,7 +57,7 @@ class Exchange:
         type, block = array.type, array._data
         place = self._place if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         if place == (dlpack.CPU, 0) and copy is not False:
-            values = self._device.download(block, type)
+            values = self._device._download(block, type)
             return dlpack.export(values.ctypes.data, type, place, values, max_version, copied=True)
         if place != self._place:
             raise BufferError(located(f"an array on {self._device} cannot be shared with {place}."))

@@ -55,7 +55,7 @@ class LoadedPlan:
             if value._device is self.device:
                 block: Block = value._data
                 return block
-            value = value._device.download(value._data, value.type)
+            value = value._device._download(value._data, value.type)
         return self.runtime.upload(np.asarray(value))
 
     def _segments(self) -> list[Segment]:

@@ -31,7 +31,9 @@ from fuselet._cuda import spelling
 from fuselet._cuda.disk import DiskCache, digest
 from fuselet._cuda.spelling import Speller, UnspellableError
 
-_LEAST_EQUATIONS = 64  # A smaller program is planned in about the time that it takes to look.
+# A smaller program is planned in under 50 ms. A miss adds a quarter to that, which every new length
+# would pay, and the first look of a process has to hash the compiler's files.
+_LEAST_EQUATIONS = 256
 _ROOT = Path(__file__).parent.parent
 _precedents = Precedents()
 

@@ -23,10 +23,10 @@ class BatchTracer(Tracer):
 
     def __init__(self, interpreter: Batcher, whole: Array) -> None:
         self.type = whole.type.with_shape(whole.shape[1:])
-        self.interpreter, self.whole = interpreter, whole
+        self._interpreter, self.whole = interpreter, whole
 
     def _origin(self) -> str:
-        return f"It has a value for each example that {self.interpreter.subject} maps over."
+        return f"It has a value for each example that {self._interpreter.subject} maps over."
 
 
 class Batcher(Interpreter):

@@ -26,12 +26,12 @@ class JvpTracer(Tracer):
     __slots__ = ("primal", "tangent")
 
     def __init__(self, interpreter: Jvp, primal: Array, tangent: Array) -> None:
-        self.type, self.interpreter = primal.type, interpreter
+        self.type, self._interpreter = primal.type, interpreter
         self.primal, self.tangent = primal, tangent
 
     def _refusal(self, error: type[Exception], use: str) -> Exception:
         check_alive(self)
-        problem = f"{use} a {self.type} that {self.interpreter.subject} is differentiating"
+        problem = f"{use} a {self.type} that {self._interpreter.subject} is differentiating"
         advice = "Use fuselet.numpy's functions, or lax.stop_gradient first."
         return error(located(f"{problem}, which would lose its gradient.\n{advice}"))
 
@@ -64,7 +64,7 @@ class Jvp(Interpreter):
         primals: list[Array] = []
         tangents: list[Array | None] = []
         for array in arrays:
-            if isinstance(array, JvpTracer) and array.interpreter is self:
+            if isinstance(array, JvpTracer) and array._interpreter is self:
                 primals.append(array.primal)
                 tangents.append(array.tangent)
             else:

@@ -20,13 +20,13 @@ Names = Callable[[], Sequence[str]]  # A function, since names are needed only f
 class StagedTracer(Tracer):
     __slots__ = ("variable",)
 
-    interpreter: Stager
+    _interpreter: Stager
 
     def __init__(self, stager: Stager, variable: Variable) -> None:
-        self.type, self.interpreter, self.variable = variable.type, stager, variable
+        self.type, self._interpreter, self.variable = variable.type, stager, variable
 
     def _origin(self) -> str:
-        return self.interpreter.origin(self.variable)
+        return self._interpreter.origin(self.variable)
 
 
 class Stager(Interpreter):
@@ -43,7 +43,7 @@ class Stager(Interpreter):
         return StagedTracer(self, self.inputs[-1])
 
     def atom(self, array: Array) -> Atom:
-        if isinstance(array, StagedTracer) and array.interpreter is self:
+        if isinstance(array, StagedTracer) and array._interpreter is self:
             return array.variable
         if isinstance(array, Tracer):
             check_alive(array)

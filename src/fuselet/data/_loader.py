@@ -75,7 +75,7 @@ class DataLoader:
     def _sharded(self, sharding: NamedSharding) -> Device | None:
         """Where the batches go, each of which must divide over the ranks."""
         rest = 0 if self.drop_last else len(self.dataset) % self.batch_size
-        (ranks,) = sharding.global_shape((1,))
+        (ranks,) = sharding._global_shape((1,))
         if self.batch_size % ranks or rest % ranks:
             problem = f"batches of {self.batch_size} and a last of {rest} must divide over {ranks}"
             raise ValueError(located(f"{problem} ranks. Change batch_size, or use drop_last."))
@@ -106,14 +106,14 @@ class DataLoader:
             np.random.RandomState([*self._seed, epoch]).shuffle(order)
         for batch in range(start, len(self)):
             indices = order[batch * self.batch_size : (batch + 1) * self.batch_size]
-            own = device.sharding.own_block(indices) if device.sharding else indices
+            own = device._sharding._own_block(indices) if device._sharding else indices
             yield _send(collate(self.dataset, own), len(indices), device)
 
 
 def _send(batch: Any, rows: int, device: Device) -> Delivery:
     leaves, structure = tree.flatten(batch)
     types = [Type((rows, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
-    receive = device.upload_ahead(leaves)
+    receive = device._upload_ahead(leaves)
     return lambda: structure.unflatten(
         Concrete(type, data, device) for type, data in zip(types, receive(), strict=True)
     )

@@ -57,7 +57,7 @@ def save(path: PathLike, tree: Any) -> None:
             contents.values[name] = leaf
         else:
             contents.arrays[name] = _entry(name, leaf)
-    is_sharded = any(isinstance(x, Concrete) and x._device.local for x in pytree.flatten(tree)[0])
+    is_sharded = any(isinstance(x, Concrete) and x._device._local for x in pytree.flatten(tree)[0])
     (_write_together if is_sharded else write)(path, contents)
 
 
@@ -161,4 +161,4 @@ def fetch(contents: Contents, name: str, like: Any = None) -> Any:
     if on_host:
         return values[()] if isinstance(like, np.generic) else values
     device = like.device if isinstance(like, Concrete) else default_device()
-    return Concrete(Type(entry.shape, dtype, entry.weak), device.upload(values), device)
+    return Concrete(Type(entry.shape, dtype, entry.weak), device._upload(values), device)

@@ -70,7 +70,7 @@ def switch(
 
 def _scalar(name: str, value: Any, allowed: frozenset[dtypes.DType], kind: str) -> Array:
     arrays, structure = flatten_arrays(value, name)
-    if structure.kind is not None or arrays[0].shape or arrays[0].dtype not in allowed:
+    if structure._kind is not None or arrays[0].shape or arrays[0].dtype not in allowed:
         shown = types_of(structure, arrays)
         advice = "For one choice per element, use numpy.where."
         raise TypeError(located(f"{name} must be a scalar, {kind}, not {shown}. {advice}"))

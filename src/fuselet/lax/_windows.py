@@ -118,7 +118,7 @@ def reduce_window(
         per_axis("window_dilation", window_dilation, x.ndim),
         per_axis("base_dilation", base_dilation, x.ndim),
     )
-    if structure.kind is None and computation in _REDUCTIONS:
+    if structure._kind is None and computation in _REDUCTIONS:
         return _starting_from(
             initial[0], computation, _pooled(x, _REDUCTIONS[computation], windows)
         )
@@ -139,6 +139,6 @@ def reduce(
     unsupported("reduce", out_sharding=out_sharding)
     arrays, initial, structure = with_initial_values("reduce", operands, init_values)
     axes = tuple(sorted(as_axes(dimensions, arrays[0].ndim)))
-    if structure.kind is None and computation in _REDUCTIONS and axes:
+    if structure._kind is None and computation in _REDUCTIONS and axes:
         return _starting_from(initial[0], computation, _REDUCTIONS[computation](axes)(arrays[0]))
     return fold(computation, arrays, initial, structure, axes)

@@ -79,7 +79,7 @@ class DotProductAttention(Module):
             self.context = context
 
     @property
-    def own_heads(self) -> tuple[int, int]:
+    def _own_heads(self) -> tuple[int, int]:
         """How many query heads and key heads this rank has."""
         ranks = lax.axis_size(self.head_axis) if hasattr(self, "head_axis") else 1
         if self.num_kv_heads % ranks:
@@ -126,12 +126,12 @@ class DotProductAttention(Module):
             "causal": self.causal,
             "window": self.window,
             "layout": self.layout,
-            "sinks": jnp.zeros(self.own_heads[0]) if is_off_by_one else self.sinks,
+            "sinks": jnp.zeros(self._own_heads[0]) if is_off_by_one else self.sinks,
             "dropout": self.dropout if self.training else 0.0,
         }
 
     def _check_heads(self, q: Array, k: Array) -> None:
-        for name, x, heads in zip("qk", (q, k), self.own_heads, strict=True):
+        for name, x, heads in zip("qk", (q, k), self._own_heads, strict=True):
             if x.ndim < 3 or x.shape[-2:] != (heads, self.head_dim):
                 wanted = f"[..., length, {heads} heads, {self.head_dim} channels]"
                 raise ValueError(located(f"this layer needs {name}{wanted}, not {x.type}."))

@@ -145,7 +145,9 @@ class GPT(Module):
 
     def _hidden(self, tokens: Array, cache: KVCache | None, key: Array | None) -> tuple[Array, Any]:
         """The residual stream after the last block, and the cache."""
-        if cache is None and (spread := self.blocks[0].attention.token_positions(tokens.shape[-1])):
+        if cache is None and (
+            spread := self.blocks[0].attention._token_positions(tokens.shape[-1])
+        ):
             self._check_length(spread[1], f"the {spread[1]} tokens of all ranks are")
             places = self.positions.weight[spread[0]]
         elif cache is None:

@@ -62,7 +62,7 @@ class Linear(quant.LinearBase):
             sizes = list((split or {}).values()) if parallel.mode == "column" else []
             parts = tuple(size // math.gcd(*sizes) for size in sizes)
             self.weight, self.bias = interleaved(self.weight, parts), interleaved(self.bias, parts)
-            self.parallel = replace(parallel, parts=parts)
+            self.parallel = replace(parallel, _parts=parts)
 
     @property
     def in_features(self) -> int:
@@ -76,7 +76,7 @@ class Linear(quant.LinearBase):
 
     def part(self, name: str) -> tuple[Array, Array | None]:
         """The weight and the bias of one of the slices that `split` names."""
-        parts = self.parallel.parts if hasattr(self, "parallel") else ()
+        parts = self.parallel._parts if hasattr(self, "parallel") else ()
         start, weight, bias = 0, by_part(self.weight, parts), by_part(self.bias, parts)
         if isinstance(weight, quant.QuantizedArray):
             weight = weight.dequantize()

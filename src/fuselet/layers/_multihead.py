@@ -137,7 +137,7 @@ class MultiheadAttention(Module):
         result = self.core(q, k, v, cache=cache, key=key, **options)
         return self.out(result) if cache is None else (self.out(result[0]), result[1])
 
-    def token_positions(self, length: int) -> tuple[Array, int] | None:
+    def _token_positions(self, length: int) -> tuple[Array, int] | None:
         """Where in their sequence the `length` tokens lie that this rank feeds the layer.
 
         With them comes the whole sequence's length. It is None if the rank has all the tokens.
@@ -170,7 +170,7 @@ class MultiheadAttention(Module):
 
     def _heads(self, x: ArrayLike, memory: ArrayLike | None) -> list[Array]:
         """The queries, keys and values, each `[..., length, heads, channels]`."""
-        core, (wide, narrow) = self.core, self.core.own_heads
+        core, (wide, narrow) = self.core, self.core._own_heads
         if self.cross:
             parts = [self.q(x), *jnp.split(self.kv(memory), 2, -1)]
         else:

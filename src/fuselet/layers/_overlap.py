@@ -46,7 +46,7 @@ class Overlap:
             one_of("Overlap with `num_splits`", "method", self.method, ("pipeline",))
             check_sizes(num_splits=self.num_splits)
 
-    def send(self, move: Function, x: Array) -> Callable[[], Array]:
+    def _send(self, move: Function, x: Array) -> Callable[[], Array]:
         """Start a collective that only moves values. Calling the result waits for them."""
         if self.quantization == "none":
             moved = move(x)
@@ -82,11 +82,11 @@ def gathered_product(product: Function, x: Array, name: str, overlap: Overlap | 
         return product(lax.all_gather(x, name, axis=-2, tiled=True))
     if overlap.method == "pipeline":
         parts = _chunks(x, overlap.num_splits or _SPLITS, "splits")
-        travelling = [overlap.send(AllGather(axis), part) for part in parts]
+        travelling = [overlap._send(AllGather(axis), part) for part in parts]
         return joined(jnp.concatenate([product(got()) for got in travelling], -2), x.ndim - 2)
     products = []
     for _ in range(axis.size - 1):
-        receive = overlap.send(_to_next(axis), x)
+        receive = overlap._send(_to_next(axis), x)
         products.append(product(x))
         x = receive()
     hops = (lax.axis_index(name) - jnp.arange(axis.size)) % axis.size
@@ -105,7 +105,7 @@ def scattered_product(product: Function, x: Array, name: str, overlap: Overlap |
         parts = _chunks(chunks, overlap.num_splits or _SPLITS, "splits")
         if overlap.quantization == "none":
             return jnp.concatenate([SumScatter(axis)(product(part)) for part in parts], -2)
-        travelling = [overlap.send(AllToAll(axis), product(part)) for part in parts]
+        travelling = [overlap._send(AllToAll(axis), product(part)) for part in parts]
         return jnp.concatenate([got().sum(0) for got in travelling], -2)
     rank = lax.axis_index(name)
 
@@ -115,7 +115,7 @@ def scattered_product(product: Function, x: Array, name: str, overlap: Overlap |
 
     total = term(0)
     for hop in range(1, axis.size):
-        receive = overlap.send(_to_next(axis), total)
+        receive = overlap._send(_to_next(axis), total)
         # The barrier keeps the sum out of the product, which would then wait for the message.
         total = lax.optimization_barrier(term(hop)) + receive()
     return total

@@ -32,7 +32,7 @@ class TensorParallel:
     mode: str = "column"
     sequence_parallel: bool = False
     overlap: Overlap | None = None
-    parts: tuple[int, ...] = ()  # In a fused weight, the rows that one group has of each part.
+    _parts: tuple[int, ...] = ()  # In a fused weight, the rows that one group has of each part.
 
     def __post_init__(self) -> None:
         one_of("TensorParallel", "mode", self.mode, ("column", "row"))
@@ -67,17 +67,17 @@ def split_linear(layer: Any, parallel: TensorParallel, mode: str, *parts: int) -
     if hasattr(layer, "parallel") or hasattr(layer, "copies") or not is_array(layer.weight):
         raise ValueError(located("only a layer that is neither split nor quantised can be split."))
     weight, bias = (interleaved(x, parts) for x in (layer.weight, layer.bias))
-    parallel = replace(parallel, mode=mode, parts=parts)
+    parallel = replace(parallel, mode=mode, _parts=parts)
     return changed(layer, weight=weight, bias=bias, parallel=parallel)
 
 
 def parallel_linear(layer: Any, x: Array) -> tuple[Array, Array | None]:
     """The product of a split layer, and the bias to add to it."""
     how, state = layer.parallel, getattr(layer, "scaling", None)
-    if how.overlap and state is not None and state.recipe.needs_history:
+    if how.overlap and state is not None and state.recipe._needs_history:
         problem = "`overlap` quantises chunk by chunk, so it cannot go with delayed scaling."
         raise ValueError(located(problem))
-    weight, bias = (by_part(each, how.parts) for each in (layer.weight, layer.bias))
+    weight, bias = (by_part(each, how._parts) for each in (layer.weight, layer.bias))
 
     def product(rows: Array) -> Array:
         return project(rows, weight, None, None, state)

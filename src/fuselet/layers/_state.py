@@ -33,10 +33,10 @@ class StatefulLayer(Module):
     with `state.get(self)` and `state.set(self, entry)`.
     """
 
-    slot: Slot
+    _slot: Slot
 
     def __init__(self) -> None:
-        self.slot = Slot(uuid.uuid4().int)  # A counter could repeat in an unpickled model.
+        self._slot = Slot(uuid.uuid4().int)  # A counter could repeat in an unpickled model.
 
     def initial_state(self) -> Entry:
         """The arrays that this layer starts with, by name."""
@@ -71,26 +71,26 @@ class State:
         found: dict[Slot, tuple[str, Entry]] = {}
         for path, layer in _stateful(model):
             name = keystr(path, simple=True, separator=".") or type(layer).__name__
-            if layer.slot in found:
+            if layer._slot in found:
                 raise ValueError(
                     located(
-                        f"`{found[layer.slot][0]}` and `{name}` are the same layer, and would "
+                        f"`{found[layer._slot][0]}` and `{name}` are the same layer, and would "
                         "share their state. Construct each of them separately."
                     )
                 )
-            found[layer.slot] = name, layer.initial_state()
+            found[layer._slot] = name, layer.initial_state()
         self._places = _Places({slot: name for slot, (name, _) in found.items()})
         self._entries = tuple(entry for _, entry in found.values())
 
     def _position(self, layer: StatefulLayer) -> int:
-        if layer.slot not in self._places.positions:
+        if layer._slot not in self._places.positions:
             raise ValueError(
                 located(
                     f"this state has no entry for this {type(layer).__name__}. Make it from the "
                     "model that is being called, with `layers.State(model)`."
                 )
             )
-        return self._places.positions[layer.slot]
+        return self._places.positions[layer._slot]
 
     def get(self, layer: StatefulLayer) -> Entry:
         """The arrays of one layer, by name."""

@@ -30,7 +30,7 @@ def _with_sharded_state(body: Body, axis_name: str) -> Any:
     """Call a body with all that its ranks share kept in blocks, and gathered only where needed."""
     mesh = body.mesh
     program, _, varying = check(inlined(body.checked.program), body.varying, ())
-    shared = [not sharding.cuts for sharding in body.given]
+    shared = [not sharding._cuts for sharding in body.given]
     cuts = [_sliced(type, mesh, axis_name) for type in program.input_types]
     wanted = [_sliced(type, mesh, axis_name) for type in program.output_types]
 

@@ -122,4 +122,4 @@ def initialize(
         from fuselet._cuda import nccl
 
         members.nccl = nccl.Nccl(members, nccl.bindings())
-        atexit.register(default_device().synchronize)  # Others may need what is still queued.
+        atexit.register(default_device()._synchronize)  # Others may need what is still queued.

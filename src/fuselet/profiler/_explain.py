@@ -90,7 +90,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     name, target = "an H100", Target()
     if isinstance(device, CudaDevice):
         name, target = device.device_kind, device.target
-    program, donated = traced.program, traced.donated
+    program, donated = traced._program, traced._donated
     if program.named_axes:
         program, donated, _ = for_one_rank(program, donated, traced.shardings)
     plan = compile_program(program, donated, target, explained=True)

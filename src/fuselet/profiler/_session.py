@@ -85,7 +85,7 @@ def nvtx_range(label: str) -> Iterator[None]:
 
 def _wait() -> float:
     for device in devices():
-        device.synchronize()
+        device._synchronize()
     return now()
 
 

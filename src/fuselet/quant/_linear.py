@@ -106,8 +106,8 @@ _project.defvjp(_forward, _backward)
 
 
 def _check_state(recipe: Recipe, state: ScalingState | None) -> None:
-    lacks_key = recipe.needs_key and (state is None or state.key is None)
-    if lacks_key or (recipe.needs_history and (state is None or not state.recipe.needs_history)):
+    lacks_key = recipe._needs_key and (state is None or state.key is None)
+    if lacks_key or (recipe._needs_history and (state is None or not state.recipe._needs_history)):
         advice = "Call quant.init_state(model, recipe), or pass state=ScalingState.initial(recipe)."
         raise ValueError(located(f"{type(recipe).__name__} needs a scaling state. {advice}"))
 
@@ -123,7 +123,7 @@ def project(
     """`linear`, with the weight's quantised copies if they were made beforehand."""
     now = _context.current()
     recipe = now.recipe if recipe is None else _context.checked_recipe(recipe)
-    observes = state is not None and state.recipe.needs_history
+    observes = state is not None and state.recipe._needs_history
     if now.calibrating:
         recipe, ready = CustomRecipe() if observes else None, None
     if isinstance(weight, QuantizedArray):

@@ -59,13 +59,13 @@ def _usable(x: Operand, other: Operand) -> Operand:
 def _factors(x: Operand, depth: int) -> tuple[Array, Array]:
     if isinstance(x, QuantizedArray):
         assert isinstance(x.quantizer, ScaledFormat)
-        return x.quantizer.factors(x, depth)
+        return x.quantizer._factors(x, depth)
     return packing.padded(x, [depth]), jnp.ones((1,) * x.ndim, dtypes.float32)
 
 
 def _block_size(x: Operand) -> int:
     known = isinstance(x, QuantizedArray) and x.quantizer
-    return (known.scaled_block or (1, 1))[1] if isinstance(known, ScaledFormat) else 1
+    return (known._scaled_block or (1, 1))[1] if isinstance(known, ScaledFormat) else 1
 
 
 def _stacked_product(

@@ -69,7 +69,7 @@ def init_state(model: _Model, recipe: Recipe, *, key: Array | None = None) -> _M
     recipe, numbers = _context.checked_recipe(recipe), itertools.count()
 
     def equipped(layer: Any) -> Any:
-        if not _is_layer(layer) or not (recipe.needs_key or recipe.needs_history):
+        if not _is_layer(layer) or not (recipe._needs_key or recipe._needs_history):
             return layer
         own = None if key is None else random.fold_in(key, next(numbers))
         return _with(layer, scaling=ScalingState.initial(recipe, own, layer.weight.shape[:-2]))

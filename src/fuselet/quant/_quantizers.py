@@ -39,31 +39,31 @@ class ScaledFormat(Quantizer):
     """A format whose data and scales a scaled product takes as they are."""
 
     @property
-    def scaled_block(self) -> Block | None:
+    def _scaled_block(self) -> Block | None:
         """What one entry of `scale` stands for; None if that is everything."""
         return None
 
-    def values(self, q: QuantizedArray) -> Array:
+    def _values(self, q: QuantizedArray) -> Array:
         return q.data
 
-    def factors(self, q: QuantizedArray, depth: int) -> tuple[Array, Array]:
+    def _factors(self, q: QuantizedArray, depth: int) -> tuple[Array, Array]:
         """The data, padded to `depth` and to whole blocks, and scales of the same rank."""
-        data = packing.padded(self.values(q), [depth])
-        if self.scaled_block is None:
+        data = packing.padded(self._values(q), [depth])
+        if self._scaled_block is None:
             return data, q.scale.reshape(*q.scale.shape, *[1] * (q.ndim - q.scale.ndim))
-        rows, size = self.scaled_block
+        rows, size = self._scaled_block
         if rows > 1:
             data = packing.padded(data, [rounded_up(data.shape[-2], rows), depth])
         return data, packing.padded(q.scale, [depth // size], 1)
 
     def dequantize(self, q: QuantizedArray) -> Array:
-        _, size = self.scaled_block or (1, 1)
-        return packing.cropped(decoded(*self.factors(q, rounded_up(q.length, size))), q.shape)
+        _, size = self._scaled_block or (1, 1)
+        return packing.cropped(decoded(*self._factors(q, rounded_up(q.length, size))), q.shape)
 
-    def holding(self, x: Array, data: Array, *scales: Array) -> QuantizedArray:
+    def _holding(self, x: Array, data: Array, *scales: Array) -> QuantizedArray:
         return QuantizedArray(data, *scales, quantizer=self, shape=x.shape, dtype=x.dtype)
 
-    def check(self, x: Array, block: Block = (1, 1), multiplier: Array | None = None) -> None:
+    def _check(self, x: Array, block: Block = (1, 1), multiplier: Array | None = None) -> None:
         if block[0] > 1 and x.ndim < 2:
             raise ValueError(located(f"blocks of {block} need a matrix, not {x.type}."))
         if multiplier is not None:
@@ -78,7 +78,7 @@ class _Float8(ScaledFormat):
         object.__setattr__(self, "dtype", one_of_dtypes("`dtype`", self.dtype, FP8))
 
     def transposed(self, q: QuantizedArray) -> QuantizedArray | None:
-        block = self.scaled_block
+        block = self._scaled_block
         if block and block[0] != block[1]:
             return None
         scale, axis = q.scale.mT if block else q.scale, -3 - q.axis
@@ -95,7 +95,7 @@ class Float8Quantizer(_Float8):
         if multiplier is None:
             advice = "Float8CurrentScalingQuantizer finds its own."
             raise ValueError(located(f"Float8Quantizer needs `multiplier=`. {advice}"))
-        return self.holding(x, _formats.encoded(x, multiplier, self.dtype), 1 / multiplier)
+        return self._holding(x, _formats.encoded(x, multiplier, self.dtype), 1 / multiplier)
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,11 @@ class Float8CurrentScalingQuantizer(_Float8):
     def quantize(
         self, x: Array, *, multiplier: Array | None = None, axis_name: Hashable = None, **_: Any
     ) -> QuantizedArray:
-        self.check(x, multiplier=multiplier)
+        self._check(x, multiplier=multiplier)
         multiplier = _formats.multiplier_for(
             shared_amax(x, axis_name), largest(self.dtype), self.pow2_scale, self.amax_epsilon
         )
-        return self.holding(x, _formats.encoded(x, multiplier, self.dtype), 1 / multiplier)
+        return self._holding(x, _formats.encoded(x, multiplier, self.dtype), 1 / multiplier)
 
 
 @dataclass(frozen=True)
@@ -128,17 +128,17 @@ class Float8BlockQuantizer(_Float8):
         object.__setattr__(self, "block", checked_block("block", self.block))
 
     @property
-    def scaled_block(self) -> Block:
+    def _scaled_block(self) -> Block:
         return self.block
 
     def quantize(self, x: Array, *, multiplier: Array | None = None, **_: Any) -> QuantizedArray:
-        self.check(x, self.block, multiplier)
+        self._check(x, self.block, multiplier)
         blocks = _formats.in_blocks(x, self.block)
         multiplier = _formats.multiplier_for(
             _formats.block_amax(blocks), largest(self.dtype), self.pow2_scale, self.amax_epsilon
         )
         data = _formats.encoded(blocks, _formats.per_block(multiplier), self.dtype)
-        return self.holding(x, _formats.from_blocks(data, self.block[0], x.shape), 1 / multiplier)
+        return self._holding(x, _formats.from_blocks(data, self.block[0], x.shape), 1 / multiplier)
 
 
 @dataclass(frozen=True)
@@ -146,12 +146,12 @@ class MXFP8Quantizer(_Float8):
     """FP8 with a power of two for each 32 values, rounded up so that nothing saturates."""
 
     @property
-    def scaled_block(self) -> Block:
+    def _scaled_block(self) -> Block:
         return 1, 32
 
     def quantize(self, x: Array, *, multiplier: Array | None = None, **_: Any) -> QuantizedArray:
-        self.check(x, multiplier=multiplier)
-        return self.holding(x, *_formats.quantize_mxfp8(x, self.dtype))
+        self._check(x, multiplier=multiplier)
+        return self._holding(x, *_formats.quantize_mxfp8(x, self.dtype))
 
 
 def _piecewise_amax(x: Array) -> Array:
@@ -186,10 +186,10 @@ class NVFP4Quantizer(ScaledFormat):
             raise ValueError(located(f"NVFP4's `block` is (1, 16) or (16, 16), not {self.block}."))
 
     @property
-    def scaled_block(self) -> Block:
+    def _scaled_block(self) -> Block:
         return 1, 16
 
-    def values(self, q: QuantizedArray) -> Array:
+    def _values(self, q: QuantizedArray) -> Array:
         return packing.unpack(q.data)
 
     def quantize(
@@ -200,7 +200,7 @@ class NVFP4Quantizer(ScaledFormat):
         key: Array | None = None,
         axis_name: Hashable = None,
     ) -> QuantizedArray:
-        self.check(x, self.block)
+        self._check(x, self.block)
         if self.stochastic_rounding and key is None:
             raise ValueError(located("stochastic rounding needs a `key=`."))
         rows, across = self.block[0], ceiling(x.shape[-1], 16)
@@ -226,10 +226,10 @@ class NVFP4Quantizer(ScaledFormat):
         if rows > 1:
             scale = packing.cropped(jnp.repeat(scale, rows, -2), (x.shape[-2], across))
         data = _formats.from_blocks(data, rows, (*x.shape[:-1], across * 8))
-        return self.holding(x, data, scale, global_scale)
+        return self._holding(x, data, scale, global_scale)
 
     def dequantize(self, q: QuantizedArray) -> Array:
-        values = decoded(self.values(q), q.scale) * global_factor(q)
+        values = decoded(self._values(q), q.scale) * global_factor(q)
         values = hadamard_transform(values, inverse=True) if self.rht else values
         return packing.cropped(values, q.shape)
 

@@ -44,11 +44,11 @@ class Recipe:
         raise NotImplementedError
 
     @property
-    def needs_key(self) -> bool:
+    def _needs_key(self) -> bool:
         return any(getattr(self.quantizer(role), "stochastic_rounding", False) for role in Role)
 
     @property
-    def needs_history(self) -> bool:
+    def _needs_history(self) -> bool:
         return any(isinstance(self.quantizer(role), Float8Quantizer) for role in Role)
 
 

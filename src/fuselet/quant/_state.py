@@ -34,15 +34,15 @@ class ScalingState(Module):
     @classmethod
     def initial(cls, recipe: Recipe, key: Array | None = None, stack: Shape = ()) -> ScalingState:
         """The state before the first step, for one layer or for a stack of them."""
-        if recipe.needs_key and key is None:
+        if recipe._needs_key and key is None:
             raise ValueError(located(f"{recipe} rounds stochastically, so it needs a `key=`."))
         shape = (*stack, len(Role))
-        length = _schedule(recipe).amax_history_len if recipe.needs_history else 1
+        length = _schedule(recipe).amax_history_len if recipe._needs_history else 1
         return cls(
             jnp.ones(shape, dtypes.float32),
             jnp.zeros((*shape, length), dtypes.float32),
             jnp.zeros(shape, dtypes.float32),
-            random.split(key, stack) if recipe.needs_key and key is not None else None,
+            random.split(key, stack) if recipe._needs_key and key is not None else None,
             recipe,
         )
 
@@ -53,7 +53,7 @@ class ScalingState(Module):
             return stack
         history = jnp.concatenate([amaxes[:, None], self.amax_history[:, :-1]], 1)
         multiplier = self.multiplier
-        if self.recipe.needs_history:
+        if self.recipe._needs_history:
             tops = jnp.asarray([_top(self.recipe, role) for role in Role], dtypes.float32)
             multiplier = vmap(_next_multiplier, (None, 0, 0, 0))(
                 self.recipe, history, multiplier, tops
