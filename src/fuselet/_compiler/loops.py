@@ -6,7 +6,7 @@ result of a `Convert`, which rounds; all arithmetic on them is in float32.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
@@ -161,15 +161,17 @@ def as_position(value: Expression, size: int) -> Index:
     return alone(Term("loaded", value, size))
 
 
-def ordered(roots: Iterable[Expression], stop: str = "") -> Iterator[Expression]:
-    """Each expression once, after its parts. The parts of those of kind `stop` are left out."""
+def ordered(
+    roots: Iterable[Expression], stop: str = "", done: Container[Expression] = ()
+) -> Iterator[Expression]:
+    """Each expression not yet `done`, after its parts. Those of kind `stop` count as whole."""
     seen: set[Expression] = set()
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
         expression, ready = pending.pop()
         if ready:
             yield expression
-        elif expression not in seen:
+        elif expression not in seen and expression not in done:
             seen.add(expression)
             pending.append((expression, True))
             if expression.kind != stop:
@@ -197,9 +199,8 @@ class Substitution:
 
     def __call__(self, root: Expression) -> Expression:
         if root not in self.done:
-            for expression in ordered([root]):
-                if expression not in self.done:
-                    self.done[expression] = self._rebuild(expression)
+            for expression in ordered([root], done=self.done):
+                self.done[expression] = self._rebuild(expression)
         return self.done[root]
 
     def _rebuild(self, old: Expression) -> Expression:
