@@ -267,6 +267,14 @@ def test_rough_functions(cuda_device):
     )
 
 
+def test_the_rough_erfc_keeps_its_tail(cuda_device):
+    x = np.array([*np.linspace(-9, 9, 4001), 30, 1e30, np.inf, -np.inf, np.nan], np.float32)
+    (actual,) = evaluate(cuda_device, ["rough::erfc(a[i])"], [x], x.dtype)
+    expected, near = special.erfc(x.astype(np.float64)), x < 4
+    np.testing.assert_allclose(actual[near], expected[near], 4e-6)
+    np.testing.assert_allclose(actual, expected, 2e-5)  # The rounding of x^2 grows with it.
+
+
 def integer_functions(bits):
     def quotient(a, b):
         return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else -1
@@ -407,7 +415,7 @@ def test_nvrtc_compiles_the_prelude_and_keeps_vectors_in_registers(architecture)
           atomic_combine<Sum>(at, top);
           atomic_combine<Min>(at, top);
         }}"""
-    for name in ("exp", "logistic", "tanh", "log", "rsqrt", "sqrt"):
+    for name in ("exp", "erfc", "logistic", "tanh", "log", "rsqrt", "sqrt"):
         body += f"y[i] = rough::{name}(op::{name}(y[i]));"
     body += "y[i] = op::clz(op::population_count(op::threefry(i, to_integer<u64>(y[i]))));"
     x = np.zeros(4, np.float32)

@@ -194,6 +194,19 @@ def test_a_padded_product_and_its_cross_entropy(monkeypatch):
     check(lambda *xs: fl.grad(loss, (0, 1))(*xs)[1].astype(bf16), x, table, integers(1027, 3, 13))
 
 
+@pytest.mark.parametrize("classes", [1, 6, 1027])
+def test_a_bias_after_a_padded_product(monkeypatch, classes):
+    def both(x, weight, bias, labels):
+        def loss(bias):
+            return cross_entropy(x @ weight + bias, labels)
+
+        return fl.value_and_grad(loss)(bias), (x @ weight + bias).max((0, 1))
+
+    monkeypatch.setattr(products, "_WORTH_PADDING", 1)
+    operands = normal(3, 13, 27), normal(27, classes) / 8, normal(classes)
+    check(both, *operands, integers(classes, 3, 13))
+
+
 @pytest.mark.parametrize("order", [(1, 0, 2), (0, 2, 1), (2, 1, 0)])
 @pytest.mark.parametrize("shape", [(2, 96, 128), (5, 20, 24), (64, 3, 7)])
 def test_transposes_go_by_tiles(shape, order):

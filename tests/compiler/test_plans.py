@@ -79,6 +79,29 @@ def test_an_odd_vocabulary_is_padded_and_costs_no_pass(monkeypatch):
             assert all(max(x.strides[1:]) % 8 == 0 for x in (step.a, step.b, step.out))
 
 
+def test_the_bias_of_an_odd_vocabulary_is_read_and_summed_in_whole_vectors():
+    def loss(bias, x, weight, labels):
+        return workloads().cross_entropy(workloads().dense(x, weight, bias), labels)
+
+    def run():
+        x, weight = xp.zeros((4096, 768), xp.bfloat16), xp.zeros((768, 30_522))
+        fl.jit(fl.grad(loss, (0, 1)))(xp.zeros(30_522), x, weight, xp.zeros(4096, int))
+
+    steps = [step for step in plan_of(run).steps if step_bytes(step) > 0.25 * GB]
+    sources = [step.kernel.source for step in steps if not isinstance(step, Matmul)]
+    assert len(sources) == 2
+    assert not any("? load<1>" in source or "load<2>" in source for source in sources)
+
+
+def test_exact_gelu_of_narrow_floats_takes_the_rough_erfc():
+    def source(dtype):
+        plan = plan_of(lambda: fl.nn.gelu(xp.zeros(1024, dtype), approximate=False))
+        return plan.kernels[0].source
+
+    assert "rough::erfc" in source(xp.bfloat16)
+    assert "rough::" not in source(xp.float32)
+
+
 def test_a_masked_mean_keeps_the_loss_and_its_gradient_in_one_kernel():
     def loss(logits, labels):
         picked = xp.take_along_axis(fl.nn.log_softmax(logits), labels[:, None], -1)[:, 0]

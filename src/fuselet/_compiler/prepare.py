@@ -8,6 +8,7 @@ from functools import partial
 
 from fuselet._compiler.hoist import optimize_loops, scan_as_while
 from fuselet._compiler.offload import plan_round_trips
+from fuselet._compiler.padded_rows import PADDED_ROWS
 from fuselet._compiler.plan import Target
 from fuselet._compiler.products import product_rules
 from fuselet._compiler.rewrite import Rewriter, Rules, rewrite
@@ -19,16 +20,14 @@ from fuselet._control.scan import Scan
 from fuselet._control.while_loop import While
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.primitive import Operation, Primitive
+from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program
 from fuselet._primitives.arithmetic import Add
 from fuselet._primitives.elementwise import Elementwise, convert
-from fuselet._primitives.functions import Exp, Logistic
+from fuselet._primitives.functions import Erfc, Exp, Logistic
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.movement import (
     Reduction,
-    Reshape,
-    Slice,
     View,
     pad,
     reshape,
@@ -43,10 +42,13 @@ _REACH = 8  # How many operations back a rule looks.
 
 
 class Rough(Elementwise):
-    """A function in two or four instructions, good to about 1e-6, for operands good to 1e-3."""
+    """A function in a few instructions, good to about 1e-6, for operands good to 1e-3."""
 
     function_name: str
-    cost = 4
+
+    @property
+    def cost(self) -> int:  # type: ignore[override]
+        return 16 if self.function_name == "erfc" else 4
 
     @property
     def cuda(self) -> str:
@@ -84,28 +86,6 @@ def _split_long_rows(
     lines = pad(lines, total.identity(x.dtype), [(0, 0, 0), (0, -length % _PART, 0)])
     parts = total.replace(axes=(2,))(reshape(lines, (rows, lines.shape[1] // _PART, _PART)))
     return convert(reshape(total.replace(axes=(1,))(parts), kept), x.dtype)
-
-
-def _padded_length(rewriter: Rewriter, x: Array, reach: int) -> int | None:
-    """The length of the rows that `x` is made from, if a little was cut off their ends."""
-    if cut := rewriter.made_by(x, Slice):
-        length = cut[1][0].shape[-1]
-        return length if length % 4 == 0 and 0 < length - x.shape[-1] < 16 else None
-    made = rewriter.made_by(x, Operation)
-    if not (made and reach and isinstance(made[0], Elementwise | Reshape)):
-        return None
-    rows = [y for y in made[1] if y.shape[-1:] == x.shape[-1:]]
-    return next(filter(None, (_padded_length(rewriter, y, reach - 1) for y in rows)), None)
-
-
-def _reduce_padded_rows(rewriter: Rewriter, total: Reduction, x: Array) -> Array | None:
-    """Rows of a padded product are reduced at their padded length, which whole vectors divide."""
-    if total.axes != (x.ndim - 1,) or x.shape[-1] % 4 == 0:
-        return None
-    if (length := _padded_length(rewriter, x, _REACH)) is None:
-        return None
-    widths = [(0, 0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1], 0)]
-    return total(pad(x, total.identity(x.dtype), widths))
 
 
 def _scatter_onto_addend(rewriter: Rewriter, add: Add, *terms: Array) -> Array | None:
@@ -171,9 +151,9 @@ def prepare(program: Program, library: Library, target: Target) -> Program:
     for_the_gpu: Rules = (
         *product_rules(target),
         *CASTS,
-        ((Exp, Logistic), _roughen),
+        ((Erfc, Exp, Logistic), _roughen),
         (Reduction, partial(_split_long_rows, target)),
-        (Reduction, _reduce_padded_rows),
+        *PADDED_ROWS,
         (Scan, _loop_long_scan),
         (Add, _scatter_onto_addend),
     )

@@ -16,6 +16,19 @@ inline f32 log(f32 x) { return hardware::log2(x) * 0.693147181f; }
 inline f32 div(f32 a, f32 b) { return a * hardware::reciprocal(b); }
 inline f32 logistic(f32 x) { return hardware::reciprocal(1 + exp(-x)); }
 
+// exp(-x^2) times a polynomial fitted for least relative error, so the tail keeps its accuracy.
+inline f32 erfc(f32 x) {
+  f32 t = hardware::reciprocal(fmaf(0.37f, fabsf(x), 1.0f));
+  f32 series = fmaf(-0.142746243f, t, 0.436264245f);
+  series = fmaf(series, t, -0.187176807f);
+  series = fmaf(series, t, 0.317870706f);
+  series = fmaf(series, t, 0.152501293f);
+  series = fmaf(series, t, 0.214908652f);
+  series = fmaf(series, t, 0.208378154f);
+  f32 tail = series * t * exp(-x * x);
+  return x < 0 ? 2 - tail : tail;
+}
+
 }  // namespace rough
 
 namespace op {
