@@ -10,6 +10,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import other_models
+
 import fuselet as fl
 from fuselet._compiler.costs import step_bytes, step_name, step_operations
 from fuselet._compiler.plan import Launch
@@ -25,7 +27,7 @@ def describe(step):
 
 
 def report(name, most):
-    run = jax_style.WORKLOADS[name]()
+    run = (jax_style.WORKLOADS | other_models.WORKLOADS)[name]()
     fl.block_until_ready([run() for _ in range(3)][-1])
     kinds = defaultdict(list)
     for step, microseconds in fl.devices()[0].profile(run):
