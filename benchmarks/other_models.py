@@ -6,6 +6,7 @@ The yardstick's `run.py` times and compares them, and takes the options.
 """
 
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent / "yardstick"))
@@ -26,7 +27,7 @@ from jax_style import (
     tree,
     xp,
 )
-from sizes import GPT2, TINY
+from sizes import CNN, GPT2, TINY
 
 WIDTH, HEADS, HIDDEN = GPT2.width, GPT2.heads, GPT2.hidden
 IMAGES, SIDE, CLASSES = (8, 64, 10) if TINY else (64, 224, 1000)
@@ -57,7 +58,7 @@ def feed_forward(block, x):
 
 def convolve(x, kernel, stride=1):
     return lax.conv_general_dilated(
-        x, kernel.astype(bf16), (stride, stride), "SAME", dimension_numbers=LAYOUT
+        x, kernel.astype(x.dtype), (stride, stride), "SAME", dimension_numbers=LAYOUT
     )
 
 
@@ -199,11 +200,30 @@ def resnet_train():
     return trainer(loss, params, *pictures())
 
 
-WORKLOADS = {f.__name__: f for f in (vit_train, bert_train, gpt2_scanned, gru_train, resnet_train)}
+def cnn_float32():
+    """Four convolutions as a tutorial has them: float32, biases, and labels picked by `arange`."""
+    batch, side, width = CNN
+    widths = [3, width, width, 2 * width, 2 * width]
+
+    def loss(p, x, labels):
+        for n, (kernel, bias) in enumerate(p["layers"]):
+            x = nn.relu(convolve(x, kernel) + bias)
+            if n % 2:
+                x = lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 1), (1, 2, 2, 1), "VALID") / 4
+        return -nn.log_softmax(dense(x.mean((1, 2)), *p["head"]))[xp.arange(batch), labels].mean()
+
+    layers = [(normal(3, 3, n, m, std=(4 * n) ** -0.5), xp.zeros(m)) for n, m in pairwise(widths)]
+    params = {"layers": layers, "head": linear(2 * width, 10)}
+    return trainer(loss, params, normal(batch, side, side, 3), integers(10, batch))
+
+
+BUILDERS = vit_train, bert_train, gpt2_scanned, gru_train, resnet_train, cnn_float32
+WORKLOADS = {builder.__name__: builder for builder in BUILDERS}
 
 if __name__ == "__main__":
     jax_style.WORKLOADS = WORKLOADS
-    for name in WORKLOADS:  # Each is allowed what the yardstick allows the nearest of its own.
-        run.TOLERANCE[name] = run.TOLERANCE["cnn_train" if "resnet" in name else "gpt2_train"]
+    run.TOLERANCE["resnet_train"] = run.TOLERANCE["cnn_train"]  # Batch norm amplifies rounding.
+    for name in "vit_train", "bert_train", "gpt2_scanned":
+        run.TOLERANCE[name] = run.TOLERANCE["gpt2_train"]
     run.__file__ = __file__  # What it starts for each library.
     sys.exit(run.main())

@@ -20,13 +20,14 @@ run() {
 
 check() {
     case $1 in
-    suite) OMP_NUM_THREADS=2 run 420 $pytest -n auto --maxprocesses 16 --dist worksteal \
+    suite) OMP_NUM_THREADS=2 run 560 $pytest -n auto --maxprocesses 16 --dist worksteal \
         --sample "${SAMPLE:-0.1}" --ignore tests/parallel/test_jobs.py ;;
     ranks) run 300 $pytest -n 3 tests/parallel/test_jobs.py ;;
     fuzz) OMP_NUM_THREADS=1 PYTHONPATH="tests:${PYTHONPATH:-}" \
         run 400 -m fuzzing 0 2000 --workers 16 --patience 60 ;;
     sanitize) run 240 tools/sanitize.py ;;
     yardstick) run 580 benchmarks/yardstick/run.py --json "$out/yardstick.json" ;;
+    other_models) run 300 benchmarks/other_models.py --libs fuselet,jax --json "$out/others.json" ;;
     offload) run 150 benchmarks/activation_memory.py --trace "$out/offload.json" ;;
     quant_loss) run 240 benchmarks/quant_loss.py --save "$out/loss.json" ;;
     ragged_dot) run 240 benchmarks/ragged_dot.py ;; # JAX takes minutes to compile it.
@@ -34,8 +35,9 @@ check() {
     esac
 }
 
-[ $# -gt 0 ] || set -- suite ranks fuzz sanitize yardstick wishes attention determinism toolkit_gpt \
-    transformer_layers ragged_dot offload quant_bandwidth quant_loss attention_fp8 thin_tuning
+[ $# -gt 0 ] || set -- suite ranks fuzz sanitize yardstick other_models wishes attention determinism \
+    toolkit_gpt transformer_layers ragged_dot offload quant_bandwidth quant_loss attention_fp8 \
+    thin_tuning
 failed=0
 for name; do
     start=$(date +%s)

@@ -84,7 +84,10 @@ def differentiated():
         (lambda x, w, b: nn.gelu(x @ w + b), normal(520, 264), normal(264, 392), normal(392)),
         *[(partial(quant.linear, recipe=r), normal(136, 272), normal(144, 272)) for r in recipes],
         (gated_in_fp8, normal(528, 64), normal(272, 64)),
-        (convolve, normal(3, 9, 9, 16), normal(3, 3, 16, 24)),
+        *[
+            (convolve, normal(3, 9, 9, 16, dtype=dtype), normal(3, 3, 16, 24, dtype=dtype))
+            for dtype in (xp.bfloat16, xp.float32)
+        ],
         *[(causal, *heads(size)) for size in (64, 80, 128, 256)],
         *[(causal_in_fp8, *heads(size)) for size in (72, 128)],
         (causal, *heads(32, xp.float32)),

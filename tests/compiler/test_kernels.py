@@ -194,6 +194,28 @@ def test_a_padded_product_and_its_cross_entropy(monkeypatch):
     check(lambda *xs: fl.grad(loss, (0, 1))(*xs)[1].astype(bf16), x, table, integers(1027, 3, 13))
 
 
+ROW_INDICES = {
+    "all": lambda: xp.arange(6),
+    "a column": lambda: xp.arange(6)[:, None],
+    "a row": lambda: xp.arange(6)[None],
+    "folded": lambda: xp.arange(12).reshape(6, 2, 1),
+    "too few": lambda: xp.arange(4)[:, None],
+    "shifted": lambda: xp.arange(6) - 1,
+    "clamped": lambda: xp.minimum(xp.arange(6), 3),
+    "replaced": lambda: xp.where(xp.arange(6) < 2, 4, xp.arange(6)),
+    "under another test": lambda: xp.where(xp.arange(6) - 2 < 0, 4, xp.arange(6)),
+}
+
+
+@pytest.mark.parametrize("rows", ROW_INDICES.values(), ids=ROW_INDICES)
+def test_indices_that_count_rows_or_nearly_do(rows):
+    def accesses(x, labels):
+        at = x.at[rows(), labels]
+        return at.get(), at.set(7), at.add(1), fl.grad(lambda x: x[rows(), labels].sum())(x)
+
+    check(accesses, normal(6, 9, 2), integers(11, 6) - 1)
+
+
 @pytest.mark.parametrize("classes", [1, 6, 1027])
 def test_a_bias_after_a_padded_product(monkeypatch, classes):
     def both(x, weight, bias, labels):

@@ -102,6 +102,17 @@ def test_exact_gelu_of_narrow_floats_takes_the_rough_erfc():
     assert "rough::" not in source(xp.float32)
 
 
+@pytest.mark.parametrize("rows", [(4096,), (8, 512)])
+def test_indexing_by_arange_and_labels_keeps_the_loss_and_its_gradient_in_one_kernel(rows):
+    def loss(logits, labels):
+        return fl.nn.log_softmax(logits)[*xp.ix_(*map(xp.arange, rows)), labels].mean()
+
+    def run():
+        fl.jit(fl.value_and_grad(loss))(xp.zeros((*rows, 8192)), xp.zeros(rows, int))
+
+    assert moved(plan_of(run)) < 2.1 * 4096 * 8192 * 4
+
+
 def test_a_masked_mean_keeps_the_loss_and_its_gradient_in_one_kernel():
     def loss(logits, labels):
         picked = xp.take_along_axis(fl.nn.log_softmax(logits), labels[:, None], -1)[:, 0]

@@ -22,15 +22,16 @@ SAME = Window(3, before=1, after=1)
     [
         ((2, 7, 7, 16), (SAME, SAME)),
         ((2, 8, 9, 16), (Window(3, 2, after=1), Window(2, 1, 3, before=-1, after=2))),
-        ((3, 20, 8), (Window(4, 3, before=2),)),
+        ((3, 20, 8), (Window(5, 3, before=2),)),
     ],
 )
-def test_all_three_directions(cuda_device, shape, windows):
+@pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.float32], ids=str)
+def test_all_three_directions(cuda_device, shape, windows, dtype):
     if not cuda_device.target.is_hopper:
         pytest.skip("needs a Hopper GPU")
-    convolution = Convolution(windows, 1, dtypes.bfloat16)
+    convolution = Convolution(windows, 1, dtype)
     shapes = shape, (*convolution.taps, shape[-1], 24), (shape[0], *convolution.places(shape), 24)
-    values = [x.astype(dtypes.bfloat16) for x in draw(*shapes)]
+    values = [x.astype(dtype) for x in draw(*shapes)]
 
     @fuselet.jit
     def directions(images, filter, cotangent):
@@ -43,7 +44,47 @@ def test_all_three_directions(cuda_device, shape, windows):
         np.testing.assert_array_equal(np.asarray(got, np.float32), np.asarray(wanted, np.float32))
     steps = [step for step, _ in cuda_device.profile(lambda: directions(*values))]
     stems = {step.kernel.name[:-11] if isinstance(step, Launch) else step for step in steps}
-    assert stems - {"filter_sum", "map"} == {"convolution", "filter_gradient"}
+    assert stems - {"filter_sum", "map", "batch"} == {"convolution", "filter_gradient"}
+
+
+def test_a_float32_result_of_narrow_operands_is_not_rounded(cuda_device):
+    convolution = Convolution((SAME, SAME), 1, dtypes.float32)
+    values = [(9 * x + 1).astype(dtypes.bfloat16) for x in draw((2, 7, 7, 16), (3, 3, 16, 24))]
+    np.testing.assert_array_equal(fuselet.jit(convolution)(*values), convolution.numpy(*values))
+
+
+def float32_directions(device, images, filter, cotangent):
+    @fuselet.jit
+    def directions(images, filter, cotangent):
+        out, pullback = fuselet.vjp(Convolution((SAME, SAME), 1, dtypes.float32), images, filter)
+        return out, *pullback(cotangent)
+
+    with config.override(default_device=device):
+        return [np.asarray(x) for x in directions(images, filter, cotangent)]
+
+
+def positive(*shapes):
+    return [np.random.default_rng(0).uniform(1, 2, shape).astype(np.float32) for shape in shapes]
+
+
+def test_float32_is_rounded_to_tf32_and_not_cut_off(cuda_device):
+    """Sums of positive terms would come out 7e-4 too small."""
+    values = positive((2, 6, 6, 40), (3, 3, 40, 24), (2, 6, 6, 24))
+    got, exact = (float32_directions(d, *values) for d in (cuda_device, *fuselet.devices("cpu")))
+    for ours, theirs in zip(got, exact, strict=True):
+        np.testing.assert_allclose(ours, theirs, 2e-4)
+
+
+def test_float32_keeps_its_range_and_its_infinities(cuda_device):
+    images, filter, cotangent = positive((2, 6, 6, 40), (3, 3, 40, 24), (2, 6, 6, 24))
+    images[..., 1] *= 1e25
+    cotangent[..., 1] *= 1e-25
+    images[0, 2, 2, 3], cotangent[1, 3, 3, 5], cotangent[..., 7] = np.inf, np.inf, 1
+    values = images, filter, cotangent
+    with np.errstate(all="ignore"):
+        exact = float32_directions(*fuselet.devices("cpu"), *values)
+    for ours, theirs in zip(float32_directions(cuda_device, *values), exact, strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-3)
 
 
 def test_reads_a_turned_filter_where_it_lies(cuda_device):
@@ -62,7 +103,7 @@ def test_reads_a_turned_filter_where_it_lies(cuda_device):
 
 def test_leaves_the_rest_to_patches():
     def suits(windows=(SAME, SAME), inputs=8, groups=1, dtype=dtypes.bfloat16, batch=2):
-        primitive = Convolution(windows, groups, dtype)
+        primitive = Convolution(windows, groups, dtype, exact=True)
         images = Type((batch, *[8] * len(windows), inputs * groups), dtype)
         return convolution_routine(
             primitive, [images, Type((*primitive.taps, inputs, 16), dtype)], Target()

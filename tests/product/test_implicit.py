@@ -73,6 +73,12 @@ def test_convolution(cuda_device, shape, filter_shape, sides, axes, tiles):
     check_convolution(cuda_device, shape, filter_shape, sides, axes, tiles)
 
 
+@pytest.mark.parametrize("tiles", [Tiles(4, 1), Tiles(3, 2, cluster=2), Tiles(2, 3, cluster=2)])
+def test_tf32(cuda_device, tiles):
+    options = {"tiles": tiles, "inputs_last": True, "dtype": dtypes.float32}
+    check_convolution(cuda_device, (5, 7, 6, 40), (3, 3, 40, 136), (4, 3), HALVING, **options)
+
+
 @pytest.mark.parametrize(
     ("taps", "sides", "axes"),
     [
@@ -107,6 +113,14 @@ def test_filter_gradient(cuda_device, shape, filter_shape, sides, axes, tiles):
 def test_large_images(cuda_device, check, side, inputs, outputs, axes):
     shapes = (32, side, side, inputs), (3, 3, inputs, outputs), (side // axes[0].stride,) * 2
     check(cuda_device, *shapes, axes, target=cuda_device.target)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("side", "inputs", "outputs"), [(56, 64, 64), (14, 256, 384)])
+def test_large_images_in_tf32(cuda_device, side, inputs, outputs):
+    shapes = (32, side, side, inputs), (3, 3, inputs, outputs), (side, side)
+    options = {"target": cuda_device.target, "inputs_last": True, "dtype": dtypes.float32}
+    check_convolution(cuda_device, *shapes, SAME, **options)
 
 
 @pytest.mark.parametrize("side", [56, 28, 14, 7, 32, 4])

@@ -1,5 +1,7 @@
 """What the assembler makes of the product's kernels."""
 
+from dataclasses import replace
+
 import pytest
 
 from fuselet._codegen import product
@@ -24,10 +26,14 @@ def test_kernels_keep_everything_in_registers():
         *implicit.convolve(images, filter, out, axes, target, Tiles(1, 2)),
         *implicit.filter_gradient(images, out, filter, axes, target, Tiles(3, 2, 2, splits=2))[:1],
     ]
+    wide = [replace(view, dtype=dtypes.float32) for view in (images, filter, out)]
+    wide[1] = replace(wide[1], strides=(*filter.strides[:2], 1, 64))
+    for tiles in Tiles(3, 2, 2), Tiles(2, 3):
+        steps += implicit.convolve(*wide, axes, target, tiles)
     for tiles, paired in (Tiles(2, 3, 2), False), (Tiles(3, 2), True):
         source, sums = epilogue_source(dtypes.bfloat16, paired), (out.pointer,) * 2
         epilogue = product.Epilogue(source, (out.pointer,), sums, paired)
         steps += product.steps(matrix, scratch((1024, 768), matrix.dtype), epilogue, target, tiles)
     usages = nvrtc.Compiler().report(Plan((), (), (), tuple(steps)).kernels, target.architecture)
     # With fewer registers at launch, the warpgroups would wait for ever for their share.
-    assert [usage[:3] for usage in usages.values()] == [(168, 0, 0)] * 4
+    assert [usage[:3] for usage in usages.values()] == [(168, 0, 0)] * 6

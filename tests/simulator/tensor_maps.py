@@ -21,4 +21,4 @@ def encode(layout, address):
         require(holds, f"a tensor map needs {rule}: {layout}")
     ones = (1,) * (5 - rank)
     axes = (*sizes, *ones, itemsize, *strides, *ones, *box, *ones)
-    return struct.pack("Q5Q5Q5III12x", address, *axes, rank, swizzle)
+    return struct.pack("Q5Q5Q5IIII8x", address, *axes, rank, swizzle, layout.tf32)

@@ -84,6 +84,7 @@ class TensorMap:
     strides: tuple[int, ...]  # In bytes, for every axis but the innermost.
     box: tuple[int, ...]
     swizzle: Literal[0, 32, 64, 128] = 128
+    tf32: bool = False  # Whether loads round to it. The tensor cores would cut the bits off.
 
 
 @dataclass(frozen=True)

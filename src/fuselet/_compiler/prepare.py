@@ -6,9 +6,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from fuselet._compiler.convolutions import split_filter_gradient, turn_filter
 from fuselet._compiler.hoist import optimize_loops, scan_as_while
 from fuselet._compiler.offload import plan_round_trips
 from fuselet._compiler.padded_rows import PADDED_ROWS
+from fuselet._compiler.picks import PICKS
 from fuselet._compiler.plan import Target
 from fuselet._compiler.products import product_rules
 from fuselet._compiler.rewrite import Rewriter, Rules, rewrite
@@ -23,6 +25,7 @@ from fuselet._core.array import Array
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program
 from fuselet._primitives.arithmetic import Add
+from fuselet._primitives.convolution import Convolution, FilterGradient
 from fuselet._primitives.elementwise import Elementwise, convert
 from fuselet._primitives.functions import Erfc, Exp, Logistic
 from fuselet._primitives.indexing import Scatter
@@ -139,7 +142,9 @@ def _simplified(program: Program, rules: Rules) -> Program:
 def prepare(program: Program, library: Library, target: Target) -> Program:
     general: Rules = (
         *ALGEBRA,
+        *PICKS,
         *scaled_rules(target),
+        (FilterGradient, partial(split_filter_gradient, library)),
         (Primitive, partial(_expand, library)),
     )
     program = _simplified(program, general)
@@ -151,6 +156,7 @@ def prepare(program: Program, library: Library, target: Target) -> Program:
     for_the_gpu: Rules = (
         *product_rules(target),
         *CASTS,
+        (Convolution, partial(turn_filter, library)),
         ((Erfc, Exp, Logistic), _roughen),
         (Reduction, partial(_split_long_rows, target)),
         *PADDED_ROWS,

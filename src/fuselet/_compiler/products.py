@@ -26,6 +26,7 @@ from fuselet._primitives.movement import (
 _TINY = 1 << 12  # Multiplications that are cheaper to fuse than to give a launch of their own.
 _WORTH_PADDING = 1 << 28  # Multiplications from which unaligned kernels cost more than a copy.
 _ALIGNED_BYTES = 16
+_PADDED_TO = 8  # Elements, so that a 16-bit product and its float32 gradient have equal rows.
 
 
 def _sizes(a: Array, b: Array) -> tuple[int, int, int]:
@@ -75,8 +76,9 @@ def _fit_dtypes(
 def _pad_odd_sizes(rewriter: Rewriter, product: Matmul, a: Array, b: Array) -> Array | None:
     """The fast kernels need rows of whole 16-byte vectors."""
     rows, _, columns = _sizes(a, b)
+    vector = _ALIGNED_BYTES // a.dtype.itemsize
     more_rows, deeper, wider = (
-        -size % (_ALIGNED_BYTES // a.dtype.itemsize) for size in _sizes(a, b)
+        -size % max(vector, _PADDED_TO) if size % vector else 0 for size in _sizes(a, b)
     )
     if not rewriter.made_by(a, Transpose):  # Only an axis that is contiguous somewhere matters.
         more_rows = 0

@@ -10,8 +10,8 @@ from fuselet._compiler.rewrite import Rewriter, Rules
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Operation
-from fuselet._primitives.arithmetic import Div, Mul, add, mul
-from fuselet._primitives.elementwise import Convert, Elementwise, Select, equal, select
+from fuselet._primitives.arithmetic import Div, Mul, mul
+from fuselet._primitives.elementwise import Convert, Elementwise, Select
 from fuselet._primitives.indexing import DynamicUpdateSlice, Gather, Scatter
 from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import (
@@ -21,11 +21,9 @@ from fuselet._primitives.movement import (
     Reshape,
     Transpose,
     View,
-    broadcast_in_dim,
     broadcast_to,
     concatenate,
     full,
-    iota,
     reshape,
     transpose,
     zeros,
@@ -148,22 +146,6 @@ def _merge_views(rewriter: Rewriter, view: View, x: Array, *filler: Array) -> Ar
     return None
 
 
-def _scatter_as_choice(
-    rewriter: Rewriter, scatter: Scatter, x: Array, updates: Array, *indices: Array
-) -> Array | None:
-    """One update per row needs no atomics. So cross entropy fuses with its own gradient."""
-    batch = scatter.batch_axes
-    if len(indices) != 1 or indices[0].size != math.prod(x.shape[:batch]):
-        return None
-    if scatter.combiner not in ("add", "set") or uniform_value(rewriter, x) is None:
-        return None
-    chosen = broadcast_in_dim(reshape(indices[0], x.shape[:batch]), x.shape, range(batch))
-    updates = reshape(updates, (*x.shape[:batch], 1, *x.shape[batch + 1 :]))
-    if scatter.combiner == "add":
-        updates = add(updates, uniform_value(rewriter, x))
-    return select(equal(iota(chosen.dtype, x.shape, batch), chosen), updates, x)
-
-
 ALGEBRA: Rules = (
     (Operation, _skip_empty),
     (Elementwise, _fold_constants),
@@ -173,5 +155,4 @@ ALGEBRA: Rules = (
     (Convert, _move_conversion),
     (Elementwise, _transpose_last),
     (View, _merge_views),
-    (Scatter, _scatter_as_choice),
 )

@@ -20,6 +20,7 @@ _THREAD_LOCAL = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 _FILLS = {1: cu.cuMemsetD8Async, 2: cu.cuMemsetD16Async, 4: cu.cuMemsetD32Async}
 # Values of `CUtensorMapDataType`. Copies only move bits, but additions are of float32.
 _MAP_TYPES = {1: 0, 2: 1, 4: 7, 8: 4}
+_MAP_TF32 = 11
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _L2_PROMOTION_128_BYTES = 2
 
@@ -253,7 +254,7 @@ class Driver:
         wide, narrow, rank = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5, len(layout.sizes)
         status = self._library.cuTensorMapEncodeTiled(
             ctypes.c_void_p(start),
-            _MAP_TYPES[layout.dtype.itemsize],
+            _MAP_TF32 if layout.tf32 else _MAP_TYPES[layout.dtype.itemsize],
             rank,
             ctypes.c_void_p(address),
             wide(*layout.sizes),

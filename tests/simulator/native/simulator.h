@@ -70,6 +70,7 @@ struct alignas(64) TensorMap {
   unsigned box[5];
   unsigned rank;
   unsigned swizzle;  // 0, 32, 64 or 128 bytes.
+  unsigned tf32;
 };
 static_assert(sizeof(TensorMap) == 128);
 

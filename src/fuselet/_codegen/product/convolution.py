@@ -11,6 +11,7 @@ from fuselet._codegen.product.images import Axis
 from fuselet._codegen.product.tiles import ELEMENTS
 from fuselet._codegen.routine import Routine
 from fuselet._compiler.plan import Step, Strided, Target
+from fuselet._core.dtypes import float32
 from fuselet._core.primitive import Primitive
 from fuselet._core.types import Type
 from fuselet._primitives.convolution import Convolution, FilterGradient
@@ -28,12 +29,14 @@ def convolution_routine(
         return None
     (images, other), result, axes = operands, primitive.type(*operands), _axes(primitive)
     is_forward = isinstance(primitive, Convolution)
+    in_tf32 = is_forward and images.dtype == float32 and not primitive.exact
     is_plain_product = math.prod(primitive.taps) == 1 and all(axis == Axis() for axis in axes)
     suits = (
         len(primitive.windows) in (1, 2)
         and primitive.groups == 1
-        and images.dtype == other.dtype == result.dtype
-        and result.dtype in ELEMENTS
+        and images.dtype == other.dtype
+        and result.dtype in (images.dtype, float32)
+        and (images.dtype in ELEMENTS or in_tf32)
         and images.shape[-1] % 8 == other.shape[-1] % 8 == 0
         and all(0 < math.prod(x.shape[:-1]) < _MOST_PIXELS and x.size for x in (*operands, result))
         and math.prod(primitive.taps) <= _MOST_TAPS

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fuselet._codegen.product.tiles import BLOCK, integers
+from fuselet._codegen.product.tiles import BLOCK, depth_of, integers
 from fuselet._compiler.plan import Scalar, Strided, Struct, TensorMap
 from fuselet._core.integers import ceiling
 
@@ -70,8 +70,9 @@ def every(images: Strided, firsts: Sequence[int], steps: Sequence[int]) -> Strid
 def tensor_map(view: Strided, axes: Sequence[int], box: tuple[int, ...]) -> TensorMap:
     """A map of a view's four axes, listed innermost first."""
     sizes = tuple(view.shape[axis] for axis in axes)
-    strides = tuple(2 * view.strides[axis] if view.shape[axis] > 1 else 16 for axis in axes[1:])
-    return TensorMap(view.pointer, view.dtype, sizes, strides, box)
+    width = view.dtype.itemsize
+    strides = tuple(width * view.strides[axis] if view.shape[axis] > 1 else 16 for axis in axes[1:])
+    return TensorMap(view.pointer, view.dtype, sizes, strides, box, tf32=width == 4)
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ class Boxes:
         return Struct(integers(self.bits[2], self.bits[1], self.counts[2], self.counts[1]))
 
     def map(self, images: Strided, shares: int = 1) -> TensorMap:
-        """The map that loads 64 channels of a box, or of one of its consecutive `shares`."""
-        box, lines = [BLOCK], BLOCK // shares
+        """The map that loads a block from a box, or from one of its consecutive `shares`."""
+        box, lines = [depth_of(images.dtype)], BLOCK // shares
         for bits in reversed(self.bits):
             box.append(min(1 << bits, lines))
             lines //= box[-1]
@@ -119,6 +120,6 @@ def windows(
     for y, x in pairs:
         table += integers(phases.index((y.phase, x.phase)), x.shift, y.shift, x.place, y.place)
     table += table[:5] * (-len(pairs) % _TAP_GRANULE)
-    sizes = integers(ceiling(images.shape[3], BLOCK), len(pairs))
+    sizes = integers(ceiling(images.shape[3], depth_of(images.dtype)), len(pairs))
     value = Struct((*maps, boxes.argument, *sizes, *table))
     return f"product::Windows<{len(maps)}, {len(table) // 5}>", value

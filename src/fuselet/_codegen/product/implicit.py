@@ -1,6 +1,7 @@
 """Convolutions as implicit products, on images [N, H, W, C] and filters [H, W, input, output].
 
-Images have contiguous channels, and a filter has contiguous inputs or outputs.
+Images have contiguous channels, and a filter has contiguous inputs or outputs. In float32,
+which runs as TF32, it must be the inputs, and there is no gradient of the filter.
 """
 
 from __future__ import annotations
@@ -14,15 +15,16 @@ from fuselet._codegen.product.images import Axis, Boxes, every, tensor_map, wind
 from fuselet._codegen.product.matrices import Epilogue, through
 from fuselet._codegen.product.tiles import (
     BLOCK,
-    ELEMENTS,
     Part,
     Tiles,
     Work,
     cheapest,
+    depth_of,
     integers,
     launch,
 )
 from fuselet._codegen.routine import named_kernel
+from fuselet._codegen.scalar import c_type
 from fuselet._compiler.plan import Buffer, Launch, Pointer, Scalar, Step, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
@@ -70,24 +72,26 @@ def _convolve_part(
 ) -> Launch:
     boxes, (inputs, outputs) = Boxes.fewest(out), filter.shape[2:]
     taps = list(map(Axis.taps, axes, filter.shape, images.shape[1:], firsts))
-    depth = math.prod(map(len, taps)) * ceiling(inputs, BLOCK)
+    depth = math.prod(map(len, taps)) * ceiling(inputs, depth_of(filter.dtype))
     work = Work(len(boxes), ceiling(outputs, BLOCK), depth)
     tiles = tiles or cheapest(_TILES, work, target)
 
     type, seen = windows(images, boxes, axes, taps)
     transposed = filter.strides[3] == 1
+    assert not (transposed and filter.dtype == dtypes.float32)
     order = (3, 2, 1, 0) if transposed else (2, 3, 1, 0)
     operands = Part(
         f"Convolution<Tiles, {type}, {int(transposed)}>",
         "product/convolution.cuh",
-        (seen, tensor_map(filter, order, (BLOCK, BLOCK // tiles.cluster, 1, 1))),
+        (seen, tensor_map(filter, order, (depth_of(filter.dtype), BLOCK // tiles.cluster, 1, 1))),
     )
     strides = (Scalar("q", stride) for stride in out.strides[2::-1])
-    epilogue = Epilogue(
-        f"using Epilogue = product::StorePixels<{ELEMENTS[out.dtype]}>;",
-        (out.pointer, *strides, *integers(*out.shape[2::-1]), boxes.argument),
-    )
-    output = through(epilogue, BLOCK * work.rows, outputs, tiles)
+    pixels = Struct((out.pointer, *strides, *integers(*out.shape[2::-1]), boxes.argument))
+    if out.dtype == dtypes.float32:
+        output = Part("StoreSums<Tiles>", operands.header, (pixels, *integers(outputs)))
+    else:
+        source = f"using Epilogue = product::StorePixels<{c_type(out.dtype)}>;"
+        output = through(Epilogue(source, pixels.members), BLOCK * work.rows, outputs, tiles)
     return launch("convolution", images.dtype, work, tiles, operands, output, target)
 
 
@@ -114,16 +118,16 @@ def filter_gradient(
         (seen, boxes.map(cotangent, tiles.cluster)),
     )
     epilogue = Epilogue(
-        f"using Epilogue = product::StoreFilter<{ELEMENTS[out.dtype]}>;",
+        f"using Epilogue = product::StoreFilter<{c_type(out.dtype)}>;",
         (out.pointer, *integers(channel_blocks, inputs, outputs)),
     )
     rows, later = BLOCK * work.rows, []
-    if tiles.splits == 1:
+    if tiles.splits == 1 and out.dtype == images.dtype:
         output = through(epilogue, rows, outputs, tiles)
     else:
         partials = _partials(work, tiles)
         output = Part("StorePartials<Tiles>", "product/partials.cuh", (partials,))
-        source = _ADD_UP.format(epilogue=epilogue.source, element=ELEMENTS[out.dtype])
+        source = _ADD_UP.format(epilogue=epilogue.source, element=c_type(out.dtype))
         kernel = named_kernel("filter_sum", source, (output.header, operands.header))
         grid = (ceiling(rows * work.columns, _ADDING_WARPS), 1, 1)
         row_count, vectors = integers(rows, outputs // 8)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fuselet._codegen.routine import named_kernel
+from fuselet._codegen.scalar import c_type
 from fuselet._compiler.plan import Argument, Launch, Scalar, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
@@ -37,6 +38,11 @@ extern "C" __global__ void __launch_bounds__({threads}, 1) KERNEL(
   product::Product<Tiles, Operands, Output, Tasks>{{operands, output, schedule}}.run();
 }}
 """
+
+
+def depth_of(dtype: DType) -> int:
+    """The elements in a line of a block."""
+    return BLOCK_BYTES // BLOCK // dtype.itemsize
 
 
 def integers(*values: int) -> tuple[Scalar, ...]:
@@ -116,7 +122,7 @@ def launch(
     stages = min((target.shared_bytes - fixed_bytes) // stage_bytes, _MOST_STAGES)
     shared_bytes = fixed_bytes + stages * stage_bytes
     source = _KERNEL.format(
-        element=ELEMENTS[dtype],
+        element=c_type(dtype),
         tiles=tiles,
         stages=stages,
         shared_bytes=shared_bytes,

@@ -53,8 +53,10 @@ inline void prefetch_map(const TensorMap&) {}
 inline void tma_load(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z = 0,
                      int w = 0) {
   auto move = [](const sim::Transfer& load) {
-    sim::each_element(load, [](char* shared, char* global, int size) {
+    sim::each_element(load, [&](char* shared, char* global, int size) {
       global ? memcpy(shared, global, size) : memset(shared, 0, size);
+      if (static_cast<const TensorMap*>(load.global)->tf32)
+        if (u32& bits = *reinterpret_cast<u32*>(shared); ~bits & 0x7f800000) bits += 0x1000;
     });
   };
   sim::start_load(sim::box_transfer(move, box, map, x, y, z, w, &landed));

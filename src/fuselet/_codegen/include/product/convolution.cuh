@@ -41,8 +41,8 @@ template <class Tiles, class Images, bool TRANSPOSED> struct Convolution {
                           (TRANSPOSED ? channel : column) + first_shared_line<Tiles>(),
                           tap.filter_x, tap.filter_y);
       }
-      channel += BLOCK;
-      if (channel == from.images.channel_blocks * BLOCK) channel = 0, ++tap_index;
+      channel += DEPTH<Tiles>;
+      if (channel == from.images.channel_blocks * DEPTH<Tiles>) channel = 0, ++tap_index;
     }
   };
 };
@@ -58,9 +58,40 @@ template <class T> struct StorePixels {
   Loaded fetch(u32, u32) const { return {}; }
 
   void finish(u32 row, u32 vector, Vector<T, 8> values, const Loaded&, f32 (&)[1][8]) const {
-    const Pixel at = boxes.corner(row / BLOCK) + boxes.offset(row % BLOCK);
+    put(boxes.corner(row / BLOCK) + boxes.offset(row % BLOCK), 8 * vector, values);
+  }
+
+  template <int N> void put(Pixel at, u32 channel, Vector<T, N> values) const {
     T* pixel = first + at.image * image_stride + at.y * y_stride + at.x * x_stride;
-    if (at.x < end.x && at.y < end.y && at.image < end.image) store(pixel + 8 * vector, values);
+    if (at.x < end.x && at.y < end.y && at.image < end.image) store(pixel + channel, values);
+  }
+};
+
+// The output for float32, whose stores fill whole sectors straight from the registers.
+template <class Tiles> struct StoreSums {
+  struct Shared {};
+
+  StorePixels<f32> pixels;
+  u32 channels;
+
+  void write(const Accumulators<Tiles>& tile, Task task, Shared&, int) const {
+    constexpr bool TRANSPOSED = Accumulators<Tiles>::TRANSPOSED;
+    Pixel corner = pixels.boxes.corner(task.row * Tiles::ROW_BLOCKS);
+#pragma unroll
+    for (int row = 0; row < Tiles::ROW_BLOCKS; ++row, pixels.boxes.advance(corner))
+#pragma unroll
+      for (int i = 0; i < 32; i += TRANSPOSED ? 1 : 2)
+#pragma unroll
+        for (int column = 0; column < Tiles::COLUMN_BLOCKS; ++column) {
+          const f32* sums = tile.block(row, column) + i;
+          const u32 line = TRANSPOSED ? fragment_column(i) : fragment_row(i);
+          const u32 channel = (task.column * Tiles::COLUMN_BLOCKS + column) * BLOCK +
+                              (TRANSPOSED ? fragment_row(i) : fragment_column(i));
+          const Pixel at = corner + pixels.boxes.offset(line);
+          if (channel >= channels) continue;
+          if constexpr (TRANSPOSED) pixels.put(at, channel, Vector<f32, 1>::of({sums[0]}));
+          else pixels.put(at, channel, Vector<f32, 2>::of({sums[0], sums[1]}));
+        }
   }
 };
 

@@ -17,7 +17,9 @@ namespace product {
 
 constexpr int BLOCK = 64;
 
-template <class Tiles> using Block = SharedTile<typename Tiles::Element, BLOCK, BLOCK>;
+// A block's lines are 128 bytes long, so float32 has only half the depth.
+template <class Tiles> constexpr int DEPTH = 128 / sizeof(typename Tiles::Element);
+template <class Tiles> using Block = SharedTile<typename Tiles::Element, BLOCK, DEPTH<Tiles>>;
 
 template <class Tiles> struct Stage {
   Block<Tiles> a[Tiles::ROW_BLOCKS], b[Tiles::COLUMN_BLOCKS];
