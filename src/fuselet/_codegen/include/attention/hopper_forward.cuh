@@ -26,6 +26,9 @@ struct Forward {
   static constexpr int QUERIES = 64 * WARPGROUPS, KEYS = Tiles::keys;
   static constexpr int STEP = 32 / sizeof(T), DEPTH = (Options::head_size + STEP - 1) / STEP * STEP;
   static constexpr int WIDTH = multiple_of_16(Options::value_size);
+  // Racecheck misses that a warp's release follows all its lanes' reads of `work`. So where even a
+  // short run overwrites that, each thread releases it. In FP8 this would spill a register.
+  static constexpr bool EACH_RELEASES = Tiles::query_stages == 1;
 
   // What the loader tells the others. No key tiles means that there is no more to do.
   struct Work {
@@ -43,7 +46,8 @@ struct Forward {
     Pipeline<Tiles::stages> keys, values;
 
     void initialize() {
-      queries.initialize(1, WARPS), keys.initialize(1, WARPS), values.initialize(1, WARPS);
+      queries.initialize(1, EACH_RELEASES ? 32 * WARPS : WARPS);
+      keys.initialize(1, WARPS), values.initialize(1, WARPS);
     }
   };
 
@@ -202,7 +206,8 @@ struct Forward {
       pin(scores);
       if (has_keys) {
         shared.keys.release(key);
-        if (ends_task) shared.queries.release(query);
+        if (ends_task)
+          EACH_RELEASES ? shared.queries.release_alone(query) : shared.queries.release(query);
         weigh(scores, softmax, correction, work, tile, group);
       }
       pin(scores);
