@@ -338,6 +338,16 @@ def fp8():
         assert_close(got, wanted, tolerance=2**-4)  # The precision of FP8.
 
 
+def counting():
+    """Were work without collectives counted, a rank doing it alone would seem to be deserted."""
+    rows = fl.device_put(jnp.ones(4), NamedSharding(line("i"), P("i")))
+    before = job.current.started
+    doubled = 2 * rows
+    assert job.current.started == before
+    assert doubled.sum() == 8
+    assert job.current.started == before + 1
+
+
 def _failing(fault, timeout=120):
     total = fl.shard_map(lambda x: lax.psum(x, "i"), mesh=line("i"), in_specs=P("i"), out_specs=P())
     rows = fl.device_put(jnp.ones(4), NamedSharding(line("i"), P("i")))

@@ -47,11 +47,11 @@ def run(count, folder, scenarios, *options):
 
 def test_four_ranks_and_then_two_match_one_process(tmp_path):
     run(4, tmp_path, KINDS)
-    run(2, tmp_path, ["resuming", *KINDS])
+    run(2, tmp_path, ["resuming", "counting", *KINDS])
 
 
 def test_nccl_steps_run_directly_and_in_graphs(tmp_path):
-    run(2, tmp_path, ["collectives"], "--simulate")
+    run(2, tmp_path, ["collectives", "counting"], "--simulate")
 
 
 @pytest.mark.table
@@ -74,6 +74,11 @@ def test_a_fault_ends_the_job_and_names_its_rank(tmp_path, fault, message):
     assert job.returncode != 0
     assert re.search(message, job.stderr + job.stdout, re.DOTALL), job.stderr + job.stdout
     np.testing.assert_array_equal(io.load(tmp_path / "last.npz")["rows"], np.ones(4))
+
+
+def test_a_job_over_nccl_does_not_wait_out_its_timeout_for_a_rank_that_exited(tmp_path):
+    job = mpiexec(2, RANKS, "--simulate", tmp_path, "exiting", seconds=50)
+    assert "waiting for rank 1, which has exited" in job.stderr, job.stderr + job.stdout
 
 
 def test_the_example_learns_the_same_on_two_ranks(tmp_path):

@@ -77,7 +77,7 @@ class Spread(Device):
         def prepare(*given: NamedSharding | None) -> tuple[Executable, list[Device]]:
             with override(**settings):
                 local, heirs, layouts = for_one_rank(program, donated, given)
-                execute = self._local._watched(self._local._compile(local, heirs))
+                execute = self._local._compile(local, heirs)
             return execute, [spread(self._local, x) if x else self._local for x in layouts]
 
         def run(arrays: Sequence[Concrete]) -> list[Concrete]:

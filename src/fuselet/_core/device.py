@@ -73,10 +73,6 @@ class Device(ABC):
         """Start uploads, from any thread. The result must be called, once, and gives their data."""
         return [self._upload(values) for values in arrays].copy
 
-    def _watched(self, executable: Executable) -> Executable:
-        """An executable that lets the job know for how long it waits for other ranks."""
-        return executable
-
     def _synchronize(self) -> None:  # noqa: B027 (a device that never runs ahead needs nothing)
         """Wait for all the work that was queued."""
 

@@ -35,6 +35,7 @@ class Job:
     def __init__(self, rank: int = 0, size: int = 1, timeout: float = 600.0) -> None:
         self.rank, self.size, self.timeout = rank, size, timeout
         self.nccl: Any = None  # The link between the ranks' GPUs, if they use any.
+        self.started = 0  # Calls with collectives. It grows alike on every rank.
         self._since = time.monotonic()
         self._pending: Callable[[], bool] = lambda: False
 

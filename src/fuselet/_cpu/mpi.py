@@ -14,7 +14,7 @@ from mpi4py import MPI
 from fuselet._core import dtypes
 from fuselet._core.job import Job, Kind, Pairs, peers
 
-# The tags of the empty messages between the ranks' watches.
+# The tags of the messages between the ranks' watches. Each holds its sender's `started`.
 _ASKING, _WAITING, _LEFT = 1, 2, 3
 _GRACE_SECONDS = 3.0  # For answers to arrive, and for the last collective of a rank that has left.
 _FLUSH_SECONDS = 0.2  # The launcher drops the output that it has not read when a rank aborts.
@@ -34,7 +34,7 @@ class MpiJob(Job):
         super().__init__(self.world.rank, self.world.size, timeout)
         self._communicators: dict[Sequence[Sequence[int]], MPI.Comm] = {}
         self._notes = self.world.Dup()
-        self._heard: dict[int, set[int]] = {_WAITING: set(), _LEFT: set()}
+        self._heard: dict[int, dict[int, int]] = {_WAITING: {}, _LEFT: {}}
         self._partners = set(range(self.size))  # Those that the latest collective needs.
         self._watching = threading.Lock()
         atexit.register(self._leave)
@@ -58,6 +58,7 @@ class MpiJob(Job):
         to, sender = (MPI.PROC_NULL if peer is None else peer for peer in peers(pairs, position))
         members = enumerate(groups[number])
         self._partners = {rank for n, rank in members if kind != "permute" or n in (to, sender)}
+        self.started += 1
         with self.waiting():
             group = self.communicator(groups)
             match kind:
@@ -75,23 +76,23 @@ class MpiJob(Job):
 
     def _tell(self, tag: int, ranks: Sequence[int]) -> None:
         for rank in ranks:
-            self._notes.Send(b"", rank, tag)
+            self._notes.send(self.started, rank, tag)
 
     def _listen(self) -> None:
         status = MPI.Status()
         while self._notes.Iprobe(status=status):
-            self._notes.Recv(bytearray(), status.source, status.tag)
+            started = self._notes.recv(source=status.source, tag=status.tag)
             if status.tag != _ASKING:
-                self._heard[status.tag].add(status.source)
+                self._heard[status.tag][status.source] = started
             elif self.waited():
                 self._tell(_WAITING, [status.source])
 
     def complaint(self) -> str | None:
         with self._watching:
             self._listen()
-            # A rank may be done while others still have work queued, but only on a GPU.
-            patience = self.timeout if self.nccl else _GRACE_SECONDS
-            if (gone := self._heard[_LEFT] & self._partners) and self.waited() > patience:
+            # A rank that has started every call may leave while others are still working on them.
+            gone = {rank for rank, started in self._heard[_LEFT].items() if started < self.started}
+            if (gone := gone & self._partners) and self.waited() > _GRACE_SECONDS:
                 return f"is waiting for {_named(gone)}, which has exited"
             if self.waited() <= self.timeout:
                 return None
@@ -100,7 +101,7 @@ class MpiJob(Job):
             for _ in range(30):
                 time.sleep(_GRACE_SECONDS / 30)
                 self._listen()
-            absent = others - self._heard[_WAITING]
+            absent = others - set(self._heard[_WAITING])
             cause = _named(absent) if absent else "ranks that are all in other collectives"
             return f"waited {self.timeout:g} s for {cause}"
 
@@ -108,10 +109,10 @@ class MpiJob(Job):
         self._watching.acquire()  # For good: MPI is about to end.
         if not MPI.Is_finalized():
             self._tell(_LEFT, [rank for rank in range(self.size) if rank != self.rank])
-            for rank in set(range(self.size)) - self._heard[_LEFT] - {self.rank}:
+            for rank in set(range(self.size)) - set(self._heard[_LEFT]) - {self.rank}:
                 while not self._notes.Iprobe(rank, _LEFT):
                     time.sleep(0.01)
-                self._notes.Recv(bytearray(), rank, _LEFT)
+                self._notes.recv(source=rank, tag=_LEFT)
 
     def abort(self) -> NoReturn:
         time.sleep(_FLUSH_SECONDS)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuselet._compiler.plan import Kernel, Plan, Step
+from fuselet._compiler.plan import Collective, Kernel, Plan, Step, walk
 from fuselet._core import dlpack, job
 from fuselet._core.array import Concrete
 from fuselet._core.config import context
@@ -105,7 +105,9 @@ class CudaDevice(Device):
         from fuselet._cuda.plans import plan_for  # It brings in the whole compiler.
 
         self._gpu.bind()
-        return self.load(plan_for(program, donated, self.target, self.runtime.disk, self.prefetch))
+        plan = plan_for(program, donated, self.target, self.runtime.disk, self.prefetch)
+        needs_others = any(isinstance(step, Collective) for step in walk(plan.steps))
+        return self._watched(self.load(plan)) if needs_others else self.load(plan)
 
     def _apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
         key: tuple[Any, ...] = (primitive, context(), *[operand.type for operand in operands])
@@ -120,6 +122,7 @@ class CudaDevice(Device):
         return executable(operands)
 
     def _watched(self, executable: Executable) -> Executable:
+        """An executable that lets the job know for how long it waits for other ranks."""
         driver, done = self._gpu.driver, self._gpu.event("collectives")
 
         def pending() -> bool:
@@ -127,6 +130,7 @@ class CudaDevice(Device):
             return not driver.has_happened(done)
 
         def run(arrays: Sequence[Concrete]) -> Sequence[Concrete]:
+            job.current.started += 1
             with job.current.waiting():
                 results = executable(arrays)
                 driver.record(done, self._gpu.stream)
