@@ -15,52 +15,55 @@ from fuselet._primitives.window import Window
 from product.test_implicit import draw
 
 SAME = Window(3, before=1, after=1)
+IN_FLOAT32 = Convolution((SAME, SAME), 1, dtypes.float32)
+IMAGES = [
+    ((2, 7, 7, 16), (SAME, SAME)),
+    ((2, 8, 9, 16), (Window(3, 2, after=1), Window(2, 1, 3, before=-1, after=2))),
+]
 
 
-@pytest.mark.parametrize(
-    ("shape", "windows"),
-    [
-        ((2, 7, 7, 16), (SAME, SAME)),
-        ((2, 8, 9, 16), (Window(3, 2, after=1), Window(2, 1, 3, before=-1, after=2))),
-        ((3, 20, 8), (Window(5, 3, before=2),)),
-    ],
-)
-@pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.float32], ids=str)
-def test_all_three_directions(cuda_device, shape, windows, dtype):
-    if not cuda_device.target.is_hopper:
+@fuselet.jit(static_argnums=0)
+def directions(convolution, images, filter, cotangent):
+    out, pullback = fuselet.vjp(convolution, images, filter)
+    return out, *pullback(cotangent)
+
+
+def beside_numpy(convolution, *values):
+    """Each direction as the default device computes it, and as the NumPy backend does."""
+    with config.override(default_device=fuselet.devices("cpu")[0]), np.errstate(all="ignore"):
+        expected = directions(convolution, *values)
+    pairs = zip(directions(convolution, *values), expected, strict=True)
+    return [[np.asarray(x, np.float32) for x in pair] for pair in pairs]
+
+
+def check_exactly(device, shape, windows, dtype):
+    """Check all three directions on whole numbers, and return the kinds of steps that ran."""
+    if not device.target.is_hopper:
         pytest.skip("needs a Hopper GPU")
     convolution = Convolution(windows, 1, dtype)
     shapes = shape, (*convolution.taps, shape[-1], 24), (shape[0], *convolution.places(shape), 24)
     values = [x.astype(dtype) for x in draw(*shapes)]
+    for got, wanted in beside_numpy(convolution, *values):
+        np.testing.assert_array_equal(got, wanted)
+    steps = [step for step, _ in device.profile(lambda: directions(convolution, *values))]
+    return {step.kernel.name[:-11] if isinstance(step, Launch) else step for step in steps}
 
-    @fuselet.jit
-    def directions(images, filter, cotangent):
-        out, pullback = fuselet.vjp(convolution, images, filter)
-        return out, *pullback(cotangent)
 
-    with config.override(default_device=fuselet.devices("cpu")[0]):
-        expected = directions(*values)
-    for got, wanted in zip(directions(*values), expected, strict=True):
-        np.testing.assert_array_equal(np.asarray(got, np.float32), np.asarray(wanted, np.float32))
-    steps = [step for step, _ in cuda_device.profile(lambda: directions(*values))]
-    stems = {step.kernel.name[:-11] if isinstance(step, Launch) else step for step in steps}
+@pytest.mark.parametrize(("shape", "windows"), [*IMAGES, ((3, 20, 8), (Window(4, 3, before=2),))])
+def test_all_three_directions(cuda_device, shape, windows):
+    stems = check_exactly(cuda_device, shape, windows, dtypes.bfloat16)
+    assert stems - {"filter_sum", "map"} == {"convolution", "filter_gradient"}
+
+
+@pytest.mark.parametrize(("shape", "windows"), [*IMAGES, ((3, 20, 8), (Window(5, 3, before=2),))])
+def test_all_three_directions_in_float32(cuda_device, shape, windows):
+    stems = check_exactly(cuda_device, shape, windows, dtypes.float32)
     assert stems - {"filter_sum", "map", "batch"} == {"convolution", "filter_gradient"}
 
 
 def test_a_float32_result_of_narrow_operands_is_not_rounded(cuda_device):
-    convolution = Convolution((SAME, SAME), 1, dtypes.float32)
     values = [(9 * x + 1).astype(dtypes.bfloat16) for x in draw((2, 7, 7, 16), (3, 3, 16, 24))]
-    np.testing.assert_array_equal(fuselet.jit(convolution)(*values), convolution.numpy(*values))
-
-
-def float32_directions(device, images, filter, cotangent):
-    @fuselet.jit
-    def directions(images, filter, cotangent):
-        out, pullback = fuselet.vjp(Convolution((SAME, SAME), 1, dtypes.float32), images, filter)
-        return out, *pullback(cotangent)
-
-    with config.override(default_device=device):
-        return [np.asarray(x) for x in directions(images, filter, cotangent)]
+    np.testing.assert_array_equal(fuselet.jit(IN_FLOAT32)(*values), IN_FLOAT32.numpy(*values))
 
 
 def positive(*shapes):
@@ -70,8 +73,7 @@ def positive(*shapes):
 def test_float32_is_rounded_to_tf32_and_not_cut_off(cuda_device):
     """Sums of positive terms would come out 7e-4 too small."""
     values = positive((2, 6, 6, 40), (3, 3, 40, 24), (2, 6, 6, 24))
-    got, exact = (float32_directions(d, *values) for d in (cuda_device, *fuselet.devices("cpu")))
-    for ours, theirs in zip(got, exact, strict=True):
+    for ours, theirs in beside_numpy(IN_FLOAT32, *values):
         np.testing.assert_allclose(ours, theirs, 2e-4)
 
 
@@ -80,10 +82,7 @@ def test_float32_keeps_its_range_and_its_infinities(cuda_device):
     images[..., 1] *= 1e25
     cotangent[..., 1] *= 1e-25
     images[0, 2, 2, 3], cotangent[1, 3, 3, 5], cotangent[..., 7] = np.inf, np.inf, 1
-    values = images, filter, cotangent
-    with np.errstate(all="ignore"):
-        exact = float32_directions(*fuselet.devices("cpu"), *values)
-    for ours, theirs in zip(float32_directions(cuda_device, *values), exact, strict=True):
+    for ours, theirs in beside_numpy(IN_FLOAT32, images, filter, cotangent):
         np.testing.assert_allclose(ours, theirs, 1e-3)
 
 
@@ -102,8 +101,8 @@ def test_reads_a_turned_filter_where_it_lies(cuda_device):
 
 
 def test_leaves_the_rest_to_patches():
-    def suits(windows=(SAME, SAME), inputs=8, groups=1, dtype=dtypes.bfloat16, batch=2):
-        primitive = Convolution(windows, groups, dtype, exact=True)
+    def suits(windows=(SAME, SAME), inputs=8, groups=1, dtype=dtypes.bfloat16, batch=2, **options):
+        primitive = Convolution(windows, groups, dtype, **options)
         images = Type((batch, *[8] * len(windows), inputs * groups), dtype)
         return convolution_routine(
             primitive, [images, Type((*primitive.taps, inputs, 16), dtype)], Target()
@@ -113,7 +112,8 @@ def test_leaves_the_rest_to_patches():
     assert not suits(inputs=3)
     assert not suits(groups=2)
     assert not suits(batch=0)
-    assert not suits(dtype=dtypes.float32)
+    assert suits(dtype=dtypes.float32)
+    assert not suits(dtype=dtypes.float32, exact=True)
     assert not suits((SAME,) * 3)
     assert not suits((Window(), Window()))
     assert not suits((Window(8, 8),) * 2)
