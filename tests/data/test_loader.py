@@ -60,6 +60,30 @@ def test_an_epoch_depends_only_on_the_key_and_its_number():
     assert sorted(np.concatenate(order(first.epoch(3)))) == list(range(10))
 
 
+def test_each_pass_takes_the_next_epoch_however_far_the_last_one_came():
+    loader, resumed = (data.DataLoader(numbers(), 4, key=random.key(0)) for _ in range(2))
+    epochs = [order(resumed.epoch(n)) for n in range(4)]
+    assert order([next(iter(loader))]) == epochs[0][:1]
+    assert [order(loader) for _ in range(3)] == epochs[1:]
+    assert [order(resumed.epoch(1, start=2)), order(resumed)] == [epochs[1][2:], epochs[2]]
+
+
+@pytest.mark.parametrize(
+    ("item", "shapes"),
+    [
+        ([1, 2, 3], (2, 3)),
+        ([[1, 2.5, 3]], (2, 1, 3)),
+        ({"boxes": [(0, 1, 2)], "ids": list(np.arange(3))}, {"boxes": (2, 1, 3), "ids": (2, 3)}),
+        ([[1, 2, 3], 0], [(2, 3), (2,)]),
+        ([np.ones(3), np.ones(3)], [(2, 3), (2, 3)]),
+        (([], True), ((2, 0), (2,))),
+    ],
+)
+def test_a_list_of_numbers_is_one_array(item, shapes):
+    (batch,) = data.DataLoader([item, item], 2, shuffle=False)
+    assert fl.tree.map(lambda x: x.shape, batch) == shapes
+
+
 def test_items_are_any_pytree():
     items = Items(lambda n: {"x": np.full(2, n, xp.bfloat16), "y": (n, n / 2, xp.asarray(n > 0))})
     batch = next(iter(data.DataLoader(items, 2, shuffle=False)))
@@ -118,6 +142,7 @@ def test_the_thread_has_the_settings_of_the_caller():
         (lambda: data.TensorDataset(np.ones(2), np.ones(3)), "equally long"),
         (lambda: data.TensorDataset(), "equally long"),
         (lambda: list(data.DataLoader(Items(np.ones), 2, False)), r"item 1 has \(1,\)"),
+        (lambda: list(data.DataLoader([[1], [2, 3]], 2, False)), r"item 1 has \(2,\)"),
         (lambda: list(data.DataLoader(["a", "b"], 2, False)), "arrays and numbers"),
         (lambda: list(data.DataLoader([1, 2**40], 2, False)), "1099511627776 does not fit"),
     ],

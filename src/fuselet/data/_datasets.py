@@ -14,7 +14,10 @@ from fuselet._core.typing import ArrayLike
 
 
 class Dataset(Protocol):
-    """Anything with a length whose items are pytrees of arrays and numbers."""
+    """Anything with a length whose items are pytrees of arrays and numbers.
+
+    A list of numbers counts as an array.
+    """
 
     def __len__(self) -> int: ...
 
@@ -79,7 +82,15 @@ def collate(dataset: Dataset, indices: np.ndarray) -> Any:
                 )
         return _narrowed(np.stack(arrays))
 
-    return tree.map(stack, *items)
+    return tree.map(stack, *items, is_leaf=lambda x: type(x) is list and _shape_of(x) is not None)
+
+
+def _shape_of(value: Any) -> tuple[int, ...] | None:
+    """The shape of a number or of equally long rows of numbers, and None for anything else."""
+    if type(value) not in (list, tuple):
+        return () if isinstance(value, int | float | np.generic) else None
+    first, *others = set(map(_shape_of, value)) or {()}
+    return None if first is None or others else (len(value), *first)
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:

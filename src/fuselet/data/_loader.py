@@ -31,7 +31,8 @@ _PATIENCE_SECONDS = 2.0  # A thread that is stuck in the data set is left to end
 class DataLoader:
     """Iterates over batches, each a pytree like the items, of device arrays. Integers are int32.
 
-    Shuffling needs a `key`. A thread keeps `num_prefetch` batches ready; with 0 there is no thread.
+    Shuffling needs a `key`, and gives each pass a new order. A thread keeps `num_prefetch` batches
+    ready; with 0 there is no thread.
     If `device` is a `NamedSharding` of the rows, each rank reads only its own rows of each batch.
 
     >>> import numpy as np
@@ -71,6 +72,7 @@ class DataLoader:
         else:
             self.device = device_of(device, "device")
         self._seed = seed_of(key) if shuffle and key is not None else None
+        self._next_epoch = 0
 
     def _sharded(self, sharding: NamedSharding) -> Device | None:
         """Where the batches go, each of which must divide over the ranks."""
@@ -87,14 +89,15 @@ class DataLoader:
         return whole + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        """Epoch 0. Use `epoch(n)` for another order."""
-        return self.epoch(0)
+        """Epoch 0 at first, and then the epoch after the one that was begun last."""
+        return self.epoch(self._next_epoch)
 
     def epoch(self, n: int, start: int = 0) -> Iterator[Any]:
         """The batches of epoch `n`, from batch `start` on. They depend only on the key and `n`."""
         n, start = operator.index(n), operator.index(start)
         if n < 0 or start < 0:
             raise ValueError(located(f"epochs and batches count from 0, not from {min(n, start)}."))
+        self._next_epoch = n + 1
         deliveries = self._deliveries(n, start, self.device or default_device())
         if self.num_prefetch:
             return _prefetched(deliveries, self.num_prefetch)
