@@ -184,3 +184,39 @@ def test_a_bad_or_missing_forward_rule_is_explained():
     f.defjvp(lambda p, t: (p[0], t[0][None]))
     with pytest.raises(TypeError, match="shapes must be equal"):
         grad(f)(1.0)
+
+
+def observing():
+    """`observe` reports the size of `x` as a cotangent, and `through` sends it none."""
+    observe, through = custom_vjp(lambda x, seen: x), custom_vjp(lambda x, y: y)
+    observe.defvjp(lambda x, seen: (x, abs(x)), lambda size, _: (None, size))
+    through.defvjp(lambda x, y: (y, None), lambda _, g: (g, None))
+    return observe, through
+
+
+def in_cond(function):
+    return lambda x, *rest: lax.cond(x > 0, function, lambda x, *_: x, x, *rest)
+
+
+def in_vmap(function):
+    return lambda x, *rest: vmap(lambda x: function(x, *rest))(x[None])[0]
+
+
+@pytest.mark.parametrize("wrap", [*WRAPPERS, in_cond, in_vmap])
+def test_a_backward_rule_runs_without_a_cotangent(wrap):
+    observe, through = observing()
+    inside = lambda x, seen: through(x, xp.sin(wrap(observe)(x, seen)))
+    around = wrap(lambda x, seen: through(x, observe(x, seen)))
+    for loss in inside, around:
+        assert grad(loss, (0, 1))(xp.asarray(3.0), 0.0) == (1, 3)
+        assert jit(grad(loss, 1), inline=True)(3.0, 0.0) == 3
+
+
+def test_a_backward_rule_whose_result_is_unused_does_not_run():
+    observe, _ = observing()
+    assert grad(lambda x, seen: x + lax.stop_gradient(observe(x, seen)), 1)(3.0, 0.0) == 0
+
+
+def test_a_backward_rule_counts_only_the_examples_that_take_its_branch():
+    each = vmap(in_cond(observing()[0]), (0, None))
+    assert grad(lambda seen: each(xp.asarray([3.0, -5.0, 4.0]), seen).sum())(0.0) == 7

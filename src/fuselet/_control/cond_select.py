@@ -3,6 +3,8 @@
 Where a branch is not chosen it may compute NaN, and a zero cotangent times NaN is NaN. So under
 differentiation such examples borrow the operands of one that does choose the branch, with no
 gradient. Shared operands, such as weights, then stay shared and still get finite gradients.
+But a backward rule of the user's may answer a zero cotangent with something else, so in a branch
+that has one, each example gets a copy of them, whose gradient can be dropped.
 """
 
 from __future__ import annotations
@@ -12,14 +14,15 @@ from collections.abc import Sequence
 from fuselet._control.custom import Custom
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.primitive import Axis
+from fuselet._core.flags import either, presence
+from fuselet._core.primitive import Axis, Tangents
 from fuselet._core.program import Program
 from fuselet._primitives.elementwise import equal, select, stop_gradient
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import broadcast_in_dim, iota, stacked
 from fuselet._primitives.reduction import reduce_max
-from fuselet._transforms.batch import batch_program
-from fuselet._transforms.jvp import jvp
+from fuselet._transforms.batch import batch_program, widened_to
+from fuselet._transforms.jvp import jvp, jvp_program
 
 
 def select_among(
@@ -27,22 +30,31 @@ def select_among(
 ) -> Sequence[Array]:
     """The results for each example. `mapped` leaves out the index, which always is."""
     forced = [True] * len(branches[0].outputs)
-    programs = [batch_program(branch, mapped, axis, forced)[0] for branch in branches]
+
+    def run(branch: Program, arguments: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
+        return batch_program(branch, flags, axis, forced)[0](*arguments)
 
     def plain(index: Array, *arguments: Array) -> list[Array]:
-        return _selected(index, [program(*arguments) for program in programs])
+        return _selected(index, [run(branch, arguments, mapped) for branch in branches])
 
-    def guarded(index: Array, *arguments: Array) -> list[Array]:
-        each = [
-            program(*_borrowed(equal(index, n), arguments, mapped))
-            for n, program in enumerate(programs)
-        ]
-        return _selected(index, each)
+    def rule(primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        active = presence(tangents[1:])
+
+        def guarded(index: Array, *arguments: Array) -> list[Array]:
+            each = []
+            for n, branch in enumerate(branches):
+                ruled = jvp_program(branch, active)[0].has_backward_rule
+                flags = either(mapped, active) if ruled else mapped
+                own = _borrowed(equal(index, n), widened_to(arguments, mapped, flags, axis), flags)
+                each.append(run(branch, own, flags))
+            return _selected(index, each)
+
+        return jvp(guarded, primals, tangents)
 
     # A collective reads the other examples' operands, so they must stay what they are.
     if not axis.size or any(axis.name in branch.named_axes for branch in branches):
         return plain(*operands)
-    return Custom(plain, lambda xs, dxs: jvp(guarded, xs, dxs), 0, "cond").bind(*operands)
+    return Custom(plain, rule, 0, "cond").bind(*operands)
 
 
 def _where(flags: Array, yes: Array, no: Array) -> Array:

@@ -129,6 +129,10 @@ class Pullback(OnHost):
     results: tuple[Type, ...]
     label: str
 
+    @property
+    def has_backward_rule(self) -> bool:
+        return True
+
     def _refusal(self) -> Exception:
         return TypeError(
             located(

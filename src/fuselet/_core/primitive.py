@@ -101,6 +101,11 @@ class Primitive(Record):
         return any(program.has_effects for program in self.programs)
 
     @property
+    def has_backward_rule(self) -> bool:
+        """If so, it is transposed even without a cotangent: a user's rule need not be linear."""
+        return any(program.has_backward_rule for program in self.programs)
+
+    @property
     def named_axes(self) -> frozenset[Hashable]:
         """The mapped axes whose `vmap` must see it even if no operand is mapped."""
         return frozenset().union(*(program.named_axes for program in self.programs))

@@ -59,6 +59,10 @@ class Program:
         return any(equation.primitive.has_effects for equation in self.equations)
 
     @cached_property
+    def has_backward_rule(self) -> bool:
+        return any(equation.primitive.has_backward_rule for equation in self.equations)
+
+    @cached_property
     def named_axes(self) -> frozenset[Hashable]:
         return frozenset().union(*(equation.primitive.named_axes for equation in self.equations))
 

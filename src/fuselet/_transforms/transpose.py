@@ -47,7 +47,7 @@ def transpose(program: Program, operands: Linear, cotangents: Tangents) -> list[
             if checked and state.source:
                 state.source = state.source._replace(backward=True)
             arrived = [sums.pop(variable, None) for variable in outputs]
-            if any(cotangent is not None for cotangent in arrived):
+            if any(cotangent is not None for cotangent in arrived) or primitive.has_backward_rule:
                 accumulate(inputs, primitive.transpose(arrived, read(inputs)))
     finally:
         state.source = outer
