@@ -27,7 +27,7 @@ from fuselet._core.flags import (
 from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
 from fuselet._core.program import Program
 from fuselet._core.types import Type
-from fuselet._primitives.arithmetic import add
+from fuselet._primitives.arithmetic import accumulate
 from fuselet._primitives.elementwise import convert
 from fuselet._primitives.movement import (
     concatenate,
@@ -172,7 +172,7 @@ class Scan(Primitive):
             terms, carries, dxs = sections(
                 step(*consts, *xs, *carries, *dys), len(totals), sum(carried)
             )
-            sums = [add(a, convert(b, a.dtype)) for a, b in zip(sums, terms, strict=True)]
+            sums = [accumulate(a, convert(b, a.dtype)) for a, b in zip(sums, terms, strict=True)]
             return [*sums, *map(or_zeros, spread(carried, carries), carry_types), *dxs]
 
         consts, xs, carries, dys = sections(step.input_types, fixed, sliced, self.carries)

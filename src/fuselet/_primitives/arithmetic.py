@@ -58,6 +58,15 @@ class Add(Smooth):
         return [cotangent, cotangent]
 
 
+class Accumulate(Add):
+    """Adds the terms of a gradient. Nobody chose their order, so the compiler may regroup them."""
+
+    cuda = "op::add({all})"
+
+    def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
+        return reduce(self, [d for d in tangents if d is not None])
+
+
 class Sub(Smooth):
     function, accepts = np.subtract, dtypes.NUMBERS
 
@@ -191,6 +200,7 @@ class Nextafter(Elementwise):
 
 
 add, sub, neg, mul, div, rem = Add(), Sub(), Neg(), Mul(), Div(), Rem()
+accumulate = Accumulate()
 absolute, maximum, minimum, sign = Abs(), Max(), Min(), Sign()
 floor, ceil, round_even, round_away = Floor(), Ceil(), RoundEven(), RoundAway()
 nextafter = Nextafter()

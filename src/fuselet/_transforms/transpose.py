@@ -11,7 +11,7 @@ from fuselet._core.interpreter import state
 from fuselet._core.primitive import Linear, Tangents
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._core.types import Type
-from fuselet._primitives.arithmetic import add
+from fuselet._primitives.arithmetic import accumulate
 from fuselet._transforms.stage import stage_closed
 
 
@@ -26,10 +26,10 @@ def transpose(program: Program, operands: Linear, cotangents: Tangents) -> list[
             known.get(atom, atom.type) if isinstance(atom, Variable) else atom for atom in atoms
         ]
 
-    def accumulate(atoms: Sequence[Atom], terms: Tangents) -> None:
+    def collect(atoms: Sequence[Atom], terms: Tangents) -> None:
         for atom, term in zip(atoms, terms, strict=True):
             if term is not None and isinstance(atom, Variable) and atom not in known:
-                sums[atom] = add(sums[atom], term) if atom in sums else term
+                sums[atom] = accumulate(sums[atom], term) if atom in sums else term
 
     outer, checked = state.source, context().checks_values
     try:
@@ -42,13 +42,13 @@ def transpose(program: Program, operands: Linear, cotangents: Tangents) -> list[
             else:  # Work that does not depend on the tangents, such as a checkpoint's second run.
                 state.source = equation.source
                 known.update(zip(equation.outputs, equation.primitive.bind(*arrays), strict=True))
-        accumulate(program.outputs, cotangents)
+        collect(program.outputs, cotangents)
         for primitive, inputs, outputs, state.source in reversed(linear):
             if checked and state.source:
                 state.source = state.source._replace(backward=True)
             arrived = [sums.pop(variable, None) for variable in outputs]
             if any(cotangent is not None for cotangent in arrived) or primitive.has_backward_rule:
-                accumulate(inputs, primitive.transpose(arrived, read(inputs)))
+                collect(inputs, primitive.transpose(arrived, read(inputs)))
     finally:
         state.source = outer
     return [sums.get(variable) for variable in program.inputs]
