@@ -1,7 +1,6 @@
 """`fuselet.cuda`, and several GPUs in one process."""
 
 import gc
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,26 +9,29 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as xp
 import simulator
-from fuselet import cuda, profiler
+from fuselet import cuda, data, profiler
 from fuselet._api import devices as registry
 from fuselet._cuda.dormant import DormantDevice
 from fuselet._cuda.errors import UnusableGpuError
+from simulator.driver import contexts
+from simulator.errors import require
 
 VALUES = np.linspace(0, 1 / 64, 128**2, dtype=np.float32).reshape(128, 128)
 NEED_A_CONTEXT = (
-    "allocate allocate_pinned begin_capture create_event create_stream free instantiate "
-    "launch_graph load map memory record submit synchronize synchronize_all unmap"
+    "allocate allocate_pinned begin_capture create_event create_stream free has_happened "
+    "instantiate launch_graph load map memory record reserve submit synchronize synchronize_all "
+    "tensor_map unmap wait"
 )
-current = threading.local()
 
 
 class StrictDriver(simulator.Driver):
-    """It refuses work unless it is the one that the thread bound last."""
+    """It refuses work unless its context is the current one."""
 
     has_context = False
 
-    def bind(self):
-        current.driver, self.has_context = self, True
+    def push(self):
+        self.has_context = True
+        super().push()
 
     def __getattribute__(self, name):
         found = super().__getattribute__(name)
@@ -37,7 +39,7 @@ class StrictDriver(simulator.Driver):
             return found
 
         def checked(*args, **kwargs):
-            assert getattr(current, "driver", None) is self, f"{name} in another GPU's context"
+            require(self.is_current(), f"{name} in another context")
             return found(*args, **kwargs)
 
         return checked
@@ -48,6 +50,7 @@ def pair(monkeypatch):
     drivers = [StrictDriver(simulator.SMALL, ordinal=ordinal) for ordinal in range(2)]
     found = tuple(DormantDevice(x, simulator.Compiler(), simulator.Blas(x)) for x in drivers)
     monkeypatch.setattr(registry, "_gpus", lambda: found)
+    monkeypatch.setattr(contexts, "stack", [])
     with fl.default_device(found[0]), fl.default_matmul_precision("highest"):
         yield found
 
@@ -149,3 +152,74 @@ def test_a_callback_may_use_another_gpu(pair):
 
     f = fl.jit(lambda x: fl.pure_callback(elsewhere, x, x) + 1)
     np.testing.assert_array_equal(f(fl.device_put(VALUES)), VALUES**2 + 1)
+
+
+def every_kind_of_call(after_each):
+    """Eager calls, graphs, transfers, new memory and a loader. Each is checked."""
+    power, x = fl.jit(lambda x: x @ x @ x @ x @ x @ x), fl.device_put(VALUES)
+    for _ in range(4):
+        after_each()
+        squares = [x * x for _ in range(40)]  # Some need new memory.
+        after_each()
+        np.testing.assert_allclose(power(x), np.linalg.matrix_power(VALUES, 6), rtol=1e-4)
+        after_each()
+        np.testing.assert_allclose(x - x.mean(), VALUES - VALUES.mean(), atol=1e-6)
+        np.testing.assert_array_equal(squares[-1].block_until_ready(), VALUES**2)
+        after_each()
+        ((rows,),) = data.DataLoader(data.TensorDataset(VALUES), 128, shuffle=False)
+        np.testing.assert_array_equal(fl.dlpack.from_dlpack(rows, copy=True), VALUES)
+        cuda.empty_cache()
+    after_each()
+
+
+def test_another_librarys_context_is_worked_around_and_left_current(pair):
+    every_kind_of_call(lambda: None)
+    contexts.stack[-1] = "theirs"  # As torch.cuda.set_device does.
+    seen = set()
+    every_kind_of_call(lambda: seen.add(tuple(contexts.stack)))
+    assert seen == {("theirs",)}
+
+
+def test_a_second_gpu_does_not_become_current_for_other_libraries(pair):
+    seen = set()
+    with fl.default_device(pair[1]):
+        every_kind_of_call(lambda: seen.add(tuple(contexts.stack)))
+    assert seen == {()}
+
+
+def test_a_callback_finds_its_callers_context_and_may_change_it(pair):
+    def switch(values):
+        seen.append(contexts.stack[-1])
+        contexts.stack[-1] = len(seen)
+        return values
+
+    f, seen = fl.jit(lambda x: fl.pure_callback(switch, x, 2 * x) + 1), []
+    for _ in range(3):
+        np.testing.assert_array_equal(f(VALUES), 2 * VALUES + 1)
+    assert (seen, contexts.stack) == ([pair[0].driver, 1, 2], [3])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["another", "none"])
+def test_the_real_driver_under_a_changed_context(cuda_device, kind):
+    cu = pytest.importorskip("cuda.bindings.driver")
+
+    def check():
+        assert int(cu.cuCtxGetCurrent()[1]) in allowed
+
+    x = fl.device_put(VALUES)
+    every_kind_of_call(lambda: None)
+    ours = cu.cuCtxGetCurrent()[1]
+    if kind == "another":
+        status, theirs = cu.cuCtxCreate(None, 0, cu.cuDeviceGet(cuda_device.id)[1])
+        assert not status
+        allowed = {int(theirs)}
+    else:
+        cu.cuCtxPopCurrent()
+        allowed = {0, int(ours)}
+    try:
+        np.testing.assert_array_equal(x * x, VALUES**2)  # A launch comes before any other call.
+        every_kind_of_call(check)
+    finally:
+        if kind == "another":
+            cu.cuCtxDestroy(theirs)

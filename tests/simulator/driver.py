@@ -1,6 +1,7 @@
 """Stands in for `fuselet._cuda.driver`, method for method."""
 
 import ctypes
+import threading
 from collections import Counter
 
 import numpy as np
@@ -10,6 +11,14 @@ from simulator.errors import require
 from simulator.function import Function, Order
 from simulator.memory import PAGE_BYTES, Memory
 from simulator.streams import Streams
+
+
+class _Contexts(threading.local):
+    def __init__(self):
+        self.stack = []
+
+
+contexts = _Contexts()  # A driver stands for its context. The last of the stack is current.
 
 
 class Driver(Streams):
@@ -34,8 +43,18 @@ class Driver(Streams):
     def bus_id(self):
         return "simulated"
 
-    def bind(self):
-        """Any thread may use a simulated GPU."""
+    def is_current(self):
+        return contexts.stack[-1:] == [self]
+
+    def adopt(self):
+        if not contexts.stack:
+            self.push()
+
+    def push(self):
+        contexts.stack.append(self)
+
+    def pop(self):
+        contexts.stack.pop()
 
     def submit(self, stream, kind, work, *ranges):
         """Queue work on ranges of device memory, which must exist when it runs."""

@@ -87,7 +87,9 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
     if copy is False:
         raise ValueError(located(f"copy is False, but {dtype} on {target} needs a copy."))
     with config.override(default_device=target):
-        return convert(on_device(array, target), dtype)
+        copied = convert(on_device(array, target), dtype)
+    target._synchronize()  # The producer may write again as soon as this returns.
+    return copied
 
 
 def _gpu(number: int | None = None) -> Device:

@@ -118,7 +118,8 @@ class Allocator:
 
     def __init__(self, gpu: Gpu, separate: bool) -> None:
         self._gpu, self.separate = gpu, separate
-        self.limit = gpu.driver.memory()[1]
+        with gpu.current():
+            self.limit = gpu.driver.memory()[1]
         self.in_use = self.peak = self.reserved = self.taken = 0
         self.shrinkers: list[Callable[[], None]] = []  # Each gives back what it can spare.
         self.returning: list[tuple[int, object]] = []  # Borrowed memory that work may still read.
@@ -141,11 +142,12 @@ class Allocator:
 
     def fresh(self, bin: Bin) -> Block:
         """A block for a bin that has none free."""
-        self.settle(_UNSETTLED_LIMIT)
-        if self.reserved - self.in_use > max(self.peak, _CACHE_FLOOR):
-            self._free_slabs()  # Sizes keep changing; leave the rest of the card to others.
-        if not bin.free:
-            self.insist(lambda: self._refill(bin), bin.size, "an array")
+        with self._gpu.current():
+            self.settle(_UNSETTLED_LIMIT)
+            if self.reserved - self.in_use > max(self.peak, _CACHE_FLOOR):
+                self._free_slabs()  # Sizes keep changing; leave the rest of the card to others.
+            if not bin.free:
+                self.insist(lambda: self._refill(bin), bin.size, "an array")
         block = bin.take()
         if self.separate:
             block.bin = self._unsettled_bin(bin.size, shared=False)

@@ -68,14 +68,14 @@ class CudaDevice(Device):
         return self._feed.send(arrays)
 
     def _download(self, data: Block, type: Type) -> np.ndarray:
-        if not self._gpu.thread.bound:
-            self._gpu.bind()
+        gpu, observer = self._gpu, self.runtime.observer
         download = self.runtime.transfers.download
-        if self.runtime.observer is None:
-            values = download(data.address, type, self._gpu.stream)
+        if observer is None:
+            with gpu.current():
+                values = download(data.address, type, gpu.stream)
         else:
-            with timing(self._gpu, Transfer("download", type.nbytes), self.runtime.observer):
-                values = download(data.address, type, self._gpu.stream)
+            with timing(gpu, Transfer("download", type.nbytes), observer):
+                values = download(data.address, type, gpu.stream)
         values.flags.writeable = False
         return values
 
@@ -83,7 +83,7 @@ class CudaDevice(Device):
         bits = value.tobytes()
         block = self._scalars.get(bits)
         if block is None:
-            with self._gpu:
+            with self._gpu.turn():
                 block, width = self.runtime.allocator.allocate(len(bits)), min(len(bits), 4)
                 for at in range(0, len(bits), 4):
                     word = int.from_bytes(bits[at : at + width], "little")
@@ -98,13 +98,13 @@ class CudaDevice(Device):
 
     def load(self, plan: Plan) -> Executable:
         """Compile a plan's kernels, choose its products' algorithms, and prepare its steps."""
-        self._gpu.bind()
+        self._gpu.check_process()
         return inline.fastest(LoadedPlan(self, self.runtime, plan))
 
     def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
         from fuselet._cuda.plans import plan_for  # It brings in the whole compiler.
 
-        self._gpu.bind()
+        self._gpu.check_process()
         plan = plan_for(program, donated, self.target, self.runtime.disk, self.prefetch)
         needs_others = any(isinstance(step, Collective) for step in walk(plan.steps))
         return self._watched(self.load(plan)) if needs_others else self.load(plan)
@@ -116,7 +116,7 @@ class CudaDevice(Device):
             from fuselet._transforms.stage import single_equation
 
             executable = self._compile(single_equation(primitive, key[2:]), {})
-            with self._gpu:
+            with self._gpu.turn():
                 _evict_oldest(self._applied, _MOST_APPLIED)
                 self._applied[key] = executable
         return executable(operands)
@@ -126,25 +126,25 @@ class CudaDevice(Device):
         driver, done = self._gpu.driver, self._gpu.event("collectives")
 
         def pending() -> bool:
-            self._gpu.bind()
-            return not driver.has_happened(done)
+            with self._gpu.current():
+                return not driver.has_happened(done)
 
         def run(arrays: Sequence[Concrete]) -> Sequence[Concrete]:
             job.current.started += 1
             with job.current.waiting():
                 results = executable(arrays)
-                driver.record(done, self._gpu.stream)
+                with self._gpu.current():
+                    driver.record(done, self._gpu.stream)
             job.current.queued(pending)
             return results
 
         return run
 
     def _synchronize(self) -> None:
-        if not self._gpu.thread.bound:
-            self._gpu.bind()
-        self._gpu.driver.synchronize(self._gpu.stream)
+        with self._gpu.current():
+            self._gpu.driver.synchronize(self._gpu.stream)
         if self.runtime.allocator.returning:
-            with self._gpu:
+            with self._gpu.turn():
                 self.runtime.allocator.settle()
 
     def memory_stats(self) -> dict[str, int]:
@@ -152,7 +152,7 @@ class CudaDevice(Device):
 
     def empty_cache(self) -> None:
         """Give the driver back the memory that no array holds, the arena's included."""
-        with self._gpu:
+        with self._gpu.turn():
             self.runtime.allocator.empty_cache()
             self.runtime.pinned.empty_cache()
 
@@ -162,7 +162,7 @@ class CudaDevice(Device):
 
     def observe(self, observer: Observer | None) -> None:
         """From now on, run steps one at a time and report their times; with None, stop that."""
-        with self._gpu:
+        with self._gpu.turn():
             self.runtime.observer = observer
 
     def profile(self, function: Callable[[], object]) -> list[tuple[Step, float]]:
@@ -171,10 +171,10 @@ class CudaDevice(Device):
         Steps run one at a time, without graphs. A loop or a branch counts as one step.
         """
         timings: list[tuple[Step, float]] = []
-        with self._gpu:
-            before, self.runtime.observer = self.runtime.observer, timings.extend
-            try:
-                function()
-            finally:
-                self.runtime.observer = before
+        before = self.runtime.observer
+        try:
+            self.observe(timings.extend)
+            function()
+        finally:
+            self.observe(before)
         return [timed for timed in timings if not isinstance(timed[0], Transfer)]

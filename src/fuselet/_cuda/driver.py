@@ -1,7 +1,8 @@
 """The CUDA driver, cut down to what the runtime needs.
 
 Addresses and handles are plain ints, on the host as on the device, and failures are exceptions.
-Whatever takes a stream is only queued on it. Each thread calls `bind` before anything else.
+Whatever takes a stream is only queued on it. Calls that do more than describe the GPU need its
+context to be current.
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ def _launch_attributes(cluster: int, early: bool) -> list[Any]:
 class Driver:
     """One GPU, through its primary context, which other libraries in the process share.
 
-    The context, which costs time and memory, is not made until the first `bind`.
+    The context, which costs time and memory, is not made until it is first needed.
     """
 
     def __init__(self, ordinal: int = 0) -> None:
@@ -102,9 +103,21 @@ class Driver:
         text: bytes = _check(cu.cuDeviceGetPCIBusId(32, self._device))
         return text.split(b"\0")[0].decode()
 
-    def bind(self) -> None:
-        """Make this GPU the current one of the calling thread."""
-        _check(cu.cuCtxSetCurrent(self._context))
+    # Contexts. Each thread has a stack of them, whose top is the current one.
+
+    def is_current(self) -> bool:
+        return bool(cu.cuCtxGetCurrent()[1] == self._context)
+
+    def adopt(self) -> None:
+        """Make this GPU the calling thread's current one for good, if it has none."""
+        if not int(_check(cu.cuCtxGetCurrent())):
+            _check(cu.cuCtxSetCurrent(self._context))
+
+    def push(self) -> None:
+        _check(cu.cuCtxPushCurrent(self._context))
+
+    def pop(self) -> None:
+        _check(cu.cuCtxPopCurrent())
 
     # Memory. `allocate` and `map` raise OutOfMemoryError.
 
@@ -147,8 +160,8 @@ class Driver:
         """Undo exactly one call of `map`."""
         _check(cu.cuMemUnmap(address, nbytes))
 
-    def upload(self, destination: int, host: int, nbytes: int, stream: int) -> None:
-        """Memory that is not pinned has been read by the time this returns."""
+    def upload(self, destination: int, host: int | bytes, nbytes: int, stream: int) -> None:
+        """Pinned memory is read when the stream gets there, and any other before this returns."""
         _check(cu.cuMemcpyHtoDAsync(destination, host, nbytes, stream))
 
     def download(self, host: int, origin: int, nbytes: int, stream: int) -> None:

@@ -1,7 +1,8 @@
 """Sharing GPU memory with other libraries, through DLPack and `__cuda_array_interface__`.
 
-Neither direction waits on the host: streams are ordered with events. Shared memory is never updated
-in place, and is not reused or given back until the work that may touch it has ended.
+Sharing does not wait on the host: streams are ordered with events. Shared memory is never updated
+in place, and is not reused or given back until the work that may touch it has ended. An import that
+copies does wait, since its producer may then write again, on any stream.
 """
 
 from __future__ import annotations
@@ -63,7 +64,7 @@ class Exchange:
             raise BufferError(located(f"an array on {self._device} cannot be shared with {place}."))
         if stream == 0:
             raise BufferError(located("DLPack forbids stream 0: pass 1 for the default stream."))
-        with self._gpu:
+        with self._gpu.turn():
             if copy:
                 block = self._runtime.duplicate(block, type.nbytes)
             capsule = dlpack.export(block.address, type, place, block, max_version, bool(copy))
@@ -77,7 +78,8 @@ class Exchange:
         kind, number = map(int, producer.__dlpack_device__())
         if kind != dlpack.CUDA_MANAGED and (kind, number) != self._place:
             raise BufferError(located(f"{self._device} cannot see DLPack device {kind, number}."))
-        foreign = dlpack.consume(dlpack.request(producer, stream=self._gpu.stream))
+        with self._gpu.current():  # PyTorch exports only from its current device.
+            foreign = dlpack.consume(dlpack.request(producer, stream=self._gpu.stream))
         return self._adopt(foreign, copy)
 
     def array_interface(self, array: Concrete) -> dict[str, Any]:
@@ -86,7 +88,7 @@ class Exchange:
         if type.dtype not in _NUMPYS_OWN:
             # Consumers probe with `hasattr`, and fall back to DLPack on this error alone.
             raise AttributeError(f"__cuda_array_interface__ cannot describe {type.dtype}.")
-        with self._gpu:
+        with self._gpu.turn():
             self._runtime.allocator.lend(block)
             # Some consumers, PyTorch among them, ignore the stream that is named.
             self._gpu.order(self._gpu.stream, _LEGACY_STREAM)
@@ -114,14 +116,14 @@ class Exchange:
         # Before version 3 no stream is named, and the default one is the best guess.
         stream = interface.get("stream", _LEGACY_STREAM)
         if stream is not None:
-            with self._gpu:
+            with self._gpu.turn():
                 self._gpu.order(stream or _LEGACY_STREAM, self._gpu.stream)
         address = interface["data"][0]
         return self._adopt(dlpack.Foreign(address, type, strides, self._place, producer), copy)
 
     def _adopt(self, foreign: dlpack.Foreign, copy: bool | None) -> Concrete:
         address, type, strides, _, owner = foreign
-        with self._gpu:
+        with self._gpu.turn():
             if type.size == 0:
                 return Concrete(type, self._runtime.allocator.allocate(0), self._device)
             block = self._runtime.allocator.borrow(address, type.nbytes, owner)
@@ -131,8 +133,14 @@ class Exchange:
         if copy is False:
             raise BufferError(located("a strided or misaligned array has to be copied."))
         if dense:
-            return Concrete(type, self._runtime.duplicate(block, type.nbytes), self._device)
-        unit = math.gcd(type.dtype.itemsize, address, *strides)
+            copied = Concrete(type, self._runtime.duplicate(block, type.nbytes), self._device)
+        else:
+            copied = self._gathered(block, type, strides)
+        self._device._synchronize()
+        return copied
+
+    def _gathered(self, block: Block, type: Type, strides: tuple[int, ...]) -> Concrete:
+        unit = math.gcd(type.dtype.itemsize, block.address, *strides)
         axes = [(size, stride // unit) for size, stride in zip(type.shape, strides, strict=True)]
         if unit < type.dtype.itemsize:
             axes.append((type.dtype.itemsize // unit, 1))

@@ -5,24 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
 from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
-from fuselet._compiler.plan import Plan
+from fuselet._compiler.plan import Host, Plan, walk
 from fuselet._core.array import Concrete
 from fuselet._core.device import Device
 from fuselet._cuda import profile
 from fuselet._cuda.allocator import Block
 from fuselet._cuda.layout import Layout
-from fuselet._cuda.replay import Replay, Segment, launches
+from fuselet._cuda.replay import Replay
 from fuselet._cuda.runtime import Runtime
-from fuselet._cuda.steps import Linker, needs_host
-from fuselet._cuda.streams import Run, chain
+from fuselet._cuda.segments import Segments
+from fuselet._cuda.steps import Linker
+from fuselet._cuda.streams import Run
 
-MOST_DIRECT_LAUNCHES = 3  # Launching a graph costs about as much as these.
 SOLE_OWNER = 2  # The references to a block from its array, and from the call that counts them.
 
 
@@ -33,14 +32,16 @@ class LoadedPlan:
         kernels = plan.kernels
         runtime.kernels.start(kernels)
         self.constants = [self._resident(value) for value in plan.constants.values()]
-        with runtime.gpu:
+        with runtime.gpu.turn():
             self._linker = Linker(runtime, layout, plan.steps)
         runtime.kernels.wait(kernels)  # Without the lock, so that other threads can run meanwhile.
-        with runtime.gpu:
-            segments = self._segments()
-        self._direct = chain([run for run, _ in segments])
+        with runtime.gpu.turn():
+            segments = Segments(runtime.gpu, self._linker, plan.steps)
+        self._direct = segments.direct
+        calls_back = any(isinstance(step, Host) for step in walk(plan.steps))
+        self._turn = runtime.gpu.visit if calls_back else runtime.gpu.turn
         self._replay: Replay | None = None
-        if runtime.replays and any(recordable for _, recordable in segments):
+        if runtime.replays and any(segments.recordable):
             self._replay = Replay(runtime, plan, layout, self._linker, segments)
         self._running = False
         self._distinct: list[int] = []  # Addresses among which no overwritten one comes twice.
@@ -58,23 +59,9 @@ class LoadedPlan:
             value = value._device._download(value._data, value.type)
         return self.runtime.upload(np.asarray(value))
 
-    def _segments(self) -> list[Segment]:
-        """Host steps, each alone, and the runs of other steps between them."""
-        segments: list[Segment] = []
-        first = 0
-        for on_host, group in groupby(self.plan.steps, needs_host):
-            steps = list(group)
-            if on_host:
-                segments += [(self._linker.step(step), False) for step in steps]
-            else:
-                worthwhile = launches(steps) > MOST_DIRECT_LAUNCHES
-                segments.append((self._linker.sequence(steps, first), worthwhile))
-            first += len(steps)
-        return segments
-
     def __call__(self, arrays: Sequence[Concrete]) -> list[Concrete]:
         runtime, device = self.runtime, self.device
-        with runtime.gpu:
+        with self._turn():
             # Owners are counted before this call makes references of its own.
             shared = [
                 slot
@@ -85,7 +72,7 @@ class LoadedPlan:
             inputs = [block.address for block in blocks]
             if self.overwritten and (shared or inputs != self._distinct):
                 self._unshare(blocks, inputs, shared)
-            # A host step may call the plan that is running, whose recordings are then in use.
+            # During a host step the plan may be called again, while its recordings are in use.
             if self._replay and runtime.observer is None and not self._running:
                 self._running = True
                 try:

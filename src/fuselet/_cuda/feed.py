@@ -27,14 +27,14 @@ class Feed:
     def send(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Block]]:
         """Start the copies, and return the function that receives them."""
         gpu = self._gpu
-        with gpu:
+        with gpu.turn():
             stream = gpu.side_stream("feed")
             copied = self._spare_events.pop() if self._spare_events else gpu.driver.create_event()
             blocks = [self._allocator.allocate(values.nbytes) for values in arrays]
             gpu.order(gpu.stream, stream)
 
         def receive() -> list[Block]:
-            with gpu:
+            with gpu.turn():
                 gpu.driver.wait(gpu.stream, copied)
                 self._spare_events.append(copied)
             received = blocks.copy()
@@ -42,12 +42,12 @@ class Feed:
             return received
 
         try:
-            with self._sending:
+            with gpu.current(), self._sending:
                 for block, values in zip(blocks, arrays, strict=True):
                     self._transfers.stage(block.address, values, stream)
+                gpu.driver.record(copied, stream)
         except BaseException:
-            with gpu:
+            with gpu.turn():
                 gpu.order(stream, gpu.stream)
             raise
-        gpu.driver.record(copied, stream)
         return receive

@@ -2,6 +2,9 @@
 
 Work is queued on one main stream, so memory may be reused as soon as the host lets go of it.
 Other streams only ever run between a fork from the main stream and a join with it.
+
+A thread's current context belongs to whoever chose it: PyTorch takes its current device from it.
+So this GPU's context is pushed for as long as it is needed, unless it is current already.
 """
 
 from __future__ import annotations
@@ -9,9 +12,9 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from fuselet._core.source import located
 from fuselet._cuda.errors import CudaError
@@ -19,37 +22,49 @@ from fuselet._cuda.errors import CudaError
 if TYPE_CHECKING:
     from fuselet._cuda.driver import Driver
 
-
-class _Thread(threading.local):
-    bound = False  # Whether one GPU is the thread's current one, as at most one is.
-
-
-class _Latest(threading.local):
-    thread = _Thread()  # That of the GPU that this thread bound last.
-
-
-_latest = _Latest()
+_NO_CHANGE = nullcontext()
 
 
 class Gpu:
-    """Use it as `with gpu:` to take the lock, which is re-entrant, and make the GPU current."""
-
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.target = driver.target
         self.lock = threading.RLock()
-        self.thread = _Thread()
-        self.capturing = False
-        self._process = os.getpid()
+        self.capturing = self.forked = False
         self._streams: dict[Hashable, int] = {}
         self._events: dict[Hashable, int] = {}
-        self.bind()
-        self.stream = driver.create_stream()
-        self._handover = driver.create_event()
+        with self._pushed():
+            self.stream = driver.create_stream()
+            self._handover = driver.create_event()
         _gpus.add(self)
 
-    def bind(self) -> None:
-        if os.getpid() != self._process:
+    def turn(self) -> AbstractContextManager[object]:
+        """A block that holds the lock, which is re-entrant, and in which the GPU is current."""
+        return self.lock if not self.forked and self.driver.is_current() else self.visit()
+
+    def current(self) -> AbstractContextManager[None]:
+        """A block in which the GPU is current, for calls that need no lock."""
+        return _NO_CHANGE if not self.forked and self.driver.is_current() else self._pushed()
+
+    @contextmanager
+    def visit(self) -> Iterator[None]:
+        """A turn that can be left for a while, with `away`."""
+        with self._pushed(), self.lock:
+            yield
+
+    @contextmanager
+    def away(self) -> Iterator[None]:
+        """Give up the lock and the context of a visit, for code that may need or change them."""
+        self.driver.pop()
+        try:
+            self.lock.release()
+            yield
+        finally:
+            self.lock.acquire()
+            self.driver.push()
+
+    def check_process(self) -> None:
+        if self.forked:
             raise CudaError(
                 located(
                     "this process was forked after its parent had started to use the GPU, and CUDA "
@@ -57,18 +72,22 @@ class Gpu:
                     "multiprocessing, or fork before the first array is made."
                 )
             )
-        self.driver.bind()
-        _latest.thread.bound = False
-        _latest.thread, self.thread.bound = self.thread, True
 
-    # `with` gets the lock's own methods. Ctrl-C could strike inside ours, and leave it held.
-    @property
-    def __enter__(self) -> Callable[[], object]:
-        if not self.thread.bound:
-            self.bind()
-        return self.lock.acquire
+    @contextmanager
+    def _pushed(self) -> Iterator[None]:
+        self.check_process()
+        if self.driver.ordinal == 0:  # To other libraries, no context means the first GPU as well.
+            self.driver.adopt()
+        self.driver.push()
+        try:
+            yield
+        finally:
+            self.driver.pop()
 
-    __exit__: Any = property(attrgetter("lock.__exit__"))
+    def relaunch(self, launch: Callable[[int, int], None], parameters: int) -> None:
+        """Repeat a launch that was refused, perhaps only because another context is current."""
+        with self._pushed():
+            launch(parameters, self.stream)
 
     def side_stream(self, purpose: Hashable) -> int:
         if purpose not in self._streams:
@@ -95,10 +114,10 @@ class Gpu:
 _gpus: weakref.WeakSet[Gpu] = weakref.WeakSet()
 
 
-def _unbind_all() -> None:
+def _note_fork() -> None:
     for gpu in _gpus:
-        gpu.thread.bound = False
+        gpu.forked = True
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unbind_all)
+    os.register_at_fork(after_in_child=_note_fork)

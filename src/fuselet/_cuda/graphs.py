@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from fuselet._cuda.errors import CudaError
 from fuselet._cuda.gpu import Gpu
+from fuselet._cuda.streams import Run
 
 
 def capture(gpu: Gpu, stream: int, queue: Callable[[int], None], body: int = 0) -> int:
@@ -37,3 +38,9 @@ def record(gpu: Gpu, queue: Callable[[int], None], spare: int = 0) -> int:
         return driver.instantiate(graph)
     finally:
         driver.destroy_graph(graph)
+
+
+def launcher(gpu: Gpu, executable: int) -> Run:
+    """What runs in place of the steps that were recorded."""
+    launch = gpu.driver.launch_graph
+    return lambda addresses, stream: launch(executable, stream)

@@ -2,6 +2,9 @@
 
 Their cost is all on the host, so each gets a function with no loops. Its text names values but
 holds none, so that plans of the same form share one compilation.
+
+It does not ask which context is current. A kernel and a stream both belong to one, so the driver
+either launches there or refuses, and only a refusal is worth a second try with the context pushed.
 """
 
 from __future__ import annotations
@@ -16,7 +19,9 @@ from fuselet._core.array import Concrete
 from fuselet._core.device import Executable
 from fuselet._core.types import Type
 from fuselet._cuda import arguments
-from fuselet._cuda.executable import MOST_DIRECT_LAUNCHES, SOLE_OWNER, LoadedPlan
+from fuselet._cuda.errors import CudaError
+from fuselet._cuda.executable import SOLE_OWNER, LoadedPlan
+from fuselet._cuda.segments import MOST_DIRECT_LAUNCHES
 from fuselet._cuda.steps import is_kernel
 
 # Packing an argument takes 20 ns, and a batch has thousands. Beyond so many, they are packed again
@@ -25,7 +30,7 @@ _MOST_REPACKED = 64
 
 _TEMPLATE = """\
 def run(arrays):
-    if not thread.bound or runtime.observer is not None:
+    if gpu.forked or runtime.observer is not None:
         return general(arrays)
     [{inputs}] = arrays
     with lock:
@@ -45,14 +50,15 @@ class _Writer:
         runtime = loaded.runtime
         self.values: dict[str, Any] = {
             "Concrete": Concrete,
+            "CudaError": CudaError,
             "device": loaded.device,
             "general": loaded,
             "getrefcount": getrefcount,
+            "gpu": runtime.gpu,
             "lock": runtime.gpu.lock,
             "new": object.__new__,
             "runtime": runtime,
             "stream": runtime.gpu.stream,
-            "thread": runtime.gpu.thread,
         }
         self.inputs = [f"array{slot}" for slot in range(len(loaded.plan.inputs))]
         self.blocks = [f"block{slot}" for slot in range(len(self.inputs) + len(loaded.bins))]
@@ -83,10 +89,12 @@ class _Writer:
         self.name(room)  # The function keeps it alive.
         packed = ", ".join([self.name(room.values), "0", *map(self.argument, leaves)])
         pack = f"{self.name(room.pack)}({packed})"
-        launch = runtime.kernels.launcher(step, follows_kernel)
+        launch = self.name(runtime.kernels.launcher(step, follows_kernel))
+        parameters = self.name(room.address)
         return [
             self.if_moved(pack) if many else pack,
-            f"{self.name(launch)}({self.name(room.address)}, stream)",
+            f"try: {launch}({parameters}, stream)",
+            f"except CudaError: gpu.relaunch({launch}, {parameters})",
         ]
 
     def if_moved(self, statement: str) -> str:
@@ -145,5 +153,5 @@ def fastest(loaded: LoadedPlan) -> Executable:
     simple = len(steps) == len(plan.steps) <= MOST_DIRECT_LAUNCHES
     if not simple or loaded.layout.temporaries:
         return loaded
-    with loaded.runtime.gpu:
+    with loaded.runtime.gpu.turn():
         return _Writer(loaded).function(steps)

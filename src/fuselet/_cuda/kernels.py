@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from fuselet._compiler.plan import Kernel, Launch, TensorMap
@@ -152,4 +152,11 @@ class Kernels:
 
     def encoder(self, layout: TensorMap) -> Callable[[int], bytes]:
         """A function from an address to the descriptor of a tensor that lies there."""
-        return lru_cache(4)(partial(self._gpu.driver.tensor_map, layout))
+        gpu = self._gpu
+
+        @lru_cache(4)
+        def encode(address: int) -> bytes:
+            with gpu.current():
+                return gpu.driver.tensor_map(layout, address)
+
+        return encode

@@ -32,7 +32,7 @@ class Transfer(Step):
 @contextmanager
 def timing(gpu: Gpu, transfer: Transfer, observer: Observer) -> Iterator[None]:
     """Time a transfer by the host's clock, since the host does part of the work."""
-    with gpu:
+    with gpu.turn():
         gpu.driver.synchronize(gpu.stream)
         start = time.perf_counter()
         yield

@@ -15,12 +15,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 
-from fuselet._compiler.plan import Copy, Plan, Pointer, Step, Switch, While, walk
+from fuselet._compiler.plan import Copy, Plan, Pointer
 from fuselet._cuda import builtin, graphs
 from fuselet._cuda.allocator import MIB, Block
 from fuselet._cuda.errors import CudaError
 from fuselet._cuda.layout import Layout
 from fuselet._cuda.runtime import Runtime
+from fuselet._cuda.segments import Segments, launches
 from fuselet._cuda.steps import Linker
 from fuselet._cuda.streams import Run
 
@@ -29,16 +30,6 @@ _STRIKES = 3  # Misses in a row that make an array restless.
 _SETTLED_HITS = 16  # So many hits in a row, and earlier misses are forgiven.
 _THRASHING_MISSES, _HOPELESS_MISSES = 2 * _RECORDINGS, 8 * _RECORDINGS
 _BYTES_PER_LAUNCH = 4 * MIB  # Copying this much takes about as long as one direct launch.
-# Launching a loop or a branch directly means waiting for the GPU, which costs many launches.
-_LAUNCHES_PER_CONTROL_STEP = 64
-
-Segment = tuple[Run, bool]  # Some consecutive steps, and whether they can be a graph.
-
-
-def launches(steps: Sequence[Step]) -> int:
-    """What it costs to run steps without a graph."""
-    controls = (isinstance(step, While | Switch) for step in walk(steps))
-    return sum(_LAUNCHES_PER_CONTROL_STEP if control else 1 for control in controls)
 
 
 @dataclass(slots=True)
@@ -47,11 +38,12 @@ class _Recording:
     outputs: list[int]  # 0 where the output is restless.
     addresses: list[int]
     graphs: list[int]  # One for each segment; 0 for those that are launched directly.
+    run: Run
 
 
 class Replay:
     def __init__(
-        self, runtime: Runtime, plan: Plan, layout: Layout, linker: Linker, segments: list[Segment]
+        self, runtime: Runtime, plan: Plan, layout: Layout, linker: Linker, segments: Segments
     ) -> None:
         self._recordings: list[_Recording] = []  # The one that was used last comes first.
         self._runtime, self._layout, self._linker = runtime, layout, linker
@@ -92,7 +84,7 @@ class Replay:
 
     def _key(self, inputs: list[int]) -> list[int]:
         steady = compress(inputs, self._steady) if self._restless else inputs
-        return [*steady, self._runtime.arena.floor]
+        return [*steady, self._runtime.arena.place(self._layout.arena_bytes)]
 
     def _claim(self, addresses: list[int]) -> list[Block] | None:
         """These very blocks, and any block where the address is 0; None unless all are free."""
@@ -121,11 +113,7 @@ class Replay:
             self._runtime.arena.ensure(self._layout.arena_bytes)
         if self._fill:
             self._fill(actual, gpu.stream)
-        for graph, (run, _) in zip(recording.graphs, self._segments, strict=True):
-            if graph:
-                gpu.driver.launch_graph(graph, gpu.stream)
-            else:
-                run(recording.addresses, gpu.stream)
+        recording.run(recording.addresses, gpu.stream)
         if self._drain:
             self._drain(actual, gpu.stream)
 
@@ -141,8 +129,7 @@ class Replay:
         if not (first or self._gave_up) and (recording := self._record(addresses)):
             self._launch(recording, inputs, outputs, constants)
         else:
-            for run, _ in self._segments:
-                run(addresses, self._runtime.gpu.stream)
+            self._segments.direct(addresses, self._runtime.gpu.stream)
         return outputs
 
     def _familiar_outputs(self, start: int) -> list[Block]:
@@ -194,27 +181,29 @@ class Replay:
         self._steady, self._restless, self._fill, self._drain = steady, restless, fill, drain
 
     def _record(self, actual: list[int]) -> _Recording | None:
-        runtime, inputs = self._runtime, len(self._plan.inputs)
+        runtime, segments, inputs = self._runtime, self._segments, len(self._plan.inputs)
         runtime.finish_warming()
         runtime.destroy_dead_graphs()
         addresses = actual.copy()
         for slot, offset in self._restless.items():
-            addresses[slot] = runtime.arena.floor + offset
+            addresses[slot] = runtime.arena.place(self._layout.arena_bytes) + offset
         outputs = [actual[s] if self._steady[s] else 0 for s in range(inputs, len(self._steady))]
         full = len(self._recordings) == _RECORDINGS
-        spares = self._recordings.pop().graphs if full else [0] * len(self._segments)
-        recording = _Recording(self._key(actual[:inputs]), outputs, addresses, [])
+        spares = self._recordings.pop().graphs if full else [0] * len(segments.runs)
+        made: list[int] = []
         try:
-            for (run, recordable), spare in zip(self._segments, spares, strict=True):
+            for run, wanted, spare in zip(segments.runs, segments.recordable, spares, strict=True):
                 queue = partial(run, addresses)
-                recording.graphs.append(
-                    graphs.record(runtime.gpu, queue, spare) if recordable else 0
-                )
+                made.append(graphs.record(runtime.gpu, queue, spare) if wanted else 0)
         except CudaError as error:
             message = f"a program could not be recorded as a graph, and will run slower: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-            runtime.dead_graphs.extend(filter(None, recording.graphs))
+            runtime.dead_graphs.extend(filter(None, made))
             self._gave_up = True
             return None
+        pairs = zip(made, segments.runs, strict=True)
+        runs = [graphs.launcher(runtime.gpu, graph) if graph else run for graph, run in pairs]
+        key = self._key(actual[:inputs])
+        recording = _Recording(key, outputs, addresses, made, segments.joined(runs))
         self._recordings.insert(0, recording)
         return recording

@@ -56,13 +56,13 @@ class Runtime:
             self.gpu.driver.destroy_executable(self.dead_graphs.pop())
 
     def upload(self, values: np.ndarray) -> Block:
-        with self.gpu:
+        with self.gpu.turn():
             block = self.allocator.allocate(values.nbytes)
             self.transfers.upload(block.address, values)
             return block
 
     def duplicate(self, block: Block, nbytes: int) -> Block:
-        with self.gpu:
+        with self.gpu.turn():
             copy = self.allocator.allocate(nbytes)
             if nbytes:
                 self.gpu.driver.copy(copy.address, block.address, nbytes, self.gpu.stream)

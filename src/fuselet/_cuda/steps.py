@@ -38,11 +38,13 @@ from fuselet._cuda.streams import Run, chain, concurrent
 _BYTE, _INDEX = Type((), dtypes.uint8), Type((), dtypes.int32)
 
 
-def needs_host(step: Step) -> bool:
-    """Whether a step calls Python, and so cannot be part of a graph."""
-    if isinstance(step, While | Switch):
-        return any(isinstance(inner, Host) for inner in walk([step]))
-    return isinstance(step, Host)
+def is_capturable(step: Step) -> bool:
+    """Whether a step can be part of a graph: it calls neither Python nor NCCL.
+
+    NCCL would need all ranks to capture in the same call and then to replay the same recording,
+    whereas each rank records when its own arrays move. Nor do its nodes fit in a conditional one.
+    """
+    return not any(isinstance(inner, Host | Collective) for inner in walk([step]))
 
 
 def is_kernel(step: Step) -> bool:
@@ -83,9 +85,7 @@ class Linker:
             early = follows_kernel.get(step.stream, False) and not step.after
             runs.append(self.step(step, early, (*lane, step.stream)))
             follows_kernel[step.stream] = is_kernel(step)
-        if any(step.stream for step in steps):
-            return concurrent(self._gpu, steps, runs, first, depth=len(lane))
-        return chain(runs)
+        return concurrent(self._gpu, steps, runs, first, depth=len(lane))
 
     def step(self, step: Step, early: bool = False, lane: tuple[int, ...] = (0,)) -> Run:
         match step:
@@ -182,14 +182,14 @@ class Linker:
         operands = [(self._locator(pointer), type) for pointer, type in step.operands]
         results = [(self._locator(pointer), type) for pointer, type in step.results]
         gpu, transfers, layout = self._gpu, self._runtime.transfers, self._layout
-        arena = self._runtime.arena
+        arena, start = self._runtime.arena, self._locator(Pointer(layout.arena))
 
         def run(addresses: list[int], stream: int) -> None:
             gpu.driver.synchronize(stream)
             values = [transfers.download(at(addresses), type, stream) for at, type in operands]
-            with arena.holding(layout.arena_bytes):
+            # The function may wait for a thread that needs the GPU, such as a data loader's.
+            with arena.holding(start(addresses), layout.arena_bytes), gpu.away():
                 returned = [np.asarray(value) for value in step.function(*values)]
-            gpu.bind()  # The function may have used another GPU.
             for value, (at, type) in zip(returned, results, strict=True):
                 if value.shape != type.shape or value.dtype != dtypes.storage(type.dtype):
                     raise TypeError(
@@ -234,7 +234,7 @@ class Linker:
         self, step: While | Switch, bodies: list[Run], value: Pointer, c_type: str, depth: int
     ) -> Run:
         """The function that adds a loop or a branch to the graph being captured."""
-        if needs_host(step) or not self._runtime.replays:
+        if not (is_capturable(step) and self._runtime.replays):
             return _nothing
         gpu, loops = self._gpu, isinstance(step, While)
         tell = self._launch(builtin.set_condition(Pointer(self._layout.handle), value, c_type))

@@ -29,6 +29,8 @@ def concurrent(gpu: Gpu, steps: Sequence[Step], runs: Sequence[Run], first: int,
     """
     driver = gpu.driver
     sides = {s.stream: gpu.side_stream((s.stream, depth)) for s in steps if s.stream}
+    if not sides:
+        return chain(runs)
     awaited = sorted({number for step in steps for number in step.after if number >= first})
     events = {number: gpu.event((place, depth)) for place, number in enumerate(awaited)}
     schedule = [

@@ -26,11 +26,11 @@ class Transfers:
 
     def upload(self, address: int, values: np.ndarray) -> None:
         """The caller holds the GPU's lock, and may change `values` as soon as this returns."""
-        gpu, values = self._gpu, np.ascontiguousarray(values)
-        if values.nbytes > _INLINE_BYTES:
+        gpu, nbytes = self._gpu, values.nbytes
+        if nbytes > _INLINE_BYTES:
             self.stage(address, values, gpu.stream)
-        elif values.nbytes:
-            gpu.driver.upload(address, values.ctypes.data, values.nbytes, gpu.stream)
+        elif nbytes:  # The values may lie in pinned memory, which their copy does not.
+            gpu.driver.upload(address, values.tobytes(), nbytes, gpu.stream)
 
     def stage(self, address: int, values: np.ndarray, stream: int) -> None:
         """Upload through pinned memory, on any stream. Only one thread may do so at a time."""
@@ -49,7 +49,8 @@ class Transfers:
             driver.synchronize_event(stages[0][1])
             stages.rotate(-1)
         else:
-            with self._gpu:  # Pinning may wait for the whole GPU, which would break a capture.
+            # Pinning may wait for the whole GPU, which would break a capture.
+            with self._gpu.turn():
                 stages.append((driver.allocate_pinned(_STAGE_BYTES), driver.create_event()))
         return stages[-1]
 

@@ -77,9 +77,9 @@ class Tuner:
 
     def warm_up(self) -> None:
         """Have the library do its slow first-time work. This may run in any thread."""
-        self._gpu.bind()
         square = Matrix("bfloat16", 256, 256, 256, 0, ALIGNMENT)
-        self._blas.algorithms(Product(square, square, square, square, 1, False, 0, False), 0, 1)
+        with self._gpu.current():
+            self._blas.algorithms(Product(square, square, square, square, 1, False, 0, False), 0, 1)
 
     def choose(self, product: Product, resized: bool = False) -> Algorithm | None:
         """The algorithm to use, or None if the library has none.
