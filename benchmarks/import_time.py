@@ -15,7 +15,7 @@ import sys, time, numpy
 start = time.perf_counter()
 import fuselet.numpy
 elapsed = time.perf_counter() - start
-assert not {"cuda", "nvmath", "scipy", "fuselet._cuda"} & set(sys.modules)
+assert not {"cuda", "scipy", "fuselet._cuda"} & set(sys.modules)
 print(1e3 * elapsed)
 """
 

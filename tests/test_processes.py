@@ -26,7 +26,7 @@ def output(*arguments):
 
 def test_import_loads_nothing_heavy():
     code = "import sys, fuselet.numpy, fuselet.nn, fuselet.random; print(*sys.modules)"
-    heavy = "cuda", "nvmath", "scipy", "opt_einsum", "jax", "fuselet._cuda", "fuselet._codegen"
+    heavy = "cuda", "scipy", "opt_einsum", "jax", "fuselet._cuda", "fuselet._codegen"
     assert [name for name in output("-c", code).split() if name.startswith(heavy)] == []
 
 

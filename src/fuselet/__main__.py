@@ -19,7 +19,7 @@ import fuselet
 from fuselet import compat
 from fuselet import numpy as xp
 
-_PACKAGES = "numpy", "ml_dtypes", "cuda-bindings", "nvidia-cuda-nvrtc", "nvmath-python"
+_PACKAGES = "numpy", "ml_dtypes", "cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cublas"
 
 
 def _version(package: str) -> str:

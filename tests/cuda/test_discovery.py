@@ -1,5 +1,6 @@
 """What is said about a GPU that cannot be used."""
 
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ def missing_library():
     raise RuntimeError("no such library")
 
 
-def discover(monkeypatch, status=0, version=13000, capabilities=((9, 0),), **modules):
+def discover(monkeypatch, status=0, version=13000, capabilities=((9, 0),), maps=True, **modules):
     def write_version(reference):
         reference._obj.value = version
 
@@ -26,7 +27,9 @@ def discover(monkeypatch, status=0, version=13000, capabilities=((9, 0),), **mod
         cuInit=lambda flags: status, cuDriverGetVersion=write_version, cuDeviceGetCount=write_count
     )
     monkeypatch.setattr(discovery, "_driver_library", lambda: library)
-    card = lambda n: SimpleNamespace(ordinal=n, name="Old Card", target=Target(capabilities[n]))
+    card = lambda n: SimpleNamespace(
+        ordinal=n, name="Old Card", target=Target(capabilities[n]), maps_memory=maps
+    )
     working = {
         "driver": SimpleNamespace(Driver=card),
         "nvrtc": SimpleNamespace(Compiler=object),
@@ -52,9 +55,10 @@ def test_every_gpu_that_is_new_enough_is_listed_but_not_started(monkeypatch):
         ({"status": 803}, "would not start .CUDA error 803"),
         ({"version": 12040}, "only supports CUDA 12.4.*580"),
         ({"capabilities": [(7, 5)]}, "Old Card has compute capability 7.5"),
+        ({"maps": False}, "Old Card has no virtual memory management.*vGPU"),
         ({"driver": None}, "cuda-bindings.*pip install"),
         ({"nvrtc": SimpleNamespace(Compiler=missing_library)}, "NVRTC.*pip install"),
-        ({"blas": None}, "nvmath-python.*pip install"),
+        ({"blas": None}, "cuBLAS.*pip install"),
         ({"blas": SimpleNamespace(Blas=missing_library)}, "cuBLAS.*pip install"),
     ],
 )
@@ -64,8 +68,55 @@ def test_the_missing_piece_is_named(monkeypatch, fault, message):
 
 
 def test_importing_loads_no_cuda_library():
-    script = "import sys, fuselet._cuda.device; print({'cuda.bindings', 'nvmath'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+    script = "import sys, fuselet._cuda.device; print({*sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert not re.search(r"cuda\.(bindings|nvrtc|blas)", loaded)
+
+
+def test_windows_is_refused_only_where_there_is_a_gpu(monkeypatch):
+    monkeypatch.setattr(discovery, "sys", SimpleNamespace(platform="win32"))
+    assert discover(monkeypatch, status=100) == []
+    with pytest.raises(UnusableGpuError, match="(?s)only under Linux.*WSL 2.*FUSELET_DEVICE=cpu"):
+        discover(monkeypatch)
+
+
+# For each library: the class that uses it, and the functions by which version 12 would answer.
+OLD_LIBRARIES = {
+    "nvrtc": (
+        "from fuselet._cuda.nvrtc import Compiler; print(Compiler().version[0])",
+        "int nvrtcVersion(int* major, int* minor) { *major = 12, *minor = 8; return 0; }"
+        "void nvrtcGetErrorString() {}",
+    ),
+    "cublasLt": (
+        "from fuselet._cuda.blas import Blas; print(Blas().version // 10_000)",
+        "long cublasLtGetVersion() { return 120804; } void cublasLtGetStatusString() {}",
+    ),
+}
+
+
+def with_old_library(name, file, before):
+    """What a process prints of a library's version, when one of version 12 is built at `file`."""
+    script, source = OLD_LIBRARIES[name]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    build = ["g++", "-xc", "-shared", "-fPIC", f"-Wl,-soname,lib{name}.so.12", "-o", file, "-"]
+    subprocess.run(build, input=source, text=True, check=True)
+    command = [sys.executable, "-c", f"import ctypes, sys; {before}; {script}"]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(("name", "module"), [("nvrtc", "nvrtc"), ("cublasLt", "blas")])
+def test_a_cuda_12_library_that_is_already_loaded_is_not_used(tmp_path, name, module):
+    pytest.importorskip(f"fuselet._cuda.{module}")
+    file = tmp_path / f"lib{name}.so.12"
+    ran = with_old_library(name, file, f"ctypes.CDLL('{file}', ctypes.RTLD_GLOBAL)")
+    assert ran.stdout == "13\n", ran.stderr
+
+
+@pytest.mark.parametrize("name", OLD_LIBRARIES)
+def test_an_old_library_under_a_new_name_is_refused(tmp_path, name):
+    file = tmp_path / "nvidia" / "cu13" / "lib" / f"lib{name}.so.13"
+    ran = with_old_library(name, file, f"sys.path.insert(0, '{tmp_path}')")
+    assert f"{file} is from CUDA 12, and fuselet needs 13" in ran.stderr
 
 
 @pytest.mark.gpu

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable
+from ctypes import byref, c_int8, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from functools import partial
 from typing import Any
 
-import numpy as np
-from nvmath.bindings import cublasLt as lt
-
+from fuselet._cuda import toolkit
 from fuselet._cuda.errors import CudaError
 from fuselet._cuda.product import Algorithm, Matrix, Multiply, Product
 
@@ -28,29 +28,87 @@ _PLACEHOLDER = 2**32  # The heuristic only looks at how an address is aligned.
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 _PARTIAL_SUMS_IN_COMPUTE_TYPE = 2
+_RELU, _BIAS, _NO_EPILOGUE = 2, 4, 1  # Values of `cublasLtEpilogue_t`. The first two combine.
 
-_Operation = lt.MatmulDescAttribute
-_Layout = lt.MatrixLayoutAttribute
-_Preference = lt.MatmulPreferenceAttribute
-_EPILOGUES = {
-    (False, False): lt.Epilogue.DEFAULT,
-    (False, True): lt.Epilogue.RELU,
-    (True, False): lt.Epilogue.BIAS,
-    (True, True): lt.Epilogue.RELU_BIAS,
-}
+# No function has `argtypes`, which would slow each product. So an argument is a plain int only
+# where C has an `int` or an enum.
+_library = toolkit.load("cublasLt")
+_library.cublasLtGetVersion.restype = c_size_t
+_library.cublasLtGetStatusString.restype = ctypes.c_char_p
 
 
-def _set(setter: Callable[..., None], handle: int, attribute: int, value: Any) -> None:
-    setter(handle, attribute, ctypes.addressof(value), ctypes.sizeof(value))
+class _Operation(IntEnum):
+    """Values of `cublasLtMatmulDescAttributes_t`."""
+
+    TRANSA = 3
+    TRANSB = 4
+    EPILOGUE = 7
+    BIAS_POINTER = 8
+    A_SCALE_POINTER = 17
+    B_SCALE_POINTER = 18
+    FAST_ACCUM = 25
+    BIAS_DATA_TYPE = 26
+    A_SCALE_MODE = 31
+    B_SCALE_MODE = 32
 
 
-def _layout(matrix: Matrix, batch: int) -> int:
-    dtype = _DATA_TYPES[matrix.dtype]
-    layout: int = lt.matrix_layout_create(dtype, matrix.rows, matrix.columns, matrix.leading)
+class _Layout(IntEnum):
+    """Values of `cublasLtMatrixLayoutAttribute_t`."""
+
+    BATCH_COUNT = 5
+    STRIDED_BATCH_OFFSET = 6
+
+
+class _Preference(IntEnum):
+    """Values of `cublasLtMatmulPreferenceAttributes_t`."""
+
+    MAX_WORKSPACE_BYTES = 1
+    REDUCTION_SCHEME_MASK = 3
+    MIN_ALIGNMENT_A_BYTES = 5
+    MIN_ALIGNMENT_B_BYTES = 6
+    MIN_ALIGNMENT_C_BYTES = 7
+    MIN_ALIGNMENT_D_BYTES = 8
+
+
+_Algorithm = c_uint64 * 8
+
+
+class _Suggestion(ctypes.Structure):
+    """`cublasLtMatmulHeuristicResult_t`."""
+
+    _fields_ = (
+        ("algorithm", _Algorithm),
+        ("workspace_bytes", c_size_t),
+        ("state", c_int32),
+        ("waves", ctypes.c_float),
+        ("reserved", c_int32 * 4),
+    )
+
+
+def _failure(status: int, subject: object) -> CudaError:
+    reason = _library.cublasLtGetStatusString(status).decode()
+    return CudaError(f"cuBLASLt failed on {subject}: {reason}")
+
+
+def _create(function: Any, *arguments: Any) -> c_void_p:
+    handle = c_void_p()
+    if status := function(byref(handle), *arguments):
+        raise _failure(status, function.__name__)
+    return handle
+
+
+def _set(setter: Any, handle: c_void_p, attribute: IntEnum, value: Any) -> None:
+    if status := setter(handle, attribute, byref(value), c_size_t(ctypes.sizeof(value))):
+        raise _failure(status, attribute.name)
+
+
+def _layout(matrix: Matrix, batch: int) -> c_void_p:
+    sizes = c_uint64(matrix.rows), c_uint64(matrix.columns), c_int64(matrix.leading)
+    layout = _create(_library.cublasLtMatrixLayoutCreate, _DATA_TYPES[matrix.dtype], *sizes)
     if batch > 1:
-        put = lt.matrix_layout_set_attribute
-        _set(put, layout, _Layout.BATCH_COUNT, ctypes.c_int32(batch))
-        _set(put, layout, _Layout.STRIDED_BATCH_OFFSET, ctypes.c_int64(matrix.batch_stride))
+        put = _library.cublasLtMatrixLayoutSetAttribute
+        _set(put, layout, _Layout.BATCH_COUNT, c_int32(batch))
+        _set(put, layout, _Layout.STRIDED_BATCH_OFFSET, c_int64(matrix.batch_stride))
     return layout
 
 
@@ -62,40 +120,40 @@ class _Descriptors:
         self.scale: Any = ctypes.c_double if double else ctypes.c_float
         compute = _COMPUTE_64F if double else _COMPUTE_TF32 if product.tf32 else _COMPUTE_32F
         scale_type = _DATA_TYPES["float64" if double else "float32"]
-        self.operation = lt.matmul_desc_create(compute, scale_type)
+        self.operation = _create(_library.cublasLtMatmulDescCreate, compute, scale_type)
         self.layouts = [_layout(matrix, product.batch) for matrix in product[:4]]
-        epilogue = _EPILOGUES[product.bias_alignment > 0, product.relu]
-        self.set(_Operation.TRANSA, ctypes.c_int32(product.a.transposed))
-        self.set(_Operation.TRANSB, ctypes.c_int32(product.b.transposed))
-        self.set(_Operation.EPILOGUE, ctypes.c_uint32(int(epilogue)))
+        epilogue = _BIAS * (product.bias_alignment > 0) | _RELU * product.relu
+        self.set(_Operation.TRANSA, c_int32(product.a.transposed))
+        self.set(_Operation.TRANSB, c_int32(product.b.transposed))
+        self.set(_Operation.EPILOGUE, c_uint32(epilogue or _NO_EPILOGUE))
         if product.bias_alignment and product.a.dtype.startswith("float8"):
-            self.set(_Operation.BIAS_DATA_TYPE, ctypes.c_int32(_DATA_TYPES[product.d.dtype]))
+            self.set(_Operation.BIAS_DATA_TYPE, c_int32(_DATA_TYPES[product.d.dtype]))
         modes = _Operation.A_SCALE_MODE, _Operation.B_SCALE_MODE
         for attribute, scaling in zip(modes, product.scalings, strict=False):
-            self.set(attribute, ctypes.c_int32(_SCALE_MODES[scaling]))
+            self.set(attribute, c_int32(_SCALE_MODES[scaling]))
         if product.fast:
-            self.set(_Operation.FAST_ACCUM, ctypes.c_int8(1))
+            self.set(_Operation.FAST_ACCUM, c_int8(1))
 
     def set_scales(self, a: int, b: int) -> None:
-        self.set(_Operation.A_SCALE_POINTER, ctypes.c_uint64(a))
-        self.set(_Operation.B_SCALE_POINTER, ctypes.c_uint64(b))
+        self.set(_Operation.A_SCALE_POINTER, c_uint64(a))
+        self.set(_Operation.B_SCALE_POINTER, c_uint64(b))
 
-    def set(self, attribute: int, value: Any) -> None:
-        _set(lt.matmul_desc_set_attribute, self.operation, attribute, value)
+    def set(self, attribute: _Operation, value: Any) -> None:
+        _set(_library.cublasLtMatmulDescSetAttribute, self.operation, attribute, value)
 
 
-def _preference(product: Product, workspace_bytes: int) -> int:
-    preference: int = lt.matmul_preference_create()
+def _preference(product: Product, workspace_bytes: int) -> c_void_p:
+    preference = _create(_library.cublasLtMatmulPreferenceCreate)
     values = {
-        _Preference.MAX_WORKSPACE_BYTES: ctypes.c_uint64(workspace_bytes),
-        _Preference.REDUCTION_SCHEME_MASK: ctypes.c_uint32(_PARTIAL_SUMS_IN_COMPUTE_TYPE),
-        _Preference.MIN_ALIGNMENT_A_BYTES: ctypes.c_uint32(product.a.alignment),
-        _Preference.MIN_ALIGNMENT_B_BYTES: ctypes.c_uint32(product.b.alignment),
-        _Preference.MIN_ALIGNMENT_C_BYTES: ctypes.c_uint32(product.c.alignment),
-        _Preference.MIN_ALIGNMENT_D_BYTES: ctypes.c_uint32(product.d.alignment),
+        _Preference.MAX_WORKSPACE_BYTES: c_uint64(workspace_bytes),
+        _Preference.REDUCTION_SCHEME_MASK: c_uint32(_PARTIAL_SUMS_IN_COMPUTE_TYPE),
+        _Preference.MIN_ALIGNMENT_A_BYTES: c_uint32(product.a.alignment),
+        _Preference.MIN_ALIGNMENT_B_BYTES: c_uint32(product.b.alignment),
+        _Preference.MIN_ALIGNMENT_C_BYTES: c_uint32(product.c.alignment),
+        _Preference.MIN_ALIGNMENT_D_BYTES: c_uint32(product.d.alignment),
     }
     for attribute, value in values.items():
-        _set(lt.matmul_preference_set_attribute, preference, attribute, value)
+        _set(_library.cublasLtMatmulPreferenceSetAttribute, preference, attribute, value)
     return preference
 
 
@@ -103,14 +161,15 @@ class Blas:
     """The library, for the GPU that is current when it is first used."""
 
     def __init__(self) -> None:
-        self.version = int(lt.get_version())
+        self.version: int = _library.cublasLtGetVersion()
+        toolkit.check_version(_library, self.version // 10_000)
         self._lock = threading.Lock()
-        self._handle = 0
+        self._handle = c_void_p()
         self._described: dict[Product, _Descriptors] = {}
 
     def _describe(self, product: Product) -> _Descriptors:
         with self._lock:
-            self._handle = self._handle or lt.create()
+            self._handle = self._handle or _create(_library.cublasLtCreate)
             if product not in self._described:
                 self._described[product] = _Descriptors(product)
             return self._described[product]
@@ -121,49 +180,49 @@ class Blas:
             return []
         described = self._describe(product)
         if product.bias_alignment:
-            bias = _PLACEHOLDER + product.bias_alignment
-            described.set(_Operation.BIAS_POINTER, ctypes.c_uint64(bias))
+            described.set(_Operation.BIAS_POINTER, c_uint64(_PLACEHOLDER + product.bias_alignment))
         if product.scalings:
             described.set_scales(_PLACEHOLDER, _PLACEHOLDER)
         preference = _preference(product, workspace_bytes)
-        results, found = np.zeros(count, lt.matmul_heuristic_result_dtype), ctypes.c_int32()
-        question = (self._handle, described.operation, *described.layouts, preference, count)
-        try:
-            lt.matmul_algo_get_heuristic(*question, results.ctypes.data, ctypes.addressof(found))
-        except lt.cuBLASLtError as error:
-            if error.status not in (_INVALID_VALUE, _NOT_SUPPORTED):
-                raise CudaError(f"cuBLASLt failed on {product}: {error}") from None
+        results, found = (_Suggestion * count)(), c_int32()
+        question = self._handle, described.operation, *described.layouts, preference, count
+        status = _library.cublasLtMatmulAlgoGetHeuristic(*question, results, byref(found))
+        _library.cublasLtMatmulPreferenceDestroy(preference)
+        if status in (_INVALID_VALUE, _NOT_SUPPORTED):
             return []
-        finally:
-            lt.matmul_preference_destroy(preference)
-        usable = (result for result in results[: found.value] if result["state"] == 0)
-        return [Algorithm(each["algo"].tobytes(), int(each["workspace_size"])) for each in usable]
+        if status:
+            raise _failure(status, product)
+        usable = (result for result in results[: found.value] if result.state == 0)
+        return [Algorithm(bytes(each.algorithm), each.workspace_bytes) for each in usable]
 
     def multiplier(
         self, product: Product, algorithm: Algorithm, alpha: float, beta: float
     ) -> Multiply:
-        """A function that queues the product. `c` may be `d`, and is not read if `beta` is 0."""
+        """A function that queues the product. `c` may be `d`, and is not read if `beta` is 0.
+
+        Its arguments pass through cells of its own, so only one thread may call it at a time.
+        """
         described = self._describe(product)
-        handle, operation = self._handle, described.operation
         a_layout, b_layout, c_layout, d_layout = described.layouts
-        held = described.scale(alpha), described.scale(beta), (ctypes.c_uint64 * 8)()
-        ctypes.memmove(held[2], algorithm.data, ctypes.sizeof(held[2]))
-        workspace_bytes = algorithm.workspace_bytes
+        a_at, b_at, c_at, d_at, workspace_at, queue = (c_void_p() for _ in range(6))
+        matmul = partial(
+            _library.cublasLtMatmul, self._handle, described.operation,
+            byref(described.scale(alpha)), a_at, a_layout, b_at, b_layout,
+            byref(described.scale(beta)), c_at, c_layout, d_at, d_layout,
+            byref(_Algorithm.from_buffer_copy(algorithm.data)),
+            workspace_at, c_size_t(algorithm.workspace_bytes), queue,
+        )  # fmt: skip
 
         def multiply(
             a: int, b: int, c: int, d: int, bias: int, workspace: int, stream: int, *scales: int
         ) -> None:
-            alpha_at, beta_at, algorithm_at = map(ctypes.addressof, held)
+            a_at.value, b_at.value, c_at.value, d_at.value = a, b, c, d
+            workspace_at.value, queue.value = workspace, stream
             if product.bias_alignment:
-                described.set(_Operation.BIAS_POINTER, ctypes.c_uint64(bias))
+                described.set(_Operation.BIAS_POINTER, c_uint64(bias))
             if scales:
                 described.set_scales(*scales)
-            try:
-                lt.matmul(
-                    handle, operation, alpha_at, a, a_layout, b, b_layout, beta_at, c, c_layout,
-                    d, d_layout, algorithm_at, workspace, workspace_bytes, stream,
-                )  # fmt: skip
-            except lt.cuBLASLtError as error:
-                raise CudaError(f"cuBLASLt failed on {product}: {error}") from None
+            if status := matmul():
+                raise _failure(status, product)
 
         return multiply

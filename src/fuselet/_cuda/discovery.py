@@ -20,6 +20,7 @@ from fuselet._cuda.errors import UnusableGpuError
 
 if TYPE_CHECKING:
     from fuselet._cuda.device import CudaDevice
+    from fuselet._cuda.driver import Driver
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _STUB_LIBRARY, _NO_DEVICE = 34, 100  # Values of `CUresult`.
@@ -63,6 +64,8 @@ def _gpu_is_present() -> bool:
     status = library.cuInit(0)
     if status in (_STUB_LIBRARY, _NO_DEVICE):
         return False
+    if sys.platform == "win32":
+        raise _unusable("fuselet uses GPUs only under Linux.\nOn Windows, run it in WSL 2.")
     if status:
         raise _unusable(
             f"its driver would not start (CUDA error {status}).\nSee whether nvidia-smi works. A "
@@ -85,6 +88,18 @@ def _count() -> int:
     return count.value
 
 
+def _shortcoming(driver: Driver) -> str | None:
+    if driver.target.capability < _LEAST_CAPABILITY:
+        major, minor = driver.target.capability
+        return f"has compute capability {major}.{minor}, and fuselet needs 8.0."
+    if not driver.maps_memory:
+        return (
+            "has no virtual memory management, which fuselet needs.\nIf it is a vGPU, have its "
+            "administrator enable unified memory, or pass the whole card through."
+        )
+    return None
+
+
 @cache
 def _open() -> list[CudaDevice]:
     if not (_gpu_is_present() and _count()):
@@ -92,19 +107,16 @@ def _open() -> list[CudaDevice]:
     with _needing("cuda-bindings"):
         from fuselet._cuda.driver import Driver
     drivers = [Driver(ordinal) for ordinal in range(_count())]
-    usable = [driver for driver in drivers if driver.target.capability >= _LEAST_CAPABILITY]
+    usable = [driver for driver in drivers if _shortcoming(driver) is None]
     if not usable:
-        name, (major, minor) = drivers[0].name, drivers[0].target.capability
-        raise _unusable(
-            f"the {name} has compute capability {major}.{minor}, and fuselet needs 8.0."
-        )
+        raise _unusable(f"the {drivers[0].name} {_shortcoming(drivers[0])}")
     with _needing("NVRTC"):
         from fuselet._cuda.nvrtc import Compiler
 
         compiler = Compiler()
-    with _needing("nvmath-python"):
-        from fuselet._cuda.blas import Blas
     with _needing("cuBLAS"):
+        from fuselet._cuda.blas import Blas
+
         libraries = [(driver, compiler, Blas()) for driver in usable]
     from fuselet._cuda.dormant import DormantDevice
 
@@ -112,6 +124,6 @@ def _open() -> list[CudaDevice]:
 
 
 def find_devices() -> list[CudaDevice]:
-    """The visible GPUs that are new enough, always as the same objects. None is started yet."""
+    """The visible GPUs that can be used, always as the same objects. None is started yet."""
     with _lock:
         return list(_open())

@@ -15,7 +15,11 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from fuselet._compiler.plan import Launch, Target, TensorMap
+from fuselet._cuda import toolkit
 from fuselet._cuda.errors import CudaError, OutOfMemoryError
+
+if cu.CUDA_VERSION // 1000 != toolkit.MAJOR:  # Several calls have other signatures there.
+    raise ImportError(f"it is for CUDA {cu.CUDA_VERSION // 1000}, and not for {toolkit.MAJOR}")
 
 _THREAD_LOCAL = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 _FILLS = {1: cu.cuMemsetD8Async, 2: cu.cuMemsetD16Async, 4: cu.cuMemsetD32Async}
@@ -69,6 +73,7 @@ class Driver:
             self._limit("MULTIPROCESSOR_COUNT"),
             self._limit("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
+        self.maps_memory = bool(self._limit("VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"))
         self._library = ctypes.CDLL("libcuda.so.1")
         self._pages = cu.CUmemAllocationProp()
         self._pages.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from cuda.bindings import nvrtc
+from typing import NamedTuple
 
 from fuselet._compiler.plan import Kernel
-from fuselet._cuda import sources
+from fuselet._cuda import sources, toolkit
 from fuselet._cuda.errors import CompilationError, CudaError
+
+_library = toolkit.load("nvrtc")
+_library.nvrtcGetErrorString.restype = ctypes.c_char_p
 
 # Without --no-cache NVRTC starts the driver, which spoils forks, and omits the assembler's report.
 _OPTIONS = ("--no-cache", "--minimal", "-default-device", "--fmad=false", "-std=c++17")
@@ -30,24 +32,28 @@ class Usage(NamedTuple):
     static_shared_bytes: int
 
 
-def _check(returned: tuple[Any, ...]) -> Any:
-    if returned[0]:
-        raise CudaError(returned[0].name)
-    return returned[-1]
+def _check(status: int) -> None:
+    if status:
+        raise CudaError(_library.nvrtcGetErrorString(status).decode())
 
 
-def _log(program: Any) -> str:
-    text = bytearray(_check(nvrtc.nvrtcGetProgramLogSize(program)))
-    _check(nvrtc.nvrtcGetProgramLog(program, text))
-    return text.rstrip(b"\0").decode(errors="replace")
+def _output(program: ctypes.c_void_p, name: str) -> bytes:
+    """A program's "CUBIN" or its "ProgramLog"."""
+    size = ctypes.c_size_t()
+    _check(getattr(_library, f"nvrtcGet{name}Size")(program, ctypes.byref(size)))
+    output = ctypes.create_string_buffer(size.value)
+    _check(getattr(_library, f"nvrtcGet{name}")(program, output))
+    return output.raw
 
 
 class Compiler:
     """Compiles batches of kernels. Several threads may use it at once, and they run in parallel."""
 
     def __init__(self) -> None:
-        _, major, minor = nvrtc.nvrtcVersion()
-        self.version = (int(major), int(minor))
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        _check(_library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor)))
+        toolkit.check_version(_library, major.value)
+        self.version = major.value, minor.value
         line_info = os.environ.get("FUSELET_LINE_INFO") == "1"
         self.options = _OPTIONS + (("--generate-line-info",) if line_info else ())
 
@@ -67,14 +73,16 @@ class Compiler:
     def _run(self, kernels: Sequence[Kernel], architecture: str, *more: str) -> tuple[bytes, str]:
         more = (f"-arch={architecture}", f"-I{sources.INCLUDE}", *more)
         source = sources.program(kernels).encode()
-        options = [option.encode() for option in (*self.options, *more)]
-        program = _check(nvrtc.nvrtcCreateProgram(source, b"kernels.cu", 0, [], []))
+        words = [option.encode() for option in (*self.options, *more)]
+        options, program = (ctypes.c_char_p * len(words))(*words), ctypes.c_void_p()
+        reference = ctypes.byref(program)
+        _check(_library.nvrtcCreateProgram(reference, source, b"kernels.cu", 0, None, None))
         try:
-            if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
+            failed = _library.nvrtcCompileProgram(program, len(options), options)
+            log = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            if failed:
                 listed = ", ".join(kernel.name for kernel in kernels)
-                raise CompilationError(f"NVRTC could not compile {listed}:\n{_log(program)}")
-            cubin = bytearray(_check(nvrtc.nvrtcGetCUBINSize(program)))
-            _check(nvrtc.nvrtcGetCUBIN(program, cubin))
-            return bytes(cubin), _log(program)
+                raise CompilationError(f"NVRTC could not compile {listed}:\n{log}")
+            return _output(program, "CUBIN"), log
         finally:
-            nvrtc.nvrtcDestroyProgram(program)
+            _library.nvrtcDestroyProgram(reference)
