@@ -10,7 +10,6 @@ from types import ModuleType
 from fuselet import numpy as numpy  # Always needed, since it gives arrays their operators.
 from fuselet._api.abstract import ShapeDtypeStruct, typeof
 from fuselet._api.autodiff import jvp, linear_transpose, linearize, vjp
-from fuselet._api.caches import clear_caches
 from fuselet._api.callback import pure_callback
 from fuselet._api.checkpoint import checkpoint, remat
 from fuselet._api.custom import custom_jvp, custom_vjp
@@ -42,6 +41,7 @@ from fuselet._api.stages import eval_shape, make_jaxpr
 from fuselet._api.transfer import block_until_ready, device_get, device_put, effects_barrier
 from fuselet._api.vmap import vmap
 from fuselet._core.array import Array
+from fuselet._core.caches import clear_caches
 from fuselet._core.device import Device
 from fuselet._core.dtypes import float0
 from fuselet._core.mesh import NamedSharding

@@ -172,7 +172,7 @@ def test_an_expert_drops_the_tokens_past_its_capacity():
 
 
 def traced(function, *args, out=P("i")):  # noqa: B008
-    return fl.shard_map(function, mesh=MESH, in_specs=P("i"), out_specs=out).trace(*args)
+    return fl.jit(fl.shard_map(function, mesh=MESH, in_specs=P("i"), out_specs=out)).trace(*args)
 
 
 def in_groups(collective, *groups, **options):

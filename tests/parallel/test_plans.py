@@ -24,7 +24,7 @@ def array(*shape, spec=None, dtype=jnp.bfloat16):
 
 
 def plan_of(function, *args):
-    traced = function.trace(*args)
+    traced = (function if hasattr(function, "trace") else fl.jit(function)).trace(*args)
     program, donated, _ = for_one_rank(traced._program, traced._donated, traced.shardings)
     return compile_program(program, donated, Target())
 

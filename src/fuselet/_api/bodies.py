@@ -9,21 +9,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
-from fuselet._api import arguments, caches
+from fuselet._api import arguments
 from fuselet._control.closures import closed_over
-from fuselet._core import pytree
-from fuselet._core.array import Array, Concrete, Literal, as_array
+from fuselet._control.sharing import interned
+from fuselet._core import caches, pytree
+from fuselet._core.array import Array, Concrete, as_array, watching_uploads
 from fuselet._core.config import context
 from fuselet._core.interpreter import evaluator, state
-from fuselet._core.program import Atom, Program
+from fuselet._core.program import Program
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._transforms.prune import without_dead_code
 from fuselet._transforms.stage import stage
 
-_LIMIT = 256  # Programs in all, and signatures per function.
+_LIMIT = 256  # Signatures per function.
 
 
 class Body(NamedTuple):
@@ -35,27 +35,6 @@ class Body(NamedTuple):
     def result(self) -> Any:
         """The result, with types for leaves."""
         return self.structure.unflatten(self.program.output_types)
-
-
-class _Caches:
-    def __init__(self) -> None:
-        self.bodies: WeakKeyDictionary[Any, dict[Hashable, Body]] = WeakKeyDictionary()
-        self.programs: dict[Hashable, Program] = {}
-        caches.holders.add(self)
-
-    def clear_cache(self) -> None:
-        self.bodies.clear()
-        self.programs.clear()
-
-    def of(self, function: Callable[..., Any]) -> dict[Hashable, Body]:
-        """The traces of a function. Only one that is equal to itself alone has any kept."""
-        by_identity = type(function).__hash__ is object.__hash__
-        if by_identity and type(function).__weakrefoffset__:
-            return self.bodies.setdefault(function, {})
-        return {}
-
-
-_caches = _Caches()
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -102,7 +81,9 @@ def trace(caller: str, function: Callable[..., Any], /, *args: Any, **kwargs: An
     leaves, given = pytree.flatten((args, kwargs))
     signature = [leaf.key if isinstance(leaf, Static) else leaf for leaf in leaves]
     key = given, context(), *signature, *caches.node_keys(given)
-    cache = {} if None in signature else _caches.of(function)
+    cache: dict[Hashable, Body] = {}
+    if None not in signature:
+        cache = caches.kept_by(function, caller, caches.Cache).entries
     if key in cache and _is_current(cache[key], function):
         return cache[key]
     structure = pytree.LEAF
@@ -121,9 +102,11 @@ def trace(caller: str, function: Callable[..., Any], /, *args: Any, **kwargs: An
         return [name for name, leaf in pairs if not isinstance(leaf, Static)]
 
     types = [leaf for leaf in leaves if isinstance(leaf, Type)]
-    program, captured = stage(flat, types, f"{caller} of {name_of(function)}", names)
+    with watching_uploads() as uploaded:
+        program, captured = stage(flat, types, f"{caller} of {name_of(function)}", names)
     body = Body(interned(without_dead_code(program)), captured, structure)
-    if all(map(_is_constant, captured)):
+    # A NumPy array that outlives the trace may be changed in place before the next call.
+    if all(map(_is_constant, captured)) and all(source() is None for source in uploaded):
         caches.remember(cache, key, body, _LIMIT)
     return body
 
@@ -136,47 +119,3 @@ def _is_current(body: Body, function: Callable[..., Any]) -> bool:
 
 def _is_constant(array: Array) -> bool:
     return isinstance(array, Concrete) and array._data is not None
-
-
-def interned(program: Program) -> Program:
-    """An equal program seen before, with all that has been derived from it, or else this one."""
-    if context().checks_values:  # An equal program would name other lines.
-        return program
-    key = _Fingerprint.of(program)
-    return _caches.programs.get(key) or caches.remember(_caches.programs, key, program, _LIMIT)
-
-
-class _Fingerprint:
-    """A value that is equal for programs that differ only in their variables and source lines."""
-
-    def __init__(self, program: Program) -> None:
-        made = [y for equation in program.equations for y in equation.outputs]
-        numbers = {variable: n for n, variable in enumerate([*program.inputs, *made])}
-
-        def read(atoms: Sequence[Atom]) -> Hashable:
-            return tuple(
-                (x.type, x._data.tobytes()) if isinstance(x, Literal) else numbers[x] for x in atoms
-            )
-
-        steps: list[object] = [
-            (self._parameter((type(primitive), *primitive.parameters.values())), read(inputs))
-            for primitive, inputs, _, _ in program.equations
-        ]
-        self.key = program.input_types, read(program.outputs), *steps
-        self.hash = hash(self.key)
-
-    @classmethod
-    def of(cls, program: Program) -> _Fingerprint:
-        return program.derive("fingerprint", lambda: cls(program))
-
-    @classmethod
-    def _parameter(cls, value: Any) -> Hashable:
-        if type(value) is tuple:
-            return tuple(map(cls._parameter, value))
-        return cls.of(value) if isinstance(value, Program) else caches.static_key(value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Fingerprint) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return self.hash

@@ -14,8 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fuselet._api import caches
-from fuselet._core import pytree
+from fuselet._core import caches, pytree
 from fuselet._core.array import Array, Concrete, as_array, on_device
 from fuselet._core.config import context
 from fuselet._core.device import Device

@@ -6,11 +6,10 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from fuselet._api import caches
 from fuselet._api.autodiff import zero_tangent
 from fuselet._control.closures import closed_over, substituting
 from fuselet._control.custom import Custom, Rule
-from fuselet._core import dtypes, pytree
+from fuselet._core import caches, dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.config import context, override
 from fuselet._core.dtypes import DType

@@ -9,11 +9,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import update_wrapper
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
-from weakref import WeakKeyDictionary
 
-from fuselet._api import arguments, caches, retracing, shortcut
+from fuselet._api import arguments, retracing, shortcut
 from fuselet._api.arguments import Selection
 from fuselet._api.devices import devices
 from fuselet._api.shortcut import MISS, Shortcut
@@ -21,7 +20,7 @@ from fuselet._api.stages import Traced
 from fuselet._api.tracebacks import hide_library_frames
 from fuselet._api.tracing import Invocation, Trace
 from fuselet._control.call import Call
-from fuselet._core import pytree
+from fuselet._core import caches, pytree
 from fuselet._core.array import Concrete
 from fuselet._core.config import context
 from fuselet._core.device import Device
@@ -50,10 +49,6 @@ class _Cache:
         self.recent = ()
 
 
-# `jit(f)(x)` in a loop finds the cache of the `jit(f)` before it.
-_shared: WeakKeyDictionary[Any, dict[Hashable, _Cache]] = WeakKeyDictionary()
-
-
 class Jitted(Generic[_P, _R]):
     """A function that `jit` compiles."""
 
@@ -68,8 +63,8 @@ class Jitted(Generic[_P, _R]):
         update_wrapper(self, function, updated=())
         self._function: Callable[..., _R] = function
         self._static, self._donate, self._device, self._inline = static, donate, device, inline
-        known = _shared.setdefault(function, {}) if isinstance(function, FunctionType) else {}
-        self._cache = known.setdefault((static, donate, device), _Cache())
+        # `jit(f)(x)` in a loop finds the cache of the `jit(f)` before it.
+        self._cache = caches.kept_by(function, (static, donate, device), _Cache)
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         if state.interpreter is evaluator:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from types import CodeType
 from weakref import WeakKeyDictionary, WeakSet
 
-from fuselet._api import arguments, caches
+from fuselet._api import arguments
 from fuselet._api.tracing import Invocation
+from fuselet._core import caches
 from fuselet._core.config import context
 from fuselet._core.source import warn
 

@@ -11,11 +11,15 @@ import numpy as np
 
 from fuselet._api import arguments
 from fuselet._api.jit import jit
+from fuselet._api.tracebacks import boundary
+from fuselet._api.tracing import Invocation, Trace
 from fuselet._control.collective import NamedAxis
 from fuselet._control.shards import Global, Local
+from fuselet._control.sharing import for_running, interned
 from fuselet._control.variance import Checked, check
 from fuselet._core import config, job, pytree
 from fuselet._core.array import Array
+from fuselet._core.interpreter import evaluator, state
 from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec
 from fuselet._core.program import Program
 from fuselet._core.source import located
@@ -117,6 +121,8 @@ def shard_map(
 
     With `check_vma`, a result must provably be equal along the axes that its spec leaves out, and
     the gradient of a value that ranks share is summed over them. Without `f`, this is a decorator.
+
+    Each call traces `f` again, and compiles only if the trace is new. `jit` saves the tracing too.
     """
     if f is None:
         options: dict[str, Any] = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
@@ -140,4 +146,15 @@ def shard_map(
             body.check_results(wanted, "Name them in out_specs, or reduce it with lax.psum.")
         return body.call(body.checked.program, wanted)
 
-    return jit(mapped, inline=True)
+    @boundary
+    @wraps(f, updated=())
+    def call(*args: Any) -> Any:
+        if config.context().disable_jit:
+            return mapped(*args)
+        invocation = Invocation(mapped, args, {}, arguments.Selection())
+        trace = Trace(invocation, "shard_map", arguments.Selection())
+        program = (for_running if state.interpreter is evaluator else interned)(trace.program)
+        compiled = program.derive("jit", lambda: jit(program, inline=True))
+        return trace.results.unflatten(compiled(*trace.captured, *invocation.arrays))
+
+    return call

@@ -19,8 +19,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from fuselet._api import caches
 from fuselet._api.tracing import Invocation, Trace, place
+from fuselet._core import caches
 from fuselet._core.array import Array, Concrete, as_array
 from fuselet._core.config import context
 from fuselet._core.device import Device

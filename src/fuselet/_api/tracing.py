@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from fuselet._api import arguments, caches, donation
+from fuselet._api import arguments, donation
 from fuselet._api.abstract import struct_of, type_of
 from fuselet._api.arguments import Selection
-from fuselet._core import config, pytree
+from fuselet._core import caches, config, pytree
 from fuselet._core.array import Array, Concrete, Literal, as_array, on_device, to_numpy
 from fuselet._core.config import context
 from fuselet._core.device import Device, Executable, Registry

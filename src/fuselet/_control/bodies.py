@@ -29,6 +29,16 @@ def rewired(
     )
 
 
+def taking(program: Program, inputs: Sequence[int | Type]) -> Program:
+    """The same function of other inputs: positions of its own, and types of some to ignore."""
+
+    def make() -> Program:
+        own = program.inputs
+        return rewired(program, [own[x] if isinstance(x, int) else Variable(x) for x in inputs])
+
+    return program.derive(("taking", *inputs), make)
+
+
 def pruned(
     program: Program, used: Sequence[bool], kept: Sequence[bool] | None = None
 ) -> tuple[Program, list[bool]]:

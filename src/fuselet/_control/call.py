@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fuselet._control.bodies import Forwarding, postponed, pruned
+from fuselet._control.sharing import run_compiled
 from fuselet._core.array import Array
 from fuselet._core.flags import (
     known_arrays,
@@ -19,13 +20,12 @@ from fuselet._core.flags import (
     sections,
     spread,
 )
-from fuselet._core.interpreter import Interpreter, gathered, pushed
+from fuselet._core.interpreter import Interpreter, pushed
 from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
 from fuselet._core.program import Program
 from fuselet._core.types import Type
 from fuselet._transforms.batch import batch_program
 from fuselet._transforms.jvp import jvp_program
-from fuselet._transforms.prune import without_dead_code
 from fuselet._transforms.split import split_program
 from fuselet._transforms.stage import stage_closed
 from fuselet._transforms.transpose import transpose_program
@@ -48,11 +48,7 @@ class Call(Primitive):
         return self.program.run(*operands)
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
-        device, arrays = gathered(operands)
-        executable = self.program.derive(
-            ("executable", device), lambda: device._executable(without_dead_code(self.program), {})
-        )
-        return executable(arrays)
+        return run_compiled(self.program, operands)
 
     def expand(self, *operands: Array) -> Sequence[Array]:
         return self.program(*operands)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fuselet._control.bodies import leading
 from fuselet._control.scan import one_by_one
+from fuselet._control.sharing import evaluate_shared
 from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Tangents
 from fuselet._core.source import located
@@ -19,7 +20,12 @@ SEQUENTIAL = "sequential", "sequential_unrolled"
 VMAP_METHODS = *SEQUENTIAL, "expand_dims", "broadcast_all", "legacy_vectorized"
 
 
-class DebugCallback(OnHost):
+class _Callback(OnHost):
+    opaque_fields = ("function",)
+    evaluate = evaluate_shared
+
+
+class DebugCallback(_Callback):
     """Call a function for its effect alone: once per example, and only with primal values."""
 
     function: Callable[..., object]
@@ -49,7 +55,7 @@ class DebugCallback(OnHost):
         return DebugCallback(each).bind(*operands), ()
 
 
-class PureCallback(OnHost):
+class PureCallback(_Callback):
     """Compute results on the host. It may be dropped, shared or repeated like any primitive."""
 
     function: Callable[..., Sequence[np.ndarray]]

@@ -29,7 +29,7 @@ class Checkpoint(Call):
     prevent_cse: bool = True
     recomputes: bool = False  # Whether it repeats work that the forward pass has done.
 
-    derivative_fields = ("policy",)
+    derivative_fields = opaque_fields = ("policy",)
 
     def expand(self, *operands: Array) -> Sequence[Array]:
         # The operands include the cotangents, so the barrier also holds the work back.
@@ -43,18 +43,21 @@ class Checkpoint(Call):
         return bool(self.policy(primitive, *types, **primitive.parameters))
 
     def halves(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
-        def make() -> tuple[Program, Program, list[bool]]:
-            known, later, put_off = split_program(self.program, unknown)
-            known = inlined(known)
+        known, later, put_off = split_program(self.program, unknown)
+        known = inlined(known)
+        steps = known.equations if self.policy or known.has_effects else ()
+        allowed = frozenset(y for step in steps if self._saves(step) for y in step.outputs)
+
+        def make() -> tuple[Program, Program]:
             results, residuals = sections(known.outputs, put_off.count(False))
-            allowed = {y for step in known.equations if self._saves(step) for y in step.outputs}
             again, saved = between(known, allowed, residuals)
             forward = rewired(known, outputs=[*results, *saved])
             forward, _ = pruned(forward, [True] * len(forward.outputs), [True] * len(known.inputs))
-            return forward, preceded(later, again), put_off
+            return forward, preceded(later, again)
 
-        forward, later, put_off = self.program.derive(("remat", self.policy, *unknown), make)
-        return forward, self.replace(program=later, recomputes=True), put_off
+        # The key is the policy's choice, since a shared program may outlive the policy itself.
+        forward, backward = known.derive(("remat", allowed), make)
+        return forward, self.replace(program=backward, recomputes=True), put_off
 
 
 class Name(Elementwise):

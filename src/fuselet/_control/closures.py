@@ -60,7 +60,7 @@ def closed_over(*roots: object) -> list[Tracer]:
     for _ in range(_DEPTH):
         fresh = {id(value): value for value in level if id(value) not in seen}
         seen.update(fresh)
-        groups = map(_references, fresh.values())
+        groups = map(references, fresh.values())
         level = [inner for group in groups if len(group) <= _WIDTH for inner in group]
         if not level:
             break
@@ -74,7 +74,8 @@ def _in_scope(tracer: Tracer) -> bool:
     return interpreter is not None
 
 
-def _references(value: object) -> Collection[object]:
+def references(value: object) -> Collection[object]:
+    """What a function closes over, or a container or an object holds."""
     match value:
         case Array() | Interpreter() | Primitive() | Program() | ModuleType() | type():
             return ()

@@ -11,6 +11,7 @@ from fuselet._control.bodies import postponed, preceded, pruned, rewired, variab
 from fuselet._control.call import inlined
 from fuselet._control.cond_select import select_among
 from fuselet._control.scan import one_by_one
+from fuselet._control.sharing import derived, evaluate_shared, rereading_rules
 from fuselet._core.array import Array
 from fuselet._core.flags import (
     either,
@@ -41,6 +42,8 @@ class Cond(Primitive):
     """The operands are an int32 index that is in range, and then the inputs of every branch."""
 
     branches: tuple[Program, ...]
+
+    evaluate = evaluate_shared
 
     @property
     def programs(self) -> Sequence[Program]:
@@ -73,7 +76,7 @@ class Cond(Primitive):
             halves = [split_program(branch, unknown[1:], flags) for branch in self.branches]
             return *_sharing_residuals(halves, flags.count(False)), flags
 
-        now, later, put_off = self.branches[0].derive((self, "split", *unknown), make)
+        now, later, put_off = derived(self, ("split", *unknown), make)
         known = others(operands, unknown)
         results, residuals = sections(now.bind(*known), put_off.count(False))
         rest = postponed(later, known + residuals + picked(operands, unknown))
@@ -90,7 +93,7 @@ class Cond(Primitive):
             return _with_zeros(program, picked(nonzero, forced), types), nonzero
 
         arrived = presence(cotangents)
-        backward, nonzero = self._alike(transposed)
+        backward, nonzero = Cond(tuple(map(rereading_rules, self.branches)))._alike(transposed)
         results = backward.bind(*known_arrays(operands), *present(cotangents))
         return [None, *spread(nonzero, results)]
 

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from fuselet._control.sharing import evaluate_shared
 from fuselet._core import config
 from fuselet._core.array import Array
 from fuselet._core.flags import picked, presence, present, sections, spread
@@ -43,7 +44,7 @@ class Custom(Primitive):
     consts: int
     label: str
 
-    derivative_fields = ("rule",)
+    derivative_fields = opaque_fields = ("rule",)
 
     @property
     def programs(self) -> Sequence[Program]:
@@ -128,6 +129,9 @@ class Pullback(OnHost):
     residuals: int
     results: tuple[Type, ...]
     label: str
+
+    derivative_fields = opaque_fields = ("backward",)
+    evaluate = evaluate_shared
 
     @property
     def has_backward_rule(self) -> bool:

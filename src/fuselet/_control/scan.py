@@ -9,6 +9,7 @@ import numpy as np
 
 from fuselet._control.bodies import leading, postponed, pruned, rewired, written_out
 from fuselet._control.scan_split import ScanHalves, split_body
+from fuselet._control.sharing import evaluate_shared, rereading_rules
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.flags import (
@@ -53,6 +54,8 @@ class Scan(Primitive):
     reverse: bool
     consts: int
     carries: int
+
+    evaluate = evaluate_shared
 
     @property
     def programs(self) -> Sequence[Program]:
@@ -138,7 +141,8 @@ class Scan(Primitive):
         consts, _, xs = self.parts(operands)
         dcarries, dys = sections(cotangents, self.carries)
         linear = [*linearity(consts), *[True] * self.carries, *linearity(xs)]
-        step, nonzero = transpose_program(self.body, linear, [True] * self.carries + presence(dys))
+        arrived = [True] * self.carries + presence(dys)
+        step, nonzero = transpose_program(rereading_rules(self.body), linear, arrived)
         summed, _, stacking = self.parts(nonzero)
         const_types, carry_types, _ = self.parts(self.body.input_types)
         fixed, totals = known_arrays(consts), picked(const_types, summed)

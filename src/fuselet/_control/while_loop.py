@@ -8,6 +8,7 @@ import numpy as np
 
 from fuselet._control.bodies import between, fresh, postponed, pruned, rewired, written_out
 from fuselet._control.scan import one_by_one
+from fuselet._control.sharing import derived, evaluate_shared
 from fuselet._core.array import Array
 from fuselet._core.flags import (
     either,
@@ -40,6 +41,8 @@ class While(Primitive):
     body: Program
     consts: int
 
+    evaluate = evaluate_shared
+
     @property
     def programs(self) -> Sequence[Program]:
         return self.condition, self.body
@@ -66,7 +69,8 @@ class While(Primitive):
             return While(condition, body, self.consts + sum(consts))
 
         given = written_out(primals, tangents, consts + carried)
-        both = program.derive(self, make).bind(*paired([*primals, *given], counts))
+        loop = derived(self, ("jvp", *consts, *carried), make)
+        both = loop.bind(*paired([*primals, *given], counts))
         results, outgoing = sections(both, len(carried))
         return results, spread(carried, outgoing)
 
@@ -113,7 +117,8 @@ class While(Primitive):
         if not uneven:
             return loop.bind(*consts, *carries), carried
         running = condition(*consts, *carries)
-        *results, _ = body.derive(loop, loop._until_all_end).bind(*consts, *carries, *running)
+        whole = derived(loop, "until all end", loop._until_all_end)
+        *results, _ = whole.bind(*consts, *carries, *running)
         return results, carried
 
     def _until_all_end(self) -> While:

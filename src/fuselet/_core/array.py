@@ -5,7 +5,11 @@ Operators and NumPy-style methods are attached by `fuselet.numpy`, which owns pr
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
+from weakref import ref
 
 import numpy as np
 
@@ -249,9 +253,31 @@ def to_numpy(array: Concrete) -> np.ndarray:
     return array._device._download(array._data, array.type)
 
 
+class _Uploads(threading.local):
+    sources: list[ref[np.ndarray]] | None = None
+
+
+_uploads = _Uploads()
+
+
+@contextmanager
+def watching_uploads() -> Iterator[list[ref[np.ndarray]]]:
+    """Collect the NumPy arrays whose memory this thread makes arrays from, by weak reference."""
+    outer = _uploads.sources
+    _uploads.sources = sources = []
+    try:
+        yield sources
+    finally:
+        _uploads.sources = outer
+        if outer is not None:
+            outer += sources
+
+
 def from_numpy(values: np.ndarray, device: Device | None = None) -> Concrete:
     """A copy of `values` as an array. The dtype is kept, so it must be one that arrays can have."""
     device = device or default_device()
+    if _uploads.sources is not None:
+        _uploads.sources.append(ref(values.base if isinstance(values.base, np.ndarray) else values))
     return Concrete(Type(values.shape, values.dtype), device._upload(values), device)
 
 

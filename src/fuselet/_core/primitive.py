@@ -84,6 +84,8 @@ class Primitive(Record):
 
     # The fields that only differentiation reads. A plan is the same whatever they hold.
     derivative_fields: ClassVar[tuple[str, ...]] = ()
+    # The fields that may hold the user's functions or arrays, which no lasting cache is to keep.
+    opaque_fields: ClassVar[tuple[str, ...]] = ()
 
     @property
     def name(self) -> str:

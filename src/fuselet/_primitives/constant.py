@@ -26,6 +26,8 @@ class Held:
 class Constant(Primitive):
     held: Held
 
+    opaque_fields = ("held",)
+
     def types(self, *operands: Type) -> Sequence[Type]:
         return (self.held.type,)
 

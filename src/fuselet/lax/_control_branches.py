@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from fuselet._api.bodies import Body, flatten_arrays, interned, name_of, trace, types_of
+from fuselet._api.bodies import Body, flatten_arrays, name_of, trace, types_of
 from fuselet._api.tracebacks import boundary
 from fuselet._control.barrier import Barrier
-from fuselet._control.bodies import rewired
+from fuselet._control.bodies import taking
 from fuselet._control.call import Call
 from fuselet._control.cond import Cond
+from fuselet._control.sharing import holds_users_code
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.config import context
-from fuselet._core.flags import sections
-from fuselet._core.program import Program, Variable
+from fuselet._core.program import Program
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import clamp
@@ -101,8 +101,10 @@ def _choose(
     captured = {id(array): array for body in bodies for array in body.captured}
     choice = Cond(tuple(_taking(body, captured) for body in bodies))
     if isinstance(index, Literal):
-        chosen = Call(choice.branches[int(index)], caller).bind(*captured.values(), *arrays)
-        pairs = zip(chosen, choice.types(), strict=True)
+        branch = choice.branches[int(index)]
+        # A call would keep its transpose, and with it the values that the user's rules have read.
+        run = branch if holds_users_code(branch) else Call(branch, caller).bind
+        pairs = zip(run(*captured.values(), *arrays), choice.types(), strict=True)
         results: Sequence[Array] = [convert(y, type.dtype, type.weak_type) for y, type in pairs]
     else:
         results = choice.bind(index, *captured.values(), *arrays)
@@ -112,10 +114,9 @@ def _choose(
 
 def _taking(body: Body, captured: dict[int, Array]) -> Program:
     """A branch that takes the arrays that any branch captured."""
-    closed, operands = sections(body.program.inputs, len(body.captured))
-    own = dict(zip(map(id, body.captured), closed, strict=True))
-    inputs = [own.get(key, Variable(array.type)) for key, array in captured.items()]
-    return interned(rewired(body.program, inputs + operands))
+    own = {id(array): n for n, array in enumerate(body.captured)}
+    closed = [own.get(key, array.type) for key, array in captured.items()]
+    return taking(body.program, [*closed, *range(len(own), len(body.program.inputs))])
 
 
 def optimization_barrier(operand: _Result, /) -> _Result:

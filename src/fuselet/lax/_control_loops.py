@@ -6,10 +6,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from fuselet._api.bodies import Body, flatten_arrays, interned, name_of, trace, types_of
+from fuselet._api.bodies import Body, flatten_arrays, name_of, trace, types_of
 from fuselet._api.tracebacks import boundary
-from fuselet._control.bodies import fresh, rewired
+from fuselet._control.bodies import rewired, taking
 from fuselet._control.scan import Scan
+from fuselet._control.sharing import interned
 from fuselet._control.while_loop import While
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
@@ -132,10 +133,10 @@ def _bind_scan(
 def _bind_while(condition: Body, body: Body, carries: Sequence[Array]) -> list[Array]:
     """The two programs of a `While` take the same consts, so each ignores those of the other."""
     consts = [*condition.captured, *body.captured]
-    tested, state = sections(condition.program.inputs, len(condition.captured))
-    ignored = fresh(x.type for x in body.captured)
-    test = interned(rewired(condition.program, tested + ignored + state))
-    step = interned(rewired(body.program, [*fresh(x.type for x in tested), *body.program.inputs]))
+    tested, state = sections(range(len(condition.program.inputs)), len(condition.captured))
+    test = taking(condition.program, [*tested, *[x.type for x in body.captured], *state])
+    ignored = [x.type for x in condition.captured]
+    step = taking(body.program, [*ignored, *range(len(body.program.inputs))])
     idle = _unchanged(step, len(consts), len(carries))
     test, step = _as_consts(test, len(consts), idle, False), _as_consts(step, len(consts), idle)
     kept = picked(carries, idle)
@@ -199,7 +200,7 @@ def fori_loop(
         raise ValueError(located("fori_loop can only `unroll` if its bounds are static."))
     else:
         test = stage_closed(lambda end, i, *_: [less(i, end)], [x.type for x in (stop, *carries)])
-        condition = Body(test, [stop], pytree.LEAF)
+        condition = Body(interned(test), [stop], pytree.LEAF)
         results = _bind_while(condition, body._replace(program=counting), carries)
     result: _Carry = structure.unflatten(results[1:])
     return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from fuselet._api.arguments import check_callable
@@ -29,6 +30,7 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
 
     With `batch_size`, that many slices at a time go through `vmap`; 0 stands for all of them.
     """
+    check_callable("map", f)
     arrays, sliced = flatten_arrays(xs, "xs")
     length = scan_length("map", xs, arrays)
     if batch_size is not None and operator.index(batch_size) < 0:
@@ -36,7 +38,8 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
     if context().disable_jit:
         return scan(lambda _, x: (None, f(x)), None, xs)[1]
     x = sliced.unflatten([array.type.with_shape(array.shape[1:]) for array in arrays])
-    program, consts, structure = trace("map", f, x)
+    # A new function object is traced again, and so sees the values that `f` reads at this call.
+    program, consts, structure = trace("map", partial(f), x)
     if batch_size is None or not length:
         return structure.unflatten(
             Scan(program, length, False, len(consts), 0).bind(*consts, *arrays)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from fuselet._api.caches import clear_caches
+from fuselet._core.caches import clear_caches
 from fuselet._core.source import located
 from fuselet.layers._operations import FusedOperation, layers_in, run_backward, run_forward
 from fuselet.quant import _context
