@@ -92,15 +92,39 @@ def multiplier_for(amax: Array, top: float, pow2: bool = False, epsilon: float =
     return bitcast(exponent, dtypes.float32)
 
 
-def encoded(x: Array, multiplier: Array, dtype: DType) -> Array:
-    """`x * multiplier` in a narrow dtype, saturating."""
+def nan_for_infinity(x: Array) -> Array:
+    """A saturating cast keeps NaN, but would make an overflow look like an ordinary value."""
+    return add(x, mul(x, 0))
+
+
+def saturated(x: Array, multiplier: Array, dtype: DType) -> Array:
+    """`x * multiplier` in a narrow dtype. Even an infinity becomes the largest value."""
     return saturate(mul(convert(x, dtypes.float32), multiplier), dtype)
+
+
+def encoded(x: Array, multiplier: Array, dtype: DType) -> Array:
+    """`x * multiplier` in a narrow dtype. Finite values saturate, and infinities become NaN."""
+    return saturated(nan_for_infinity(convert(x, dtypes.float32)), multiplier, dtype)
+
+
+def scaled_within(values: Array, scales: Array, dtype: DType) -> Array:
+    """The float32 product, held at the limit of `dtype` where only rounding took it beyond.
+
+    Rounding never doubles a value, so a product whose half is out of range is left to overflow.
+    """
+    limit = min(largest(dtype), LARGEST_FLOAT)
+    product, half = mul(values, scales), mul(values, mul(scales, 0.5))
+    held = maximum(minimum(product, limit), -limit)
+    return select(less_equal(absolute(half), limit), held, product)
 
 
 def quantize_mxfp8(
     x: Array, dtype: DType = dtypes.float8_e4m3fn, size: int = 32
 ) -> tuple[Array, Array]:
-    """FP8 data and e8m0 scales: powers of two, rounded up so that no finite value saturates."""
+    """FP8 data and e8m0 scales: powers of two, rounded up so that no finite value saturates.
+
+    A block with an infinity gets the largest scale, by which that value decodes to infinity again.
+    """
     blocks = in_blocks(x, (1, size))
     ratio = mul(block_amax(blocks), 1 / largest(dtype))
     bits = bitcast(ratio, dtypes.uint32)
@@ -113,7 +137,7 @@ def quantize_mxfp8(
     invalid = not_equal(ratio, ratio)
     multiplier = select(invalid, ratio, bitcast(inverse, dtypes.float32))
     scales = bitcast(convert(select(invalid, 255, code), dtypes.uint8), dtypes.float8_e8m0fnu)
-    return from_blocks(encoded(blocks, per_block(multiplier), dtype), 1, x.shape), scales
+    return from_blocks(saturated(blocks, per_block(multiplier), dtype), 1, x.shape), scales
 
 
 def quantize_fp4_pairs(
@@ -127,7 +151,7 @@ def quantize_fp4_pairs(
     """
     halves = [convert(half, dtypes.float32) for half in evens_and_odds(blocks)]
     amax = reduce_max(maximum(*map(absolute, halves)), [blocks.ndim - 1])
-    scales, multiplier = scale_and_multiplier(amax)
+    scales, multiplier = scale_and_multiplier(nan_for_infinity(amax))
     low, high = (
         saturate(rounded(mul(half, per_block(multiplier)), side), dtypes.float4_e2m1fn)
         for side, half in enumerate(halves)
@@ -139,7 +163,7 @@ def quantize_nvfp4_by_division(
     x: Array, global_scale: Array, size: int = 16
 ) -> tuple[Array, Array]:
     """e2m1 data and e4m3 scales of `x / global_scale`, in the order of steps that JAX takes."""
-    blocks = convert(in_blocks(x, (1, size)), dtypes.float32)
+    blocks = nan_for_infinity(convert(in_blocks(x, (1, size)), dtypes.float32))
     blocks = div(blocks, reshape(convert(global_scale, dtypes.float32), ()))
     scales = saturate(div(block_amax(blocks), largest(dtypes.float4_e2m1fn)), dtypes.float8_e4m3fn)
     data = saturate(div(blocks, per_block(convert(scales, dtypes.float32))), dtypes.float4_e2m1fn)

@@ -324,6 +324,13 @@ def fp8():
     spread = fl.shard_map(own, mesh=line("data"), in_specs=specs, out_specs=P())
     assert_close(spread(model, rows), fl.jit(step)(model, rows))
 
+    # A plain gradient takes the greatest amax of all ranks, inside `shard_map` or around it.
+    total = quant.autocast(recipe)(lambda model, x: lax.psum(model(x).sum(), "data"))
+    on_ranks = partial(fl.shard_map, mesh=line("data"), in_specs=specs, out_specs=P())
+    for gradient in on_ranks(fl.grad(total)), fl.grad(on_ranks(total)):
+        after = quant.update_state(model, gradient(model, x))
+        assert after.scaling.amax_history[0, 0] == abs(x).max()
+
     up, down = normal(32, 16, seed=1), normal(16, 32, seed=2)
     wanted = fl.value_and_grad(lambda x: ((x @ up.T @ down.T) ** 2).sum())(x)
     for method in "ring_exchange", "pipeline":

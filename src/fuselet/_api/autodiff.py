@@ -14,6 +14,7 @@ from fuselet._api import arguments
 from fuselet._api.abstract import type_of
 from fuselet._api.tracebacks import boundary
 from fuselet._control.bodies import fresh, rewired
+from fuselet._control.peaks import combining_peaks
 from fuselet._control.variance import settled
 from fuselet._core import dtypes, nodes, pytree
 from fuselet._core.array import Array, as_array
@@ -161,10 +162,11 @@ class Derivative:
     settles: bool = False  # In `shard_map`, the residuals begin with the arguments and results.
 
     def pull(self, residuals: Sequence[Array], cotangents: Tangents) -> list[Array | None]:
-        if not (self.settles and context().settles):
-            return self._pull(residuals, cotangents)
-        primals, results, _ = sections(residuals, len(self.inputs.active), len(self.nonzero))
-        return settled(lambda given: self._pull(residuals, given), primals, results, cotangents)
+        with combining_peaks(self.program):
+            if not (self.settles and context().settles):
+                return self._pull(residuals, cotangents)
+            primals, results, _ = sections(residuals, len(self.inputs.active), len(self.nonzero))
+            return settled(lambda given: self._pull(residuals, given), primals, results, cotangents)
 
     def _pull(self, residuals: Sequence[Array], cotangents: Tangents) -> list[Array | None]:
         operands: Linear = [*residuals, *self.program.input_types[len(residuals) :]]

@@ -24,6 +24,7 @@ from fuselet._core.primitive import Axis, Operation, Primitive, Tangents
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import div, mul
+from fuselet._primitives.reduction import reduce_max
 from fuselet._transforms.stage import StagedTracer, Stager
 
 Names = frozenset[Hashable]
@@ -34,6 +35,7 @@ class Settle(Operation):
     """A cotangent, put right along the axes over which its primal, the second operand, is equal."""
 
     of_argument: bool
+    by_maximum: bool = False  # Whether the ranks' terms are peaks, which are not added up.
 
     def type(self, cotangent: Type, primal: Type) -> Type:
         return cotangent
@@ -45,6 +47,10 @@ class Settle(Operation):
         self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
     ) -> tuple[Sequence[Array], Sequence[bool]]:
         return self.bind(*operands), mapped[:1]
+
+
+def axis_max(x: Array, axis: NamedAxis) -> Array:
+    return reduce_max(AllGather(axis, varies=False)(x), (0,))
 
 
 def settled(
@@ -98,7 +104,8 @@ class _Checker(Stager):
     def settle(self, settle: Settle, cotangent: Array, varying: Names) -> Array:
         for axis in self.axes:
             if axis.name not in varying and settle.of_argument:
-                cotangent = AxisSum(axis, joins=True)(cotangent)
+                total = AxisSum(axis, joins=True)
+                cotangent = axis_max(cotangent, axis) if settle.by_maximum else total(cotangent)
             elif axis.name not in varying:
                 cotangent = div(cotangent, axis.size)
         return cotangent

@@ -8,7 +8,6 @@ from typing import Any
 from fuselet import numpy as jnp
 from fuselet import random
 from fuselet._api.composite import composite
-from fuselet._api.custom import custom_vjp
 from fuselet._api.vmap import vmap
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
@@ -42,23 +41,10 @@ def _add_bias(y: Array, bias: Array, spans: Array, scale: Array | None) -> Array
     return y + rows if scale is None else like(widen(y) + widen(rows) * widen(scale)[:, None], y)
 
 
-@custom_vjp
-def _watched(observed: Array, groups: Array) -> Array:
-    """Each tile's zeros. The gradient that they carry back is an amax, so it is not added up."""
-    return take(observed, groups)
-
-
-_watched.defvjp(
-    lambda observed, groups: (take(observed, groups), (observed, groups)),
-    lambda saved, amaxes: (saved[0].at[saved[1]].max(amaxes), None),
-)
-
-
 def _state_of_tiles(state: ScalingState, groups: Array) -> ScalingState:
     own = pytree.tree_map(lambda x: x[groups], state)
     keys = None if own.key is None else vmap(random.fold_in)(own.key, jnp.arange(len(groups)))
-    observed = _watched(state.observed, groups)
-    return ScalingState(own.multiplier, own.amax_history, observed, keys, state.recipe)
+    return ScalingState(own.multiplier, own.amax_history, own.observed, keys, state.recipe)
 
 
 class GroupedLinear(LinearBase):

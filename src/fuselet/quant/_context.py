@@ -79,6 +79,7 @@ class Autocast(NamedTuple):
     recipe: Recipe | None = None
     amax_axis_name: Hashable = None
     calibrating: bool = False
+    advancing: bool = False  # Whether the amaxes go straight into the states, with no sum between.
     initial: Recipe | None = None  # For weights, as they are made.
     fp8_attention: bool = False  # Read by `nn.attention`, and set only by `quant.attention`.
 

@@ -131,7 +131,7 @@ def fused_relu2_quantize(
     blocks = _formats.in_blocks(x, (1, 16))
     rows, across, _ = blocks.shape
     whole = packing.padded(blocks, (rounded_up(rows, 128), rounded_up(across, 4), 16))
-    positive = jnp.where(whole > 0, whole, 0)
+    positive = jnp.maximum(whole, 0)
     data, scales = _formats.quantize_fp4_pairs(positive * positive, rule)
     is_real = packing.padded(jnp.ones((rows, across), bool), scales.shape)
     codes = jnp.where(is_real, bitcast(scales, dtypes.uint8), 0)

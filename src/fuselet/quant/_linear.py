@@ -11,21 +11,24 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-from fuselet import nn, random
+from fuselet import _formats, nn, random, tree
 from fuselet import numpy as jnp
 from fuselet._api.custom import custom_vjp
+from fuselet._api.custom_site import SymbolicZero
+from fuselet._control.peaks import as_peak, expecting_peaks
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
+from fuselet._primitives.packing import largest
 from fuselet.nn._linear import as_floats, parameter
 from fuselet.quant import _context
-from fuselet.quant._array import QuantizedArray, Quantizer, quantize
+from fuselet.quant._array import QuantizedArray, Quantizer
 from fuselet.quant._layouts import as_wide_floats
 from fuselet.quant._matmul import Operand, product
-from fuselet.quant._quantizers import Float8Quantizer, shared_amax
+from fuselet.quant._quantizers import Float8Quantizer, quantize_keeping_overflow, shared_amax
 from fuselet.quant._recipes import CustomRecipe, Recipe, Role
-from fuselet.quant._state import ScalingState
+from fuselet.quant._state import ScalingState, moments_of
 
 Copies = tuple[Operand, Operand]  # Rowwise and columnwise.
 
@@ -35,6 +38,7 @@ class _Casting(NamedTuple):
 
     recipe: Recipe
     axis_name: Hashable = None
+    unattended: bool = False  # Whether the state may never be advanced.
 
     def copy(self, x: Array, role: Role, state: ScalingState | None, axis: int) -> Operand:
         quantizer = self.recipe.quantizer(role, wgrad=axis == -2 and role is not Role.WEIGHT)
@@ -42,10 +46,17 @@ class _Casting(NamedTuple):
             return x
         options: dict[str, Any] = {"axis": axis, "axis_name": self.axis_name}
         if state is not None and isinstance(quantizer, Float8Quantizer):
-            options["multiplier"] = state.multiplier[role.value]
+            options["multiplier"] = self.multiplier(x, role, state, largest(quantizer.dtype))
         if state is not None and state.key is not None:
             options["key"] = random.fold_in(state.key, 2 * role.value - axis + 1)
-        return quantize(x, quantizer, **options)
+        return quantize_keeping_overflow(x, quantizer, **options)
+
+    def multiplier(self, x: Array, role: Role, state: ScalingState, top: float) -> Array:
+        """The state's. Where that may stay empty for good, the tensor's own amax stands in."""
+        if not self.unattended:
+            return state.multiplier[role.value]
+        own = _formats.multiplier_for(shared_amax(x, self.axis_name), top, pow2=True)
+        return jnp.where(state.amax_history[role.value, 0] > 0, state.multiplier[role.value], own)
 
     def copies(self, x: Array, role: Role, state: ScalingState | None) -> Copies:
         rowwise = self.copy(x, role, state, -1)
@@ -59,22 +70,24 @@ def _turned(x: Operand) -> QuantizedArray | None:
 class _Call(NamedTuple):
     casting: _Casting
     observes: bool
+    advancing: bool
     weight_dtype: DType
 
 
 class _Operands(NamedTuple):
-    """A layer's operands, or their cotangents. That of `observed` carries the amaxes out."""
+    """A layer's operands, or their cotangents. Those of the last two carry the amaxes out."""
 
     x: Array
     weight: Any  # None if it exists only in quantised form.
     ready: Copies | None = None
     state: ScalingState | None = None
     observed: Array | None = None
+    moments: Array | None = None
 
 
 @partial(custom_vjp, nondiff_argnums=(0,))
 def _project(call: _Call, operands: _Operands) -> Array:
-    x, weight, ready, state, _ = operands
+    x, weight, ready, state, *_ = operands
     kept = ready[0] if ready else call.casting.copy(weight, Role.WEIGHT, state, -1)
     rows = call.casting.copy(x, Role.X, state, -1)
     return product(rows, kept, x.dtype, call.casting.recipe.fast_forward)
@@ -84,25 +97,35 @@ def _amax(call: _Call, x: Array | None) -> Array:
     return jnp.zeros((), jnp.float32) if x is None else shared_amax(x, call.casting.axis_name)
 
 
-def _forward(call: _Call, operands: _Operands) -> tuple[Array, Any]:
-    x, weight, ready, state, _ = operands
-    rows, columns = call.casting.copies(x, Role.X, state)
-    weights = ready or call.casting.copies(weight, Role.WEIGHT, state)
-    y = product(rows, weights[0], x.dtype, call.casting.recipe.fast_forward)
+def _forward(call: _Call, given: Any) -> tuple[Array, Any]:
+    x, weight, ready, state, *_ = tree.map(lambda leaf: leaf.value, given)
+    attended = call.advancing and state is not None and given.observed.perturbed
+    casting = call.casting._replace(unattended=not attended)
+    if weight is not None and given.weight.perturbed:  # Any optimiser may have moved it since.
+        ready = None
+    rows, columns = casting.copies(x, Role.X, state)
+    weights = ready or casting.copies(weight, Role.WEIGHT, state)
+    y = product(rows, weights[0], x.dtype, casting.recipe.fast_forward)
     amaxes = [_amax(call, x), _amax(call, weight)] if call.observes else []
-    return y, (None if weight is None else columns, weights[1], state, amaxes)
+    return y, (None if weight is None else columns, weights[1], state, amaxes, attended)
 
 
-def _backward(call: _Call, saved: Any, dy: Array) -> tuple[_Operands]:
-    x, weight, state, amaxes = saved
-    rows, columns = call.casting.copies(dy, Role.GRAD, state)
+def _backward(call: _Call, saved: Any, dy: Array | SymbolicZero) -> tuple[_Operands]:
+    x, weight, state, amaxes, attended = saved
+    dy = jnp.zeros(dy.shape, dy.dtype) if isinstance(dy, SymbolicZero) else dy
+    rows, columns = call.casting._replace(unattended=not attended).copies(dy, Role.GRAD, state)
     dx = product(rows, weight.mT, dy.dtype)
     dw = None if x is None else product(columns.mT, x.mT, call.weight_dtype)
-    observed = jnp.stack([*amaxes, _amax(call, dy)]) if call.observes else None
-    return (_Operands(dx, dw, observed=observed),)
+    if state is None:
+        return (_Operands(dx, dw),)
+    seen = (
+        jnp.stack([*amaxes, _amax(call, dy)]) if call.observes else jnp.zeros_like(state.observed)
+    )
+    moments = None if attended else as_peak(moments_of(seen))
+    return (_Operands(dx, dw, observed=as_peak(seen), moments=moments),)
 
 
-_project.defvjp(_forward, _backward)
+_project.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 def _check_state(recipe: Recipe, state: ScalingState | None) -> None:
@@ -138,9 +161,10 @@ def project(
         raise ValueError(located(f"linear needs x[..., in] and weight[out, in], not {shapes}."))
     _check_state(recipe, state)
     axis_name = now.amax_axis_name if getattr(recipe, "reduce_amax", True) else None
-    call = _Call(_Casting(recipe, axis_name), observes, weight.dtype)
+    call = _Call(_Casting(recipe, axis_name), observes, now.advancing, weight.dtype)
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    y = _project(call, _Operands(rows, master, ready, state, state.observed if state else None))
+    reports = (expecting_peaks(state.observed), state.amax_history[:, -1]) if state else ()
+    y = _project(call, _Operands(rows, master, ready, state, *reports))
     y = y.reshape(*x.shape[:-1], weight.shape[0])
     return y if bias is None else y + parameter("bias", bias, weight.shape[:1], x)
 
@@ -162,7 +186,7 @@ def linear(
 
 
 def _round_trip(x: Array, quantizer: Quantizer | None, key: Array | None) -> Array:
-    return x if quantizer is None else quantize(x, quantizer, key=key).dequantize()
+    return x if quantizer is None else quantize_keeping_overflow(x, quantizer, key=key).dequantize()
 
 
 @partial(custom_vjp, nondiff_argnums=(0, 1))

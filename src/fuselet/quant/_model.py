@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from functools import partial, wraps
 from typing import Any, TypeVar
 
-from fuselet import lax, random
+from fuselet import _formats, lax, random
 from fuselet import numpy as jnp
 from fuselet._api import gradients
 from fuselet._api.autodiff import vjp
@@ -17,12 +17,12 @@ from fuselet._core.array import Array
 from fuselet._core.config import context
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._module import Module, fields_of, is_inexact_array, module_of, named_leaves
+from fuselet._module import Module, changed, is_inexact_array, named_leaves, trainable_flags
 from fuselet.quant import _context
-from fuselet.quant._array import QuantizedArray, quantize, quantize_both
+from fuselet.quant._array import QuantizedArray, Quantizer, along, quantize, quantize_both
 from fuselet.quant._linear import project
 from fuselet.quant._recipes import Recipe, Role, without_history
-from fuselet.quant._state import ScalingState
+from fuselet.quant._state import ScalingState, after_gradient, after_step
 
 _Model = TypeVar("_Model")
 
@@ -46,11 +46,12 @@ def _is_layer(node: Any) -> bool:
 
 
 def _is_state(node: Any) -> bool:
-    return isinstance(node, ScalingState)
+    """`partition` may have left one without its arrays."""
+    return isinstance(node, ScalingState) and node.observed is not None
 
 
-def _with(layer: Module, **changes: Any) -> Module:
-    return module_of(type(layer), fields_of(layer) | changes, layer.training)
+def _is_quantized(node: Any) -> bool:
+    return isinstance(node, QuantizedArray)
 
 
 def _states(model: Any) -> list[ScalingState]:
@@ -72,21 +73,60 @@ def init_state(model: _Model, recipe: Recipe, *, key: Array | None = None) -> _M
         if not _is_layer(layer) or not (recipe._needs_key or recipe._needs_history):
             return layer
         own = None if key is None else random.fold_in(key, next(numbers))
-        return _with(layer, scaling=ScalingState.initial(recipe, own, layer.weight.shape[:-2]))
+        return changed(layer, scaling=ScalingState.initial(recipe, own, layer.weight.shape[:-2]))
 
     return pytree.tree_map(equipped, model, is_leaf=_is_layer)
 
 
 def update_state(model: _Model, grads: Any) -> _Model:
-    """Advance each `ScalingState` by the amaxes that the model's gradients carry."""
-    return _map_states(lambda state, grad: state.advanced(grad.observed), model, grads)
+    """Advance each `ScalingState` by the amaxes that the model's gradients carry.
+
+    Gradients may have been added or averaged. That leaves only a bound on their greatest amax,
+    which holds for up to 65 of them.
+    """
+    return _map_states(partial(after_gradient, applied=False), model, grads)
+
+
+def after_update(model: _Model, updates: Any) -> _Model:
+    """Bring the scaling states and the weights' copies up to date with an optimiser's step."""
+
+    def advanced(state: ScalingState, update: ScalingState) -> ScalingState:
+        return after_gradient(state, update, applied=True) if _is_state(update) else state
+
+    def refreshed(layer: Any) -> Any:
+        copies = getattr(layer, "copies", None) if _is_layer(layer) else None
+        if copies is None or copies[0].data is None or layer.weight is None:
+            return layer
+        return changed(layer, copies=_per_matrix(quantize_both, layer.weight, copies[0].quantizer))
+
+    return pytree.tree_map(refreshed, _map_states(advanced, model, updates), is_leaf=_is_layer)
+
+
+def check_trainable(model: Any) -> None:
+    """Refuse to train quantised weights, unless their owner has frozen them beside others."""
+    nodes, structure = pytree.flatten(model, _is_quantized)
+    if not any(map(_is_quantized, nodes)):
+        return
+    flags = trainable_flags(structure.unflatten(range(len(nodes))))
+    offered = [node for node, flag in zip(nodes, flags, strict=True) if flag]
+    weights = [node for node in offered if _is_quantized(node) and node.data is not None]
+    unaware = any(hasattr(weight, "_from_init") for weight in weights)
+    if unaware or (weights and not any(map(is_inexact_array, offered))):
+        raise ValueError(
+            located(
+                "quantised weights cannot be trained, since a step is smaller than their rounding. "
+                "Make the model without quantized_model_init or quantize_model, and train it under "
+                "quant.autocast. To train only its other parameters, freeze the weights with "
+                "`model = quant.quantize_model(model)`."
+            )
+        )
 
 
 def _unshared(state: ScalingState) -> Module:
     """Amaxes come out as gradients, but unlike those they must not be summed over a mesh."""
     mesh = context().mesh
     own = lax.pcast(state.observed, mesh.axis_names, to="varying") if mesh else state.observed
-    return _with(state, observed=own)
+    return changed(state, observed=own)
 
 
 def _over_ranks(results: Any, axis_name: Hashable) -> Any:
@@ -95,7 +135,7 @@ def _over_ranks(results: Any, axis_name: Hashable) -> Any:
     means = iter(lax.pmean(list(filter(is_inexact_array, nodes)), axis_name))
     amaxes = iter(lax.pmax([state.observed for state in _states(results)], axis_name))
     merged = structure.unflatten([next(means) if is_inexact_array(x) else x for x in nodes])
-    return _map_states(lambda state: _with(state, observed=next(amaxes)), merged)
+    return _map_states(lambda state: changed(state, observed=next(amaxes)), merged)
 
 
 def value_and_grad(
@@ -110,11 +150,13 @@ def value_and_grad(
 
     @wraps(fun)
     def step(model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
-        value, grads = differentiate(_map_states(_unshared, model), *args, **kwargs)
+        check_trainable(model)
+        with _context.changed(advancing=True):
+            value, grads = differentiate(_map_states(_unshared, model), *args, **kwargs)
         if axis_name is not None:
             value, grads = _over_ranks((value, grads), axis_name)
-        cleared = _map_states(lambda s: _with(s, observed=jnp.zeros_like(s.observed)), grads)
-        return value, cleared, update_state(model, grads)
+        cleared = _map_states(lambda s: changed(s, observed=jnp.zeros_like(s.observed)), grads)
+        return value, cleared, _map_states(lambda s, g: after_step(s, g.observed), model, grads)
 
     return step
 
@@ -131,7 +173,7 @@ def calibrate(fun: Callable[..., Any], model: _Model, *args: Any) -> tuple[Any, 
 
     def run(observed: list[Array]) -> tuple[list[Array], Any]:
         with _context.changed(calibrating=True):
-            out = fun(refilled(lambda state, zero: _with(state, observed=zero), observed), *args)
+            out = fun(refilled(lambda state, zero: changed(state, observed=zero), observed), *args)
         return list(filter(is_inexact_array, pytree.flatten(out)[0])), out
 
     if not (states := _states(model)):
@@ -140,23 +182,30 @@ def calibrate(fun: Callable[..., Any], model: _Model, *args: Any) -> tuple[Any, 
     if not floats:
         raise TypeError(located("calibrate needs a function that returns floats, such as logits."))
     (amaxes,) = pullback(list(map(jnp.zeros_like, floats)))
-    return out, refilled(lambda state, seen: state.advanced(seen.at[..., 2].set(0)), amaxes)
+    return out, refilled(lambda state, seen: after_step(state, seen.at[..., 2].set(0)), amaxes)
 
 
-def _per_matrix(function: Callable[..., Any], weight: Array, recipe: Recipe) -> Any:
-    """Quantise each matrix of a stack by itself. Weights at rest need no history."""
+def _at_rest(recipe: Recipe) -> Quantizer:
+    """The format of stored weights, which need no history."""
     if (quantizer := without_history(recipe, Role.WEIGHT)) is None:
         raise ValueError(located(f"{recipe} does not quantise weights."))
+    return quantizer
+
+
+def _per_matrix(function: Callable[..., Any], weight: Array, quantizer: Quantizer) -> Any:
+    """Quantise each matrix of a stack by itself."""
     function = partial(function, quantizer=quantizer)
     for _ in weight.shape[:-2]:
         function = vmap(function)
-    return function(weight)
+    return function(_formats.nan_for_infinity(jnp.asarray(weight)))
 
 
 def initial_weight(weight: Array) -> Array | QuantizedArray:
     """What a `LinearBase` keeps of a new weight: all of it, except in `quantized_model_init`."""
-    recipe = _context.current().initial
-    return weight if recipe is None else _per_matrix(quantize, weight, recipe)
+    if (recipe := _context.current().initial) is None:
+        return weight
+    quantized: QuantizedArray = _per_matrix(quantize, weight, _at_rest(recipe))
+    return changed(quantized, _from_init=True)
 
 
 def quantize_model(
@@ -169,19 +218,20 @@ def quantize_model(
     """Swap the weights of linear layers for frozen `QuantizedArray`s.
 
     `where(dotted path, layer)` picks layers. With `keep_master`, weights stay trainable, and
-    `autocast` uses quantised copies beside them: make those again after each update.
+    `autocast` uses quantised copies beside them wherever they are not differentiated.
+    `optim.apply_updates` makes the copies anew.
     """
     chosen = _context.checked_recipe(recipe)
     nodes, structure = pytree.flatten(model, _is_layer)
     paths = named_leaves(structure.unflatten(range(len(nodes))))
 
     def converted(path: str, layer: Any) -> Any:
-        if not _is_layer(layer) or isinstance(layer.weight, QuantizedArray):
+        if not _is_layer(layer) or (where is not None and not where(path, layer)):
             return layer
-        if where is not None and not where(path, layer):
-            return layer
+        if _is_quantized(weight := layer.weight):  # Rebuilt, it loses the mark of `initial_weight`.
+            return layer if keep_master else changed(layer, weight=along(weight, weight.axis))
         if keep_master:
-            return _with(layer, copies=_per_matrix(quantize_both, layer.weight, chosen))
-        return _with(layer, weight=_per_matrix(quantize, layer.weight, chosen))
+            return changed(layer, copies=_per_matrix(quantize_both, weight, _at_rest(chosen)))
+        return changed(layer, weight=_per_matrix(quantize, weight, _at_rest(chosen)))
 
     return structure.unflatten(map(converted, paths, nodes))

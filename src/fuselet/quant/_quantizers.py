@@ -9,6 +9,7 @@ from typing import Any
 
 from fuselet import _formats, lax, random
 from fuselet import numpy as jnp
+from fuselet._api.composite import composite
 from fuselet._control.scaled import decoded
 from fuselet._core import dtypes
 from fuselet._core.array import Array
@@ -17,9 +18,10 @@ from fuselet._core.source import located
 from fuselet._core.typing import DTypeLike
 from fuselet._formats import Block
 from fuselet._primitives import packing
+from fuselet._primitives.elementwise import stop_gradient
 from fuselet._primitives.packing import largest
-from fuselet.quant._array import QuantizedArray, Quantizer
-from fuselet.quant._layouts import FP8, hadamard_transform, one_of_dtypes
+from fuselet.quant._array import QuantizedArray, Quantizer, quantize
+from fuselet.quant._layouts import FP8, as_wide_floats, hadamard_transform, one_of_dtypes
 
 
 def checked_block(name: str, block: Any) -> Block:
@@ -58,7 +60,11 @@ class ScaledFormat(Quantizer):
 
     def dequantize(self, q: QuantizedArray) -> Array:
         _, size = self._scaled_block or (1, 1)
-        return packing.cropped(decoded(*self._factors(q, rounded_up(q.length, size))), q.shape)
+        data, scales = (
+            x.astype(dtypes.float32) for x in self._factors(q, rounded_up(q.length, size))
+        )
+        values = _formats.scaled_within(data, packing.repeated(scales, data.shape), q.dtype)
+        return packing.cropped(values, q.shape)
 
     def _holding(self, x: Array, data: Array, *scales: Array) -> QuantizedArray:
         return QuantizedArray(data, *scales, quantizer=self, shape=x.shape, dtype=x.dtype)
@@ -100,7 +106,11 @@ class Float8Quantizer(_Float8):
 
 @dataclass(frozen=True)
 class Float8CurrentScalingQuantizer(_Float8):
-    """FP8 with one scale, which takes the array's own amax to the largest value."""
+    """FP8 with one scale, which takes the array's own amax to the largest value.
+
+    `quantize` gives Transformer Engine's bytes, in which an infinity saturates. In a recipe and in
+    `fake_quantize` it becomes NaN.
+    """
 
     pow2_scale: bool = False
     amax_epsilon: float = 0.0
@@ -109,10 +119,30 @@ class Float8CurrentScalingQuantizer(_Float8):
         self, x: Array, *, multiplier: Array | None = None, axis_name: Hashable = None, **_: Any
     ) -> QuantizedArray:
         self._check(x, multiplier=multiplier)
-        multiplier = _formats.multiplier_for(
-            shared_amax(x, axis_name), largest(self.dtype), self.pow2_scale, self.amax_epsilon
-        )
-        return self._holding(x, _formats.encoded(x, multiplier, self.dtype), 1 / multiplier)
+        multiplier = self._multiplier(x, axis_name)
+        return self._holding(x, _formats.saturated(x, multiplier, self.dtype), 1 / multiplier)
+
+    def _multiplier(self, x: Array, axis_name: Hashable) -> Array:
+        amax = shared_amax(stop_gradient(x), axis_name)
+        top = largest(self.dtype)
+        return _formats.multiplier_for(amax, top, self.pow2_scale, self.amax_epsilon)
+
+
+@composite
+def quantize_keeping_overflow(
+    x: Array,
+    quantizer: Quantizer,
+    *,
+    axis: int = -1,
+    multiplier: Array | None = None,
+    key: Array | None = None,
+    axis_name: Hashable = None,
+) -> QuantizedArray:
+    """As `quantize`, but no format makes an infinity finite, since training must notice one."""
+    if type(quantizer) is Float8CurrentScalingQuantizer:
+        multiplier = quantizer._multiplier(as_wide_floats("an array to quantise", x), axis_name)
+        quantizer = Float8Quantizer(quantizer.dtype)
+    return quantize(x, quantizer, axis=axis, multiplier=multiplier, key=key, axis_name=axis_name)
 
 
 @dataclass(frozen=True)
@@ -134,11 +164,12 @@ class Float8BlockQuantizer(_Float8):
     def quantize(self, x: Array, *, multiplier: Array | None = None, **_: Any) -> QuantizedArray:
         self._check(x, self.block, multiplier)
         blocks = _formats.in_blocks(x, self.block)
-        multiplier = _formats.multiplier_for(
-            _formats.block_amax(blocks), largest(self.dtype), self.pow2_scale, self.amax_epsilon
-        )
-        data = _formats.encoded(blocks, _formats.per_block(multiplier), self.dtype)
-        return self._holding(x, _formats.from_blocks(data, self.block[0], x.shape), 1 / multiplier)
+        amax, top = _formats.block_amax(blocks), largest(self.dtype)
+        multiplier = _formats.multiplier_for(amax, top, self.pow2_scale, self.amax_epsilon)
+        data = _formats.saturated(blocks, _formats.per_block(multiplier), self.dtype)
+        # An overflow makes its block's scale NaN, which costs less than a test of each element.
+        scale = 1 / multiplier + amax * 0
+        return self._holding(x, _formats.from_blocks(data, self.block[0], x.shape), scale)
 
 
 @dataclass(frozen=True)
@@ -157,6 +188,13 @@ class MXFP8Quantizer(_Float8):
 def _piecewise_amax(x: Array) -> Array:
     piece = math.gcd(x.shape[-1], 128)
     return _formats.block_amax(x.reshape(x.size // piece, piece))
+
+
+def _rotated(x: Array) -> tuple[Array, int]:
+    """The Hadamard transform, which can quadruple a value, and the unit that keeps it in range."""
+    if x.dtype == dtypes.float16:  # It has no range to spare at its lower end either.
+        return hadamard_transform(x.astype(dtypes.float32)), 1
+    return hadamard_transform(x * 0.25), 4
 
 
 def _stochastically_rounded(y: Array, key: Array) -> Array:
@@ -204,17 +242,17 @@ class NVFP4Quantizer(ScaledFormat):
         if self.stochastic_rounding and key is None:
             raise ValueError(located("stochastic rounding needs a `key=`."))
         rows, across = self.block[0], ceiling(x.shape[-1], 16)
-        y = hadamard_transform(packing.padded(x, [across * 16])) if self.rht else x
+        y, unit = _rotated(packing.padded(x, [across * 16])) if self.rht else (x, 1)
         if multiplier is None:
             # Short pieces lie within the tiles that the transform goes by, whichever way they run.
             peaks = _piecewise_amax(y) if self.rht else y
             amax = shared_amax(peaks, axis_name)
-            multiplier = _formats.multiplier_for(amax, _formats.NVFP4_RANGE)
-        global_scale, per_unit = 1 / multiplier, multiplier * _formats.SIXTH
+            multiplier = _formats.multiplier_for(amax, _formats.NVFP4_RANGE / unit)
+        global_scale, per_unit = 1 / multiplier, multiplier * (_formats.SIXTH * unit)
 
         def rule(amax: Array) -> tuple[Array, Array]:
             scale = packing.saturate(amax * per_unit, dtypes.float8_e4m3fn)
-            inverse = 1 / (scale.astype(dtypes.float32) * global_scale)
+            inverse = 1 / (scale.astype(dtypes.float32) * (global_scale / unit))
             return scale, jnp.minimum(inverse, _formats.LARGEST_FLOAT)
 
         def rounded(half: Array, side: int) -> Array:
@@ -229,9 +267,10 @@ class NVFP4Quantizer(ScaledFormat):
         return self._holding(x, data, scale, global_scale)
 
     def dequantize(self, q: QuantizedArray) -> Array:
-        values = decoded(self._values(q), q.scale) * global_factor(q)
+        values = decoded(self._values(q), q.scale)
         values = hadamard_transform(values, inverse=True) if self.rht else values
-        return packing.cropped(values, q.shape)
+        factor = jnp.full(values.shape, global_factor(q), dtypes.float32)
+        return packing.cropped(_formats.scaled_within(values, factor, q.dtype), q.shape)
 
 
 def global_factor(q: QuantizedArray) -> Array | float:
