@@ -8,7 +8,7 @@ import pytest
 import fuselet
 import fuselet.numpy as jnp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
-from fuselet import nn, quant, random
+from fuselet import layers, nn, optim, quant, random
 from fuselet._compiler.costs import step_bytes
 from fuselet._compiler.plan import Matmul, Target
 from fuselet._cuda.nvrtc import Compiler
@@ -163,3 +163,22 @@ def test_every_kernel_compiles_without_spills(llama, target):
     generated = {k.name: k for p in plans for k in p.kernels if not k.slow_to_compile}
     usage = Compiler().report(list(generated.values()), target.architecture)
     assert {name: used for name, used in usage.items() if used.spilled_bytes} == {}
+
+
+def test_an_optimiser_spends_no_kernel_on_states_that_were_advanced():
+    recipe, optimizer = quant.DelayedScaling(), optim.sgd(0.1)
+
+    def steps(apply):
+        @fuselet.jit
+        @quant.autocast(recipe)
+        def step(layer, x):
+            _, grads, layer = quant.value_and_grad(lambda layer: layer(x).sum())(layer)
+            return apply(layer, optimizer.update(grads, optimizer.init(layer))[0])
+
+        make = lambda: quant.init_state(
+            layers.Linear(COLUMNS, 64, False, key=random.key(0)), recipe
+        )
+        return census(plan_of(lambda: step(make(), matrix())))
+
+    by_hand = lambda layer, updates: (layer.scaling, layer.weight + updates.weight)
+    assert steps(optim.apply_updates) == steps(by_hand)

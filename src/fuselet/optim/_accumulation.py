@@ -13,11 +13,13 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet.optim._base import (
     GradientTransformation,
     OptState,
+    in_wide_floats,
     incremented,
     tolerant_update,
+    widened,
     zero_count,
 )
-from fuselet.optim._leaves import cast_like, filled_like, map_state, map_updates
+from fuselet.optim._leaves import cast_like, cast_to, filled_like, map_state, map_updates
 
 
 class MultiStepsState(NamedTuple):
@@ -37,6 +39,7 @@ class MultiSteps:
 
     `every_k_schedule` is k, or a function of the steps that `opt` has taken. A gradient is left out
     if `should_skip_update_fn(grads, step, params)` gives `(True, anything to keep in the state)`.
+    The total has at least float32, unless `accumulator_dtype` is given.
 
     >>> import fuselet.numpy as jnp
     >>> from fuselet import optim
@@ -53,7 +56,7 @@ class MultiSteps:
         every_k_schedule: int | Callable[[Array], ArrayLike],
         use_grad_mean: bool = True,
         should_skip_update_fn: Callable[[Any, Array, Any], tuple[ArrayLike, Any]] | None = None,
-        accumulator_dtype: DTypeLike = jnp.float32,
+        accumulator_dtype: DTypeLike | None = None,
     ) -> None:
         if not callable(every_k_schedule) and every_k_schedule < 1:
             raise ValueError(located(f"a step takes at least 1 gradient, not {every_k_schedule}."))
@@ -63,14 +66,20 @@ class MultiSteps:
 
     def init(self, params: Any) -> MultiStepsState:
         """The state before any gradient."""
-        _, skipping = self._should_skip(tree.map(jnp.zeros_like, params), zero_count(), params)
-        inner, gathered = self.inner_opt.init(params), filled_like(params, 0, self._dtype)
+        like = widened(params)
+        _, skipping = self._should_skip(tree.map(jnp.zeros_like, like), zero_count(), params)
+        inner, gathered = self.inner_opt.init(like), filled_like(params, 0, self._dtype)
         return MultiStepsState(zero_count(), zero_count(), inner, gathered, skipping)
 
     def update(
         self, updates: Any, state: MultiStepsState, params: Any = None, **extra: Any
     ) -> tuple[Any, MultiStepsState]:
         """Take in one gradient. Both outcomes are computed, so that all fuses into one kernel."""
+        return in_wide_floats(self._gather)(updates, state, params, **extra)
+
+    def _gather(
+        self, updates: Any, state: MultiStepsState, params: Any, **extra: Any
+    ) -> tuple[Any, MultiStepsState]:
         k = self._every(state.gradient_step) if callable(self._every) else self._every
         skips, skipping = self._should_skip(updates, state.gradient_step, params)
         seen = state.mini_step + 1
@@ -82,6 +91,7 @@ class MultiSteps:
         combined = map_updates(lambda _, total: total, updates, gathered)
         updates, inner = self._update(combined, state.inner_opt_state, params, **extra)
         emits = (seen >= k) & jnp.logical_not(skips)
+        gathered = cast_to(gathered, self._dtype)
         emptied = tree.map(jnp.zeros_like, gathered)
         stepped = zero_count(), incremented(state.gradient_step), inner, emptied
         waiting = seen, state.gradient_step, state.inner_opt_state, gathered

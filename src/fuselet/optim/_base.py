@@ -7,10 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from fuselet import numpy as jnp
+from fuselet import tree
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet.optim._leaves import is_float0, map_trainable
+from fuselet.optim._leaves import is_float0, is_narrow, map_trainable, map_updates, wide
+from fuselet.quant import QuantizedArray, ScalingState
+from fuselet.quant._model import after_update, check_trainable
 
 OptState: TypeAlias = Any
 Schedule: TypeAlias = Callable[[ArrayLike], ArrayLike]
@@ -66,6 +69,44 @@ def tolerant_update(transformation: Any) -> Update:
     return lambda updates, state, params=None, **_: update(updates, state, params)
 
 
+def _belongs_to_quant(node: Any) -> bool:
+    return isinstance(node, QuantizedArray | ScalingState)
+
+
+def widened(params: Any) -> Any:
+    """What an inner optimiser makes its state from, so that optax's too keep theirs in float32."""
+    return tree.map(wide, params, is_leaf=_belongs_to_quant)
+
+
+def in_wide_floats(update: Update) -> Update:
+    """An `update` whose parts pass float32 to each other, and never see the amaxes of FP8 layers.
+
+    Those go round it, to `apply_updates`. A narrow gradient's update is rounded once, at the end,
+    and not at all if its parameter is wide.
+    """
+
+    def entering(gradient: Any) -> Any:
+        if isinstance(gradient, ScalingState):
+            return map_updates(lambda x: x, gradient)  # None of it is trained, so this gives zeros.
+        return wide(gradient)
+
+    def leaving(gradient: Any, result: Any, param: Any) -> Any:
+        if isinstance(gradient, ScalingState):
+            return gradient
+        if result is None or not is_narrow(gradient):
+            return result
+        return jnp.asarray(result, jnp.result_type(gradient, param))
+
+    def run(grads: Any, state: OptState, params: Any = None, **extra: Any) -> tuple[Any, OptState]:
+        check_trainable(params)
+        given = tree.map(entering, grads, is_leaf=_belongs_to_quant)
+        results, state = update(given, state, params, **extra)
+        like = params if tree.structure(params) == tree.structure(grads) else grads
+        return tree.map(leaving, grads, results, like, is_leaf=_belongs_to_quant), state
+
+    return run
+
+
 def chain(*args: Any) -> GradientTransformation:
     """Apply transformations, ours or optax's, one after another. The state is a tuple of theirs.
 
@@ -78,6 +119,7 @@ def chain(*args: Any) -> GradientTransformation:
     links = [tolerant_update(each) for each in args]
 
     def init(params: Any) -> OptState:
+        params = widened(params)
         return tuple(each.init(params) for each in args)
 
     def update(
@@ -92,15 +134,19 @@ def chain(*args: Any) -> GradientTransformation:
             states.append(after)
         return updates, tuple(states)
 
-    return GradientTransformation(init, update)
+    return GradientTransformation(init, in_wide_floats(update))
 
 
 def apply_updates(params: _Tree, updates: Any) -> _Tree:
-    """`params + updates`, leaf by leaf. Dtypes are kept, and so are fields that are not trained."""
+    """`params + updates`, leaf by leaf. Dtypes are kept, and so are fields that are not trained.
+
+    The scaling states of FP8 layers, and the quantised copies of their weights, follow the step.
+    """
 
     def add(param: Array, update: Array | None) -> Array:
         if update is None or is_float0(update):
             return param
         return jnp.add(param, update).astype(jnp.result_type(param))
 
-    return map_trainable(add, params, updates, frozen=lambda param: param)
+    moved: _Tree = map_trainable(add, params, updates, frozen=lambda param: param)
+    return after_update(moved, updates)

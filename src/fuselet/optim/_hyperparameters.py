@@ -21,6 +21,7 @@ from fuselet.optim._base import (
     tolerant_update,
     zero_count,
 )
+from fuselet.optim._leaves import scalar_dtype
 
 _NEVER_SCHEDULES = ("mask", "dtype")  # Callable options whose names end so are no schedules.
 
@@ -45,7 +46,8 @@ def inject_hyperparams(
     """Wrap a maker of optimisers, so that its numeric arguments live in `state.hyperparams`.
 
     Any of them may then be a schedule. Those named in `static_args` are passed on as they are, and
-    so are keyword-only ones that were not given.
+    so are keyword-only ones that were not given. Unless `hyperparam_dtype` says otherwise, the
+    values are float32, or float64 if a parameter is.
 
     >>> import fuselet.numpy as jnp
     >>> from fuselet import optim
@@ -75,21 +77,22 @@ def inject_hyperparams(
             if callable(value) and not name.endswith(_NEVER_SCHEDULES)
         }
 
-        def values_at(count: Array, stored: dict[str, Any]) -> dict[str, Array]:
+        def values_at(count: Array, stored: dict[str, Any], like: Any) -> dict[str, Array]:
             values = stored | {name: schedule(count) for name, schedule in schedules.items()}
-            return {
-                name: jnp.asarray(x, hyperparam_dtype or jnp.float32) for name, x in values.items()
-            }
+            dtype = hyperparam_dtype or scalar_dtype(like)
+            return {name: jnp.asarray(x, dtype) for name, x in values.items()}
 
         def init(params: Any) -> InjectedState:
-            values = values_at(zero_count(), numbers)
+            values = values_at(zero_count(), numbers, params)
             inner = inner_factory(**options | values).init(params)
             return InjectedState(zero_count(), values, dict.fromkeys(schedules, ()), inner)
 
         def update(
             updates: Any, state: InjectedState, params: Any = None, **extra: Any
         ) -> tuple[Any, InjectedState]:
-            values = values_at(state.count, state.hyperparams)
+            values = values_at(
+                state.count, state.hyperparams, updates if params is None else params
+            )
             step = tolerant_update(inner_factory(**options | values))
             updates, inner = step(updates, state.inner_state, params, **extra)
             count = incremented(state.count)

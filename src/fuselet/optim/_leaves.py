@@ -1,4 +1,7 @@
-"""Maps over the leaves that are trained, which leave out integers and frozen fields."""
+"""Maps over the leaves that are trained, which leave out integers and frozen fields.
+
+The mapped functions get narrow floats as float32.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,34 @@ from fuselet import numpy as jnp
 from fuselet import tree
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._module import trainable_flags
+from fuselet._core.dtypes import DType
+from fuselet._core.typing import DTypeLike
+from fuselet._module import is_array, trainable_flags
 
 
 def is_float0(gradient: Any) -> bool:
     """Whether it is the empty gradient that `grad(..., allow_int=True)` gives an integer."""
     return bool(getattr(gradient, "dtype", None) == dtypes.float0)
+
+
+def _is_float(x: Any) -> bool:
+    return (x.dtype if hasattr(x, "dtype") else jnp.result_type(x)) in dtypes.FLOATS
+
+
+def is_narrow(x: Any) -> bool:
+    """Whether it is an array of floats with fewer than 32 bits."""
+    return is_array(x) and x.dtype in dtypes.NARROW_FLOATS
+
+
+def wide(x: Any) -> Any:
+    """A narrow array as float32, which holds small steps, squares and sums. Else `x` itself."""
+    return jnp.asarray(x, dtypes.float32) if is_narrow(x) else x
+
+
+def scalar_dtype(params: Any) -> DType:
+    """The dtype of a hyperparameter: float64 if a parameter has it, and otherwise float32."""
+    given = (jnp.result_type(x) for x in tree.leaves(params) if _is_float(x))
+    return dtypes.float64 if dtypes.float64 in given else dtypes.float32
 
 
 def map_trainable(
@@ -32,14 +57,20 @@ def map_trainable(
 
 def map_state(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
     """A tree for an optimiser's state, which spends no memory on leaves that are not trained."""
-    return map_trainable(function, first, *rest, frozen=lambda _: None)
+
+    def transform(leaf: Any, *others: Any) -> Any:
+        return function(*map(wide, (leaf, *others))) if _is_float(leaf) else None
+
+    return map_trainable(transform, first, *rest, frozen=lambda _: None)
 
 
 def map_updates(function: Callable[..., Any], updates: Any, *rest: Any) -> Any:
     """New updates, in the dtypes of the old. They are zero for leaves that are not trained."""
 
     def transform(update: Array, *others: Any) -> Array:
-        return jnp.asarray(function(update, *others), jnp.result_type(update))
+        if not _is_float(update):
+            return nothing(update)
+        return jnp.asarray(function(*map(wide, (update, *others))), jnp.result_type(update))
 
     def nothing(update: Array) -> Array:
         return update if is_float0(update) else jnp.zeros_like(update)
@@ -47,23 +78,26 @@ def map_updates(function: Callable[..., Any], updates: Any, *rest: Any) -> Any:
     return map_trainable(transform, updates, *rest, frozen=nothing)
 
 
-def with_range(dtype: Any) -> Any:
-    """float16 cannot hold the square of a usual gradient, or a usual epsilon."""
-    return dtypes.float32 if dtype == dtypes.float16 else dtype
-
-
 def filled_like(params: Any, value: Any = 0, dtype: Any = None) -> Any:
     """A first state. Its dtypes are not weak, so that the second step has the first one's types."""
 
-    def filled(param: Any) -> Array | None:
-        own = jnp.result_type(param)
-        if own not in dtypes.FLOATS:
-            return None
-        return jnp.full(jnp.shape(param), value, dtype or with_range(own))
+    def filled(param: Any) -> Array:
+        return jnp.full(jnp.shape(param), value, dtype or dtypes.widened(jnp.result_type(param)))
 
     return map_state(filled, params)
 
 
 def cast_like(new: Any, old: Any) -> Any:
-    """A new state in the dtypes of the old, so that a step can be repeated without a recompile."""
-    return tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), new, old)
+    """A new state in the dtypes of the old, so that a step can be repeated without a recompile.
+
+    It is never narrowed: only `cast_to` does that, for a dtype that the user asked for.
+    """
+
+    def cast(new: Any, old: Any) -> Array:
+        return jnp.asarray(new, jnp.result_type(new if is_narrow(old) else old))
+
+    return tree.map(cast, new, old)
+
+
+def cast_to(state: Any, dtype: DTypeLike | None) -> Any:
+    return state if dtype is None else tree.map(lambda x: jnp.asarray(x, dtype), state)

@@ -11,7 +11,7 @@ from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet.optim._base import GradientTransformation, incremented, zero_count
-from fuselet.optim._leaves import cast_like, map_updates
+from fuselet.optim._leaves import cast_like, map_updates, scalar_dtype
 
 
 class PlateauState(NamedTuple):
@@ -35,26 +35,29 @@ def reduce_on_plateau(
     """Scale the updates down by `factor` after `patience` values in a row that are no better.
 
     Chain it last, and pass `update(..., value=loss)`. It judges the mean of `accumulation_size`
-    values, which is better if it is below `(1 - rtol) * best - atol`.
+    values, which is better if it is finite and below `best - rtol * abs(best) - atol`.
     """
-    if not 0 < factor < 1:
+    known = not any(isinstance(x, Array) for x in (factor, rtol, atol))  # Not if they are injected.
+    if known and not 0 < factor < 1:
         raise ValueError(located(f"factor must lie between 0 and 1, not {factor}."))
-    if not (0 <= rtol <= 1 and atol >= 0 and rtol + atol > 0):
+    if known and not (0 <= rtol <= 1 and atol >= 0 and rtol + atol > 0):
         rule = "rtol must lie in [0, 1] and atol be at least 0, and one of them must be positive"
         raise ValueError(located(f"{rule}, but they are {rtol} and {atol}."))
 
     def init(params: Any) -> PlateauState:
-        scale, best, mean = (jnp.full((), value, jnp.float32) for value in (1, math.inf, 0))
+        scale, best, mean = (jnp.full((), x, scalar_dtype(params)) for x in (1, math.inf, 0))
         return PlateauState(scale, best, zero_count(), zero_count(), mean, zero_count())
 
     def judged(state: PlateauState) -> PlateauState:
-        improved = state.avg_value < (1 - rtol) * state.best_value - atol
+        best = state.best_value
+        margin = rtol * jnp.where(jnp.isfinite(best), abs(best), 0) + atol
+        improved = jnp.isfinite(state.avg_value) & (state.avg_value < best - margin)
         waited = jnp.where(improved, 0, incremented(state.plateau_count))
         cooling = state.cooldown_count > 0
-        reduces = (waited == patience) & ~cooling
+        reduces = (waited >= patience) & ~improved & ~cooling
         return PlateauState(
             scale=jnp.maximum(jnp.where(reduces, factor, 1) * state.scale, min_scale),
-            best_value=jnp.where(improved, state.avg_value, state.best_value),
+            best_value=jnp.where(improved, state.avg_value, best),
             plateau_count=jnp.where(cooling | reduces, 0, waited),
             cooldown_count=jnp.where(reduces, cooldown, jnp.maximum(state.cooldown_count - 1, 0)),
             avg_value=jnp.zeros_like(state.avg_value),
@@ -70,7 +73,7 @@ def reduce_on_plateau(
         averaged = state.averaged + 1
         mean = (state.averaged * state.avg_value + value) / averaged
         seen = state._replace(avg_value=mean, averaged=averaged)
-        is_due = averaged == accumulation_size
+        is_due = averaged >= accumulation_size
         after = cast_like(tree.map(lambda *xs: jnp.where(is_due, *xs), judged(seen), seen), state)
         return map_updates(lambda g: after.scale * g, updates), after
 

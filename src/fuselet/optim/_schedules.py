@@ -13,8 +13,13 @@ from fuselet._core.typing import ArrayLike
 from fuselet.optim._base import Schedule
 
 
+def _ratio(count: Any, steps: int) -> Array:
+    """In the default float: dividing an int32 count gives float32 even where float64 is on."""
+    return jnp.asarray(count, float) / float(steps)
+
+
 def _progress(count: Any, steps: int) -> Array:
-    return jnp.clip(count / steps, 0, 1)
+    return jnp.clip(_ratio(count, steps), 0, 1)
 
 
 def _cosine(start: Any, end: Any, steps: int, exponent: ArrayLike = 1.0) -> Schedule:
@@ -80,7 +85,7 @@ def exponential_decay(
 
     def schedule(count: Any) -> Array:
         steps = jnp.maximum(count - max(transition_begin, 0), 0)
-        periods = steps // transition_steps if staircase else steps / transition_steps
+        periods = steps // transition_steps if staircase else _ratio(steps, transition_steps)
         value = jnp.power(float(decay_rate), periods) * init_value
         if end_value is None:
             return value

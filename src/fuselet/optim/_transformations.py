@@ -14,7 +14,7 @@ from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet.optim._base import GradientTransformation, Rate, incremented, stateless, zero_count
-from fuselet.optim._leaves import cast_like, filled_like, map_state, map_updates, with_range
+from fuselet.optim._leaves import cast_like, cast_to, filled_like, map_state, map_updates
 
 
 class RateState(NamedTuple):
@@ -55,9 +55,16 @@ def _check_decays(**decays: Any) -> None:
             raise ValueError(located(f"{name} must be one number from 0 to 1, not {decay!r}."))
 
 
+def _check_correctable(**decays: Any) -> None:
+    for name, decay in decays.items():
+        if isinstance(decay, numbers.Real) and decay == 1:
+            problem = "a mean that never leaves 0 has no bias that could be corrected"
+            raise ValueError(located(f"{name} must be below 1: {problem}."))
+
+
 def _averaged(updates: Any, means: Any, decay: Any, power: int) -> Any:
     def moved(g: Array, mean: Array) -> Array:
-        return decay * mean + (1 - decay) * jnp.asarray(g, with_range(jnp.result_type(g))) ** power
+        return decay * mean + (1 - decay) * g**power
 
     return map_state(moved, updates, means)
 
@@ -75,7 +82,8 @@ def scale_by_learning_rate(learning_rate: Rate) -> GradientTransformation:
     def update(updates: Any, state: RateState, params: Any = None, **_: Any) -> tuple[Any, Any]:
         rate: Any = learning_rate(state.count) if callable(learning_rate) else learning_rate
         step = -rate
-        return map_updates(lambda g: step * g, updates), RateState(incremented(state.count))
+        scaled = map_updates(lambda g: jnp.asarray(step, jnp.result_type(g)) * g, updates)
+        return scaled, RateState(incremented(state.count))
 
     return GradientTransformation(lambda params: RateState(zero_count()), update)
 
@@ -123,7 +131,8 @@ def add_momentum(
         share = 1 if _is_zero(dampening) else jnp.where(state.started, 1 - dampening, 1)
         trace = map_state(lambda g, past: decay * past + share * g, updates, state.trace)
         updates = map_updates(lambda g, t: g + decay * t if nesterov else t, updates, trace)
-        return updates, MomentumState(cast_like(trace, state.trace), jnp.ones((), bool))
+        kept = cast_like(cast_to(trace, dtype), state.trace)
+        return updates, MomentumState(kept, jnp.ones((), bool))
 
     return GradientTransformation(init, update)
 
@@ -139,6 +148,7 @@ def scale_by_adam(
 ) -> GradientTransformation:
     """Divide the mean gradient by its root mean square, or by the `maximum` of that so far."""
     _check_decays(b1=b1, b2=b2)
+    _check_correctable(b1=b1, b2=b2)
 
     def init(params: Any) -> MomentState:
         mu, nu = filled_like(params, 0, mu_dtype), filled_like(params)
@@ -163,7 +173,7 @@ def scale_by_adam(
         def scaled(_: Array, mean: Array, square: Array) -> Array:
             return mean / (jnp.sqrt(square if _is_zero(eps_root) else square + eps_root) + eps)
 
-        after = cast_like(MomentState(count, mu, nu, nu_max), state)
+        after = cast_like(MomentState(count, cast_to(mu, mu_dtype), nu, nu_max), state)
         return map_updates(scaled, updates, means, squares), after
 
     return GradientTransformation(init, update)
@@ -179,6 +189,8 @@ def scale_by_rms(
 ) -> GradientTransformation:
     """Divide the gradient by its running root mean square, or if `centered` by its deviation."""
     _check_decays(decay=decay)
+    if bias_correction:
+        _check_correctable(decay=decay)
 
     def init(params: Any) -> MomentState:
         mu = filled_like(params) if centered else None
@@ -192,8 +204,8 @@ def scale_by_rms(
         mu = _averaged(updates, state.mu, decay, 1) if centered else None
         nu = _averaged(updates, state.nu, decay, 2)
         means, squares = _unbiased((mu, nu), decay, count) if bias_correction else (mu, nu)
-        if centered:
-            squares = tree.map(lambda square, mean: square - mean * mean, squares, means)
+        if centered:  # Under a steady gradient, rounding can take the difference below zero.
+            squares = tree.map(lambda nu, mu: jnp.maximum(nu - mu * mu, 0), squares, means)
         return map_updates(scaled, updates, squares), cast_like(MomentState(count, mu, nu), state)
 
     return GradientTransformation(init, update)
