@@ -6,6 +6,7 @@ whole layer with one `is`, and flattening one copies nothing.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Hashable
 from typing import Any
@@ -36,6 +37,28 @@ class Layout:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return layout_of, (self.kind, self.names, self.settings, self.training)
+
+
+def snapshot(value: Any) -> Any:
+    """A value that later changes of the original leave alone. Arrays are not copied."""
+    kind = type(value)
+    if kind is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return getattr(value, "_make", tuple)(map(snapshot, value))
+    # What can be hashed is constant or compared by identity, and a copy would compare unequal.
+    if isinstance(value, Hashable) or hasattr(value, "dtype"):
+        return value
+    try:
+        own = copy.copy(value)
+    except TypeError:  # It is a view, such as a dict's keys.
+        return value
+    if isinstance(own, list):
+        own[:] = map(snapshot, value)
+    elif isinstance(own, dict):
+        for key, item in value.items():
+            own[key] = snapshot(item)
+    elif dataclasses.is_dataclass(kind) and hasattr(own, "__dict__"):
+        vars(own).update(snapshot(vars(value)))
+    return own
 
 
 _known: WeakValueDictionary[Hashable, Layout] = WeakValueDictionary()

@@ -10,18 +10,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
+from fuselet import _fused
 from fuselet import numpy as jnp
 from fuselet._core import nodes, pytree
 from fuselet._core.array import Array
-from fuselet._core.nodes import GetAttrKey, Node, keystr
+from fuselet._core.nodes import GetAttrKey, KeyPath, Node, keystr
 from fuselet._core.source import located
 from fuselet._core.typing import DTypeLike
-from fuselet._layout import Layout, layout_of
+from fuselet._layout import Layout, layout_of, snapshot
 
 _Tree = TypeVar("_Tree")
 _Module = TypeVar("_Module", bound="Module")
@@ -94,7 +95,8 @@ class Module:
                 if name in layout.names:
                     return self._children[layout.names.index(name)]
                 if name in layout.settings:
-                    return layout.settings[name]
+                    value = layout.settings[name]  # Equal modules share it.
+                    return snapshot(value) if type(value) is list else value
             return object.__getattribute__(self, name)  # This raises the right error.
 
         def __setattr__(self, name: str, value: Any) -> None:
@@ -116,7 +118,7 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Array]]:
         """The trainable arrays of floats, each with its path, such as `blocks.0.mlp.weight`."""
-        pairs = zip(self.state_dict().items(), trainable_flags(self), strict=True)
+        pairs = zip(named_leaves(self).items(), trainable_flags(self), strict=True)
         return [(name, x) for (name, x), learns in pairs if learns and is_inexact_array(x)]
 
     def parameters(self) -> list[Array]:
@@ -128,13 +130,22 @@ class Module:
         return sum(parameter.size for parameter in self.parameters())
 
     def state_dict(self) -> dict[str, Array]:
-        """Every array, trainable or not, by its dotted path."""
-        return named_leaves(self)
+        """Every array, trainable or not, by its dotted path.
+
+        A tensor-parallel layer adds empty arrays, whose names give the order of its fused rows.
+        """
+        return named_leaves(self) | _fused.marks(row_orders(self))
+
+    @property
+    def _row_orders(self) -> dict[str, _fused.Parts]:
+        """The fields whose rows are interleaved, and how."""
+        return {}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Self:
         """A copy that holds the arrays of `state`, converted to the dtypes of those they replace.
 
-        With `strict`, missing and unexpected names are errors. A wrong shape always is.
+        With `strict`, missing and unexpected names are errors. A wrong shape always is, and so is
+        a `state` that has none of the names.
         """
         return with_named_leaves(self, state, strict)
 
@@ -174,6 +185,7 @@ _NODE = Node(
     operator.attrgetter("_children", "_layout"),
     _assemble,
     lambda module: list(map(GetAttrKey, module._layout.names)),
+    has_buffers=True,
 )
 
 
@@ -189,6 +201,7 @@ def _sealing(initialise: Callable[..., None], written: bool) -> Callable[..., No
         initialise(self, *args, **kwargs)
         if type(self).__init__ is __init__:  # A base class's constructor leaves that to this one.
             _seal(self)
+            check_untied(self)
 
     if written:  # Subclasses inherit a constructor that was written by hand.
         vars(__init__)["written"] = True
@@ -217,11 +230,31 @@ def _seal(module: Module) -> None:
     _set_layout(module, sealed._layout)
 
 
+def check_untied(module: Module) -> None:
+    """Refuse a parameter that is held twice, since each place would get updates of its own."""
+    if not callable(module) and not hasattr(type(module).__init__, "written"):
+        return  # It is only a record of values, as a dict is.
+    arrays = list(filter(is_array, pytree.flatten(module)[0]))
+    if len(set(map(id, arrays))) == len(arrays):
+        return
+    places: dict[int, str] = {}
+    for name, x in Module.named_parameters(module):
+        if (first := places.setdefault(id(x), name)) != name and _is_shaped(x):
+            raise ValueError(
+                located(
+                    f"this {type(module).__name__} holds one array as `{first}` and as `{name}`, "
+                    "which training would pull apart. To share a layer or an array, keep it in "
+                    "one field and use it twice in `__call__`. For two that start equal, copy it "
+                    "with `tree.map(jnp.copy, ...)`. Declare a constant `field(trainable=False)`."
+                )
+            )
+
+
 def module_of(kind: type[Module], values: dict[str, Any], training: bool) -> Module:
     """A module made of some fields, which are sorted into children and settings."""
     declared = _declared(kind)
     children, settings = {}, {}
-    for name, value in values.items():
+    for name, value in snapshot(values).items():
         marked = name in declared and declared[name].metadata.get("static", False)
         if _is_setting(value, marked, f"{kind.__name__}.{name}"):
             settings[name] = value
@@ -314,29 +347,62 @@ def trainable_flags(tree: Any) -> list[bool]:
     return pytree.flatten(trainable(tree))[0]
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: Any, root: KeyPath = ()) -> dict[str, Any]:
     """The leaves of a pytree by their dotted paths."""
     leaves = pytree.flatten_with_path(tree)[0]
-    return {keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+    return {keystr(root + path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def modules_in(tree: Any, root: KeyPath = ()) -> Iterator[tuple[KeyPath, Module]]:
+    """The modules of a pytree at every depth, with their paths."""
+    for path, node in pytree.flatten_with_path(tree, is_module)[0]:
+        if is_module(node):
+            yield root + path, node
+            for key, child in zip(pytree.child_keys(node), node._children, strict=True):
+                yield from modules_in(child, (*root, *path, key))
+
+
+def row_orders(tree: Any) -> dict[str, _fused.Parts]:
+    """The order of each leaf whose rows are interleaved, by its dotted path."""
+    return {
+        name: parts
+        for path, module in modules_in(tree)
+        for held, parts in module._row_orders.items()
+        for name in named_leaves(getattr(module, held, None), (*path, GetAttrKey(held)))
+    }
 
 
 def with_named_leaves(tree: _Tree, arrays: Mapping[str, Any], strict: bool) -> _Tree:
     """A copy of a pytree in which `arrays` replace the leaves at their dotted paths."""
     leaves = named_leaves(tree)
     missing = [name for name in leaves if name not in arrays]
-    unexpected = [name for name in arrays if name not in leaves]
-    if strict and (missing or unexpected):
+    unexpected = [name for name in _fused.unmarked(arrays) if name not in leaves]
+    overlaps = len(missing) < len(leaves)
+    if (missing and not overlaps) or (strict and (missing or unexpected)):
+        advice = "Pass strict=False to load the rest." if overlaps else "Nothing would be loaded."
         raise ValueError(
             located(
                 f"the state does not match the {type(tree).__name__}: missing {missing}, "
-                f"unexpected {unexpected}. Pass strict=False to load the rest."
+                f"unexpected {unexpected}. {advice}"
             )
         )
+    theirs, ours = _fused.marked_orders(arrays), row_orders(tree)
     for name in leaves.keys() - missing:
         old, new = leaves[name], arrays[name]  # Beside arrays, a field may hold plain numbers.
         if (shape := jnp.shape(new)) != jnp.shape(old):
             raise ValueError(located(f"`{name}` must have shape {jnp.shape(old)}, not {shape}."))
-        leaves[name] = jnp.asarray(new, old.dtype) if hasattr(old, "dtype") else type(old)(new)
+        if name in ours and name not in theirs:
+            raise ValueError(
+                located(
+                    f"the state does not say in which order the rows of `{name}` lie. If it is a "
+                    "plain model's, load it into one and split that afterwards. If its model was "
+                    "split as this one is, load `model.state_dict() | state`."
+                )
+            )
+        new = jnp.asarray(new, old.dtype) if hasattr(old, "dtype") else type(old)(new)
+        if theirs.get(name) != ours.get(name):
+            new = jnp.take(new, *_fused.reordering(name, shape, theirs[name], ours.get(name, ())))
+        leaves[name] = new
     return pytree.flatten(tree)[1].unflatten(leaves.values())
 
 

@@ -1,6 +1,7 @@
 """Damaged, foreign and mismatched files give errors that name the file and the key."""
 
 import json
+import os
 import pickle
 import zipfile
 from io import BytesIO
@@ -55,6 +56,7 @@ def test_mismatched(path):
         path, r"`first` has shape \(3,\) there, but \(4,\)", {"first": xp.ones(4)}, False
     )
     assert_refused(path, "`first` is float32 there, but int32", TREE | {"first": xp.ones(3, int)})
+    assert_refused(path, "lacks `third`", {"third": 0}, False)
     with pytest.raises(ValueError, match="not written by save_checkpoint"):
         io.load_checkpoint(path, TREE)
 
@@ -100,12 +102,24 @@ def test_what_cannot_be_saved_leaves_the_old_file(path):
         ({"f": len}, "`f` is builtin_function"),
         ({"a.b": 1, "a": {"b": 2}}, "'a.b' does not name one leaf"),
         (deleted, "deleted"),
+        ({"m": np.ma.masked_array([1], [True])}, "`m` has one"),
     ]:
         with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
             io.save(path, tree)
     with pytest.raises(TypeError, match="has no value yet"):
         fl.jit(lambda x: io.save(path, x))(1.0)
     assert list(io.load(path)) == list(TREE) and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.symlink_to(path)])
+def test_only_a_regular_file_is_replaced(tmp_path, make):
+    make(path := tmp_path / "thing")
+    (link := tmp_path / "link").symlink_to(path)
+    before = path.lstat()
+    for name in path, link:
+        with pytest.raises(OSError, match="not a regular file|symbolic links"):
+            io.save(name, TREE)
+    assert path.lstat().st_ino == before.st_ino and set(tmp_path.iterdir()) == {path, link}
 
 
 def test_swapped_arguments_and_a_string_for_an_array(tmp_path):

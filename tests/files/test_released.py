@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fuselet as fl
-from files.recording import FOLDER, SAMPLES, SUFFIXES, runs, values_of
-from fuselet import io, random
+from files.recording import EXTRA, FOLDER, SAMPLES, SUFFIXES, gpt, runs, values_of
+from fuselet import io, optim, parallel, random
 
 EXPECTED = pickle.loads((FOLDER / "expected.pickle").read_bytes())
 
@@ -38,8 +38,21 @@ def test_saved_trees(suffix):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_checkpoints(suffix):
-    like = runs(random.key(1), steps=0)
-    models, states = io.load(
-        FOLDER / f"runs{suffix}", dict(zip(["model", "opt_state"], like, strict=True)), False
-    ).values()
-    assert_as_recorded("runs", (models, states))
+    *run, place = io.load_checkpoint(FOLDER / f"runs{suffix}", *runs(random.key(1), steps=0))
+    assert_as_recorded("runs", tuple(run))
+    assert repr(sorted(place["extra"].items())) == repr(sorted(EXTRA.items()))
+
+
+def test_a_split_model_takes_a_file_only_if_it_is_told_the_order_of_the_rows(tmp_path):
+    """The release wrote the same names, shapes and notes for a plain model and a split one."""
+    plain, sgd = gpt(random.key(1)), optim.sgd(0.1, 0.9)
+    split = parallel.tensor_parallel(plain, "model")[0]
+    with pytest.raises(ValueError, match="order the rows of `gpt.blocks.0.attention.qkv"):
+        io.load(FOLDER / "trees.npz", {"gpt": split}, strict=False)
+    with pytest.raises(ValueError, match="interleaved=True"):
+        io.load_checkpoint(FOLDER / "split.npz", split)
+    with pytest.raises(ValueError, match="needs a tensor-parallel model"):
+        io.load_checkpoint(FOLDER / "split.npz", plain, interleaved=True)
+    loaded = io.load_checkpoint(FOLDER / "split.npz", split, sgd.init(split), interleaved=True)[0]
+    io.save(tmp_path / "again.npz", loaded)
+    assert_as_recorded("gpt", io.load(tmp_path / "again.npz", plain))

@@ -1,9 +1,11 @@
 """Trees and checkpoints come back as they were saved, and other libraries share the files."""
 
+import enum
 import os
 import signal
 import subprocess
 import sys
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import fuselet.numpy as xp
 from fuselet import data, io, layers, nn, optim, random
 from fuselet._core import config, dtypes
 from fuselet._core.array import to_numpy
+from fuselet.io._replacing import replacing
 
 SUFFIXES = [".npz", ".safetensors"]
 
@@ -78,7 +81,47 @@ def test_numpy_leaves_and_lenient_loading(path):
     want = {"big": np.array([2**40]), "x": xp.ones(2, xp.bfloat16), "y": 5}
     assert description(loaded) == description(want)
     with pytest.raises(ValueError, match="`big` holds 1099511627776"):
-        io.load(path)
+        io.load(path, {"big": xp.zeros(1, xp.int32)}, strict=False)
+    with pytest.raises(ValueError, match="`x` is float64 there, but float32"):
+        io.load(path, {"big": np.zeros(1, int), "x": np.zeros(2, np.float32), "spare": 0})
+
+
+def test_numpy_values_keep_their_bits_without_a_like(path):
+    def bits(x):
+        return np.asarray(x).dtype, np.shape(x), np.asarray(x).tobytes()
+
+    extra = {dtype.name: np.ones((), dtype)[()] for dtype in dtypes.ALL}
+    extra |= {"long": np.longlong(-(2**62)), "top": np.uint64([2**64 - 1]), "third": np.ones(2) / 3}
+    extra |= {"text": np.str_("é"), "zero": -0.0, "nan": float("nan")}
+    io.save_checkpoint(path, {}, extra=extra)
+    loaded = io.load_checkpoint(path, {})[2]["extra"]
+    assert fl.tree.map(bits, loaded) == fl.tree.map(bits, extra)
+    io.save(path, extra)
+    for like in None, extra:
+        assert fl.tree.map(bits, io.load(path, like)) == fl.tree.map(bits, extra)
+
+
+def test_odd_names_and_empty_trees(path):
+    names = ["data.pkl", "a.npy", "__fuselet__.json", "a/", "../b", "c\\d", " ", "e\n", "😀", "."]
+    for tree in dict(zip(names, map(xp.ones, range(10)), strict=True)), {}, [(), {"a": None}]:
+        io.save(path, tree)
+        assert description(io.load(path, tree)) == description(tree)
+    split = enum.Enum("Split", {"TRAIN": "train"}, type=str)
+    io.save_checkpoint(path, (), extra=[{split.TRAIN: 1}, {True: {}}, ()])
+    assert io.load_checkpoint(path, ())[2]["extra"] == [{"train": 1}, {True: {}}, ()]
+
+
+def test_only_an_optimisers_state_is_widened_unasked(path):
+    wide = layers.Linear(2, 2, key=random.key(0))
+    state = optim.adam(1.0).init(wide)
+    narrow = fl.tree.map(lambda x: (x + 3).astype(xp.bfloat16) if x.ndim else x, state)
+    io.save(path, (wide, narrow))
+    wanted = fl.tree.map(lambda x, like: x.astype(like.dtype), narrow, state)
+    assert description(io.load(path, (wide, state))[1]) == description(wanted)
+    for saved, like in ((wide.astype(xp.bfloat16), state), state), ((wide, state), narrow):
+        io.save(path, saved)
+        with pytest.raises(ValueError, match="float(16|32) there"):
+            io.load(path, (wide, like))
 
 
 def test_files_are_shared_with_other_libraries(path):
@@ -168,10 +211,23 @@ def test_an_interrupted_save_leaves_the_old_file(path, reaction):
     process = subprocess.run(command, capture_output=True, text=True)
     assert io.load(path) == {"x": 1}
     if reaction == "SIG_DFL":
-        assert process.returncode == -signal.SIGXFSZ
+        assert process.returncode == -signal.SIGXFSZ and any(path.parent.glob(".*.partial"))
+        io.save(path, {"x": 2})
     else:
         assert f"any earlier file is unchanged: '{path}'" in process.stderr
-        assert os.listdir(path.parent) == [path.name]
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_only_abandoned_partial_files_are_removed(path):
+    names = ".old.npz.0123abcd.partial", ".new.npz.0123abcd.partial", f".{path.name}.partial"
+    old, *kept = (path.with_name(name) for name in names)
+    for file in old, *kept:
+        file.touch()
+    os.utime(old, (0, time.time() - 2 * 24 * 3600))
+    with replacing(path) as live:
+        live.write(b"the slower save")
+        io.save(path, 1)
+    assert path.read_bytes() == b"the slower save" and set(path.parent.iterdir()) == {path, *kept}
 
 
 def test_saving_keeps_links_and_permissions(path):
@@ -180,3 +236,6 @@ def test_saving_keeps_links_and_permissions(path):
     (link := path.with_stem("latest")).symlink_to(path)
     io.save(link, 2)
     assert link.is_symlink() and io.load(path, 0) == 2 and path.stat().st_mode & 0o777 == 0o600
+    path.unlink()
+    io.save(link, 3)
+    assert link.is_symlink() and io.load(path, 0) == 3

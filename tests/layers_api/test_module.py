@@ -9,7 +9,7 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as jnp
-from fuselet import layers, nn, random
+from fuselet import layers, nn, optim, random
 
 
 class Model(layers.Module):
@@ -232,3 +232,73 @@ def test_a_number_beside_an_array_is_loaded_as_a_number():
 def test_a_chain_says_what_it_is_made_of(given, message):
     with pytest.raises(TypeError, match=message):
         layers.Sequential(given)
+
+
+@dataclasses.dataclass
+class Options:
+    sizes: list
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda x: x, lambda x: (1, x), lambda x: {"b": x, "a": 0}, Options]
+)
+def test_a_module_keeps_the_settings_that_it_was_given(wrap):
+    sizes = [64]
+    first = Affine(jnp.ones(1), wrap(sizes))
+    sizes.append(128)
+    assert repr(first.name) == repr(Affine(jnp.ones(1), wrap([64])).name) == repr(wrap([64]))
+
+
+def test_no_list_is_shared_with_the_caller_or_with_another_module():
+    first, second = (Affine(arrays := [jnp.ones(1)], [64]) for _ in range(2))
+    arrays.append(jnp.ones(1))
+    first.name.append(128)
+    assert (second.name, len(second.scale)) == ([64], 1)
+
+
+def test_a_parameter_cannot_be_held_twice(model):
+    class Pair(layers.Module):
+        table: fl.Array = layers.field(trainable=False)
+
+        def __init__(self, first, second, table):
+            self.first, self.second, self.table = first, second, table
+
+    layer, x = model.blocks[0], jnp.ones(2)
+    for build in [
+        lambda: layers.Sequential([layer] * 2),
+        lambda: Pair(x, {"again": x}, None),
+        lambda: Pair(model, layer.weight, None),
+        lambda: layers.tree_at(lambda m: m.blocks[1].weight, model, layer.weight),
+        lambda: fl.jit(lambda x: Pair(x, x, None))(x),
+    ]:
+        with pytest.raises(ValueError, match="holds one array as"):
+            build()
+    swapped = layers.tree_at(lambda m: (m.blocks[0], m.blocks[1]), model, model.blocks[::-1])
+    assert swapped.blocks[1] is layer
+    assert Pair(layer, fl.tree.map(jnp.copy, layer), [x, x]).num_parameters() == 12
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, fl.jit])
+def test_a_module_with_integer_boolean_and_key_buffers_trains(transform):
+    class Picker(layers.Module):
+        weight: fl.Array
+        order: fl.Array
+        others: tuple = layers.field(trainable=False)
+
+    def step(model, state):
+        grads = fl.grad(lambda m: (m.weight[m.order] * m.others[0]).sum())(model)
+        updates, state = optimizer.update(grads, state, model)
+        return optim.apply_updates(model, updates), grads
+
+    model = Picker(jnp.ones(2), jnp.array([1, 0]), (jnp.array([True, False]), random.key(0)))
+    optimizer = optim.chain(optim.clip_by_global_norm(2.0), optim.sgd(1.0, 0.9))
+    trained, grads = transform(step)(model, optimizer.init(model))
+    assert (trained.weight.tolist(), trained.order.tolist()) == ([1, 0], [1, 0])
+    assert grads.order.dtype == fl.dtypes.float0
+    with pytest.raises(TypeError, match="requires real-valued inputs"):
+        fl.grad(lambda pair: pair[0].weight.sum())((model, 1))
+
+
+def test_loading_nothing_is_an_error(model):
+    with pytest.raises(ValueError, match="Nothing would be loaded"):
+        model.load_state_dict({"module.table": np.zeros(2)}, strict=False)

@@ -10,10 +10,11 @@ from typing import Any, ParamSpec
 from fuselet._api import arguments
 from fuselet._api.autodiff import Differentiated, Space, refuse_reduce_axes, zero_tangent
 from fuselet._api.tracebacks import boundary
-from fuselet._core import dtypes
+from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array
 from fuselet._core.axes import is_sequence
 from fuselet._core.flags import presence, present, spread
+from fuselet._core.nodes import node_of
 from fuselet._core.primitive import Axis, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape
@@ -63,13 +64,7 @@ class _Derivation:
         chosen = [args[position] for position in positions]
         point = Differentiated(self.name, of_chosen, chosen, self.has_aux, positions)
         if not self.allow_int and not all(point.inputs.active):
-            leaf = point.inputs.active.index(False)
-            raise TypeError(
-                located(
-                    f"{subject} requires real-valued inputs, but `{point.names()[leaf]}` is a "
-                    f"{point.inputs.types[leaf]}. Convert it to floats, or use grad's allow_int."
-                )
-            )
+            _check_real_inputs(point, chosen)
         return point
 
     def unwrap(self, per_argument: Sequence[Any]) -> Any:
@@ -92,6 +87,22 @@ class _Derivation:
         _check_real_outputs(point)
         gradients = derivative.pull(residuals, [full(value.type, 1)])
         return value, self.unwrap(point.inputs.write(gradients))
+
+
+def _check_real_inputs(point: Differentiated, chosen: Sequence[Any]) -> None:
+    """Integers and booleans are taken for mistakes, unless they are a module's buffers."""
+
+    def has_buffers(node: Any) -> bool:
+        return (rules := node_of(type(node))) is not None and rules.has_buffers
+
+    for leaf, is_buffer in enumerate(pytree.lie_within(chosen, has_buffers)):
+        if not is_buffer and not point.inputs.active[leaf]:
+            raise TypeError(
+                located(
+                    f"{point.subject} requires real-valued inputs, but `{point.names()[leaf]}` is "
+                    f"a {point.inputs.types[leaf]}. Convert it to floats, or use grad's allow_int."
+                )
+            )
 
 
 def _check_real_outputs(point: Differentiated) -> None:
@@ -131,7 +142,7 @@ def grad(
 
     The gradient has the structure of the argument at `argnums`, or is a tuple if that is one. With
     `has_aux`, `fun` returns `(scalar, aux)` and the new function `(gradient, aux)`. `allow_int`
-    admits integer arguments, whose gradients have dtype `float0`.
+    admits integer arguments, whose gradients have dtype `float0`. Modules may always hold some.
     """
     refuse_reduce_axes(reduce_axes)
     derivation = _Derivation("grad", fun, argnums, has_aux, holomorphic, allow_int)

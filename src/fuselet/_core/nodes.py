@@ -67,6 +67,7 @@ class Node(NamedTuple):
     flatten: Callable[[Any], tuple[Iterable[Any], Any]]
     unflatten: Callable[[Any, Any], Any]
     keys: Callable[[Any], Sequence[Any]] | None = None
+    has_buffers: bool = False  # Whether `grad` expects integers and booleans among its leaves.
 
 
 def _flatten_dict(mapping: dict[Any, Any]) -> tuple[list[Any], tuple[Any, ...]]:

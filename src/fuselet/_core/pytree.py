@@ -198,6 +198,11 @@ def tree_map(function: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLea
     return structure.unflatten([function(*row) for row in zip(leaves, *columns, strict=True)])
 
 
+def lie_within(tree: Any, is_wanted: Callable[[Any], bool]) -> list[bool]:
+    """For each leaf, whether it is in a subtree that passes a test."""
+    return [is_wanted(node) for node in flatten(tree, is_wanted)[0] for _ in flatten(node)[0]]
+
+
 def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """For each leaf of `tree`, the leaf of `prefix` that lies above it."""
     values, structure = flatten(prefix, is_leaf)

@@ -6,6 +6,7 @@ import json
 import operator
 from typing import Any, TypeVar
 
+from fuselet._core import pytree
 from fuselet._core.nodes import node_of
 from fuselet._core.source import located
 from fuselet.io._contents import DamageError
@@ -56,16 +57,19 @@ def save_checkpoint(
     path: PathLike, model: Any, opt_state: Any = None, epoch: int = 0, extra: Any = None
 ) -> None:
     """As `save`. `extra` is any nest of dicts, lists and tuples of arrays, numbers and strings."""
-    place = {"epoch": operator.index(epoch), "extra": extra, "outline": json.dumps(_outline(extra))}
+    outline = json.dumps(_outline(extra))
+    # A key such as an enum's member is named as it will be read back: as a string or a number.
+    extra = pytree.flatten(_skeleton(json.loads(outline)))[1].unflatten(pytree.flatten(extra)[0])
+    place = {"epoch": operator.index(epoch), "extra": extra, "outline": outline}
     save(path, {"model": model, "opt_state": opt_state} | place)
 
 
 def load_checkpoint(
-    path: PathLike, model: _Model, opt_state: Any = None
+    path: PathLike, model: _Model, opt_state: Any = None, *, interleaved: bool = False
 ) -> tuple[_Model, Any, dict[str, Any]]:
     """`(model, opt_state, {"epoch": ..., "extra": ...})`, in the structures of the arguments.
 
-    Without `opt_state`, the optimiser's state is left in the file.
+    Without `opt_state`, the optimiser's state is left in the file. `interleaved` is `load`'s.
 
     >>> import tempfile
     >>> import fuselet.numpy as jnp
@@ -88,5 +92,5 @@ def load_checkpoint(
         skipped = ("outline", "opt_state") if opt_state is None else ("outline",)
         present = [name for name in names_in(contents) if name.partition(".")[0] not in skipped]
         check_names(leaves_by_name(like), present)
-        loaded = restore(contents, like, strict=True)
+        loaded = restore(contents, like, strict=True, interleaved=interleaved)
     return loaded.pop("model"), loaded.pop("opt_state"), loaded

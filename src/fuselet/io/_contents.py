@@ -36,11 +36,16 @@ class Entry(NamedTuple):
         """The same bits as another dtype of the same size."""
         return self._replace(dtype=dtype, read=lambda: self.read().view(dtypes.storage(dtype)))
 
+    def taken(self, indices: Any, axis: int) -> Entry:
+        """The same array, permuted along an axis."""
+        return self._replace(read=lambda: self.read().take(np.asarray(indices), axis))
+
 
 @dataclass
 class Contents:
     arrays: dict[str, Entry] = field(default_factory=dict)
     values: dict[str, Plain] = field(default_factory=dict)  # Python's numbers and strings.
+    marks_rows: bool = False  # Whether its writer marked every array with interleaved rows.
 
 
 def encode(contents: Contents, native: Callable[[DType], bool]) -> tuple[dict[str, Entry], str]:
@@ -52,7 +57,7 @@ def encode(contents: Contents, native: Callable[[DType], bool]) -> tuple[dict[st
             disguised[name] = entry.dtype.name
     weak = [name for name, entry in arrays.items() if entry.weak]
     notes = {"version": VERSION, "dtypes": disguised, "weak": weak, "values": contents.values}
-    return arrays, json.dumps(notes)
+    return arrays, json.dumps(notes | {"marks_rows": contents.marks_rows})
 
 
 def decode(arrays: Mapping[str, Entry], text: str | bytes | None) -> Contents:
@@ -74,6 +79,7 @@ def decode(arrays: Mapping[str, Entry], text: str | bytes | None) -> Contents:
         for name in notes["weak"]:
             contents.arrays[name] = contents.arrays[name]._replace(weak=True)
         contents.values = dict(notes["values"])
+        contents.marks_rows = notes.get("marks_rows") is True
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError, RecursionError) as error:
         raise DamageError(f"its notes on the arrays are damaged ({error!r})") from None
     return contents

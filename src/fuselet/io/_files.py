@@ -1,17 +1,17 @@
-"""Files as a whole: choosing the format, replacing atomically, and naming the file in errors."""
+"""Files as a whole: choosing the format, and naming the file in errors."""
 
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 from fuselet._core.source import located
 from fuselet.io import _npz, _safetensors
 from fuselet.io._contents import Contents, DamageError
+from fuselet.io._replacing import replacing
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -30,28 +30,11 @@ def write(path: PathLike, contents: Contents) -> None:
     target = Path(path).expanduser()
     format = _safetensors if target.suffix.lower() == ".safetensors" else _npz
     try:
-        with _replacing(target.resolve()) as file:
+        with replacing(target) as file:
             format.write(file, contents)
     except OSError as error:
         message = f"could not save ({error.strerror or error}); any earlier file is unchanged"
         raise OSError(error.errno, message, str(target)) from None
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file beside `path`, which takes its place once all of it has reached the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.partial")
-    try:
-        with partial.open("xb") as file:
-            with suppress(OSError):
-                shutil.copymode(path, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

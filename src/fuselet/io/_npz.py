@@ -60,7 +60,7 @@ def read(file: BinaryIO) -> Contents:
     size, arrays, notes = os.fstat(file.fileno()).st_size, {}, None
     for member in archive.infolist():
         name = member.filename.removesuffix(".npy")
-        if name.endswith("data.pkl"):
+        if member.filename.endswith("data.pkl"):
             raise DamageError("it is a PyTorch pickle. Save it as safetensors in PyTorch")
         ratio = 1 if member.compress_type == zipfile.ZIP_STORED else _MOST_DEFLATED
         if member.compress_size > size or member.file_size > ratio * member.compress_size:

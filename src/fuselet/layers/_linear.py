@@ -12,9 +12,10 @@ from fuselet import numpy as jnp
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
+from fuselet._fused import Parts, by_part, interleaved
 from fuselet._module import Module, field
 from fuselet._primitives.promotion import like, widen
-from fuselet.layers._parallel import TensorParallel, by_part, interleaved, parallel_linear
+from fuselet.layers._parallel import TensorParallel, parallel_linear
 from fuselet.layers._parameters import check_sizes, weight_and_bias
 from fuselet.nn._linear import as_floats, padding_row, parameter
 from fuselet.nn.initializers import Initializer
@@ -74,9 +75,14 @@ class Linear(quant.LinearBase):
         """The size of a result's last axis."""
         return self.weight.shape[-2]
 
+    @property
+    def _row_orders(self) -> dict[str, Parts]:
+        parts = self.parallel._parts if hasattr(self, "parallel") else ()
+        return dict.fromkeys(["weight", "bias", "copies"], parts) if len(parts) > 1 else {}
+
     def part(self, name: str) -> tuple[Array, Array | None]:
         """The weight and the bias of one of the slices that `split` names."""
-        parts = self.parallel._parts if hasattr(self, "parallel") else ()
+        parts = self._row_orders.get("weight", ())
         start, weight, bias = 0, by_part(self.weight, parts), by_part(self.bias, parts)
         if isinstance(weight, quant.QuantizedArray):
             weight = weight.dequantize()

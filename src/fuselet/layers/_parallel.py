@@ -1,20 +1,15 @@
-"""Linear layers whose weights are cut over ranks: by columns of the product, or by its rows.
-
-A fused weight, such as that of queries, keys and values, keeps its parts interleaved in groups. Any
-block of whole groups then has its share of each part, however many ranks there are.
-"""
+"""Linear layers whose weights are cut over ranks: by columns of the product, or by its rows."""
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fuselet import lax
-from fuselet import numpy as jnp
 from fuselet._core.array import Array
 from fuselet._core.options import one_of
 from fuselet._core.source import located
+from fuselet._fused import Parts, by_part, interleaved
 from fuselet._module import changed, is_array
 from fuselet.layers._overlap import Overlap, gathered_product, scattered_product
 from fuselet.quant._linear import project
@@ -32,34 +27,12 @@ class TensorParallel:
     mode: str = "column"
     sequence_parallel: bool = False
     overlap: Overlap | None = None
-    _parts: tuple[int, ...] = ()  # In a fused weight, the rows that one group has of each part.
+    _parts: Parts = ()
 
     def __post_init__(self) -> None:
         one_of("TensorParallel", "mode", self.mode, ("column", "row"))
         if self.overlap and not self.sequence_parallel:
             raise ValueError(located("`overlap` needs `sequence_parallel=True`."))
-
-
-def interleaved(x: Any, parts: tuple[int, ...]) -> Any:
-    """A weight or a bias, from one part after another to one group after another."""
-    if x is None or len(parts) < 2:
-        return x
-    groups = len(x) // sum(parts)
-    pieces = jnp.split(x, [groups * end for end in itertools.accumulate(parts[:-1])])
-    by_group = [piece.reshape(groups, -1, *x.shape[1:]) for piece in pieces]
-    return jnp.concatenate(by_group, 1).reshape(x.shape)
-
-
-def by_part(x: Any, parts: tuple[int, ...]) -> Any:
-    """The inverse of `interleaved`, for all of a weight or for one rank's block."""
-    if x is None or len(parts) < 2:
-        return x
-    if len(x) % sum(parts):
-        problem = f"a rank's {len(x)} rows of a fused weight do not divide into groups of {parts}."
-        raise ValueError(located(f"{problem} The key heads must divide over the ranks."))
-    groups = x.reshape(-1, sum(parts), *x.shape[1:])
-    pieces = jnp.split(groups, list(itertools.accumulate(parts[:-1])), 1)
-    return jnp.concatenate([piece.reshape(-1, *x.shape[1:]) for piece in pieces])
 
 
 def split_linear(layer: Any, parallel: TensorParallel, mode: str, *parts: int) -> Any:

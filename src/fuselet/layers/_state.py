@@ -7,14 +7,14 @@ slot, a number of its own among its settings, by which it finds its part of the 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fuselet._core import nodes, pytree
+from fuselet._core import nodes
 from fuselet._core.array import Array
-from fuselet._core.nodes import DictKey, KeyPath, Node, keystr
+from fuselet._core.nodes import DictKey, Node, keystr
 from fuselet._core.source import located
-from fuselet._module import Module, is_module, named_leaves, with_named_leaves
+from fuselet._module import Module, modules_in, named_leaves, with_named_leaves
 
 Entry = dict[str, Array]
 
@@ -43,15 +43,6 @@ class StatefulLayer(Module):
         raise NotImplementedError(f"{type(self).__name__} must define initial_state.")
 
 
-def _stateful(tree: Any, root: KeyPath = ()) -> Iterator[tuple[KeyPath, StatefulLayer]]:
-    for path, node in pytree.flatten_with_path(tree, is_module)[0]:
-        if isinstance(node, StatefulLayer):
-            yield root + path, node
-        if is_module(node):
-            for key, child in zip(pytree.child_keys(node), node._children, strict=True):
-                yield from _stateful(child, (*root, *path, key))
-
-
 class State:
     """The running statistics of a model's layers: an immutable pytree, named like the model.
 
@@ -69,7 +60,9 @@ class State:
 
     def __init__(self, model: Any) -> None:
         found: dict[Slot, tuple[str, Entry]] = {}
-        for path, layer in _stateful(model):
+        for path, layer in modules_in(model):
+            if not isinstance(layer, StatefulLayer):
+                continue
             name = keystr(path, simple=True, separator=".") or type(layer).__name__
             if layer._slot in found:
                 raise ValueError(

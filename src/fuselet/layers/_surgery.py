@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from fuselet._core import pytree
 from fuselet._core.nodes import node_of
 from fuselet._core.source import located
-from fuselet._module import fields_of, is_module, module_of, with_fields
+from fuselet._module import check_untied, fields_of, is_module, module_of, modules_in, with_fields
 
 _Tree = TypeVar("_Tree")
 _Path = tuple[Any, ...]
@@ -90,6 +90,8 @@ def tree_at(
         )
     for part, value in zip(parts, values, strict=True):
         tree = _replaced(tree, paths[id(part)], replace_fn or _constant(value))
+    for _, module in modules_in(tree):
+        check_untied(module)
     return tree
 
 
