@@ -61,6 +61,7 @@ def assert_holds(dataset, pixels):
 
 
 GZIPPED = renamed(MNIST, "{}.gz", gzip.compress)
+OTHER = MNIST | {LABELS_FILE: idx(LABELS[::-1])}
 MNIST_FORMS = {
     "plain": MNIST,
     "gzipped": GZIPPED,
@@ -76,6 +77,14 @@ MNIST_FORMS = {
     },
     "beside fashion": renamed(MNIST, "MNIST/raw/{}")
     | renamed(MNIST, "FashionMNIST/{}", lambda _: b""),
+    "two equal copies": renamed(MNIST, "mnist_a/{}") | renamed(GZIPPED, "mnist_b/{}"),
+    "zipped with others": {
+        "archive.zip": zipped(renamed(MNIST, "mnist/{0}/{0}") | renamed(OTHER, "other/{}"))
+    },
+    **{
+        f"below {name}": renamed(MNIST, "MNIST/raw/{}") | renamed(OTHER, name + "/{}")
+        for name in ("fmnist", "clothes", "mnist_rotated", "F-MNIST")
+    },
 }
 ARCHIVE = tarred(renamed(CIFAR, "cifar-10-batches-bin/{}"))
 CIFAR_FORMS = {
@@ -99,6 +108,12 @@ def test_cifar(tmp_path, form):
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_a_variant_is_read_if_it_is_the_root(tmp_path):
+    put(tmp_path, renamed(MNIST, "fmnist/raw/{}") | {"f.zip": zipped(renamed(MNIST, "fmnist/{}"))})
+    for root in "fmnist", "f.zip":
+        assert_holds(data.MNISTDataset(tmp_path / root), DIGITS)
+
+
 def test_the_test_sets_and_an_archive_as_root(tmp_path):
     put(tmp_path, renamed(MNIST, lambda name: name.replace("train", "t10k")))
     put(tmp_path, {"download": tarred({"test_batch.bin": b"".join(CIFAR.values())})})
@@ -111,6 +126,9 @@ def test_the_test_sets_and_an_archive_as_root(tmp_path):
     [
         ({IMAGES_FILE: MNIST[IMAGES_FILE]}, f"lacks {LABELS_FILE}"),
         (renamed(MNIST, "FashionMNIST/raw/{}"), f"lacks {IMAGES_FILE}"),
+        *((renamed(MNIST, name + "/{}"), "its own folder") for name in ("fmnist", "not_MNIST")),
+        ({"archive.zip": zipped(renamed(MNIST, "fashion/{}"))}, "its own folder"),
+        (renamed(MNIST, "mnist_a/{}") | renamed(OTHER, "mnist_b/{}"), "Name one"),
         (renamed(MNIST, "a/{}") | renamed(MNIST, "b/{}"), "Name one"),
         (MNIST | {IMAGES_FILE: MNIST[IMAGES_FILE][:-9]}, f"{IMAGES_FILE} is truncated"),
         (renamed(GZIPPED, "{}", lambda content: content[:-20]), "ubyte.gz is truncated"),

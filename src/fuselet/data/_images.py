@@ -36,7 +36,8 @@ class MNISTDataset(_Images):
     def __init__(self, root: str | os.PathLike[str], train: bool = True) -> None:
         part = "train" if train else "t10k"
         names = [f"{part}-images-idx3-ubyte", f"{part}-labels-idx1-ubyte"]
-        first, second = files_in(Path(root), names, "mnist", advice="")
+        advice = " For a variant such as Fashion-MNIST, give its own folder as the root."
+        first, second = files_in(Path(root), names, "mnist", advice)
         images, labels = _read_idx(first, axes=3), _read_idx(second, axes=1)
         if len(images) != len(labels):
             raise ValueError(
