@@ -111,7 +111,7 @@ def main():
     print(f"{model.num_parameters():,} parameters, {len(training):,} training images")
 
     loader = data.DataLoader(training, options.batch_size, drop_last=True, key=order_key)
-    batches = (batch for epoch in itertools.count() for batch in loader.epoch(epoch))
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
     model, state, losses = train(model, batches, options.steps, options.learning_rate)
 
     test_batches = data.DataLoader(test, 256, shuffle=False)

@@ -11,10 +11,10 @@ import sys
 import sysconfig
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -29,6 +29,8 @@ from fuselet.optim import OptState
 
 BYTES = 256  # Every byte is a token.
 MOST_HELD_OUT = 2**15
+
+Place = Callable[[], Path]  # Where a run's checkpoint goes.
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def optimizer_for(model: GPT, config: Config) -> optim.GradientTransformation:
 
 
 def train(
-    model: GPT, text: np.ndarray, config: Config, checkpoint: Path, resume: bool, key: Array
+    model: GPT, text: np.ndarray, config: Config, checkpoint: Place, resume: bool, key: Array
 ) -> GPT:
     optimizer, steps = optimizer_for(model, config), config.steps
 
@@ -128,7 +130,7 @@ def train(
 
     state = optimizer.init(model)
     if resume:
-        model, state, _ = io.load_checkpoint(checkpoint, model, state)
+        model, state, _ = io.load_checkpoint(checkpoint(), model, state)
     done = int(optim.num_steps(state))
     progress = Progress(done, config)
     remaining = islice(batches(text, config, done, key), max(steps - done, 0))
@@ -136,7 +138,7 @@ def train(
         model, state, value = update(model, state, batch)
         progress.show(step, value)
         if fl.process_index() == 0 and (step % config.save_every == 0 or step == steps):
-            io.save_checkpoint(checkpoint, model, state)
+            io.save_checkpoint(checkpoint(), model, state)
     progress.bar.close()
     return model
 
@@ -228,6 +230,24 @@ def printable(tokens: Array) -> str:
     return text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
 
 
+def place_of(given: Path | None, name: str, replaces: bool) -> Place:
+    """The given file, or else the latest run's if that is to be replaced, or else a new one."""
+    if given:
+        if given.exists() and not replaces:
+            advice = "Pass --resume to go on from it, --overwrite to replace it, or another name."
+            raise FileExistsError(f"{given} exists. {advice}")
+        return lambda: given
+
+    @cache  # It is chosen at the first save, since another run may have saved by then.
+    def numbered() -> Path:
+        pattern, folder = rf"{name}(?:-(\d+))?\.safetensors", Path("checkpoints")
+        runs = [re.fullmatch(pattern, path.name) for path in folder.glob("*")]
+        number = max((int(run[1] or 1) for run in runs if run), default=0) + (not replaces)
+        return folder / (f"{name}-{number}.safetensors" if number > 1 else f"{name}.safetensors")
+
+    return numbered
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
@@ -242,9 +262,10 @@ def parse_arguments() -> argparse.Namespace:
     option("--precision", choices=RECIPES, help="of the blocks' products; default: unquantised")
     option("--steps", type=positive, help="how many to have taken in the end")
     option("--sample", type=positive, default=500, metavar="BYTES", help="default: %(default)s")
-    option("--checkpoint", type=Path, metavar="FILE", help="default: checkpoints/MODEL.safetensors")
+    option("--checkpoint", type=Path, metavar="FILE", help="default: a new one in checkpoints/")
     option("--save-every", type=positive, default=Config.save_every, metavar="STEPS")
-    option("--resume", action="store_true", help="go on from the checkpoint")
+    option("--resume", action="store_true", help="go on from the checkpoint, or the latest one")
+    option("--overwrite", action="store_true", help="start afresh, and replace that checkpoint")
     option("--seed", type=int, default=0)
     return parser.parse_args()
 
@@ -257,7 +278,7 @@ def main() -> None:
         CONFIGS[name], steps=args.steps or CONFIGS[name].steps, save_every=args.save_every
     )
     config = replace(config, recipe=RECIPES.get(args.precision))
-    checkpoint = args.checkpoint or Path("checkpoints", f"{name}.safetensors")
+    checkpoint = place_of(args.checkpoint, name, replaces=args.resume or args.overwrite)
     model_key, data_key, sample_key = random.split(random.key(args.seed), 3)
 
     held_out, text = read_text(args.text, config)
@@ -270,7 +291,7 @@ def main() -> None:
         return
 
     windows = jnp.asarray(windows_of(held_out, config, config.context), jnp.int32)
-    print(f"Held-out loss: {fl.jit(loss)(model, windows):.3f}. The model is in {checkpoint}.\n")
+    print(f"Held-out loss: {fl.jit(loss)(model, windows):.3f}. The model is in {checkpoint()}.\n")
     print(printable(generate(model, windows[0, :-1], sample_key, args.sample)))
 
 

@@ -66,10 +66,21 @@ def test_resuming_gives_the_same_bits_on_any_bytes(run, monkeypatch):
         saved = (checkpoint := Path("checkpoints", "small.safetensors")).read_bytes()
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
             patch.setattr(io, "save_checkpoint", save_and_stop)
-            run(*options, text=text)
+            run(*options, "--overwrite", text=text)
         assert checkpoint.read_bytes() != saved
         assert run(*options, "--resume", text=text).out.endswith(whole)
     assert checkpoint.read_bytes() == saved and not re.search("[\0-\b\x1b]", whole)
+
+
+def test_an_earlier_runs_checkpoint_is_replaced_only_on_request(run):
+    options, first = ("--steps", "1", "--sample", "1"), Path("checkpoints", "small.safetensors")
+    first.parent.mkdir()
+    first.write_bytes(b"weeks of work")
+    with pytest.raises(SystemExit, match="exists. Pass --resume"):
+        run(*options, "--checkpoint", str(first))
+    for more in [], ["--resume", "--steps", "2"]:
+        assert "small-2.safetensors" in run(*options, *more, text=bytes(range(200))).out
+    assert first.read_bytes() == b"weeks of work" and len(list(first.parent.iterdir())) == 2
 
 
 @pytest.mark.parametrize(
