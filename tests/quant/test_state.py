@@ -110,6 +110,13 @@ def test_gradients_that_share_an_array_with_amaxes_are_still_added():
     assert distance(unravel(found).weight, wanted) < 1e-6
 
 
+def test_a_custom_rule_that_recomputes_the_layer():
+    again = fl.custom_vjp(term)
+    again.defvjp(lambda *args: (term(*args), args), lambda args, g: fl.vjp(term, *args)[1](g))
+    layer = stepped(fresh(), repeated, again)
+    assert layer.scaling.amax_history[0, 0] == abs(XS).max()
+
+
 def test_calibration_takes_the_greatest_amax_of_a_scan():
     _, layer = quant.calibrate(scanned, fresh())
     assert layer.scaling.amax_history[0, 0] == abs(XS).max()

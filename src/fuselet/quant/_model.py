@@ -12,6 +12,7 @@ from fuselet import numpy as jnp
 from fuselet._api import gradients
 from fuselet._api.autodiff import vjp
 from fuselet._api.vmap import vmap
+from fuselet._control.peaks import expecting_peaks
 from fuselet._core import pytree
 from fuselet._core.array import Array
 from fuselet._core.config import context
@@ -146,7 +147,14 @@ def value_and_grad(
     The amaxes are taken out of `grads`, so that clipping never sees them. With `axis_name`, the
     value and the gradients are averaged over that axis, and all its ranks get the same states.
     """
-    differentiate = gradients.value_and_grad(fun, has_aux=has_aux, allow_int=True)
+
+    @wraps(fun)
+    def watched(model: Any, *args: Any, **kwargs: Any) -> Any:
+        # The layers mark their own states too, but not visibly from within a custom rule.
+        model = _map_states(lambda s: changed(s, observed=expecting_peaks(s.observed)), model)
+        return fun(model, *args, **kwargs)
+
+    differentiate = gradients.value_and_grad(watched, has_aux=has_aux, allow_int=True)
 
     @wraps(fun)
     def step(model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:

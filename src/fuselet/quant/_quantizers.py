@@ -108,7 +108,7 @@ class Float8Quantizer(_Float8):
 class Float8CurrentScalingQuantizer(_Float8):
     """FP8 with one scale, which takes the array's own amax to the largest value.
 
-    `quantize` gives Transformer Engine's bytes, in which an infinity saturates. In a recipe and in
+    `quantize` saturates an infinity, as the format's known answers have it. In a recipe and in
     `fake_quantize` it becomes NaN.
     """
 
