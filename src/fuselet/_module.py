@@ -73,6 +73,7 @@ class Module:
 
     __slots__ = ("__dict__", "__weakref__", "_children", "_layout")
     _keeps_dtypes = False  # Whether `astype` passes over it.
+    _may_repeat = False  # Whether it may hold a parameter twice, as a view of other layers may.
     if TYPE_CHECKING:
         _children: tuple[Any, ...] = field(init=False)
         _layout: Layout = field(init=False)
@@ -232,8 +233,9 @@ def _seal(module: Module) -> None:
 
 def check_untied(module: Module) -> None:
     """Refuse a parameter that is held twice, since each place would get updates of its own."""
-    if not callable(module) and not hasattr(type(module).__init__, "written"):
-        return  # It is only a record of values, as a dict is.
+    is_record = not callable(module) and not hasattr(type(module).__init__, "written")
+    if is_record or module._may_repeat:  # A record only holds values, as a dict does.
+        return
     arrays = list(filter(is_array, pytree.flatten(module)[0]))
     if len(set(map(id, arrays))) == len(arrays):
         return

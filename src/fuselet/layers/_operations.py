@@ -55,6 +55,8 @@ class FusedOperation(Operation):
     parameter gradients are tuples, with an entry for each of `ops`.
     """
 
+    _may_repeat = True
+
     ops: tuple[Any, ...]
 
     def __init__(self, ops: Iterable[Any]) -> None:
