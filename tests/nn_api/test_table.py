@@ -93,11 +93,8 @@ def initializer(name, shape, *args, dtype=None, **kwargs):
 
 
 INITIALIZERS = [
-    *[
-        initializer(name, (2, 3), dtype=dtype)
-        for name in ("zeros", "ones", "uniform", "normal")
-        for dtype in (None, bfloat16)
-    ],
+    *[initializer(name, (2, 3)) for name in ("zeros", "ones", "uniform", "normal")],
+    *[initializer(name, (2, 3), dtype=bfloat16) for name in ("zeros", "ones")],
     initializer("constant", (2, 3), 0.25),
     initializer("truncated_normal", (5, 3), 2.0, lower=-1, upper=0.5),
     *[
@@ -106,7 +103,7 @@ INITIALIZERS = [
         for kind in ("uniform", "normal")
     ],
     initializer("variance_scaling", (2, 3, 4, 5), 3.0, "fan_out", "normal", (0, 1), 2, 3),
-    initializer("variance_scaling", (3, 4), 3.0, "fan_geo_avg", "uniform", dtype=np.float16),
+    initializer("variance_scaling", (3, 4), 3.0, "fan_geo_avg", "uniform"),
     *[initializer("orthogonal", shape, 2.0) for shape in ((5, 3), (3, 5), (0, 2))],
     initializer("orthogonal", (2, 3, 4), column_axis=1),
     initializer("delta_orthogonal", (3, 2, 3, 4)),

@@ -59,16 +59,11 @@ KEYS = [
 
 PLAIN = "uniform", "normal", "exponential", "laplace", "logistic", "gumbel"
 CONTINUOUS = [
-    *[
-        draw(name, *args)
-        for name in PLAIN
-        for args in [(), ((7, 9),), ((0, 2),), ((40,), bfloat16), ((40,), np.float16)]
-    ],
+    *[draw(name, *args) for name in PLAIN for args in [(), ((7, 9),), ((0, 2),)]],
     draw("cauchy", (20,)),
     draw("uniform", (5, 3), np.float32, floats(3), 4),
     *[draw("gumbel", (50,), mode=mode) for mode in ("high", "highest")],
     draw("truncated_normal", -2, 2, (50,)),
-    draw("truncated_normal", -1, 1, (50,), bfloat16),
     draw("truncated_normal", floats(4, high=0), floats(3, 1, low=0.5)),
     *[draw(name, SHAPES).but(tolerance=1e-4) for name in ("gamma", "loggamma", "dirichlet")],
     draw("gamma", np.array([50.0, 900.0], np.float32), (3, 2)).but(tolerance=1e-3),

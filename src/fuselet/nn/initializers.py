@@ -17,6 +17,7 @@ from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.movement import without
 from fuselet.lax._arguments import as_dtype
+from fuselet.random._rounding import drawing_dtype, rounded, rounded_within
 
 __all__ = [
     "Initializer",
@@ -76,6 +77,29 @@ def _scaled(x: Array, factor: ArrayLike) -> Array:
     return lax.mul(x, lax.convert_element_type(factor, x.dtype))
 
 
+def _normal(key: Array, shape: Shape, dtype: DType, factor: ArrayLike) -> Array:
+    return rounded(_scaled(random.normal(key, shape, drawing_dtype(dtype)), factor), dtype)
+
+
+def _uniform(key: Array, shape: Shape, dtype: DType, factor: ArrayLike, low: float) -> Array:
+    x = random.uniform(key, shape, drawing_dtype(dtype), low)
+    return _scaled_within(x, dtype, factor, low, 1.0, includes_low=True)
+
+
+def _truncated(
+    key: Array, shape: Shape, dtype: DType, factor: ArrayLike, low: ArrayLike, high: ArrayLike
+) -> Array:
+    x = random.truncated_normal(key, low, high, shape, drawing_dtype(dtype))
+    return _scaled_within(x, dtype, factor, low, high, includes_low=False)
+
+
+def _scaled_within(
+    x: Array, dtype: DType, factor: Any, low: Any, high: Any, includes_low: bool
+) -> Array:
+    bounds = factor * low, factor * high
+    return rounded_within(_scaled(x, factor), dtype, *bounds, includes_low=includes_low)
+
+
 def zeros(
     key: Array, shape: Sequence[int], dtype: DTypeLike | None = None, out_sharding: Any = None
 ) -> Array:
@@ -97,12 +121,12 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Initializer:
 
 def uniform(scale: ArrayLike = 0.01, dtype: DTypeLike | None = None) -> Initializer:
     """An initialiser that is uniform from 0 up to `scale`."""
-    return _initializer(lambda *request: _scaled(random.uniform(*request), scale), dtype)
+    return _initializer(lambda key, shape, dtype: _uniform(key, shape, dtype, scale, 0.0), dtype)
 
 
 def normal(stddev: ArrayLike = 0.01, dtype: DTypeLike | None = None) -> Initializer:
     """An initialiser that is normal around 0."""
-    return _initializer(lambda *request: _scaled(random.normal(*request), stddev), dtype)
+    return _initializer(lambda key, shape, dtype: _normal(key, shape, dtype, stddev), dtype)
 
 
 def truncated_normal(
@@ -114,7 +138,7 @@ def truncated_normal(
     """An initialiser that is `stddev` times a standard normal between two bounds."""
 
     def make(key: Array, shape: Shape, dtype: DType) -> Array:
-        return _scaled(random.truncated_normal(key, lower, upper, shape, dtype), stddev)
+        return _truncated(key, shape, dtype, stddev, lower, upper)
 
     return _initializer(make, dtype)
 
@@ -158,15 +182,12 @@ def variance_scaling(
             distribution,
             ["truncated_normal", "normal", "uniform"],
         )
-        # The root is taken before rounding, since the variance itself may underflow in float16.
         deviation = (scale / fans[mode]) ** 0.5
         if distribution == "normal":
-            return _scaled(random.normal(key, shape, dtype), deviation)
+            return _normal(key, shape, dtype, deviation)
         if distribution == "uniform":
-            return _scaled(random.uniform(key, shape, dtype, -1), deviation * math.sqrt(3))
-        return _scaled(
-            random.truncated_normal(key, -2, 2, shape, dtype), deviation / _TRUNCATED_DEVIATION
-        )
+            return _uniform(key, shape, dtype, deviation * math.sqrt(3), -1.0)
+        return _truncated(key, shape, dtype, deviation / _TRUNCATED_DEVIATION, -2, 2)
 
     return _initializer(make, dtype)
 
@@ -251,8 +272,9 @@ def orthogonal(
             return zeros(key, shape, dtype)
         axis = as_axis(column_axis, len(shape))
         rows = without(shape, [axis])
-        matrix = random.orthogonal(key, math.prod(rows), (), dtype, shape[axis])
-        return _scaled(xp.moveaxis(matrix.reshape(*rows, shape[axis]), -1, axis), scale)
+        matrix = random.orthogonal(key, math.prod(rows), (), drawing_dtype(dtype), shape[axis])
+        weights = xp.moveaxis(matrix.reshape(*rows, shape[axis]), -1, axis)
+        return rounded(_scaled(weights, scale), dtype)
 
     return _initializer(make, dtype)
 

@@ -19,7 +19,7 @@ from fuselet._core.typing import ArrayLike
 from fuselet._primitives.promotion import promote_inexact, widen
 from fuselet._primitives.sort import argsort, take_along
 from fuselet.random._continuous import gumbel, uniform
-from fuselet.random._discrete import randint
+from fuselet.random._discrete import check_possible, randint
 from fuselet.random._keys import random_bits, single_key, subkeys
 
 
@@ -58,7 +58,8 @@ def _weighted(key: ArrayLike, p: ArrayLike, draws: int, replace: bool, mode: str
     if not replace:
         scores = gumbel(key, weights.shape, weights.dtype, mode) + jnp.log(weights)
         return lax.top_k(scores, draws)[1]
-    totals = jnp.cumsum(weights)
+    # A parallel sum rounds each total in its own way, so it may rise even where a weight is zero.
+    totals = lax.cummax(jnp.where(weights == 0, -math.inf, jnp.cumsum(weights)))
     return jnp.searchsorted(totals, totals[-1] * (1 - uniform(key, (draws,), totals.dtype)))
 
 
@@ -81,6 +82,8 @@ def choice(
     if not draws:
         positions = jnp.zeros(0, int)
     elif p is not None:
+        if not replace:
+            check_possible(draws, as_array(p) != 0, 0)
         positions = _weighted(key, p, draws, replace, mode)
     else:
         positions = randint(key, (draws,), 0, size) if replace else permutation(key, size)[:draws]

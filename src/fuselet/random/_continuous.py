@@ -1,7 +1,4 @@
-"""Continuous distributions that are a function of a uniform number.
-
-Each step rounds to the sample's own dtype, because that is how JAX arrives at its numbers.
-"""
+"""Continuous distributions that are a function of a uniform number."""
 
 from __future__ import annotations
 
@@ -27,8 +24,9 @@ from fuselet._primitives.compositions import (
 from fuselet._primitives.elementwise import bitcast, convert, less, select
 from fuselet._primitives.functions import erf, erf_inv, log, log1p, tan
 from fuselet._primitives.promotion import converted
-from fuselet.random._arguments import float_dtype, sample_shape
+from fuselet.random._arguments import sample_shape
 from fuselet.random._keys import random_bits, single_key
+from fuselet.random._rounding import drawing_dtype, rounded, rounded_within
 
 
 @composite
@@ -43,18 +41,16 @@ def uniform(
 ) -> Array:
     """Floats spread evenly from `minval` up to `maxval`."""
     unsupported("uniform", out_sharding=out_sharding)
-    dtype = float_dtype(dtype)
-    low, high = converted(minval, dtype), converted(maxval, dtype)
-    info = finfo(dtype)
-    codes = unsigned_like(dtype)
-    words = codes if info.nmant >= 8 else dtypes.uint8  # JAX draws no more than a byte for these.
-    drawn = random_bits(single_key(key), sample_shape(shape, low.shape, high.shape), words)
+    wide = drawing_dtype(dtype)
+    low, high, info = converted(minval, wide), converted(maxval, wide), finfo(wide)
+    shape = sample_shape(shape, low.shape, high.shape)
+    drawn = random_bits(single_key(key), shape, unsigned_like(wide))
     # Random bits under the exponent of 1 make a float from 1 up to 2.
-    mantissa = shift_right_logical(convert(drawn, codes), 8 * words.itemsize - info.nmant)
-    unit = sub(bitcast(bit_or(mantissa, (1 - info.minexp) << info.nmant), dtype), 1)
-    if [float(bound) for bound in (low, high) if isinstance(bound, Literal)] == [0, 1]:
-        return unit
-    return maximum(low, add(mul(unit, sub(high, low)), low))
+    mantissa = shift_right_logical(drawn, info.bits - info.nmant)
+    x = sub(bitcast(bit_or(mantissa, (1 - info.minexp) << info.nmant), wide), 1)
+    if [float(bound) for bound in (low, high) if isinstance(bound, Literal)] != [0, 1]:
+        x = maximum(low, add(mul(x, sub(high, low)), low))
+    return rounded_within(x, dtype, low, high, includes_low=True)
 
 
 def uniform_pair(key: ArrayLike, shape: Shape, dtype: DTypeLike) -> list[Array]:
@@ -65,13 +61,14 @@ def uniform_pair(key: ArrayLike, shape: Shape, dtype: DTypeLike) -> list[Array]:
 
 def _centred(key: ArrayLike, shape: Sequence[int], dtype: DTypeLike | None) -> Array:
     """Uniform between -1 and 1, and never either."""
-    return uniform(key, shape, dtype, float(finfo(float_dtype(dtype)).epsneg) - 1, 1.0)
+    wide = drawing_dtype(dtype)
+    return uniform(key, shape, wide, float(finfo(wide).epsneg) - 1, 1.0)
 
 
 def _positive(key: ArrayLike, shape: Sequence[int], dtype: DTypeLike | None) -> Array:
     """Uniform between 0 and 1, and never either."""
-    dtype = float_dtype(dtype)
-    return uniform(key, shape, dtype, Literal(float(finfo(dtype).tiny), dtype), 1.0)
+    wide = drawing_dtype(dtype)
+    return uniform(key, shape, wide, Literal(float(finfo(wide).tiny), wide), 1.0)
 
 
 @composite
@@ -84,7 +81,7 @@ def normal(
 ) -> Array:
     """Normal floats with mean 0 and variance 1."""
     unsupported("normal", out_sharding=out_sharding)
-    return mul(erf_inv(_centred(key, shape, dtype)), math.sqrt(2))
+    return rounded(mul(erf_inv(_centred(key, shape, dtype)), math.sqrt(2)), dtype)
 
 
 @composite
@@ -99,12 +96,13 @@ def truncated_normal(
 ) -> Array:
     """Standard normal floats that lie strictly between two bounds."""
     unsupported("truncated_normal", out_sharding=out_sharding)
-    dtype = float_dtype(dtype)
-    low, high = converted(lower, dtype), converted(upper, dtype)
+    wide = drawing_dtype(dtype)
+    low, high = converted(lower, wide), converted(upper, wide)
     least, most = (erf(div(bound, math.sqrt(2))) for bound in (low, high))
-    drawn = uniform(key, sample_shape(shape, low.shape, high.shape), dtype, least, most)
+    drawn = uniform(key, sample_shape(shape, low.shape, high.shape), wide, least, most)
     samples = mul(erf_inv(drawn), math.sqrt(2))
-    return clamp(lax.nextafter(low, math.inf), samples, lax.nextafter(high, -math.inf))
+    samples = clamp(lax.nextafter(low, math.inf), samples, lax.nextafter(high, -math.inf))
+    return rounded_within(samples, dtype, low, high, includes_low=False)
 
 
 @composite
@@ -116,7 +114,8 @@ def exponential(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with the density `exp(-x)`."""
-    return neg(log1p(neg(uniform(key, shape, dtype, out_sharding=out_sharding))))
+    drawn = uniform(key, shape, drawing_dtype(dtype), out_sharding=out_sharding)
+    return rounded(neg(log1p(neg(drawn))), dtype)
 
 
 @composite
@@ -130,7 +129,7 @@ def laplace(
     """Floats with the density `exp(-|x|) / 2`."""
     unsupported("laplace", out_sharding=out_sharding)
     drawn = _centred(key, shape, dtype)
-    return mul(sign(drawn), log1p(neg(absolute(drawn))))
+    return rounded(mul(sign(drawn), log1p(neg(absolute(drawn)))), dtype)
 
 
 @composite
@@ -144,7 +143,7 @@ def logistic(
     """Floats whose distribution function is the sigmoid."""
     unsupported("logistic", out_sharding=out_sharding)
     drawn = _positive(key, shape, dtype)
-    return sub(log(drawn), log1p(neg(drawn)))
+    return rounded(sub(log(drawn), log1p(neg(drawn))), dtype)
 
 
 @composite
@@ -156,9 +155,9 @@ def cauchy(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with the density `1 / (pi * (1 + x**2))`."""
-    least = float(finfo(float_dtype(dtype)).eps)
-    drawn = uniform(key, shape, dtype, least, 1.0, out_sharding=out_sharding)
-    return tan(mul(sub(drawn, 0.5), math.pi))
+    wide = drawing_dtype(dtype)
+    drawn = uniform(key, shape, wide, float(finfo(wide).eps), 1.0, out_sharding=out_sharding)
+    return rounded(tan(mul(sub(drawn, 0.5), math.pi)), dtype)
 
 
 def _finest_exponential(key: Array, shape: Shape) -> Array:
@@ -183,11 +182,13 @@ def gumbel(
     """Standard Gumbel floats. The modes "high" and "highest" reach further into the upper tail."""
     unsupported("gumbel", out_sharding=out_sharding)
     one_of("gumbel", "mode", mode, [None, "low", "high", "highest"])
-    shape, dtype = as_shape(shape), float_dtype(dtype)
+    shape, wide = as_shape(shape), drawing_dtype(dtype)
     if mode in (None, "low"):
-        return neg(log(neg(log(_positive(key, shape, dtype)))))
-    if mode == "highest" and dtype == dtypes.float32:
-        return neg(log(_finest_exponential(single_key(key), shape)))
-    (coarse, fine), info = uniform_pair(key, shape, dtype), finfo(dtype)
-    refined = add(add(coarse, mul(fine, 2.0**-info.nmant)), float(info.tiny))
-    return neg(log(neg(log1p(neg(select(less(coarse, 0.5), refined, coarse))))))
+        waits = neg(log(_positive(key, shape, wide)))
+    elif mode == "highest" and wide == dtypes.float32:
+        waits = _finest_exponential(single_key(key), shape)
+    else:
+        (coarse, fine), info = uniform_pair(key, shape, wide), finfo(wide)
+        refined = add(add(coarse, mul(fine, 2.0**-info.nmant)), float(info.tiny))
+        waits = neg(log1p(neg(select(less(coarse, 0.5), refined, coarse))))
+    return rounded(neg(log(waits)), dtype)

@@ -17,11 +17,12 @@ from fuselet._core.dtypes import DType
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
+from fuselet._core.tracer import Tracer
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import add, clamp, mul, rem, sub
 from fuselet._primitives.elementwise import convert, less, select
 from fuselet._primitives.movement import move_axis, reshape, without
-from fuselet._primitives.promotion import converted
+from fuselet._primitives.promotion import converted, widen
 from fuselet.lax._arguments import as_dtype
 from fuselet.random._arguments import integer_dtype, sample_shape
 from fuselet.random._continuous import gumbel, uniform, uniform_pair
@@ -86,7 +87,7 @@ def bernoulli(
     p = as_array(p)
     if p.dtype not in dtypes.FLOATS:
         raise TypeError(located(f"the probability `p` must be a float, not {p.dtype}."))
-    shape = sample_shape(shape, p.shape)
+    shape, p = sample_shape(shape, p.shape), widen(p)
     if mode == "low":
         return less(uniform(key, shape, p.dtype), p)
     coarse, fine = uniform_pair(key, shape, p.dtype)
@@ -106,7 +107,14 @@ def rademacher(
     return sub(mul(convert(heads, as_dtype(dtype, int)), 2), 1)
 
 
-@composite
+def check_possible(draws: int, is_possible: Array, axis: int) -> None:
+    """Refuse to draw more distinct entries than have a chance, if their values are known."""
+    fewest = is_possible.sum(axis).min(initial=draws)
+    if not isinstance(fewest, Tracer) and int(fewest) < draws:
+        problem = f"cannot draw {draws} without replacement, since only {fewest} have a probability"
+        raise ValueError(located(f"{problem} above zero. Draw fewer, or pass replace=True."))
+
+
 def categorical(
     key: ArrayLike,
     logits: ArrayLike,
@@ -122,7 +130,24 @@ def categorical(
     `shape` may put axes before the logits' other ones; without `replace`, draws along them differ.
     """
     unsupported("categorical", out_sharding=out_sharding)
-    logits = lax.stop_gradient(as_array(logits))
+    drawn: Array = _categorical(key, logits, axis, shape, replace, mode)
+    if not replace and drawn.size:
+        logits = as_array(logits)
+        draws = math.prod(drawn.shape[: drawn.ndim - logits.ndim + 1])
+        check_possible(draws, widen(logits) != -math.inf, axis)
+    return drawn
+
+
+@composite
+def _categorical(
+    key: ArrayLike,
+    logits: ArrayLike,
+    axis: int,
+    shape: Sequence[int] | None,
+    replace: bool,
+    mode: str | None,
+) -> Array:
+    logits = widen(lax.stop_gradient(as_array(logits)))
     axis = as_axis(axis, logits.ndim)
     shape = sample_shape(shape, without(logits.shape, [axis]))
     leading, classes = len(shape) - logits.ndim + 1, logits.shape[axis]

@@ -29,6 +29,7 @@ from fuselet.lax._softmax import softmax
 from fuselet.random._arguments import float_dtype, sample_shape
 from fuselet.random._continuous import normal, uniform
 from fuselet.random._keys import single_key, split, subkeys
+from fuselet.random._rounding import drawing_dtype
 
 _State = tuple[Array, ...]
 
@@ -114,8 +115,8 @@ def _samples_jvp(primals: _State, tangents: _State) -> tuple[_State, _State]:
 def _drawn(
     key: ArrayLike, a: ArrayLike, shape: Sequence[int] | None, dtype: DTypeLike | None
 ) -> _State:
-    """Samples and their logarithms. Narrow floats are drawn in float32, where the test is sound."""
-    a = converted(a, dtypes.widened(float_dtype(dtype)))
+    """Samples and their logarithms. They are not yet rounded to a narrow `dtype`."""
+    a = converted(a, drawing_dtype(dtype))
     drawn: _State = _samples(single_key(key), broadcast_to(a, sample_shape(shape, a.shape)))
     return drawn
 

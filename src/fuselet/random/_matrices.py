@@ -13,8 +13,9 @@ from fuselet._core.options import one_of, unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.promotion import promote_inexact, widen
-from fuselet.random._arguments import sample_shape
+from fuselet.random._arguments import float_dtype, sample_shape
 from fuselet.random._continuous import normal
+from fuselet.random._rounding import drawing_dtype, rounded
 
 
 def _root(cov: Array, method: str) -> Array:
@@ -47,9 +48,10 @@ def multivariate_normal(
         shown = f"{mean.type} and {cov.type}"
         raise ValueError(located(f"mean and cov must be [..., n] and [..., n, n], not {shown}."))
     shape = sample_shape(shape, mean.shape[:-1], cov.shape[:-2])
-    noise = normal(key, (*shape, mean.shape[-1]), mean.dtype if dtype is None else dtype)
+    dtype = float_dtype(mean.dtype if dtype is None else dtype)
+    noise = normal(key, (*shape, mean.shape[-1]), drawing_dtype(dtype))
     offsets = jnp.einsum("...ij,...j->...i", _root(widen(cov), method), noise, precision="highest")
-    return jnp.astype(mean + offsets, jnp.result_type(mean, noise))
+    return jnp.astype(widen(mean) + offsets, jnp.result_type(mean, dtype))
 
 
 def orthogonal(
@@ -63,7 +65,7 @@ def orthogonal(
 ) -> Array:
     """Matrices of `n` rows and `m` columns, drawn evenly from those that are orthonormal."""
     n, m = operator.index(n), operator.index(n if m is None else m)
-    noise = normal(key, (*as_shape(shape), max(n, m), min(n, m)), dtype, out_sharding=out_sharding)
-    q, r = jnp.linalg.qr(widen(noise))
-    q = jnp.astype(q * jnp.sign(jnp.diagonal(r, 0, -2, -1))[..., None, :], noise.dtype)
+    shape = *as_shape(shape), max(n, m), min(n, m)
+    q, r = jnp.linalg.qr(normal(key, shape, drawing_dtype(dtype), out_sharding=out_sharding))
+    q = rounded(q * jnp.sign(jnp.diagonal(r, 0, -2, -1))[..., None, :], dtype)
     return q.mT if n < m else q
