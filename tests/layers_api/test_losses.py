@@ -7,7 +7,7 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as jnp
-from fuselet import nn
+from fuselet import layers, nn, parallel, random
 from layers_api.against_torch import F, assert_close, compare, normal
 
 REDUCTIONS = pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
@@ -75,6 +75,57 @@ def test_vmap():
 
 def test_accuracy():
     assert nn.accuracy(np.eye(4, dtype=np.float32), np.int32([0, 1, 2, 0])) == 0.75
+    assert nn.accuracy(np.eye(4, dtype=np.float32), np.int32([0, -100, -100, 0])) == 0.5
+    assert nn.accuracy(np.eye(3, dtype=np.float32), np.int32([0, 0, 2]), ignore_index=0) == 1
+
+
+def over_two_ranks(logits, targets, smoothing):
+    loss = lambda x: parallel.cross_entropy(x, targets, smoothing, axis_name="classes")
+    return fl.vmap(loss, 1, axis_name="classes")(logits.reshape(len(logits), 2, -1))[0]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(
+    "losses",
+    [
+        partial(nn.nll_loss, reduction="none"),
+        partial(nn.cross_entropy, reduction="none"),
+        partial(nn.cross_entropy, label_smoothing=0.1, reduction="none"),
+        partial(over_two_ranks, smoothing=0.0),
+        partial(over_two_ranks, smoothing=0.1),
+    ],
+)
+def test_nothing_of_an_ignored_row_reaches_a_value_or_a_derivative(losses, bad):
+    @fl.jit
+    def derivatives(logits):
+        total = lambda x: (losses(x, np.int32([1, -100, -100])) ** 2).sum()
+        return fl.jvp(fl.value_and_grad(total), (logits,), (logits,))
+
+    logits = normal(3, 4)
+    wanted = derivatives(logits)
+    logits[1], logits[2, 0] = bad, bad
+    fl.tree.map(np.testing.assert_array_equal, derivatives(logits), wanted)
+
+
+def test_infinite_logits_of_a_binary_loss():
+    logits, targets = np.float32([np.inf, -np.inf] * 3), np.float32([1, 0, 0, 1, 0.5, 0.5])
+    losses, pullback = fl.vjp(
+        lambda x: nn.binary_cross_entropy_with_logits(x, targets, "none"), logits
+    )
+    assert losses.tolist() == [0, 0, *[np.inf] * 4]
+    assert pullback(jnp.ones(6))[0].tolist() == [0, 0, 1, -1, 0.5, -0.5]
+
+
+@pytest.mark.parametrize("max_norm", [None, 1.0])
+def test_padding_rows_and_dropped_elements_stop_nan(max_norm):
+    table, key = layers.Embedding(3, 2, 0, max_norm, key=random.key(0)), random.key(1)
+    _, pullback = fl.vjp(lambda table: table(np.int32([0, 1, -3])), table)
+    (slopes,) = pullback(jnp.ones((3, 2)).at[::2].set(np.nan))
+    assert slopes.weight.tolist() == [[0, 0], [1, 1], [0, 0]]
+    wanted = nn.dropout(jnp.ones(16), 0.5, key=key)
+    spoiled = jnp.where(wanted == 0, np.nan, jnp.ones(16))
+    y, pullback = fl.vjp(partial(nn.dropout, p=0.5, key=key), spoiled)
+    assert y.tolist() == pullback(spoiled)[0].tolist() == wanted.tolist()
 
 
 @pytest.mark.parametrize(

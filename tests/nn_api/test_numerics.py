@@ -151,6 +151,13 @@ def test_one_hot_counts_past_the_labels_range(dtype):
     assert_array_equal(nn.one_hot(labels, 600), np.eye(600)[:2])
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_standardize_keeps_what_is_left_out_from_the_gradient(bad):
+    mask = np.array([True, True, True, False])
+    slopes = fuselet.grad(lambda x: nn.standardize(x, where=mask)[0])
+    assert slopes(xp.array([1, 2, 4, bad])).tolist() == slopes(xp.array([1, 2, 4, 0.0])).tolist()
+
+
 def test_a_variance_below_float16s_range_still_initialises():
     init = nn.initializers.variance_scaling(1e-6, "fan_in", "normal")
     assert wide(init(random.key(0), (1000, 8), np.float16)).std() == pytest.approx(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from fuselet import numpy as jnp
 from fuselet import random
 from fuselet._api.composite import composite
+from fuselet._api.custom import custom_jvp
 from fuselet._api.vmap import vmap
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
@@ -25,6 +27,7 @@ from fuselet.quant._linear import project
 from fuselet.quant._model import LinearBase, initial_weight
 from fuselet.quant._state import ScalingState
 
+_NARROWEST = 8  # The fewest columns that the kernels of ragged products take.
 _TALLEST_BLOCK = 128  # Tiles are whole blocks of every format, so blocks start where groups do.
 
 
@@ -33,12 +36,27 @@ def _multiply(x: Array, weight: Array, spans: Array) -> Array:
     return RaggedMatmul(x.dtype, is_exact(None), transposed=True)(x, weight.astype(x.dtype), spans)
 
 
+@custom_jvp
+def _bias_of_rows(bias: Array, spans: Array, groups: Array) -> Array:
+    return take(bias, groups)
+
+
+@_bias_of_rows.defjvp
+def _bias_of_rows_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """A product with ones, because a gather's gradient would add a group's rows atomically."""
+    bias, spans, groups = primals
+    ones = jnp.ones((len(groups), _NARROWEST), bias.dtype)
+    matrices = jnp.pad(tangents[0][:, None], ((0, 0), (0, _NARROWEST - 1), (0, 0)))
+    return _bias_of_rows(*primals), RaggedMatmul(bias.dtype, exact=True)(ones, matrices, spans)
+
+
 @composite
 def _add_bias(y: Array, bias: Array, spans: Array, scale: Array | None) -> Array:
-    # As a product, because a gather's gradient would add all of a group's rows atomically.
-    members = group_of_rows(spans, len(y))[:, None] == jnp.arange(len(bias))
-    rows = jnp.matmul(members.astype(y.dtype), bias.astype(y.dtype), precision="highest")
-    return y + rows if scale is None else like(widen(y) + widen(rows) * widen(scale)[:, None], y)
+    groups = group_of_rows(spans, len(y))
+    rows = _bias_of_rows(bias.astype(y.dtype), spans, groups)
+    if scale is None:
+        return y + rows
+    return like(widen(y) + widen(rows) * jnp.where(groups < 0, 0, widen(scale))[:, None], y)
 
 
 def _state_of_tiles(state: ScalingState, groups: Array) -> ScalingState:

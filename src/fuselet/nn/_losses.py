@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from fuselet import lax
 from fuselet import numpy as jnp
 from fuselet._api.composite import composite
 from fuselet._control.bounds import check_index
@@ -29,6 +30,11 @@ def reduced_over_kept(losses: Array, labels: Array, ignore_index: int, reduction
     if reduction != "mean":
         return _reduced(losses, reduction)
     return losses.sum() / jnp.maximum(kept.sum(), 1)
+
+
+def frozen_where_ignored(logits: Array, labels: Array, ignore_index: int) -> Array:
+    """The same logits. An ignored row gets a gradient of zero, and not zero times its NaN."""
+    return jnp.where((labels != ignore_index)[..., None], logits, lax.stop_gradient(logits))
 
 
 def _alike(name: str, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
@@ -85,7 +91,10 @@ def binary_cross_entropy_with_logits(
 ) -> Array:
     """`softplus(logits) - logits * targets` for targets from 0 to 1, without its cancellation."""
     x, y = _alike("binary_cross_entropy_with_logits", logits, targets)
-    return _reduced(y * softplus(-x) + (1 - y) * softplus(x), reduction)
+    # An infinite logit on the side of its target has no loss, where the formula has 0 * inf.
+    is_certain = jnp.isinf(x) & (y == (x > 0))
+    x = jnp.where(is_certain, 0, x)
+    return _reduced(jnp.where(is_certain, 0, y * softplus(-x) + (1 - y) * softplus(x)), reduction)
 
 
 @composite
@@ -114,7 +123,8 @@ def cross_entropy(
     x, labels = labelled("cross_entropy", logits, targets)
     # Both terms are taken from the greatest logit. Adding that back would round a small loss away.
     top = finite_maximum(x, [x.ndim - 1])
-    shifted, expected = x - top[..., None], _picked(x, labels, ignore_index) - top
+    shifted = frozen_where_ignored(x, labels, ignore_index) - top[..., None]
+    expected = _picked(x, labels, ignore_index) - top
     if label_smoothing:
         expected = (1 - label_smoothing) * expected + label_smoothing * shifted.mean(-1)
     total = jnp.exp(shifted).sum(-1)
@@ -123,7 +133,9 @@ def cross_entropy(
 
 
 @composite
-def accuracy(logits: ArrayLike, targets: ArrayLike) -> Array:
-    """The fraction of rows whose largest logit is at their target."""
+def accuracy(logits: ArrayLike, targets: ArrayLike, ignore_index: int = -100) -> Array:
+    """The fraction of rows whose largest logit is at their target, among those not ignored."""
     x, labels = labelled("accuracy", logits, targets)
-    return (x.argmax(-1) == labels).mean()
+    return reduced_over_kept(
+        (x.argmax(-1) == labels).astype(jnp.float32), labels, ignore_index, "mean"
+    )

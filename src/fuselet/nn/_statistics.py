@@ -19,6 +19,7 @@ from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import add, div, maximum, mul, sub
+from fuselet._primitives.bits import bit_or
 from fuselet._primitives.elementwise import convert, equal, select
 from fuselet._primitives.functions import log, rsqrt, square
 from fuselet._primitives.movement import broadcast_to, iota, reduce_sum, replaced
@@ -115,4 +116,9 @@ def standardize(
         excess = mul(sub(own, centre), add(own, centre))
         spread = maximum(add(average(sub(wide, own), squared=True), excess), 0)
     scale = rsqrt(add(spread, like(as_array(epsilon), wide)))
-    return like(mul(sub(wide, centre), scale), model)
+    if mask is None:
+        return like(mul(sub(wide, centre), scale), model)
+    # An entry that is left out and not finite would bring 0 * NaN into the gradient of the scale.
+    is_sound = bit_or(mask, lax.is_finite(wide))
+    y = mul(sub(select(is_sound, wide, 0), centre), scale)
+    return like(select(is_sound, y, lax.stop_gradient(wide)), model)

@@ -41,4 +41,4 @@ def expert_parallel(
     arrived = lax.all_to_all(sent.reshape(num_experts, capacity, -1), axis_name, 0, 1, tiled=True)
     returned = lax.all_to_all(experts(arrived), axis_name, 1, 0, tiled=True).reshape(slots, -1)
     results = returned.at[slot].get(mode="fill", fill_value=0)
-    return like((widen(results) * probs[..., None]).sum(1), results)
+    return like((widen(results) * jnp.where(fits, probs, 0)[..., None]).sum(1), results)

@@ -9,7 +9,7 @@ from fuselet import lax, nn
 from fuselet import numpy as jnp
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
-from fuselet.nn._losses import check_smoothing, labelled, reduced_over_kept
+from fuselet.nn._losses import check_smoothing, frozen_where_ignored, labelled, reduced_over_kept
 
 
 def cross_entropy(
@@ -29,6 +29,7 @@ def cross_entropy(
         return nn.cross_entropy(logits, targets, label_smoothing, ignore_index, reduction)
     check_smoothing(label_smoothing)
     x, labels = labelled("cross_entropy", logits, targets)
+    x = frozen_where_ignored(x, labels, ignore_index)
     own, classes = x.shape[-1], x.shape[-1] * lax.axis_size(axis_name)
     shifted = x - lax.pmax(lax.stop_gradient(x).max(-1, keepdims=True), axis_name)
     is_target = labels[..., None] - lax.axis_index(axis_name) * own == jnp.arange(own)
