@@ -16,6 +16,7 @@ from fuselet._cuda.discovery import find_devices
 
 # JAX is only a reference, and would take most of a GPU's memory.
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("FUSELET_DEVICE", "")  # So that fuselet does not follow it in subprocesses.
 # Tests plant bugs in the compiler and watch it at work, which a plan from the disk would undo.
 os.environ["FUSELET_PLAN_CACHE"] = "0"
 

@@ -1,5 +1,6 @@
 """What only a fresh process shows: imports, the choice of a device, and standing in for JAX."""
 
+import itertools
 import json
 import os
 import runpy
@@ -10,12 +11,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fuselet import config
+from fuselet._api import devices
+from fuselet._core import environment
+
 OPTAX_SCRIPT = str(Path(__file__).with_name("optax_script.py"))
 
 
-def python(*arguments, **environment):
+def python(*arguments, **variables):
     command = [sys.executable, *arguments]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
 def output(*arguments):
@@ -43,6 +48,51 @@ discovery.find_devices = broken
 fuselet.numpy.ones(2)
 """
     assert "UnusableGpuError: no NVRTC" in python("-c", code, FUSELET_DEVICE="").stderr
+
+
+def test_every_setting_starts_from_its_variable():
+    names = [name for name in dir(config) if name not in ("update", "default_device")]
+    values = dict(zip(names, itertools.cycle(["1", "True", "yes", "on"])))
+    values |= {"default_matmul_precision": "highest", "debug_infs": "0", "deterministic": ""}
+    code = f"from fuselet import config; print([getattr(config, name) for name in {names}])"
+    process = python("-c", code, **{f"JAX_{name.upper()}": text for name, text in values.items()})
+    wanted = dict.fromkeys(names, True) | {"default_matmul_precision": "highest"}
+    wanted |= {"debug_infs": False, "deterministic": False}
+    assert (process.stdout, process.stderr) == (f"{list(wanted.values())}\n", "")
+
+
+def test_a_variable_that_cannot_be_followed_is_named(monkeypatch):
+    monkeypatch.setenv("JAX_THREEFRY_PARTITIONABLE", "0")
+    with pytest.warns(UserWarning, match="ignores JAX_THREEFRY_PARTITIONABLE"):
+        environment.settings()
+    monkeypatch.setenv("JAX_THREEFRY_PARTITIONABLE", "1")
+    monkeypatch.setenv("JAX_DEBUG_NANS", "maybe")
+    with pytest.raises(ValueError, match="JAX_DEBUG_NANS is 'maybe'"):
+        environment.settings()
+
+
+@pytest.mark.parametrize(
+    ("variables", "has_gpu", "backend"),
+    [
+        ({}, True, "gpu"),
+        ({"JAX_PLATFORMS": "cpu"}, True, "cpu"),
+        ({"JAX_PLATFORM_NAME": "cpu", "JAX_PLATFORMS": "cuda,cpu"}, True, "cpu"),
+        ({"JAX_DEFAULT_DEVICE": "cpu"}, True, "cpu"),
+        ({"JAX_PLATFORMS": "tpu,cuda,cpu"}, True, "gpu"),
+        ({"JAX_PLATFORMS": "cuda,cpu"}, False, "cpu"),
+        ({"JAX_PLATFORMS": "cuda"}, False, "gpu"),
+        ({"JAX_PLATFORMS": "cpu", "FUSELET_DEVICE": "gpu"}, True, "gpu"),
+        ({"JAX_PLATFORMS": "cpu", "FUSELET_DEVICE": ""}, True, "gpu"),
+    ],
+)
+def test_the_variables_that_choose_a_backend(monkeypatch, variables, has_gpu, backend):
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(environment, "PLATFORMS", environment._platforms())
+    monkeypatch.setattr(devices, "_gpus", lambda: has_gpu)
+    monkeypatch.setattr(devices, "devices", lambda name: [name])
+    chosen = devices._default.__wrapped__()
+    monkeypatch.undo()
+    assert chosen == backend
 
 
 def test_self_test():

@@ -1,6 +1,7 @@
 """Settings for the whole process. Read one as an attribute, and change it with `update`.
 
-Each name may have JAX's prefix, as in `config.update("jax_enable_x64", True)`.
+Each name may have JAX's prefix, as in `config.update("jax_enable_x64", True)`. In capitals, that
+is also the environment variable that gives its first value.
 
 | Name | Values |
 | --- | --- |
@@ -21,27 +22,16 @@ from typing import Any
 
 from fuselet._api.scopes import checked_device, checked_precision
 from fuselet._core import config as _settings
+from fuselet._core.environment import FIXED as _FIXED
+from fuselet._core.environment import SWITCHES as _SWITCHES
 from fuselet._core.source import located
 
 __all__ = ["update"]
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
-    "debug_bounds": bool,
-    "debug_infs": bool,
-    "debug_nans": bool,
-    "blackwell_formats": bool,
+    **dict.fromkeys(_SWITCHES, bool),
     "default_device": checked_device,
     "default_matmul_precision": checked_precision,
-    "deterministic": bool,
-    "disable_jit": bool,
-    "enable_x64": bool,
-}
-# Options of JAX for which fuselet has one behaviour, which scripts may still ask for.
-_FIXED = {
-    "default_prng_impl": "threefry2x32",
-    "numpy_dtype_promotion": "standard",
-    "numpy_rank_promotion": "allow",
-    "threefry_partitionable": True,
 }
 
 

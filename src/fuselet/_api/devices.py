@@ -1,8 +1,8 @@
 """Which devices there are, and which is the default.
 
-`FUSELET_DEVICE` names the default; without it, that is a GPU if the machine has one. A GPU that
-cannot be used is an error, never a reason to fall back to the CPU. Nothing here touches CUDA until
-a device is first needed.
+`FUSELET_DEVICE` names the default, or if it is unset, one of JAX's variables. Otherwise it is a GPU
+if the machine has one. A GPU that cannot be used is an error, never a reason to fall back to the
+CPU. Nothing here touches CUDA until a device is first needed.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import os
 from functools import cache
 
 from fuselet._api import debugging
-from fuselet._core import job
+from fuselet._core import environment, job
 from fuselet._core.config import context
 from fuselet._core.device import Device, Registry, default_device
 from fuselet._cpu.device import host
@@ -46,10 +46,14 @@ def devices(backend: str | None = None) -> list[Device]:
 
 @cache
 def _default() -> Device:
-    chosen = os.environ.get("FUSELET_DEVICE", "").lower()
-    if chosen not in ("", "cpu", "gpu", "cuda"):
-        raise RuntimeError(f"FUSELET_DEVICE is {chosen!r}; set it to 'cpu' or 'gpu', or unset it.")
-    return devices(chosen or ("gpu" if _gpus() else "cpu"))[0]
+    variable, text = "FUSELET_DEVICE", os.environ.get("FUSELET_DEVICE")
+    if text is None and environment.PLATFORMS:
+        variable, text = environment.PLATFORMS
+    names = (text or "gpu,cpu").lower().replace("cuda", "gpu").split(",")
+    wanted = [name for name in map(str.strip, names) if name in ("cpu", "gpu")]
+    if not wanted:
+        raise RuntimeError(f"{variable} is {text!r}; set it to 'cpu' or 'gpu', or unset it.")
+    return devices(next((name for name in wanted if name == "cpu" or _gpus()), "gpu"))[0]
 
 
 def default_backend() -> str:

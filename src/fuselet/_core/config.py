@@ -6,13 +6,14 @@ It is part of each cache key, so a changed setting never meets a program traced 
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
+
+from fuselet._core import environment
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Settings:
     debug_infs: bool = False
     debug_nans: bool = False
     blackwell_formats: bool = False
-    default_device: Any = None  # None leaves the choice to `FUSELET_DEVICE` and the hardware.
+    default_device: Any = None  # None leaves the choice to the environment and the hardware.
     default_matmul_precision: str | None = None
     deterministic: bool = False
     disable_jit: bool = False
@@ -55,8 +56,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_x64 = os.environ.get("JAX_ENABLE_X64", "").lower() in ("1", "true")
-_defaults = _intern(Settings(enable_x64=_x64))
+_defaults = _intern(Settings(**environment.settings()))
 
 
 def context() -> Context:
