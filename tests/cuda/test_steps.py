@@ -1,11 +1,15 @@
 """Each kind of step, launched directly on the first call and through a graph on later ones."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from fuselet._codegen.routine import named_kernel
 from fuselet._compiler.plan import (
     Clear,
+    Collective,
     Copy,
     Host,
     Launch,
@@ -17,6 +21,7 @@ from fuselet._compiler.plan import (
     While,
 )
 from fuselet._core.array import from_numpy, to_numpy
+from fuselet._cuda import nccl
 from hand_plans import assert_full, buffer, combine, count_down, full, plan, sums
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -212,3 +217,34 @@ def test_profile(device):
     assert [step for step, _ in timings] == [*short.steps, *long.steps]
     assert all(microseconds > 0 for _, microseconds in timings)
     assert_full(results[1], 5)
+
+
+def test_collectives_overlap_with_the_segments_up_to_the_one_that_waits(device, monkeypatch):
+    queued = []
+
+    def spy(name, function=lambda *args: None):
+        return lambda *args: (queued.append((name, *args[-2:])), function(*args))
+
+    for name in "launch_graph", "record", "wait":
+        monkeypatch.setattr(device.driver, name, spy(name, getattr(device.driver, name)))
+    link = SimpleNamespace(prepare=lambda step: spy("nccl"))
+    monkeypatch.setattr(nccl, "link_for", lambda step: link)
+    x, a, b, total, out = (buffer(100) for _ in range(5))
+    send = Collective("all_reduce", ((0,),), Pointer(total), Pointer(a), np.dtype("f4"), 100)
+    steps = [combine(a, x, x), replace(send, stream=3, after=(0,)), combine(b, x, x)]
+    steps += [combine(b, b, x), combine(out, b, total, after=(1,))]
+    run, ones = device.load(plan([x], [out], steps)), full(device, 1)
+    for _ in range(3):
+        queued.clear()
+        run([ones])
+    main, last_record, order = device.runtime.gpu.stream, {}, []
+    for name, first, second in queued:
+        if name == "record":
+            last_record[first] = len(order)
+        elif name == "wait":
+            order.append(f"{'main' if first == main else 'side'} waits for {last_record[second]}")
+        else:
+            order.append(f"{name} on {'main' if second == main else 'side'}")
+    graph = "launch_graph on main"
+    expected = [graph, "side waits for 2", "nccl on side", graph, "main waits for 4", graph]
+    assert order[1:-1] == expected  # The fork comes before, and the join after.

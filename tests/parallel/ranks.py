@@ -1,4 +1,4 @@
-"""What each rank of a test job runs: `ranks.py [--simulate] FOLDER SCENARIO...`.
+"""What each rank of a test job runs: `ranks.py [--simulate] [--at=ADDRESS] FOLDER SCENARIO...`.
 
 A scenario computes the one-process result on its own, and compares the job's with that.
 """
@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,8 @@ import fuselet.numpy as jnp
 from fuselet import NamedSharding, P, data, io, lax, layers, nn, optim, parallel, quant, random
 from fuselet._api.spread import block_of
 from fuselet._core import job
+from fuselet._cuda import graphs, nccl
+from fuselet._cuda.errors import CudaError
 
 
 def assert_close(got, wanted, tolerance=2e-5):
@@ -355,6 +358,98 @@ def counting():
     assert job.current.started == before + 1
 
 
+def uneven_memory():
+    """Each rank's arrays move at other times, so each records its graphs in other calls."""
+
+    def step(w, rows):
+        for _ in range(5):
+            rows = jnp.sort(rows - rows.mean())
+        return w + lax.pmean(rows.max() + lax.ppermute(rows, "data", [(0, 1), (1, 0)]), "data")
+
+    step, w, kept = parallel.data_parallel(step), jnp.zeros((1, 9)), []
+    rows = NamedSharding(line("data"), P("data"))
+    batches = np.tile(np.arange(9, dtype=np.float32), (12 * fl.process_count(), 1))
+    loader = data.DataLoader(batches, fl.process_count(), shuffle=False, device=rows)
+    for batch in loader:
+        w = step(w, batch)
+        kept += [w, batch] * fl.process_index()
+    assert_close(w, 12 * batches[:1])
+
+
+def control_flow():
+    def own(x):
+        grow = lambda x: lax.cond(total(x) < 20, lambda: x + total(x), lambda: x + 1)
+        return lax.while_loop(lambda x: total(x) < 100, grow, x)
+
+    total, x = lambda x: lax.psum(x.sum(), "i"), jnp.arange(2.0 * fl.process_count())
+    spread = fl.shard_map(own, mesh=line("i"), in_specs=P("i"), out_specs=P("i"))
+    with warnings.catch_warnings(action="error"):  # A failed capture would only warn.
+        found = [spread(x) for _ in range(3)]
+    total = jnp.sum
+    assert_close(found, [own(x)] * 3)
+
+
+def capturing_alone():
+    """The simulator objects to what would hang NCCL."""
+    device, library = fl.devices()[0], nccl.bindings()
+    gpu, comm = device.runtime.gpu, library.comm_init_rank(2, b"", fl.process_index())
+    at = (x := jnp.ones(1))._data.address
+    add = partial(library.all_reduce, at, at, x.size, 7, 0, comm)
+    if fl.process_index():
+        add = partial(gpu.driver.launch_graph, graphs.record(gpu, add))
+    np.testing.assert_raises_regex(CudaError, "did not capture this call together", add, gpu.stream)
+
+
+def in_pieces():
+    from fuselet._cpu import mpi
+
+    before, mpi._MESSAGE_BYTES = mpi._MESSAGE_BYTES, 32
+    collectives()
+    mpi._MESSAGE_BYTES = before
+
+
+def copies():
+    rank, batch = fl.process_index(), jnp.ones(4)
+    step = lambda w, rows: (w, lax.pmean(rows.sum(), "data"))
+    refused = partial(np.testing.assert_raises_regex, ValueError, "differs between ranks")
+    for w in (
+        normal(5, 7, seed=rank),
+        normal(5, 7, seed=rank).astype(jnp.bfloat16),
+        jnp.roll(normal(5, 7), rank, 0),
+        [normal(50, 70), normal(5, 7).at[3, 3].add(0.01 * rank)],
+        jnp.asarray([2**30 + rank]),
+        random.key(rank),
+    ):
+        for shard_state in False, True:
+            refused(parallel.data_parallel(step, shard_state=shard_state), w, batch)
+    rows = fl.device_put(batch, NamedSharding(line("data"), P("data")))
+    refused(fl.jit(lambda w, rows: (w * rows).sum()), jnp.full(4, 1.0 + rank), rows)
+    mesh = square("data", "model")
+    split = fl.device_put(normal(6, 7, seed=rank), NamedSharding(mesh, P("model")))
+    if mesh.shape["data"] > 1:
+        refused(fl.jit(jnp.sum), split)
+
+    rounded = normal(5, 7) * (1 + 1e-7 * rank), jnp.full(2, jnp.nan), random.key(0), jnp.ones(0)
+    parallel.data_parallel(step)(rounded, batch)
+    parallel.data_parallel(step)(normal(5, 7) + 1e-3 * normal(5, 7, seed=rank), batch)  # A drift.
+    refused(parallel.data_parallel(step), normal(5, 7, seed=rank), batch)
+
+    total = fl.jit(lambda w, rows, _: (w * rows).sum(), static_argnums=2)
+    for flag in False, rank == 0:  # One rank compiles alone.
+        assert total(batch, rows, flag) == 4
+
+
+def lone_mesh():
+    step = parallel.data_parallel(lambda x: lax.psum(x, "data"), fl.sharding.Mesh([0], "data"))
+    np.testing.assert_raises_regex(RuntimeError, "a mesh of 1 cannot run on 2", step, jnp.ones(2))
+
+
+def exiting_first():
+    if fl.process_index() == 1:
+        sys.exit()
+    fl.device_put(jnp.ones(4), NamedSharding(line("i"), P("i"))).sum()
+
+
 def _failing(fault, timeout=120):
     total = fl.shard_map(lambda x: lax.psum(x, "i"), mesh=line("i"), in_specs=P("i"), out_specs=P())
     rows = fl.device_put(jnp.ones(4), NamedSharding(line("i"), P("i")))
@@ -374,7 +469,6 @@ dying = partial(_failing, lambda: os.kill(os.getpid(), signal.SIGKILL))
 def simulate():
     sys.path.insert(0, str(Path(__file__).parents[1]))
     import simulator
-    from fuselet._cuda import nccl
     from simulator.nccl import Nccl
 
     device = simulator.device()
@@ -385,9 +479,10 @@ def simulate():
 
 if __name__ == "__main__":
     simulated = simulate() if "--simulate" in sys.argv else None
-    folder, *scenarios = [word for word in sys.argv[1:] if word != "--simulate"]
+    folder, *scenarios = [word for word in sys.argv[1:] if not word.startswith("--")]
+    address = next((word[5:] for word in sys.argv if word.startswith("--at=")), None)
     FOLDER = Path(folder)
-    parallel.initialize(timeout=120)
+    parallel.initialize(address, timeout=120)
     with fl.default_matmul_precision("highest"):
         for scenario in scenarios:
             globals()[scenario]()

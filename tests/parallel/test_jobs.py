@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fuselet import io
+from fuselet import default_backend, io
 from fuselet._cuda.discovery import find_devices
 
 pytest.importorskip("mpi4py")
@@ -18,6 +19,7 @@ RANKS = Path(__file__).with_name("ranks.py")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_gpt.py"
 KINDS = ["collectives", "arrays", "data_parallel", "loading", "tensor_parallel", "context_parallel"]
 KINDS += ["long_gpt", "vocabulary", "experts", "fp8", "derivatives", "attention_options"]
+KINDS += ["control_flow", "copies"]
 # Shared memory only, and one thread for each rank.
 SETTINGS = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "OMP_NUM_THREADS": "1"}
 # NCCL refuses two ranks on one GPU, unless it takes them for two machines.
@@ -47,11 +49,29 @@ def run(count, folder, scenarios, *options):
 
 def test_four_ranks_and_then_two_match_one_process(tmp_path):
     run(4, tmp_path, KINDS)
-    run(2, tmp_path, ["resuming", "counting", *KINDS])
+    run(2, tmp_path, ["resuming", "counting", "uneven_memory", "in_pieces", "lone_mesh", *KINDS])
 
 
-def test_nccl_steps_run_directly_and_in_graphs(tmp_path):
-    run(2, tmp_path, ["collectives", "counting"], "--simulate")
+def test_nccl_steps_run_between_graphs(tmp_path):
+    scenarios = ["collectives", "counting", "uneven_memory", "control_flow", "capturing_alone"]
+    run(2, tmp_path, scenarios, "--simulate")
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def test_gpu_ranks_meet_at_an_address(tmp_path):
+    simulate = [] if default_backend() == "gpu" and find_devices() else ["--simulate"]
+    run(2, tmp_path, ["uneven_memory"], f"--at={free_address()}", *simulate)
+
+
+@pytest.mark.parametrize("link", ["MPI", "TCP"])
+def test_a_rank_that_exits_before_the_first_collective_is_noticed(tmp_path, link):
+    options = [f"--at={free_address()}"] if link == "TCP" else []
+    job = mpiexec(2, RANKS, "--simulate", *options, tmp_path, "exiting_first", seconds=50)
+    assert "waiting for rank 1, which has exited" in job.stderr, job.stderr + job.stdout
 
 
 @pytest.mark.table
@@ -79,6 +99,18 @@ def test_a_fault_ends_the_job_and_names_its_rank(tmp_path, fault, message):
 def test_a_job_over_nccl_does_not_wait_out_its_timeout_for_a_rank_that_exited(tmp_path):
     job = mpiexec(2, RANKS, "--simulate", tmp_path, "exiting", seconds=50)
     assert "waiting for rank 1, which has exited" in job.stderr, job.stderr + job.stdout
+
+
+def test_a_rank_that_exits_before_it_joins_does_not_leave_the_others_waiting_for_ever():
+    script = """
+import os
+from fuselet import parallel
+from fuselet._core.launch import find_launch
+if find_launch(os.environ).rank == 0:
+    parallel.initialize(timeout=1)
+"""
+    job = mpiexec(2, "-c", script, seconds=30)
+    assert re.search(r"Timeout \(0:00:01\).* in initialize", job.stderr, re.DOTALL), job.stdout
 
 
 def test_the_example_learns_the_same_on_two_ranks(tmp_path):

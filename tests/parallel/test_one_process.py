@@ -14,7 +14,6 @@ import fuselet.numpy as jnp
 from fuselet import NamedSharding, P, data, lax, layers, nn, parallel, random
 from fuselet._core.job import Job
 from fuselet._cuda import nccl
-from fuselet.parallel._launch import Launch, find_launch
 
 MESH = fl.sharding.Mesh(np.arange(4), "i")
 X = np.random.default_rng(0).normal(size=(4, 4, 8)).astype(np.float32)
@@ -106,19 +105,6 @@ def test_rotary_positions_of_a_split_memory_count_over_all_ranks():
     by_rank = lambda x: parallel.shard_sequence(x, 2).reshape(2, 2, 2, 8).swapaxes(0, 1)
     got = fl.vmap(split, axis_name="i")(by_rank(X[:2]), by_rank(X[2:]))
     np.testing.assert_allclose(got, by_rank(layer(X[:2], X[2:])), rtol=1e-4, atol=1e-8)
-
-
-def test_launchers_are_recognised():
-    assert find_launch({"RANK": "0", "WORLD_SIZE": "1", "LOCAL_RANK": "0"}).address is None
-    slurm = {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8", "SLURM_LOCALID": "1"}
-    slurm |= {"SLURM_JOB_ID": "70123", "SLURM_STEP_NODELIST": "gpu[03-04,09],cpu1"}
-    torchrun = {"RANK": "3", "WORLD_SIZE": "4", "LOCAL_RANK": "1"}
-    torchrun |= {"MASTER_ADDR": "localhost", "MASTER_PORT": "29500"}
-    mpich = {"PMI_RANK": "1", "PMI_SIZE": "2", "MPI_LOCALRANKID": "0"}
-    assert find_launch({"SLURM_PROCID": "0", "RANK": "1"}) == Launch()
-    assert find_launch(slurm) == ("srun", 5, 8, 1, "gpu03:20123")
-    assert find_launch(slurm | torchrun) == ("torchrun", 3, 4, 1, "localhost:29501")
-    assert find_launch(slurm | mpich) == ("mpiexec", 1, 2, 0, None)
 
 
 def test_queued_work_is_late_only_while_it_is_pending():

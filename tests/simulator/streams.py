@@ -57,6 +57,10 @@ class Streams:
         self._captures[stream] = graph, follows | 1 << len(graph.nodes)
         graph.nodes.append((kind, work))
 
+    def graph_of(self, stream):
+        """The graph that a stream captures into, if any."""
+        return self._captures.get(stream, (None, 0))[0]
+
     def forbid_in_capture(self, action):
         threads = [graph.thread for graph, _ in list(self._captures.values())]
         require(threading.get_ident() not in threads, f"cannot {action} while capturing")

@@ -98,6 +98,7 @@ class Body:
 
     def call(self, program: Program, wanted: Sequence[NamedSharding]) -> Any:
         if self.mesh.size == 1:  # Then it is an ordinary program, and as fast to call.
+            job.current.place([[0]])  # Unless other ranks expect to take part.
             return self.results.unflatten(program(*self.operands))
         blocks = [Local(s)(x) for x, s in zip(self.operands, self.given, strict=True)]
         pairs = zip(program(*blocks), wanted, strict=True)

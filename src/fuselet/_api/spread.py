@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._control.collective import AxisIndex, OverAxis, Vary
 from fuselet._control.shards import Global, Local
 from fuselet._core import job
 from fuselet._core.array import Array, Concrete, as_array, on_device, to_numpy
@@ -38,6 +39,16 @@ def for_one_rank(
     local, layouts = partition(program, given)
     inputs, outputs = local.input_types, local.output_types
     return bucketed(local), {k: n for k, n in donated.items() if inputs[k] is outputs[n]}, layouts
+
+
+def _needs_other_ranks(program: Program) -> bool:
+    for primitive, *_ in program.equations:
+        if isinstance(primitive, OverAxis) and not isinstance(primitive, AxisIndex | Vary):
+            if primitive.axis.size > 1:
+                return True
+        elif any(map(_needs_other_ranks, primitive.programs)):
+            return True
+    return False
 
 
 def block_of(array: Concrete) -> Concrete:
@@ -70,18 +81,25 @@ class Spread(Device):
         (whole,) = _relaying(self, type, None)([Concrete(type, data, self)])
         return to_numpy(whole)
 
-    def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
+    def _compile(
+        self, program: Program, donated: Mapping[int, int], checks_copies: bool = True
+    ) -> Executable:
         settings = vars(context().settings)
+        prepared: dict[Layouts, tuple[Executable, list[Device]]] = {}
 
-        @cache
-        def prepare(*given: NamedSharding | None) -> tuple[Executable, list[Device]]:
+        def prepare(arrays: Sequence[Concrete], given: Layouts) -> tuple[Executable, list[Device]]:
             with override(**settings):
                 local, heirs, layouts = for_one_rank(program, donated, given)
                 execute = self._local._compile(local, heirs)
+            if checks_copies and job.current.copies and _needs_other_ranks(local):
+                job.current.copies.check(arrays)
             return execute, [spread(self._local, x) if x else self._local for x in layouts]
 
         def run(arrays: Sequence[Concrete]) -> list[Concrete]:
-            execute, homes = prepare(*[array._device._sharding for array in arrays])
+            given = tuple([array._device._sharding for array in arrays])
+            if (ready := prepared.get(given)) is None:
+                ready = prepared[given] = prepare(arrays, given)
+            execute, homes = ready
             blocks = list(map(block_of, arrays))
             for position in donated:  # Memory is overwritten only if a single array holds it.
                 if blocks[position] is not arrays[position]:
@@ -122,7 +140,8 @@ def _relaid(x: Array, sharding: NamedSharding) -> Array:
 def _relaying(device: Spread, type: Type, sharding: NamedSharding | None) -> Executable:
     assert device._sharding is not None
     wanted = sharding or NamedSharding(device._sharding.mesh, PartitionSpec())
-    return device._compile(stage_closed(lambda x: [_relaid(x, wanted)], [type]), {})
+    program = stage_closed(lambda x: [_relaid(x, wanted)], [type])
+    return device._compile(program, {}, checks_copies=False)
 
 
 def put_on_mesh(leaf: Any, sharding: NamedSharding) -> Array:
@@ -144,10 +163,16 @@ def put_on_mesh(leaf: Any, sharding: NamedSharding) -> Array:
     return Concrete(array.type, home._upload(to_numpy(array)), home)
 
 
+def from_every_rank(values: np.ndarray) -> np.ndarray:
+    """The values that each rank passes, stacked along a new first axis."""
+    size = job.current.size
+    rows = NamedSharding(Mesh(np.arange(size), "all"), PartitionSpec("all"))
+    return np.asarray(put_on_mesh(np.broadcast_to(values, (size, *values.shape)), rows))
+
+
 def barrier() -> None:
     """Wait until every rank has come here."""
-    ranks = np.arange(job.current.size, dtype=np.int32)
-    np.asarray(put_on_mesh(ranks, NamedSharding(Mesh(ranks, "all"), PartitionSpec("all"))))
+    from_every_rank(np.zeros((), np.int32))
 
 
 Registry.spread = lambda device: spread(device._local or device)

@@ -16,6 +16,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
+from fuselet._core.launch import find_launch
 from fuselet._core.source import located
 
 Kind = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute"]
@@ -30,24 +31,37 @@ def peers(pairs: Pairs, position: int) -> tuple[int | None, int | None]:
 
 
 class Job:
-    """A job whose ranks have no link between their hosts. By default it is this process alone."""
+    """By default it is this process alone. Subclasses add a link between the ranks' hosts."""
 
     def __init__(self, rank: int = 0, size: int = 1, timeout: float = 600.0) -> None:
         self.rank, self.size, self.timeout = rank, size, timeout
         self.nccl: Any = None  # The link between the ranks' GPUs, if they use any.
-        self.started = 0  # Calls with collectives. It grows alike on every rank.
+        self.joined = False  # Whether `initialize` has made or confirmed it.
+        self.copies: Any = None  # What checks that the ranks' copies of an array are equal.
+        self.started = 0  # Waits for other ranks. It grows alike on every rank.
         self._since = time.monotonic()
         self._pending: Callable[[], bool] = lambda: False
 
     def place(self, groups: Sequence[Sequence[int]]) -> tuple[int, int]:
         """Which of the groups this rank is in, and where in it."""
+        if not self.joined and (launch := find_launch(os.environ)).size > 1:
+            raise RuntimeError(
+                located(
+                    f"this process was launched as rank {launch.rank} of {launch.size}, but has "
+                    "not joined the others, so each would compute on its own. Call "
+                    "parallel.initialize() first. If the processes are meant to be separate runs, "
+                    "call parallel.initialize(num_processes=1, process_id=0)."
+                )
+            )
         if (count := sum(map(len, groups))) != self.size:
             advice = f"Start it with `mpiexec -n {count}`, and call parallel.initialize() first."
+            if count == 1:
+                advice = "Use make_mesh([process_count()], ...): devices() lists no other rank."
             raise RuntimeError(located(f"a mesh of {count} cannot run on {self.size}. {advice}"))
         return next((n, g.index(self.rank)) for n, g in enumerate(groups) if self.rank in g)
 
     def share(self, name: bytes) -> bytes:
-        """Rank 0's name for the job. Ranks that know its address all make up the same one."""
+        """Rank 0's name for the job. The caller is `waiting`."""
         return name
 
     def exchange(
@@ -60,6 +74,7 @@ class Job:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """A block that needs the other ranks."""
+        self.started += 1
         before, self._since, self._pending = self._pending, time.monotonic(), lambda: True
         try:
             yield
@@ -95,7 +110,7 @@ class Job:
         self.abort()
 
     def abort(self) -> NoReturn:
-        os._exit(1)  # Launchers end the other ranks when one fails.
+        os._exit(1)
 
 
 current = Job()

@@ -130,7 +130,6 @@ class CudaDevice(Device):
                 return not driver.has_happened(done)
 
         def run(arrays: Sequence[Concrete]) -> Sequence[Concrete]:
-            job.current.started += 1
             with job.current.waiting():
                 results = executable(arrays)
                 with self._gpu.current():

@@ -1,4 +1,4 @@
-"""Collectives between GPUs, as calls of NCCL that a stream can capture."""
+"""Collectives between GPUs, as calls of NCCL that are queued on a stream."""
 
 from __future__ import annotations
 
@@ -32,7 +32,6 @@ class Nccl:
 
     def __init__(self, members: Job, library: Any) -> None:
         self._job, self._library = members, library
-        self._name = members.share(bytes(library.get_unique_id()))
         self._world: Any = None
         self._communicators: dict[Hashable, Any] = {}
 
@@ -44,15 +43,15 @@ class Nccl:
     def _communicator(self, step: Collective) -> Any:
         library, members = self._library, self._job
         group, position = members.place(step.groups)
-        with members.waiting():
-            if self._world is None:
-                name = bytearray(self._name)
-                self._world = library.comm_init_rank(members.size, name, members.rank)
-                self._communicators[(tuple(range(members.size)),)] = self._world
-            if step.groups not in self._communicators:
-                self._communicators[step.groups] = library.comm_split(
-                    self._world, group, position, 0
-                )
+        if self._world is None:
+            with members.waiting():
+                name = members.share(bytes(library.get_unique_id()))
+                self._world = library.comm_init_rank(members.size, bytearray(name), members.rank)
+            self._communicators[(tuple(range(members.size)),)] = self._world
+        if step.groups not in self._communicators:
+            with members.waiting():
+                made = library.comm_split(self._world, group, position, 0)
+            self._communicators[step.groups] = made
         return self._communicators[step.groups]
 
     def prepare(self, step: Collective) -> Queue:
@@ -61,6 +60,11 @@ class Nccl:
         if step.kind in ("all_reduce", "reduce_scatter"):
             add, dtype = getattr(library, step.kind), _TYPES[step.dtype.name]
             return lambda x, y, stream: add(x, y, count, dtype, _SUM, group, stream)
+        if step.kind == "all_to_all" and self.version < (2, 28):
+            problem = "all_to_all needs NCCL 2.28, but this process has {}.{}.".format(
+                *self.version
+            )
+            raise RuntimeError(located(f"{problem} Run: pip install 'fuselet[nccl]'"))
         if step.kind != "permute":
             move = library.all_gather if step.kind == "all_gather" else library.allto_all
             return lambda x, y, stream: move(x, y, nbytes, _BYTE, group, stream)

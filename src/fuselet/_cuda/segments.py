@@ -13,7 +13,7 @@ from fuselet._cuda.gpu import Gpu
 from fuselet._cuda.steps import Linker, is_capturable
 from fuselet._cuda.streams import Run, concurrent
 
-MOST_DIRECT_LAUNCHES = 3  # Launching a graph costs about as much as these.
+MOST_DIRECT_LAUNCHES = 3  # Finding a recording and launching it costs about as much as these.
 # Launching a loop or a branch directly means waiting for the GPU, which costs many launches.
 _LAUNCHES_PER_CONTROL_STEP = 64
 
@@ -52,12 +52,13 @@ class Segments:
         self._outline: list[Step] = []  # Each segment as one step.
         waits, alone = list(_crossings(steps)), [not is_capturable(step) for step in steps]
         starts = [n for n in range(len(steps)) if n == 0 or alone[n - 1] or alone[n] or waits[n]]
+        worthwhile = launches(list(filter(is_capturable, steps))) > MOST_DIRECT_LAUNCHES
         homes: list[int] = []  # The segment of each step.
         for start, end in pairwise([*starts, len(steps)]):
             part, after = steps[start:end], tuple(homes[n] for n in waits[start])
             homes += [len(self.runs)] * len(part)
             self.runs.append(linker.step(part[0]) if alone[start] else linker.sequence(part, start))
-            self.recordable.append(not alone[start] and launches(part) > MOST_DIRECT_LAUNCHES)
+            self.recordable.append(worthwhile and not alone[start])
             self._outline.append(Step(stream=_lane(part[0]), after=after))
         self.direct = self.joined(self.runs)
 

@@ -69,6 +69,8 @@ def data_parallel(
     0.75
     """
     mesh = mesh or make_mesh([job.current.size], [axis_name])
+    if job.current.copies:  # A new step may train a new model of the same shapes.
+        job.current.copies.checked.clear()
     numbers = [batch_argnums] if isinstance(batch_argnums, int) else list(batch_argnums)
     whole = NamedSharding(mesh, PartitionSpec())
     rows = NamedSharding(mesh, PartitionSpec(axis_name))
