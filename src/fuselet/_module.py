@@ -389,7 +389,7 @@ def with_named_leaves(tree: _Tree, arrays: Mapping[str, Any], strict: bool) -> _
             )
         )
     theirs, ours = _fused.marked_orders(arrays), row_orders(tree)
-    for name in leaves.keys() - missing:
+    for name in sorted(leaves.keys() - missing):  # Ranks must gather arrays in one order.
         old, new = leaves[name], arrays[name]  # Beside arrays, a field may hold plain numbers.
         if (shape := jnp.shape(new)) != jnp.shape(old):
             raise ValueError(located(f"`{name}` must have shape {jnp.shape(old)}, not {shape}."))

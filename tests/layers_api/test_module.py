@@ -3,13 +3,14 @@
 import copy
 import dataclasses
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 
 import fuselet as fl
 import fuselet.numpy as jnp
-from fuselet import layers, nn, optim, random
+from fuselet import lax, layers, nn, optim, parallel, random
 
 
 class Model(layers.Module):
@@ -278,21 +279,28 @@ def test_a_parameter_cannot_be_held_twice(model):
     assert Pair(layer, fl.tree.map(jnp.copy, layer), [x, x]).num_parameters() == 12
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, fl.jit])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        partial(fl.vmap, in_axes=(None, None, 0), out_axes=None, axis_name="data"),
+        parallel.data_parallel,
+    ],
+)
 def test_a_module_with_integer_boolean_and_key_buffers_trains(transform):
     class Picker(layers.Module):
         weight: fl.Array
         order: fl.Array
         others: tuple = layers.field(trainable=False)
 
-    def step(model, state):
-        grads = fl.grad(lambda m: (m.weight[m.order] * m.others[0]).sum())(model)
+    def step(model, state, x):
+        own = fl.grad(lambda m: (m.weight[m.order] * m.others[0] * x.mean()).sum())(model)
+        grads = lax.pmean(own, "data")
         updates, state = optimizer.update(grads, state, model)
         return optim.apply_updates(model, updates), grads
 
     model = Picker(jnp.ones(2), jnp.array([1, 0]), (jnp.array([True, False]), random.key(0)))
     optimizer = optim.chain(optim.clip_by_global_norm(2.0), optim.sgd(1.0, 0.9))
-    trained, grads = transform(step)(model, optimizer.init(model))
+    trained, grads = transform(step)(model, optimizer.init(model), jnp.ones(2))
     assert (trained.weight.tolist(), trained.order.tolist()) == ([1, 0], [1, 0])
     assert grads.order.dtype == fl.dtypes.float0
     with pytest.raises(TypeError, match="requires real-valued inputs"):

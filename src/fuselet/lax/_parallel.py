@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._api.arguments import is_float0
 from fuselet._control.collective import (
     AllGather,
     AllToAll,
@@ -91,6 +92,11 @@ def _adder(tree: Any, axis_name: Hashable, groups: Groups | None) -> Callable[[A
     return over_group
 
 
+def _map_values(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The gradients of integers hold no values, so they stay as they are."""
+    return pytree.tree_map(lambda leaf: leaf if is_float0(leaf) else function(leaf), tree)
+
+
 def psum(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
     """The sum of a pytree over all ranks. The sum of a Python number is a Python number."""
     groups = _grouping(axis_name, axis_index_groups)
@@ -102,7 +108,7 @@ def psum(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> A
         array = as_array(leaf)
         return add_up(convert(array, default_int()) if array.dtype == dtypes.bool_ else array)
 
-    return pytree.tree_map(total, x)
+    return _map_values(total, x)
 
 
 def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
@@ -117,7 +123,7 @@ def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> 
         count = like(groups.own_size(), wide) if groups else axis_size(axis_name)
         return convert(div(add_up(wide), count), dtype, array.weak_type)
 
-    return pytree.tree_map(mean, x)
+    return _map_values(mean, x)
 
 
 def _gathered(leaf: Any, axis_name: Hashable, groups: Groups | None, varies: bool) -> Array:
