@@ -8,6 +8,9 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as xp
+from fuselet._core.primitive import Operation
+from fuselet._primitives.arithmetic import Smooth
+from fuselet._primitives.elementwise import Elementwise, Flat
 
 close = np.testing.assert_allclose
 
@@ -160,3 +163,19 @@ def test_a_body_is_traced_again_for_static_data_that_are_only_equal():
 
 def test_a_printed_program_shows_an_empty_shape():
     assert "reshape[sizes=()]" in str(fl.make_jaxpr(lambda x: x.reshape(()))(xp.ones(1)))
+
+
+def cube(base):
+    """A primitive that has no derivative of its own."""
+    rules = {"type": lambda _, x: x, "numpy": lambda _, x: x * x * x, "cuda": "{0} * {0} * {0}"}
+    return type("Cube", (base,), rules)()
+
+
+@pytest.mark.parametrize("base", [Elementwise, Smooth, Operation])
+def test_a_primitive_without_a_derivative_says_so(base):
+    with pytest.raises(NotImplementedError, match=r"cube has no derivative.*`tangent`"):
+        fl.eval_shape(lambda x: fl.jvp(cube(base), (x,), (x,)), 2.0)
+
+
+def test_a_flat_primitive_has_a_derivative_of_zero():
+    assert fl.grad(cube(Flat))(2.0) == 0

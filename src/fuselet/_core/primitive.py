@@ -182,7 +182,13 @@ class Operation(Primitive):
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array | None:
         """The tangent of a floating-point result. The default suits a linear first operand."""
+        if type(self).cotangents is Operation.cotangents:  # Without a transpose, it may not be.
+            raise self._no_derivative()
         return None if tangents[0] is None else self(tangents[0], *primals[1:])
+
+    def _no_derivative(self) -> Exception:
+        advice = "Give it a `tangent` method, which may return None for a derivative of zero."
+        return NotImplementedError(located(f"{self.name} has no derivative. {advice}"))
 
     def cotangents(self, cotangent: Array, *operands: Any) -> Tangents:
         """As `transpose`; trailing Nones may be left out."""

@@ -13,7 +13,7 @@ from fuselet._core.array import Array
 from fuselet._core.primitive import Operation, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Type
-from fuselet._primitives.elementwise import Elementwise, convert, equal, less, select
+from fuselet._primitives.elementwise import Elementwise, Flat, convert, equal, less, select
 
 
 class Smooth(Elementwise):
@@ -25,7 +25,7 @@ class Smooth(Elementwise):
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         """`partial`, for a function of one operand."""
-        raise NotImplementedError
+        raise self._no_derivative()
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         changes = enumerate(tangents)
@@ -168,7 +168,7 @@ def _order_zeros(result: np.ndarray, a: np.ndarray, b: np.ndarray, merge: np.ufu
     return np.where(ties, np.asarray(merge(a.view(bits), b.view(bits))).view(a.dtype), result)
 
 
-class Sign(Elementwise):
+class Sign(Flat):
     accepts = dtypes.NUMBERS
 
     @staticmethod
@@ -176,26 +176,26 @@ class Sign(Elementwise):
         return np.where(x == 0, x, np.sign(x))
 
 
-class Floor(Elementwise):
+class Floor(Flat):
     function = np.floor
 
 
-class Ceil(Elementwise):
+class Ceil(Flat):
     function = np.ceil
 
 
-class RoundEven(Elementwise):
+class RoundEven(Flat):
     function = np.rint
 
 
-class RoundAway(Elementwise):
+class RoundAway(Flat):
     @staticmethod
     def function(x: np.ndarray) -> np.ndarray:
         whole = np.trunc(x)
         return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-class Nextafter(Elementwise):
+class Nextafter(Flat):
     function, accepts = np.nextafter, frozenset({dtypes.float32, dtypes.float64})
 
 

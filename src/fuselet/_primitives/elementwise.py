@@ -72,10 +72,17 @@ class Elementwise(Operation):
         return self._compute(operands).astype(operands[0].dtype, copy=False)
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array | None:
-        return None  # Right for steps and counts; `Smooth` has the rule for the rest.
+        raise self._no_derivative()
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self(*operands)
+
+
+class Flat(Elementwise):
+    """A function whose derivative is zero, such as a step."""
+
+    def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> None:
+        return None
 
 
 class Comparison(Elementwise):
@@ -174,7 +181,7 @@ class Convert(Elementwise):
         return [convert(cotangent, x.dtype, x.weak_type)]
 
 
-class Bitcast(Elementwise):
+class Bitcast(Flat):
     """Read the same bits as another dtype of the same width."""
 
     dtype: DType
@@ -186,7 +193,7 @@ class Bitcast(Elementwise):
         return operands[0].view(dtypes.storage(self.dtype))
 
 
-class StopGradient(Elementwise):
+class StopGradient(Flat):
     """The identity, with a derivative of zero."""
 
     accepts = dtypes.ALL | {dtypes.key}

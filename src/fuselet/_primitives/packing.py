@@ -13,7 +13,7 @@ from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._core.types import Type
 from fuselet._primitives.bits import bit_and, bit_or, shift_left, shift_right_logical
-from fuselet._primitives.elementwise import Elementwise, bitcast, convert
+from fuselet._primitives.elementwise import Flat, bitcast, convert
 from fuselet._primitives.movement import (
     broadcast_in_dim,
     iota,
@@ -32,7 +32,7 @@ def largest(dtype: DType) -> float:
     return float(finfo(dtype).max)
 
 
-class Saturate(Elementwise):
+class Saturate(Flat):
     """Round to the nearest finite value. NaN stays NaN, or becomes 0 in a format without one."""
 
     dtype: DType
