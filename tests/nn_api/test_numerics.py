@@ -182,3 +182,8 @@ def test_a_variance_below_float16s_range_still_initialises():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_second_derivatives_where_an_activation_is_flat():
+    assert fuselet.grad(fuselet.grad(nn.log1mexp))(200.0) == 0
+    assert fuselet.grad(fuselet.grad(nn.sparse_plus))(-1.0) == 0

@@ -151,6 +151,42 @@ def test_second_derivative_of_the_determinant():
     check(along, 2.0, want=72, rtol=1e-5)
 
 
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_second_derivative_of_the_determinant_of_a_singular_matrix(size):
+    singular = np.outer(np.arange(size), np.arange(size) + 1).astype(np.float32)
+    units = np.eye(size * size).reshape(-1, size, size)
+    det = lambda change: np.linalg.det(singular + change)
+    # The determinant is linear in each element, so these differences are exact.
+    want = [[det(a + b) - det(a) - det(b) + det(0) for b in units] for a in units]
+    got = fuselet.hessian(jnp.linalg.det)(singular).reshape(size * size, -1)
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_derivatives_of_a_power_with_a_zero_exponent():
+    slope, bases = fuselet.grad(jnp.power), np.float32([0, 1e-44, 0.5, 4, np.inf])
+    check(fuselet.vmap(slope), bases, 0 * np.ones(5), want=np.zeros(5))
+    mixed = fuselet.vmap(fuselet.grad(slope, 1))
+    check(mixed, bases[2:4], np.zeros(2), want=[2, 0.25], rtol=1e-6)
+    curvature = fuselet.vmap(fuselet.grad(slope), (None, 0))
+    check(curvature, 0.0, np.arange(4.0), want=[0, 0, 2, 0])
+
+
+def test_second_derivative_of_a_scattered_product_with_a_zero():
+    product = lambda x: jnp.ones(1).at[jnp.zeros(3, int)].multiply(x)[0]
+    check(fuselet.hessian(product), [0.0, 2, 3], want=[[0, 3, 2], [3, 0, 0], [2, 0, 0]])
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3), (2, 1), (3, 1, 3), (3, 2, 3)])
+def test_the_spacings_of_trapezoid_broadcast_against_the_samples(shape):
+    y, dx = np.arange(27.0).reshape(3, 3, 3) ** 2, np.arange(np.prod(shape)).reshape(shape) + 1.0
+    check(lambda y, dx: jnp.trapezoid(y, dx=dx, axis=1), y, dx, want=np.trapezoid(y, dx=dx, axis=1))
+
+
+def test_covariance_of_columns_with_a_single_row():
+    m, y = np.arange(6.0).reshape(3, 2) ** 2, np.array([[1.0, 5, 2]])
+    check(lambda m, y: jnp.cov(m, y, False), m, y, want=np.cov(m, y, False), rtol=1e-5)
+
+
 def test_partition_puts_the_kth_element_in_place():
     x = np.random.default_rng(0).permutation(9)
     for got in (jnp.partition(x, 4), x[np.asarray(jnp.argpartition(x, 4))]):

@@ -57,3 +57,26 @@ def test_bad_input_is_named():
         image.resize(xp.ones(2), (3,), "smooth")
     with pytest.raises(ValueError, match="one size per axis"):
         image.resize(xp.ones(2), (3, 3), "linear")
+
+
+def curvature(function, points):
+    return fuselet.vmap(fuselet.grad(fuselet.grad(function)))(np.float32(points))
+
+
+def test_second_derivative_of_log_ndtr_where_ndtr_nearly_underflows():
+    x = np.array([-11.5, -9.5, 0, 3])
+    slope = np.exp(scipy.stats.norm.logpdf(x) - scipy.special.log_ndtr(x))
+    assert_allclose(curvature(special.log_ndtr, x), -slope * (x + slope), rtol=2e-3)
+
+
+def test_second_derivative_of_digamma_halfway_between_its_poles():
+    x = np.array([-0.5, -1.5, -2.5])
+    assert_allclose(curvature(special.digamma, x), scipy.special.polygamma(2, x), rtol=1e-3)
+
+
+def test_a_weight_of_zero_in_logsumexp_has_its_slope():
+    a, b = np.float32([1, 2, 500, np.nan]), np.float32([2, 0, 0, 0])
+    value, (da, db) = fuselet.value_and_grad(lambda a, b: special.logsumexp(a, b=b), (0, 1))(a, b)
+    assert_allclose(value, 1 + np.log(2), rtol=1e-6)
+    assert_array_equal(da, [1, 0, 0, 0])
+    assert_allclose(db[:2], [0.5, np.e / 2], rtol=1e-6)

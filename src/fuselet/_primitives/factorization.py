@@ -16,17 +16,20 @@ from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Linear, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
-from fuselet._primitives.arithmetic import add, div, known_factor, mul, sub
+from fuselet._primitives.arithmetic import add, div, known_factor, mul, neg, sub
 from fuselet._primitives.elementwise import convert, equal, less, select
 from fuselet._primitives.host import OnHost
 from fuselet._primitives.matmul import dot_general, swap_last
 from fuselet._primitives.movement import (
     all_mapped,
     broadcast_to,
+    concatenate,
     iota,
     or_zeros,
     reduce_sum,
     reshape,
+    reverse,
+    split,
 )
 
 _Pushed = tuple[Sequence[Array], Tangents]  # Results and their tangents.
@@ -277,6 +280,26 @@ class Determinant(_OfOneMatrix):
         return [_inner(Cofactors().bind(a)[0], da)]
 
 
+def _small_cofactors_change(a: Array, da: Array) -> Array | None:
+    """Up to three rows, the cofactors are short polynomials, so a singular matrix does no harm."""
+    size, axes = a.shape[-1], (a.ndim - 2, a.ndim - 1)
+    if size < 2:
+        return None
+    if size == 2:
+        opposite = reverse(da, axes)
+        return select(equal(*_grid(a)), opposite, neg(opposite))
+
+    def rolled(x: Array, *steps: int) -> Array:
+        for axis, step in zip(axes, steps, strict=True):
+            x = concatenate(split(x, (step, size - step), axis)[::-1], axis)
+        return x
+
+    def minors(x: Array, y: Array) -> Array:
+        return sub(mul(rolled(x, 1, 1), rolled(y, 2, 2)), mul(rolled(x, 1, 2), rolled(y, 2, 1)))
+
+    return add(minors(da, a), minors(a, da))
+
+
 class Cofactors(_OfOneMatrix):
     """The gradient of the determinant. Taken from the SVD, it is right for a singular matrix."""
 
@@ -289,6 +312,8 @@ class Cofactors(_OfOneMatrix):
         return [np.linalg.det(u @ vt)[..., None, None] * (u * others) @ vt]
 
     def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+        if a.shape[-1] <= 3:
+            return [_small_cofactors_change(a, da)]
         (cofactors,), inverted = results, transposed(inverse(a))
         growth = reshape(_inner(cofactors, da), (*a.shape[:-2], 1, 1))
         return [sub(mul(growth, inverted), product(cofactors, product(transposed(da), inverted)))]

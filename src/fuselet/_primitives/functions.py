@@ -8,10 +8,21 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._primitives.arithmetic import Smooth, add, div, floor, mul, neg, round_even, sub
+from fuselet._primitives.arithmetic import (
+    Smooth,
+    absolute,
+    add,
+    div,
+    floor,
+    mul,
+    neg,
+    round_even,
+    sub,
+)
 from fuselet._primitives.elementwise import convert, equal, less, select
 
 
@@ -34,7 +45,11 @@ class Pow(Function):
     def partial(self, position: int, d: Array, a: Array, b: Array, y: Array) -> Array:
         if position:
             return mul(d, mul(y, log(select(equal(a, 0), 1, a))))
-        return mul(d, mul(b, power(a, select(equal(b, 0), 1, sub(b, 1)))))
+        # At b = 0 the slope is 0 / a, whose own slope in b needs the true exponent. So that is
+        # replaced only where 1 / a could be infinite.
+        lower, least = sub(b, 1), float(finfo(a.dtype).smallest_normal)
+        exponent = select(equal(b, 0), select(less(absolute(a), least), 0, lower), lower)
+        return mul(d, mul(b, power(a, exponent)))
 
 
 class Sqrt(Function):
@@ -275,6 +290,7 @@ def digamma(x: Array) -> Array:
     for step in reversed(range(_DIGAMMA_SHIFT)):
         result = sub(result, div(1, add(z, step)))
     turn = mul(select(negative, sub(wide, round_even(wide)), 0.25), math.pi)
-    reflected = select(equal(wide, floor(wide)), math.nan, sub(result, div(math.pi, tan(turn))))
+    cotangent = div(cos(turn), sin(turn))  # The slopes of 1 / tan would cancel at its zeros.
+    reflected = select(equal(wide, floor(wide)), math.nan, sub(result, mul(cotangent, math.pi)))
     result = select(equal(wide, 0), math.nan, select(negative, reflected, result))
     return convert(result, x.dtype, x.weak_type)

@@ -18,8 +18,8 @@ from fuselet._core.array import Array
 from fuselet._core.primitive import Operation, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
-from fuselet._primitives.arithmetic import add, clamp, div, mul
-from fuselet._primitives.elementwise import convert, equal, not_equal, select
+from fuselet._primitives.arithmetic import add, clamp, div, mul, sub
+from fuselet._primitives.elementwise import convert, equal, select
 from fuselet._primitives.movement import (
     all_mapped,
     broadcast_in_dim,
@@ -134,8 +134,15 @@ class Scatter(Operation):
         gather, is_zero = Gather(self.batch_axes), equal(updates, 0)
         nonzero, own_zeros = select(is_zero, 1, updates), convert(is_zero, x.dtype)
         product = gather(self(full(x, 1), nonzero, *indices), *indices)
-        all_zeros = gather(self.replace(combiner="add")(zeros(x), own_zeros, *indices), *indices)
-        return select(not_equal(all_zeros, own_zeros), 0, div(product, nonzero))
+
+        def of_others(terms: Array) -> Array:
+            totals = self.replace(combiner="add")(zeros(x), terms, *indices)
+            return sub(gather(totals, *indices), terms)
+
+        # A lone zero among the others is multiplied in, so that it has its second derivative.
+        count, lone = of_others(own_zeros), of_others(select(is_zero, updates, 0))
+        rest = div(product, nonzero)
+        return select(equal(count, 0), rest, select(equal(count, 1), mul(rest, lone), 0))
 
     def cotangents(self, cotangent: Array, x: Any, updates: Any, *indices: Array) -> Tangents:
         if self.combiner not in ("set", "add"):

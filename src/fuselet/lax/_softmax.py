@@ -9,16 +9,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from fuselet._api.composite import composite
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import absolute, add, div, mul, sign, sub
+from fuselet._primitives.bits import bit_or
 from fuselet._primitives.compositions import (
     with_unit_axes,
 )
-from fuselet._primitives.elementwise import convert, equal, less, select, stop_gradient
+from fuselet._primitives.elementwise import convert, equal, less, not_equal, select, stop_gradient
 from fuselet._primitives.functions import exp, log
 from fuselet._primitives.movement import reduce_sum
 from fuselet._primitives.promotion import like, promote_inexact, widen
@@ -79,11 +82,14 @@ def logsumexp(
     a, *weights = promote_inexact(*([a] if b is None else [a, b]))
     weights = [_masked(widen(weight), where, 0) for weight in weights]
     x = _masked(widen(a), where)
-    if weights:
-        x = select(equal(weights[0], 0), -math.inf, x)
-    axes = as_axes(axis, x.ndim)
-    top = finite_maximum(x, axes)
-    terms = exp(sub(x, with_unit_axes(top, axes)))
+    counted = select(equal(weights[0], 0), -math.inf, x) if weights else x
+    axes = as_axes(axis, counted.ndim)
+    top = finite_maximum(counted, axes)
+    shifted = sub(x, with_unit_axes(top, axes))
+    if weights:  # A term of weight zero gives that weight its slope, if the term is finite.
+        finite = less(shifted, math.floor(math.log(np.finfo(x.dtype).max)))
+        shifted = select(bit_or(finite, not_equal(weights[0], 0)), shifted, -math.inf)
+    terms = exp(shifted)
     total = reduce_sum(mul(terms, weights[0]) if weights else terms, axes)
     nothing = equal(total, 0)
     size = select(nothing, 1, absolute(total) if return_sign else total)

@@ -116,7 +116,8 @@ def sparse_plus(x: ArrayLike) -> Array:
     """0 up to -1, `x` from 1, and `(x + 1)**2 / 4` between."""
 
     def formula(x: Array) -> Array:
-        return select(less_equal(1, x), x, mul(square(add(clamp(-1, x, 1), 1)), 0.25))
+        middle = select(less_equal(x, -1), -1, minimum(x, 1))
+        return select(less_equal(1, x), x, mul(square(add(middle, 1)), 0.25))
 
     return rounded_once(formula, x)
 
@@ -162,7 +163,7 @@ def log_sigmoid(x: ArrayLike) -> Array:
     return rounded_once(lambda x: neg(_softplus(neg(x))), x)
 
 
-@with_slope(lambda x, y: div(1, expm1(x)))
+@with_slope(lambda x, y: div(exp(neg(x)), neg(expm1(neg(x)))))
 def _log1mexp(x: Array) -> Array:
     return select(less(x, math.log(2)), log(neg(expm1(neg(x)))), log1p(neg(exp(neg(x)))))
 

@@ -22,7 +22,7 @@ from fuselet.numpy import _reductions
 from fuselet.numpy._arguments import at_least_axes, wide_floats
 from fuselet.numpy._at import get_item
 from fuselet.numpy._joining import concatenate
-from fuselet.numpy._shapes import moveaxis
+from fuselet.numpy._shapes import moveaxis, with_leading_axes
 
 
 @composite
@@ -92,7 +92,9 @@ def trapezoid(
     """The integral of samples at `x`, or `dx` apart, by the trapezoid rule."""
     dtype, (values, steps) = wide_floats(y, dx if x is None else x)
     values = moveaxis(values, axis, -1)
-    if x is not None:
+    if x is None:
+        steps = moveaxis(with_leading_axes(steps, values.ndim), axis, -1)
+    else:
         steps = diff(steps if steps.ndim == 1 else moveaxis(steps, axis, -1))
     heights = add(get_item(values, np.s_[..., 1:]), get_item(values, np.s_[..., :-1]))
     return convert(mul(_reductions.sum(mul(steps, heights), -1), 0.5), dtype)

@@ -71,7 +71,9 @@ def cov(
     own, parts = wide_floats(*(part for part in (m, y) if part is not None))
     if any(part.ndim > 2 for part in parts):
         raise ValueError(located("cov needs vectors or matrices of observations."))
-    x = vstack([part if rowvar else transpose(part) for part in parts])
+    if not rowvar:  # As in NumPy, a single row of `y` is one variable all the same.
+        parts = [x if k and x.shape[:1] == (1,) else transpose(x) for k, x in enumerate(parts)]
+    x = vstack(parts)
     # Weights count by their magnitude, as in JAX, since traced ones cannot be refused.
     given = (converted(1 if w is None else w, x.dtype) for w in (fweights, aweights))
     counts, trust = map(arithmetic.absolute, given)

@@ -132,6 +132,13 @@ def ndtr(x: ArrayLike) -> Array:
     return rounded_once(_ndtr, x)
 
 
+# The slope is one exponential, since the slopes of a quotient by `ndtr` would overflow.
+@with_slope(lambda x, y: exp(sub(mul(square(x), -0.5), add(y, _LOG_ROOT_TWO_PI))))
+def _log_ndtr_near(x: Array) -> Array:
+    smaller = _ndtr(neg(absolute(x)))
+    return select(less(0, x), log1p(neg(smaller)), log(smaller))
+
+
 def _log_ndtr(x: Array, terms: int) -> Array:
     edge = -30 if x.dtype == dtypes.float64 else -12  # A little further, `ndtr` underflows.
     tail, middle = select(less(x, edge), x, edge), select(less(x, edge), edge, x)
@@ -140,10 +147,7 @@ def _log_ndtr(x: Array, terms: int) -> Array:
     for order in range(terms, 0, -1):
         series = mul(mul(step, 2 * order - 1), add(series, 1))
     far = sub(add(mul(mul(tail, -0.5), tail), log1p(series)), add(log(neg(tail)), _LOG_ROOT_TWO_PI))
-    positive = less(0, middle)
-    smaller = _ndtr(select(positive, neg(middle), middle))
-    near = select(positive, log1p(neg(smaller)), log(select(positive, 1, smaller)))
-    return select(less(x, edge), far, near)
+    return select(less(x, edge), far, _log_ndtr_near(middle))
 
 
 @composite
