@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from fuselet._api.caches import identical, static_key
+from fuselet._core.caches import identical, static_key
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
