@@ -276,3 +276,24 @@ def test_rows_that_are_fetched_ahead_follow_their_own_indices():
         return (rows * lax.rsqrt((rows * rows).mean(-1, keepdims=True))).sum(0)
 
     check(gain_gradient, normal(50, 128), integers(50, 2048))
+
+
+def test_a_sum_that_cancels_is_not_regrouped_around_a_product(cuda_device):
+    x, w, large = integers(4, 64, 64) * 1.0, integers(3, 64, 64) * 1.0, np.full((64, 64), 2.0**30)
+    found = fl.jit(lambda x, w, large, bias: (large + bias) + x @ w)(x, w, large, -large[0])
+    np.testing.assert_array_equal(found, x @ w)
+
+
+def test_small_updates_are_summed_before_they_meet_a_large_addend(cuda_device):
+    count = lambda y, places: y + xp.zeros(4).at[places].add(1.0)
+    found = fl.jit(count)(np.full(4, 2.0**24), np.zeros(1000, np.int32))
+    assert found.tolist() == [2**24 + 1000, 2**24, 2**24, 2**24]
+
+
+def test_attention_in_a_scan_reads_slices_of_odd_length(cuda_device):
+    def step(total, flat):
+        q = flat[:2048].reshape(1, 32, 1, 64)
+        return total + fl.nn.attention(q, q, q, causal=True) * flat[-1], None
+
+    start = np.zeros((1, 32, 1, 64), bf16)
+    check(lambda rows: lax.scan(step, start, rows)[0], normal(3, 2049, dtype=bf16))

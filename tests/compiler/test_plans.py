@@ -224,3 +224,20 @@ def test_every_kernel_compiles_without_spills(name, target):
     kernels = (planned(name) if target == Target() else workload_plan(name, target)).kernels
     usage = Compiler().report(kernels, target.architecture)
     assert {name: used for name, used in usage.items() if used.spilled_bytes} == {}
+
+
+@pytest.mark.parametrize("powers", [2, 14, 22])
+@pytest.mark.parametrize("target", [Target((8, 6), 82, 99 * 1024), Target()], ids=str)
+def test_a_row_and_its_totals_fit_in_shared_memory(target, powers):
+    def normalized(x):
+        return x / sum((x**k).sum(-1, keepdims=True) for k in range(1, powers + 1))
+
+    kernels = {}
+    for spare in range(1024, 9 * 1024, 2048):
+        shape = 512, (target.shared_bytes - spare) // 4
+        plan = plan_of(lambda shape=shape: fl.jit(normalized)(xp.zeros(shape)), target)
+        kernels |= {step.kernel: step.shared_bytes for step in plan.steps if step.shared_bytes}
+    usage = Compiler().report(list(kernels), target.architecture)
+    assert kernels
+    for kernel, row_bytes in kernels.items():
+        assert row_bytes + usage[kernel.name].static_shared_bytes <= target.shared_bytes

@@ -175,6 +175,45 @@ def test_a_narrow_sum_keeps_its_rounding():
     optimized(total, np.ones((300, 1), xp.bfloat16), tolerance=0)
 
 
+LARGE = np.random.default_rng(0).integers(900_000, 1_000_000, (512, 2, 4)).astype(np.float32)
+HUGE = np.full((64, 2, 4), 2e37, np.float32)
+WRITTEN_SUMS = {
+    "difference of sums": (lambda x: x.sum(0) - (x - 1).sum(0), LARGE),
+    "difference of products": (lambda x: x.T @ (x * 0 + 1) - (x - 1).T @ (x * 0 + 1), LARGE),
+    "scaled sum": (lambda x: x.sum(0) / 64, HUGE),
+    "scaled product": (lambda x: x.T @ (x * 0 + 1) / 64, HUGE),
+    "alternating signs": (
+        lambda x: x.sum(0),
+        8 * HUGE * np.resize(np.float32([1, -1]), (64, 1, 1)),
+    ),
+    "rounded product": (
+        lambda x: (x.T @ x).astype(x.dtype).astype("float32"),
+        normal(64, 2, 4).astype("bfloat16"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("term", "xs"), WRITTEN_SUMS.values(), ids=WRITTEN_SUMS)
+def test_a_sum_that_the_user_wrote_keeps_its_order_and_rounding(cuda_device, term, xs):
+    terms = np.stack([term(x) for x in xs])
+    total = lambda xs: lax.scan(lambda s, x: (s + term(x), None), xp.zeros(terms.shape[1:]), xs)[0]
+    np.testing.assert_allclose(fuselet.jit(total)(xs), terms.cumsum(0)[-1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("term", "xs", "slope"),
+    [
+        (lambda w, x: (w * x).sum() - (w * (x - 1)).sum(), LARGE, 1024),
+        (lambda w, x: ((w / 64) * x).sum(), HUGE, 4e37),
+        (lambda w, x: (x @ (w / 64)).sum(), HUGE, 4e37),
+    ],
+)
+def test_a_gradient_over_the_steps_neither_cancels_nor_overflows(cuda_device, term, xs, slope):
+    loss = lambda w, xs: lax.scan(lambda s, x: (s + term(w, x), None), 0.0, xs)[0]
+    found = fuselet.jit(fuselet.grad(loss))(np.zeros(4, np.float32), xs)
+    np.testing.assert_allclose(found, np.full(4, slope), rtol=1e-5)
+
+
 def test_an_embedding_gradient_becomes_one_scatter():
     def loss(table, tokens):
         step = lambda h, token: (xp.tanh(h + table[token]), None)

@@ -1,7 +1,8 @@
 """The steps that random programs are made of, written once for fuselet and for JAX.
 
 A step takes a library, a source of choices and two arrays. Values are whole numbers from -4 to 4,
-so every dtype holds them and every order of summation gives the same bits.
+so every dtype holds them and every order of summation gives the same bits. That would hide a
+rewrite that regroups a user's sums, so `ill_conditioned` goes by way of large values.
 """
 
 import math
@@ -155,6 +156,33 @@ def loop(on, draw, x, y):
     return small(ys + a - b)
 
 
+def ill_conditioned(on, draw, x, y):
+    """Sums that are exact as they are written, and cancel or overflow in any other grouping."""
+    xp, opaque = on.xp, on.lax.optimization_barrier
+    rows, nudges = (conform(on, each, (12, 8, 8), np.float32) for each in (x, y))
+    large, ones = opaque(rows * 0 + 2**20), opaque(xp.ones((8, 8)))
+    signs = np.resize(np.float32([1, -1]), (12, 1, 1))
+
+    def summed(term, *stacks):
+        start = xp.zeros_like(term(*(stack[0] for stack in stacks)))
+        return on.lax.scan(lambda total, each: (total + term(*each), None), start, stacks)[0]
+
+    def rounded(a):
+        return on.opaque((a.astype(xp.bfloat16) * 33) @ ones.astype(xp.bfloat16)).astype(np.float32)
+
+    places = positions(on, y, (12,), 1) * 0
+    kinds = [
+        lambda: summed(lambda a, b: a.sum(0) - b.sum(0), large + nudges, large),
+        lambda: summed(lambda a, b: a @ ones - b @ ones, large + nudges, large),
+        lambda: summed(lambda a, b: a.T @ b * 2.0**-120, abs(rows) * 2.0**122, large / 2**20),
+        lambda: summed(lambda a: a.sum(0), signs * (large * 2.0**104)) + nudges[0, 0],
+        lambda: summed(rounded, on.lax.stop_gradient(rows)),
+        lambda: opaque(large[0] * 64 + opaque(large[0] * -64) + rows[0] @ nudges[0]),
+        lambda: large[0] * 16 + xp.zeros((8, 8)).at[places].add(ones[0]) - large[0] * 16,
+    ]
+    return (draw.choice(kinds)() % 5).astype(x.dtype)
+
+
 def branch(on, draw, x, y):
     first, lax = y.ravel()[0].astype(np.int32), on.lax
     if draw.random() < 0.6:
@@ -306,4 +334,4 @@ def long_line(on, draw, x, y):
 EXACT = [transpose, reshape, cut, pad, join, halves, convert, gather, scatter, move_block, product]
 EXACT += [loop, nested, *[combine] * 3, *[reduce] * 3]
 EXACT = EXACT * 2 + [count, branch, order, order, bits, bits, window, convolve, nothing, nothing]
-EXACT += [custom, collective, affine, turn_bytes, long_line]
+EXACT += [custom, collective, affine, turn_bytes, long_line, ill_conditioned, ill_conditioned]

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from fuselet._codegen.routine import Routine
 from fuselet._compiler import plan
-from fuselet._compiler.plan import Buffer, Copy, Plan, Pointer, Step, Strided, Target, moved
+from fuselet._compiler.plan import (
+    Buffer,
+    Copy,
+    Launch,
+    Plan,
+    Pointer,
+    Step,
+    Strided,
+    Target,
+    moved,
+    pointers,
+    walk,
+)
 from fuselet._control.cond import Cond
 from fuselet._control.scan import Scan
 from fuselet._control.while_loop import While
@@ -19,6 +31,15 @@ from fuselet._core.types import Type
 # Plans a body whose outputs have buffers of their own, or those of the inputs donated to them.
 Planner = Callable[[Program, Mapping[int, int]], Plan]
 Views = Sequence[Strided]
+_ALIGNMENT = 16  # Bytes, for TMA, cuBLASLt's scales and the widest loads.
+
+
+def _assumed_aligned(step: Step) -> Iterator[Pointer]:
+    """The pointers whose buffers a step needs on a 16-byte boundary, whatever their size."""
+    if isinstance(step, plan.Matmul) and step.scales:
+        yield from pointers(step)
+    elif isinstance(step, Launch) and not step.kernel.any_alignment:
+        yield from (x for x in pointers(step) if x.buffer.type.nbytes > _ALIGNMENT)
 
 
 class _Body:
@@ -26,19 +47,31 @@ class _Body:
         self.plan = planned
         scratch = Pointer(Buffer(Type((planned.arena_bytes,), dtypes.uint8)))
         self.temporaries = {buffer: scratch + offset for buffer, offset in planned.offsets.items()}
-        self.spares = {buffer: Pointer(Buffer(buffer.type)) for buffer in planned.outputs}
+        ends = (*planned.inputs, *planned.outputs)
+        self.spares = {buffer: Pointer(Buffer(buffer.type)) for buffer in ends}
+        self.aligned = {x.buffer for step in walk(planned.steps) for x in _assumed_aligned(step)}
+
+    def _is_misplaced(self, buffer: Buffer, address: Pointer) -> bool:
+        return buffer in self.aligned and address.offset % _ALIGNMENT != 0
 
     def steps(self, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> list[Step]:
-        """Run on these addresses. A carry has the same address as an input and as an output."""
-        places = self.temporaries | dict(zip(self.plan.inputs, inputs, strict=True))
-        copies: list[Step] = []
+        """Run on these addresses. A carry has the same address as an input and as an output.
+
+        A slice of a scan's stack goes by a spare buffer if it is not as aligned as a step needs.
+        """
+        places, fetches, copies = dict(self.temporaries), list[Step](), list[Step]()
+        for buffer, address in zip(self.plan.inputs, inputs, strict=True):
+            places[buffer] = self.spares[buffer] if self._is_misplaced(buffer, address) else address
+            if places[buffer] != address:
+                fetches.append(Copy(places[buffer], address, buffer.type.nbytes))
         taken = set(inputs)
         for buffer, address in zip(self.plan.outputs, outputs, strict=True):
             if buffer not in places:  # A carry that could not be updated in place goes by a spare.
-                places[buffer] = self.spares[buffer] if address in taken else address
+                indirect = address in taken or self._is_misplaced(buffer, address)
+                places[buffer] = self.spares[buffer] if indirect else address
             if places[buffer] != address and buffer.type.nbytes:
                 copies.append(Copy(address, places[buffer], buffer.type.nbytes))
-        return [*moved(self.plan.steps, places), *copies]
+        return [*fetches, *moved(self.plan.steps, places), *copies]
 
 
 def _addresses(views: Views) -> list[Pointer]:

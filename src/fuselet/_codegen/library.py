@@ -17,6 +17,7 @@ from fuselet._codegen.sorting import ARG_SORT
 from fuselet._codegen.user_kernel import USER_KERNEL
 from fuselet._compiler.plan import Collective, Host, Pointer, Step, Strided, Target
 from fuselet._compiler.scaled import LibraryProduct
+from fuselet._control.attention import Fused
 from fuselet._control.barrier import Barrier
 from fuselet._control.exchange import Exchange
 from fuselet._control.user_kernel import UserKernel
@@ -66,6 +67,8 @@ _ROUTINES: dict[type, Routine] = {
 def find_routine(primitive: Primitive, operands: Sequence[Type], target: Target) -> Routine | None:
     if isinstance(primitive, Scatter) and needs_order(primitive, operands[0]):
         return EXACT_SCATTER if beats_sorting(primitive, *operands) else ORDERED_SCATTER
+    if isinstance(primitive, Fused) and not primitive.options.fused:
+        return None
     if isinstance(primitive, Ragged):
         return ragged_routine(primitive, operands, target)
     listed = (_ROUTINES[kind] for kind in type(primitive).__mro__ if kind in _ROUTINES)

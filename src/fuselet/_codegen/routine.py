@@ -15,12 +15,10 @@ __all__ = ["ENTRY", "Routine", "named_kernel", "only_dense", "vector_width"]
 ENTRY = "KERNEL"
 
 
-def named_kernel(
-    stem: str, source: str, headers: tuple[str, ...] = (), *, slow_to_compile: bool = False
-) -> Kernel:
+def named_kernel(stem: str, source: str, headers: tuple[str, ...] = (), **traits: bool) -> Kernel:
     """Make a kernel from source whose entry point is called `KERNEL`, naming it by its content."""
     name = f"{stem}_{hashlib.blake2b(source.encode(), digest_size=5).hexdigest()}"
-    return Kernel(name, source.replace(ENTRY, name), ("prelude.cuh", *headers), slow_to_compile)
+    return Kernel(name, source.replace(ENTRY, name), ("prelude.cuh", *headers), **traits)
 
 
 def vector_width(dtype: DType, row: int, places: Sequence[Pointer]) -> int:

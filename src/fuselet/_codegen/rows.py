@@ -38,7 +38,7 @@ _MOST_HELD_BYTES = 128
 _LONG_ROW_THREADS = 512
 _FEW_ROWS = 16
 _MANY_ROWS = 1 << 17  # Enough to fill the GPU twice with four threads each.
-_STATIC_SHARED_BYTES = 3 << 10  # What a block needs beside its row, with the system's own share.
+_SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of the row.
 
 
 class _Shape(NamedTuple):
@@ -83,10 +83,12 @@ def _shape(rows: int, code: Vectorized, held: int, reread: int, target: Target) 
     chunks = ceiling(vectors, team)
     if chunks == 1 or _fits_in_registers(chunks, code.width, held):
         return _Shape(team, max(1, (32 if few else _BLOCK) // team), chunks, "registers")
-    room = target.shared_bytes - _STATIC_SHARED_BYTES
-    if 0 < vectors * reread <= room:
+    # Each reduction has two sets of 32 slots, in which the warps meet.
+    slots = sum(64 * max(x.dtype.itemsize, 4) for x in code.expressions if x.kind == "reduce")
+    needed = vectors * reread + slots + _SYSTEM_SHARED_BYTES
+    if reread and needed <= target.shared_bytes:
         # With two blocks on a multiprocessor, one loads while the other computes.
-        paired = 2 * (vectors * reread + _STATIC_SHARED_BYTES) <= target.shared_bytes
+        paired = 2 * needed <= target.shared_bytes
         team = team if paired else 1024
         return _Shape(team, 1, ceiling(vectors, team), "shared", 1 + (paired and team <= 512))
     return _Shape(team, 1, chunks, "cache")

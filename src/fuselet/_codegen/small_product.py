@@ -69,7 +69,7 @@ def launch(step: Matmul, target: Target) -> Launch:
     result = Struct(
         (out.pointer, *extras, Scalar("i", out.strides[1]), Scalar("i", out.strides[0]))
     )
-    kernel = named_kernel("small_product", source, ("small_product.cuh",))
+    kernel = named_kernel("small_product", source, ("small_product.cuh",), any_alignment=True)
     return Launch(
         kernel, grid(tiles), 32 * warps, (a, b, result, Scalar("i", depth)), starts_early=True
     )

@@ -244,4 +244,4 @@ def finish_kernel(
         f'extern "C" __global__ void __launch_bounds__({bounds}) {ENTRY}({", ".join(parameters)})'
     )
     source = f"{preamble}{head} {{\n{first}{writer.text()}\n}}\n"
-    return named_kernel(stem, source, ("generated.cuh", *headers))
+    return named_kernel(stem, source, ("generated.cuh", *headers), any_alignment=True)

@@ -26,6 +26,8 @@ def step_operations(step: Step) -> int:
 
 def step_bytes(step: Step) -> int:
     """The size of the buffers that a step touches. One that is overwritten counts once."""
+    if isinstance(step, Launch) and step.traffic is not None:
+        return step.traffic
     return sum(buffer.type.nbytes for buffer in {pointer.buffer for pointer in pointers(step)})
 
 

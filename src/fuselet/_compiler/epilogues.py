@@ -30,9 +30,10 @@ def _sole_maker(graph: Graph, atom: Atom, kind: type) -> Equation | None:
 
 
 def _terms(graph: Graph, addition: Equation) -> list[Atom]:
-    """The two or three terms of a sum."""
+    """The two or three terms of a sum. In `(a + b) + product`, `a + b` is one: it may cancel."""
     for inner, other in (addition.inputs, addition.inputs[::-1]):
-        if nested := _sole_maker(graph, inner, Add):
+        nested = _sole_maker(graph, inner, Add)
+        if nested and any(_sole_maker(graph, term, Matmul) for term in nested.inputs):
             return [*nested.inputs, other]
     return list(addition.inputs)
 
@@ -58,7 +59,7 @@ def _feeds_hosted_maps(graph: Graph, product: Equation, total: Variable) -> bool
 def _folded(graph: Graph, addition: Equation, stored: set[Variable]) -> list[Equation] | None:
     terms = _terms(graph, addition)
     makers = [_sole_maker(graph, term, Matmul) for term in terms]
-    found = [k for k, maker in enumerate(makers) if maker]
+    found = [k for k, maker in enumerate(makers[:2]) if maker]
     product = makers[found[-1]] if found else None
     if product is None or product.inputs[0].type.dtype in dtypes.BYTE_FLOATS:
         return None

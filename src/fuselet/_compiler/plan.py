@@ -109,6 +109,9 @@ class Kernel:
     source: str
     headers: tuple[str, ...] = ("prelude.cuh",)
     slow_to_compile: bool = False  # Such a kernel is compiled first, and alone.
+    # True if the width of each access divides the size of its buffer. The buffer may then be a
+    # slice of a scan's stack; other kernels need their buffers on a 16-byte boundary.
+    any_alignment: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +137,7 @@ class Launch(Step):
     # The kernel calls `wait_for_predecessor()` before it touches memory that other steps write or
     # read, so on GPUs with dependent launch it may start before the previous step has ended.
     starts_early: bool = False
+    traffic: int | None = None  # The bytes that it moves, if it seldom touches all its buffers.
 
 
 # What one scale of an operand stands for: all of it, a row of K values, or a block of rows by K.

@@ -24,7 +24,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program
-from fuselet._primitives.arithmetic import Add
+from fuselet._primitives.arithmetic import Accumulate
 from fuselet._primitives.convolution import Convolution, FilterGradient
 from fuselet._primitives.elementwise import Elementwise, convert
 from fuselet._primitives.functions import Erfc, Exp, Logistic
@@ -91,8 +91,8 @@ def _split_long_rows(
     return convert(reshape(total.replace(axes=(1,))(parts), kept), x.dtype)
 
 
-def _scatter_onto_addend(rewriter: Rewriter, add: Add, *terms: Array) -> Array | None:
-    """`y + zeros.at[i].add(u)` is `y.at[i].add(u)`, as in the gradient of a tied embedding."""
+def _scatter_onto_addend(rewriter: Rewriter, add: Accumulate, *terms: Array) -> Array | None:
+    """In the gradient of a tied embedding, `y + zeros.at[i].add(u)` becomes `y.at[i].add(u)`."""
     for scattered, other in (terms, terms[::-1]):
         made = rewriter.made_by(scattered, Scatter)
         if made and made[0].combiner == "add" and not rewriter.is_shared(scattered):
@@ -161,6 +161,6 @@ def prepare(program: Program, library: Library, target: Target) -> Program:
         (Reduction, partial(_split_long_rows, target)),
         *PADDED_ROWS,
         (Scan, _loop_long_scan),
-        (Add, _scatter_onto_addend),
+        (Accumulate, _scatter_onto_addend),
     )
     return rewrite(program, (*general, *for_the_gpu))

@@ -181,7 +181,7 @@ def _lower_attention(
 ) -> Sequence[Array] | None:
     """Other GPUs multiply the same operands in 16 bits, and leave the weights unrounded."""
     scales = attention.options.named(operands).scales
-    if scales is None or not target.is_hopper:
+    if scales is None or not (target.is_hopper and attention.options.fused):
         return None
     multipliers = reshape(div(1, scales), (len(scales), 3, 1, 1))
     q, k, v = (

@@ -45,6 +45,9 @@ class Fused(Primitive):
     def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
         return _composition(self, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)
 
+    def expand(self, *operands: Array) -> Sequence[Array]:
+        return self.composed(*operands)
+
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         return jvp(self.composed, primals, tangents)
 
@@ -109,6 +112,7 @@ class Attention(Fused):
         if given.sinks is not None and moving.sinks is not None:
             dsink = mul(_share(given.sinks, lse, *peak), expanded(moving.sinks))
             lost = mul(convert(out, lse.dtype), transpose(dsink, SWAP_ROWS_AND_HEADS))
+            lost = select(equal(out, 0), 0, lost)  # The cotangent of padding may be NaN.
             dout, dlse = sub(dout, convert(lost, out.dtype)), add(dlse, reshape(dsink, lse.shape))
         return results, (dout, dlse, *[None] * len(peak))
 
@@ -127,9 +131,6 @@ class AttentionJvp(Fused):
 
     def composed(self, *operands: Array) -> Sequence[Array]:
         return self.plain(operands).tangents(*operands[self.options.saved :])
-
-    def expand(self, *operands: Array) -> Sequence[Array]:
-        return self.composed(*operands)
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         count = self.options.saved

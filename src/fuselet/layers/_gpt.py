@@ -6,6 +6,8 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from fuselet import debug, lax, nn, random
 from fuselet import numpy as jnp
 from fuselet._api.jit import jit
 from fuselet._core.array import Array
+from fuselet._core.interpreter import evaluator, state
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -27,6 +30,8 @@ from fuselet.layers._plain import Dropout
 from fuselet.layers._transformer import TransformerLayer, split_key
 
 _Pools = tuple[tuple[Array, ...], tuple[Array, ...]]  # A cache's keys and values.
+_COLDEST = 1e-20  # Below this temperature a draw is the likeliest token, and logits could overflow.
+_listener: ContextVar[Callable[[np.ndarray], Any]] = ContextVar("on_tokens")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,10 +138,17 @@ class GPT(Module):
             _check_vocabulary(np.asarray(prompt), self.config.vocab_size)
         if not max_new_tokens:
             return prompt
-        chance = (temperature, key) if temperature else None
+        chance = (temperature, key) if temperature >= _COLDEST else None
         top_k = top_k if top_k < self.config.vocab_size else 0
-        result: Array = _generate(self, prompt, chance, max_new_tokens, top_k, page_size, on_tokens)
-        return result
+        run = partial(_generate, self, prompt, chance, max_new_tokens, top_k, page_size)
+        if on_tokens is None or state.interpreter is not evaluator:
+            return run(on_tokens)
+        # The program calls whichever listener is current, so a new one compiles nothing.
+        outer = _listener.set(on_tokens)
+        try:
+            return run(_tell_listener)
+        finally:
+            _listener.reset(outer)
 
     @property
     def _dtype(self) -> Any:
@@ -187,6 +199,10 @@ class GPT(Module):
             raise ValueError(located(f"the cache has {counts}. Use `model.create_cache`."))
         if tokens.ndim != 2:
             raise ValueError(located(f"a cache needs tokens [batch, length], not {tokens.type}."))
+
+
+def _tell_listener(tokens: np.ndarray) -> None:
+    _listener.get()(tokens)
 
 
 @jit(static_argnums=(3, 4, 5, 6))

@@ -16,15 +16,19 @@ import numpy as np
 
 from fuselet import nn
 from fuselet import numpy as jnp
+from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
+from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import Module, changed, field
+from fuselet._primitives.packing import largest
 from fuselet.layers._parameters import check_sizes
 
 _NO_SEQUENCE = -1
+_ADVICE = "Call `cache = cache.pre_step({id: new_tokens})` before each step."
 
 
 class KVCache(Module):
@@ -44,6 +48,7 @@ class KVCache(Module):
     max_sequence_length: int = field(static=True)
     is_paged: bool = field(static=True)
     step_shape: tuple[int, int] | None = field(static=True, default=None)
+    _stepped: frozenset[int] = field(static=True, default=frozenset())  # Layers, since `pre_step`.
 
     @classmethod
     def create(
@@ -141,6 +146,7 @@ class KVCache(Module):
             lengths_before_step=jnp.asarray(before),
             lengths=jnp.asarray(after),
             step_shape=shape,
+            _stepped=frozenset(),
         )
 
     def reset(self) -> Self:
@@ -159,20 +165,26 @@ class KVCache(Module):
             if x.shape != (*k.shape[:2], *pool.shape[2:]):
                 wanted = f"[batch, length, {pool.shape[2]} heads, {pool.shape[3]} channels]"
                 raise ValueError(located(f"this cache takes {name}{wanted}, not {x.type}."))
+        stepped = getattr(self, "_stepped", frozenset())  # A pickled cache may lack the field.
+        if layer in stepped:
+            problem = f"layer {layer} of this cache has had its step, whose tokens would be lost"
+            raise ValueError(located(f"{problem}. {_ADVICE}"))
         places, rows = self.positions(*k.shape[:2]), jnp.arange(len(k))[:, None]
         pages = rows if self.page_table is None else self.page_table[rows, places // self.page_size]
         # Padding is sent past the end of its page, where nothing is written.
         offsets = jnp.where(places < self.lengths[: len(k), None], places % self.page_size, 2**30)
 
         def appended(pools: tuple[Array, ...], x: Array) -> tuple[Array, ...]:
-            slots = pools[layer].at[pages, offsets]
-            pool = slots.set(x.astype(pools[layer].dtype), mode="drop", unique_indices=True)
+            slots, dtype = pools[layer].at[pages, offsets], pools[layer].dtype
+            stored = _saturated(x, dtype) if dtype in dtypes.BYTE_FLOATS else x.astype(dtype)
+            pool = slots.set(stored, mode="drop", unique_indices=True)
             return (*pools[:layer], pool, *pools[layer + 1 :])
 
-        return changed(self, keys=appended(self.keys, k), values=appended(self.values, v))
+        keys, values = appended(self.keys, k), appended(self.values, v)
+        return changed(self, keys=keys, values=values, _stepped=stepped | {layer})
 
     def attend(self, layer: int | None, q: ArrayLike, **options: Any) -> Array:
-        """`nn.attention` of a step's queries over one layer, in the cache's dtype.
+        """`nn.attention` of a step's queries over one layer, in the cache's dtype, or for FP8 in q's.
 
         The queries are the last tokens of their sequences, and those that are padding give zeros.
         """
@@ -187,6 +199,8 @@ class KVCache(Module):
             k, v = k[rows], v[rows]
         else:
             options["page_table"] = self.page_table[rows]
+        if k.dtype in dtypes.BYTE_FLOATS:
+            k, v = k.astype(q.dtype), v.astype(q.dtype)
         y: Array = nn.attention(
             q.astype(k.dtype),
             k,
@@ -255,8 +269,7 @@ class KVCache(Module):
 
     def _check_input(self, batch: int, length: int) -> None:
         if self.step_shape is None:
-            advice = "Call `cache = cache.pre_step({id: new_tokens})` before each step."
-            raise ValueError(located(f"the cache holds no sequence. {advice}"))
+            raise ValueError(located(f"the cache holds no sequence. {_ADVICE}"))
         if not self.step_shape[0] <= batch <= self.max_batch_size or length < self.step_shape[1]:
             raise ValueError(
                 located(
@@ -270,6 +283,11 @@ class KVCache(Module):
             layers = f"from 0 to {self.num_layers - 1}"
             raise ValueError(located(f"`layer` must be one of the cache's, {layers}, not {layer}."))
         return layer
+
+
+def _saturated(x: Array, dtype: DType) -> Array:
+    """An outlier is stored as the largest value, but an infinity stays visible."""
+    return jnp.where(jnp.isfinite(x), x.clip(-largest(dtype), largest(dtype)), x).astype(dtype)
 
 
 def in_lockstep(cache: KVCache, held: ArrayLike, count: int) -> KVCache:

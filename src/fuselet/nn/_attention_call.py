@@ -134,16 +134,17 @@ def attend(
         q, k, v = operands.q, operands.k, operands.v
     options = Options(1 / math.sqrt(q.shape[3] or 1) if scale is None else float(scale), **settings)
     exact = q.dtype == dtypes.float32 and is_exact(None)
-    primitive = Attention(
-        replace(options, extras=operands.extras, exact=exact, deterministic=context().deterministic)
-    )
-    extras = operands.present[3:]
     if reason := fused and why_not_fused(q, v):
         warn(
             f"attention stores its scores, which takes quadratic memory: {reason}.", RuntimeWarning
         )
-    if reason or not (fused and q.size and v.size):
+    options = replace(options, extras=operands.extras, exact=exact, fused=fused and not reason)
+    primitive = Attention(replace(options, deterministic=context().deterministic))
+    extras = operands.present[3:]
+    if not (q.size and v.size):
         out, *terms = primitive.composed(q, k, v, *extras)
+    elif not options.fused:
+        out, *terms = primitive.bind(q, k, v, *extras)
     elif pages is None:
         out, *terms = primitive.bind(*map(_whole_chunks, (q, k, v)), *extras)
     else:

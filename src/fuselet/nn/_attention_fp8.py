@@ -25,17 +25,27 @@ def is_asked_for() -> bool:
 
 @custom_jvp
 def _rounded(x: Array, multiplier: Array) -> Array:
-    data = _formats.encoded(x, multiplier, _FORMAT)
-    return (data.astype(dtypes.float32) * (1 / multiplier)).astype(x.dtype)
+    data = _formats.saturated(x, multiplier, _FORMAT)
+    return _formats.scaled_within(data.astype(dtypes.float32), 1 / multiplier, x.dtype).astype(
+        x.dtype
+    )
 
 
 _rounded.defjvp(lambda primals, tangents: (_rounded(*primals), tangents[0]))
 
 
 def in_fp8(operands: Operands[Array]) -> Operands[Array]:
-    """With q, k and v rounded by their own amaxes. Gradients pass straight through the rounding."""
-    amaxes = (_formats.tensor_amax(stop_gradient(x)) for x in operands[:3] if x is not None)
+    """With q, k and v rounded by their own amaxes. Gradients pass straight through the rounding.
+
+    What is not finite decides no scale. It becomes a NaN in the scores of its query or key, where
+    a mask can hide it, and the values that the tensor cores multiply are all finite.
+    """
+    given = operands.q, operands.k, operands.v
+    q_fits, k_fits, v_fits = fits = [xp.isfinite(x) for x in given]
+    finite = [xp.where(kept, x, 0) for kept, x in zip(fits, given, strict=True)]
+    amaxes = (_formats.tensor_amax(stop_gradient(x)) for x in finite)
     multipliers = [_formats.multiplier_for(amax, largest(_FORMAT), pow2=True) for amax in amaxes]
-    q, k, v = map(_rounded, operands[:3], multipliers)
+    q, k, v = map(_rounded, finite, multipliers)
+    q, k = xp.where(q_fits, q, xp.nan), xp.where(k_fits & v_fits.all(-1, keepdims=True), k, xp.nan)
     scales = xp.broadcast_to(1 / xp.stack(multipliers), (len(q), 3))
     return operands._replace(q=q, k=k, v=v, scales=scales)

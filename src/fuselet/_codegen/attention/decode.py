@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fuselet._codegen.attention.portable import forward_tensors, row_bytes
+from fuselet._codegen.attention.portable import row_bytes
 from fuselet._codegen.attention.problem import Problem, address, scratch
 from fuselet._compiler.plan import Launch, Scalar, Step, Target
 from fuselet._core.integers import ceiling
@@ -15,7 +15,7 @@ _MERGE_THREADS = 64
 
 _ARGUMENTS = """
     const __grid_constant__ attention::Parameters call,
-    const __grid_constant__ attention::portable::ForwardTensors<Options::Element> tensors"""
+    const __grid_constant__ attention::ForwardTensors<Options::Element> tensors"""
 
 _DECODE = """
 extern "C" __global__ void __launch_bounds__(32 * {warps}) KERNEL({arguments}, float* parts) {{
@@ -54,14 +54,14 @@ def forward(problem: Problem, target: Target) -> list[Step]:
 
     rows = problem.batches * problem.heads * problem.queries
     parts = scratch((rows, splits, problem.value_size + 4)) if splits > 1 else None
-    arguments = (problem.parameters, forward_tensors(problem), address(parts))
+    arguments = (problem.parameters, problem.forward_tensors, address(parts))
     source = _DECODE.format(warps=warps, arguments=_ARGUMENTS)
     kernel = problem.kernel("attention_decode", source, "attention/decode.cuh")
     grid, shared = (slots, splits, row_tiles), shared_bytes(warps)
     steps: list[Step] = [Launch(kernel, grid, 32 * warps, arguments, shared, starts_early=True)]
     if parts:
         kernel = problem.kernel("attention_merge", _MERGE, "attention/decode.cuh")
-        grid = (ceiling(rows * problem.value_size // 4, _MERGE_THREADS), 1, 1)
+        grid = (ceiling(32 * rows, _MERGE_THREADS), 1, 1)
         merging = (*arguments, Scalar("i", splits))
         steps.append(Launch(kernel, grid, _MERGE_THREADS, merging, starts_early=True))
     return steps

@@ -14,8 +14,9 @@ from fuselet._codegen.attention.hopper_tiles import (
     backward_tiles,
     forward_tiles,
 )
-from fuselet._codegen.attention.problem import Problem, address, scratch, struct_source, tensor
+from fuselet._codegen.attention.problem import Problem, scratch, struct_source
 from fuselet._codegen.routine import named_kernel
+from fuselet._codegen.scalar import c_type
 from fuselet._compiler.plan import Launch, Scalar, Step, Strided, Struct, Target, TensorMap
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling, rounded_up
@@ -28,18 +29,9 @@ _FORWARD = """
 using namespace attention;
 extern "C" __global__ void __launch_bounds__(128 * (Tiles::warpgroups + 1), 1) KERNEL(
     const __grid_constant__ hopper::ForwardMaps maps, const __grid_constant__ Parameters call,
-    const __grid_constant__ hopper::Schedule schedule, Tensor<Options::Element> out, float* lse) {
-  hopper::Forward<Options, Tiles>{maps, call, schedule, out, lse}.run();
-}
-"""
-
-_FP8_FORWARD = """
-using namespace attention;
-extern "C" __global__ void __launch_bounds__(128 * (Tiles::warpgroups + 1), 1) KERNEL(
-    const __grid_constant__ hopper::ForwardMaps maps, const __grid_constant__ Parameters call,
-    const __grid_constant__ hopper::Schedule schedule, Tensor<Options::Element> out, float* lse,
-    const float* scales) {
-  hopper::Forward<Options, Tiles, f8_e4m3fn>{maps, call, schedule, out, lse, scales}.run();
+    const __grid_constant__ hopper::Schedule schedule,
+    const __grid_constant__ ForwardTensors<Options::Element> tensors) {
+  hopper::Forward<Options, Tiles, Operand>{maps, call, schedule, tensors}.run();
 }
 """
 
@@ -48,9 +40,8 @@ using namespace attention;
 extern "C" __global__ void __launch_bounds__(384, 1) KERNEL(
     const __grid_constant__ hopper::BackwardMaps maps, const __grid_constant__ Parameters call,
     const __grid_constant__ hopper::Schedule schedule,
-    const __grid_constant__ hopper::Statistics statistics,
-    Tensor<Options::Element> dk, Tensor<Options::Element> dv) {
-  hopper::Backward<Options, Tiles>{maps, call, schedule, statistics, dk, dv}.run();
+    const __grid_constant__ BackwardTensors<Options::Element> tensors, int* suspect, int* turns) {
+  hopper::Backward<Options, Tiles>{maps, call, schedule, tensors, suspect, turns}.run();
 }
 """
 
@@ -82,8 +73,9 @@ def forward(
     tiles = tiles or forward_tiles(problem)
     operands, shared_bytes = problem.operands, tiles.shared_bytes(problem)
     constants = struct_source("Tiles", **asdict(tiles), shared_bytes=shared_bytes)
-    stem, entry = ("attention_fp8", _FP8_FORWARD) if problem.is_fp8 else ("attention", _FORWARD)
-    kernel = problem.kernel(stem, constants + entry, "attention/hopper_forward.cuh")
+    stem = "attention_fp8" if problem.is_fp8 else "attention"
+    constants += f"using Operand = {c_type(operands.q.dtype)};"
+    kernel = problem.kernel(stem, constants + _FORWARD, "attention/hopper_forward.cuh")
 
     counter = scratch((1,), dtypes.int32)
     tasks = (
@@ -99,14 +91,7 @@ def forward(
         _map(operands.k, tiles.keys),
         _map(operands.v, rounded_up(problem.value_size, 16) if problem.is_fp8 else tiles.keys),
     )
-    arguments = (
-        Struct(maps),
-        problem.parameters,
-        schedule,
-        tensor(problem.out),
-        problem.lse.pointer,
-        *[address(operands.scales)] * problem.is_fp8,
-    )
+    arguments = (Struct(maps), problem.parameters, schedule, problem.forward_tensors)
     threads = _WARPGROUP * (tiles.warpgroups + 1)
     launch = Launch(kernel, (blocks, 1, 1), threads, arguments, shared_bytes, starts_early=True)
     return [_clear(counter), launch]
@@ -136,10 +121,10 @@ def backward(
     assert prepared.dq_sum is not None
     dq_sum = passes.rows_first(prepared.dq_sum)
 
-    # The schedule's counter, then for a fixed order two flags for each tile of queries.
+    # The schedule's counter, the flag for repairs, and for a fixed order two for each query tile.
     padded = dq_sum.shape[1]
     flags = 2 * problem.batches * problem.heads * padded // tiles.queries if ordered else 0
-    counters = scratch((1 + flags,), dtypes.int32)
+    counters = scratch((2 + flags,), dtypes.int32)
     tasks = (problem.batches, problem.key_heads, ceiling(problem.keys, tiles.keys))
     head_bytes = problem.group * padded * (6 * problem.head_size + 2 * problem.value_size)
     schedule, blocks = _schedule(counters, tasks, cache_bytes // head_bytes, target)
@@ -150,19 +135,12 @@ def backward(
         _map(gradients.dout, tiles.queries),
         _map(dq_sum, 64),
     )
-    statistics = (prepared.lse2.pointer, prepared.delta.pointer, counters.pointer + 4 * ordered)
-    arguments = (
-        Struct(maps),
-        problem.parameters,
-        schedule,
-        Struct((*statistics, Scalar("i", padded))),
-        *map(tensor, (gradients.dk, gradients.dv)),
-    )
+    suspect, turns = counters.pointer + 4, counters.pointer + 8 * ordered
+    arguments = (Struct(maps), problem.parameters, schedule, prepared.tensors, suspect, turns)
     launch = Launch(
         kernel, (blocks, 1, 1), 3 * _WARPGROUP, arguments, tiles.shared_bytes, starts_early=True
     )
-    finish = passes.finish(gradients.dq, dq_sum, problem.options.scale)
-    return [_clear(counters), prepared.step, launch, finish]
+    return [_clear(counters), prepared.step, launch, passes.finish(problem, prepared, suspect)]
 
 
 def _map(view: Strided, rows: int) -> TensorMap:

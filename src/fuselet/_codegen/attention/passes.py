@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from fuselet._codegen.attention.problem import C_TYPES, Problem, address, scratch, tensor
 from fuselet._codegen.routine import named_kernel
-from fuselet._compiler.plan import Argument, Launch, Scalar, Strided
+from fuselet._compiler.plan import Launch, Pointer, Scalar, Strided, Struct
 from fuselet._core.integers import ceiling, rounded_up
 
 _HEADERS = ("attention/policy.cuh", "attention/passes.cuh")
@@ -22,11 +23,12 @@ extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
 }}
 """
 
-_FINISH = """
-extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
-    attention::Tensor<{element}> result, attention::Tensor<const {part}> parts,
-    int heads, int rows, int group, float scale) {{
-  attention::finish<{element}, {part}, {channels}>(result, parts, heads, rows, group, scale);
+_FINISH = f"""
+extern "C" __global__ void __launch_bounds__({_THREADS}, 2) KERNEL(
+    const __grid_constant__ attention::Parameters call,
+    const __grid_constant__ attention::BackwardTensors<Options::Element> tensors,
+    const float* dq_sum, const int* suspects_keys) {{
+  attention::finish<Options>(call, tensors, dq_sum, suspects_keys);
 }}
 """
 
@@ -35,13 +37,14 @@ extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
 class Prepared:
     """What `prepare` leaves in dense float32 buffers, each with its queries padded to whole tiles.
 
-    Then `p = exp2(policy.log2_probability(score, query, lse2))` and `dscore = p * (dp - delta)`.
+    Then `p = policy.probability(score, query, lse2)` and `dscore = p * (dp - delta)`.
     """
 
     step: Launch
     lse2: Strided  # [B, H, padded T]: in base 2, and +inf for padding and for empty rows.
     delta: Strided  # [B, H, padded T]: `sum(dout * out) - dlse`, and 0 for padding.
     dq_sum: Strided | None  # [B, H, padded T, dq_channels]: zeros.
+    tensors: Struct  # The value of `attention::BackwardTensors`.
 
 
 def prepare(problem: Problem, tile: int, dq_channels: int = 0) -> Prepared:
@@ -69,27 +72,19 @@ def prepare(problem: Problem, tile: int, dq_channels: int = 0) -> Prepared:
     kernel = named_kernel("attention_prepare", source, _HEADERS)
     blocks = problem.batches * problem.heads * padded // _ROWS
     step = Launch(kernel, (blocks, 1, 1), _THREADS, arguments, starts_early=True)
-    return Prepared(step, lse2, delta, dq_sum)
+    q, k, v = problem.operands[:3]
+    views = (q, k, v, gradients.dout, gradients.dq, gradients.dk, gradients.dv)
+    tensors = Struct((*map(tensor, views), lse2.pointer, delta.pointer, Scalar("i", padded)))
+    return Prepared(step, lse2, delta, dq_sum, tensors)
 
 
-def finish(result: Strided, parts: Strided, scale: float = 1.0) -> Launch:
-    """Store `scale` times the sum of each group of neighbouring heads of `parts`, in fixed order.
-
-    Both are [batch, row, head, channel]. `parts` may have more rows and channels, which are
-    ignored, and a multiple of the heads.
-    """
-    batches, rows, heads, channels = result.shape
-    source = _FINISH.format(
-        threads=_THREADS,
-        element=C_TYPES[result.dtype],
-        part=C_TYPES[parts.dtype],
-        channels=channels,
-    )
-    sizes = (Scalar("i", size) for size in (heads, rows, parts.shape[2] // heads))
-    arguments: tuple[Argument, ...] = (tensor(result), tensor(parts), *sizes, Scalar("f", scale))
-    kernel = named_kernel("attention_finish", source, _HEADERS)
-    blocks = batches * heads * ceiling(rows, _ROWS)
-    return Launch(kernel, (blocks, 1, 1), _THREADS, arguments, starts_early=True)
+def finish(problem: Problem, prepared: Prepared, suspect: Pointer) -> Launch:
+    """Store dq from the sum that `prepare` cleared. `suspect` says if dk or dv needs repair."""
+    arguments = (problem.parameters, prepared.tensors, address(prepared.dq_sum), suspect)
+    kernel = named_kernel("attention_finish", problem.options_source + _FINISH, _HEADERS)
+    blocks = problem.batches * problem.heads * ceiling(problem.queries, _ROWS)
+    traffic = math.prod(problem.operands.q.shape) * (4 + problem.dtype.itemsize)
+    return Launch(kernel, (blocks, 1, 1), _THREADS, arguments, starts_early=True, traffic=traffic)
 
 
 def rows_first(view: Strided) -> Strided:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 from fuselet._codegen.attention import passes
-from fuselet._codegen.attention.problem import Problem, struct_source, tensor
-from fuselet._compiler.plan import Launch, Scalar, Step, Struct, Target
+from fuselet._codegen.attention.problem import Problem, struct_source
+from fuselet._compiler.plan import Launch, Scalar, Step, Target
 from fuselet._core.integers import ceiling, rounded_up
 
 # Of a thread's 255 registers, what may hold sums and scores before the assembler spills. Options
@@ -21,9 +21,9 @@ _CACHED_BYTES = 16 << 20  # What the blocks that run together may stream: part o
 _LARGEST_TILE = 128
 
 _ENTRY = """
-extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
+extern "C" __global__ void __launch_bounds__({bounds}) KERNEL(
     const __grid_constant__ attention::Parameters call,
-    const __grid_constant__ attention::portable::{tensors}<Options::Element> tensors,
+    const __grid_constant__ attention::{tensors}<Options::Element> tensors,
     int section) {{
   attention::portable::{function}<Options, Tiling{flags}>(call, tensors, section);
 }}
@@ -47,12 +47,6 @@ def row_bytes(problem: Problem) -> tuple[int, int]:
     return rounded_up(key, 32) + 16, rounded_up(value, 32) + 16
 
 
-def forward_tensors(problem: Problem) -> Struct:
-    """The value of `ForwardTensors`."""
-    q, k, v = problem.operands[:3]
-    return Struct((*map(tensor, (q, k, v, problem.out)), problem.lse.pointer))
-
-
 def forward(problem: Problem, target: Target) -> list[Step]:
     key_row, value_row = row_bytes(problem)
 
@@ -65,7 +59,7 @@ def forward(problem: Problem, target: Target) -> list[Step]:
     kernel = problem.kernel("attention_forward", entry, "attention/forward.cuh")
     blocks = problem.batches * problem.heads * ceiling(problem.queries, tiling.kept)
     section = _section(problem, problem.keys) * problem.group
-    arguments = (problem.parameters, forward_tensors(problem), Scalar("i", section))
+    arguments = (problem.parameters, problem.forward_tensors, Scalar("i", section))
     threads, shared = 32 * tiling.warps, shared_bytes(tiling)
     return [Launch(kernel, (blocks, 1, 1), threads, arguments, shared, starts_early=True)]
 
@@ -102,11 +96,7 @@ def gradient(
         tiles = problem.key_heads * ceiling(problem.keys, tiling.kept)
         section = _section(problem, problem.queries * problem.group)
     kernel = problem.kernel("_".join(("attention", *names)), entry, "attention/backward.cuh")
-    q, k, v = problem.operands[:3]
-    views = (q, k, v, gradients.dout, gradients.dq, gradients.dk, gradients.dv)
-    padded = Scalar("i", prepared.lse2.shape[2])
-    tensors = Struct((*map(tensor, views), prepared.lse2.pointer, prepared.delta.pointer, padded))
-    arguments = (problem.parameters, tensors, Scalar("i", section))
+    arguments = (problem.parameters, prepared.tensors, Scalar("i", section))
     grid, threads = (problem.batches * tiles, 1, 1), 32 * tiling.warps
     return Launch(kernel, grid, threads, arguments, shared_bytes(tiling), starts_early=True)
 
@@ -145,7 +135,7 @@ def _section(problem: Problem, streamed_rows: int) -> int:
 
 def _entry(tiling: Tiling, function: str, tensors: str, *flags: bool) -> str:
     listed = "".join(f", {str(flag).lower()}" for flag in flags)
-    entry = _ENTRY.format(
-        threads=32 * tiling.warps, tensors=tensors, function=function, flags=listed
-    )
+    # The largest tiles take all the registers that two blocks leave, and spill unless told so.
+    bounds = f"{32 * tiling.warps}" + ", 2" * (tiling.warp_rows == 32 and tiling.warps == 4)
+    entry = _ENTRY.format(bounds=bounds, tensors=tensors, function=function, flags=listed)
     return struct_source("Tiling", **asdict(tiling)) + entry

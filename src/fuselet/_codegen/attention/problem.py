@@ -149,6 +149,13 @@ class Problem:
             )
         )
 
+    @property
+    def forward_tensors(self) -> Struct:
+        """The value of `attention::ForwardTensors`."""
+        q, k, v = self.operands[:3]
+        views = map(tensor, (q, k, v, self.out))
+        return Struct((*views, self.lse.pointer, address(self.operands.scales)))
+
     def kernel(self, stem: str, source: str, *headers: str) -> Kernel:
         """A slow-to-compile kernel whose source follows this call's `Options`."""
         needed = ("attention/policy.cuh", *headers)

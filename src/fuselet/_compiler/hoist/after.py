@@ -1,7 +1,7 @@
 """Work that can wait until a scan has ended, and is then done once for all the steps.
 
-That is a product by a const that no later step needs, and a carry that only adds up products or
-sums, as the gradient of a weight or a bias does. The loop stacks their operands instead.
+That is a product by a const that no later step needs, and a carry that only adds up the gradient
+of a weight or a bias. The loop stacks their operands instead.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from fuselet._compiler.hoist.body import Body, Room, is_plain
+from fuselet._compiler.hoist.body import Body, Room, is_plain, made_in
 from fuselet._compiler.hoist.sums import Sums
 from fuselet._control.barrier import Barrier
 from fuselet._control.bodies import between, rewired, variables
 from fuselet._control.scan import Scan
-from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.flags import merged, others, picked, sections
 from fuselet._core.program import Atom, Variable
-from fuselet._primitives.arithmetic import add
+from fuselet._primitives.arithmetic import accumulate
+from fuselet._primitives.movement import Sum
 from fuselet._transforms.prune import without_dead_code
 
 Runner = Callable[[Scan, list[Array]], Sequence[Array]]
@@ -37,9 +37,7 @@ class _Postponed:
         self.totals = {
             position: terms
             for position, terms in body.accumulators.items()
-            # A narrow carry rounds at every step, which a sum after the loop would not repeat.
-            if body.carries[position].type.dtype in (dtypes.float32, dtypes.float64)
-            and any(map(self.sums.is_absorbed, terms))
+            if any(self.sums.is_absorbed(term) or term in self.late for term in variables(terms))
             and self._accept([atom for term in terms for atom in self.sums.operands(term)])
         }
         self.ys = [
@@ -47,13 +45,18 @@ class _Postponed:
         ]
 
     def _late(self) -> set[Variable]:
-        """The products by consts that no later step needs, and what follows plainly from them."""
-        late: set[Variable] = set()
-        for step in self.body.program.equations:
+        """What no later step needs of the products by consts and the gradients of biases, and what
+        follows plainly from those."""
+        body, late = self.body, set[Variable]()
+        terms = [term for terms in body.accumulators.values() for term in terms]
+        summed = set(made_in(between(body.program, set(self.sums.absorbing), terms)[0]))
+        for step in body.program.equations:
             primitive, inputs, outputs, _ = step
-            weighted = self.body.weights(step) is not None
+            launches = body.weights(step) is not None or (
+                isinstance(primitive, Sum) and outputs[0] in summed
+            )
             follows = is_plain(primitive) and not late.isdisjoint(variables(inputs))
-            if (weighted or follows) and self.body.recurrent.isdisjoint(outputs):
+            if (launches or follows) and body.recurrent.isdisjoint(outputs):
                 late.update(outputs)
         return late
 
@@ -93,7 +96,7 @@ def finish_afterwards(scan: Scan, operands: list[Array], room: Room, run: Runner
     values = body.for_all_steps(between(scan.body, plan.given, late_ys + wanted)[0], arrays)
     by_id = dict(zip(map(id, late_ys + wanted), values, strict=True))
     totals = [
-        reduce(add, [plan.sums.total(term, by_id, carries[n].dtype) for term in terms], carries[n])
+        reduce(accumulate, [plan.sums.total(t, by_id, carries[n].dtype) for t in terms], carries[n])
         for n, terms in plan.totals.items()
     ]
     return merged(summed, totals, moved) + merged(plan.ys, values, stacks)

@@ -14,7 +14,7 @@ from fuselet._core.flags import sections
 from fuselet._core.interpreter import state
 from fuselet._core.primitive import Axis, Primitive
 from fuselet._core.program import Atom, Equation, Program, Variable
-from fuselet._primitives.arithmetic import Add
+from fuselet._primitives.arithmetic import Accumulate
 from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import Reduction
@@ -109,9 +109,12 @@ class Body:
 
     @cached_property
     def accumulators(self) -> dict[int, list[Atom]]:
-        """For each carry that is only ever added to, the terms that a step adds."""
+        """For each carry that only sums a gradient, the terms that a step adds.
+
+        A sum that the user wrote keeps its order: in another it could cancel or overflow.
+        """
         uses = count_uses(self.program)
-        additions = [step for step in self.program.equations if isinstance(step.primitive, Add)]
+        additions = [e for e in self.program.equations if isinstance(e.primitive, Accumulate)]
         readers = {x: step for step in additions for x in variables(step.inputs)}
         found = {}
         for position, (total, end) in enumerate(zip(self.carries, self.carries_out, strict=True)):

@@ -1,7 +1,7 @@
-"""The sum of a term over all the steps of a scan, without the term ever being stacked.
+"""The sum of a gradient's term over all the steps of a scan, without the term ever being stacked.
 
-The sum passes through whatever is linear, until a product, a reduction or a scatter absorbs it as
-one more axis. So the gradient of a weight is one product, whatever the body did to that weight.
+The sum passes through whatever is linear, until a product or a scatter absorbs it as one more axis.
+So the gradient of a weight is one product, whatever the body did to that weight.
 """
 
 from __future__ import annotations
@@ -13,12 +13,13 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.dtypes import DType
 from fuselet._core.flags import others
+from fuselet._core.integers import power_of_two
 from fuselet._core.program import Atom, Equation, Variable
-from fuselet._primitives.arithmetic import Add, Div, Mul, Neg, Sub, mul
+from fuselet._primitives.arithmetic import Accumulate, Div, Mul, Neg, mul
 from fuselet._primitives.elementwise import Convert, Elementwise, Select, convert
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.matmul import Matmul, dot_general
-from fuselet._primitives.movement import Concatenate, Pad, Sum, View, reduce_sum, shifted
+from fuselet._primitives.movement import Concatenate, Pad, Sum, View, reduce_sum
 
 
 class Sums:
@@ -44,7 +45,7 @@ class Sums:
         """Which operands are fixed coefficients, if the step is linear in the others together."""
         fixed = list(map(self.body.is_fixed, step.inputs))
         match step.primitive, fixed:
-            case Add() | Sub() | Neg() | Concatenate() | Sum(), _:
+            case Accumulate() | Neg() | Concatenate() | Sum(), _:
                 return [False] * len(fixed)
             case Convert(dtype=dtype), _ if dtype == dtypes.widened(step.inputs[0].type.dtype):
                 return [False]
@@ -60,7 +61,7 @@ class Sums:
         primitive, fixed = step.primitive, list(map(self.body.is_fixed, step.inputs))
         if isinstance(primitive, Scatter):
             return primitive.combiner == "add" and not primitive.batch_axes and not any(fixed[1:])
-        return isinstance(primitive, Matmul | Sum) and not any(fixed)
+        return isinstance(primitive, Matmul) and not any(fixed)
 
     def operands(self, term: Atom) -> list[Atom]:
         """The values that `total` needs for all steps."""
@@ -71,14 +72,31 @@ class Sums:
         return [atom for operand in self.passing[term][0].inputs for atom in self.operands(operand)]
 
     def total(self, term: Atom, values: Mapping[int, Array], dtype: DType) -> Array:
-        """`values` has the `operands` by their `id`, since literals have no hash."""
+        """`values` has the `operands` by their `id`, since literals have no hash.
+
+        A factor that is applied after the sum comes too late to keep it from overflowing. So such
+        a sum is taken of terms that are scaled down, exactly, by the number of steps.
+        """
+        steps = power_of_two(self.body.length) if self._has_factor(term) else 1
+        return mul(self._total(term, values, dtype, 1 / steps), steps)
+
+    def _has_factor(self, term: Atom) -> bool:
+        if not isinstance(term, Variable) or term not in self.passing:
+            return False
+        step = self.passing[term][0]
+        scales = isinstance(step.primitive, Mul | Div | Matmul)
+        return scales or any(map(self._has_factor, step.inputs))
+
+    def _total(self, term: Atom, values: Mapping[int, Array], dtype: DType, scale: float) -> Array:
         if not isinstance(term, Variable) or not self.is_absorbed(term):
-            return self._plain(term, values[id(term)], dtype)
+            return self._plain(term, values[id(term)], dtype, scale)
         if term in self.absorbing:
-            return self._absorbed(self.absorbing[term], values, dtype)
+            return self._absorbed(self.absorbing[term], values, dtype, scale)
         (primitive, inputs, _, _), factors = self.passing[term]
         operands = [
-            _widened(values[id(atom)], dtype) if is_factor else self.total(atom, values, dtype)
+            _widened(values[id(atom)], dtype)
+            if is_factor
+            else self._total(atom, values, dtype, scale)
             for atom, is_factor in zip(inputs, factors, strict=True)
         ]
         if isinstance(primitive, Convert | Matmul):
@@ -88,21 +106,27 @@ class Sums:
             return primitive(*operands)
         return primitive.bind(*operands)[0]
 
-    def _plain(self, term: Atom, value: Array, dtype: DType) -> Array:
-        value = convert(value, dtype)
+    def _plain(self, term: Atom, value: Array, dtype: DType, scale: float) -> Array:
+        value = mul(convert(value, dtype), scale)
         return mul(value, self.body.length) if self.body.is_fixed(term) else reduce_sum(value, (0,))
 
-    def _absorbed(self, step: Equation, values: Mapping[int, Array], dtype: DType) -> Array:
+    def _absorbed(
+        self, step: Equation, values: Mapping[int, Array], dtype: DType, scale: float
+    ) -> Array:
         primitive = step.primitive
         first, *rest = (values[id(operand)] for operand in step.inputs)
         if isinstance(primitive, Matmul):
             shared = range(1, first.ndim - 2)
             contracted = (0, first.ndim - 1), (0, first.ndim - 2)
-            return dot_general(first, rest[0], contracted, (shared, shared), dtype, primitive.exact)
-        if isinstance(primitive, Sum):
-            return reduce_sum(convert(first, dtype), (0, *shifted(primitive.axes)))
-        base = self._plain(step.inputs[0], first, dtype)
-        return Scatter(0, "add")(base, convert(rest[0], dtype), *rest[1:])
+            # Operands of a short range could underflow, and their products cannot overflow.
+            has_range = first.dtype in (dtypes.bfloat16, dtypes.float32, dtypes.float64)
+            before, after = (scale, 1) if has_range else (1, scale)
+            axes = contracted, (shared, shared)
+            return mul(
+                dot_general(mul(first, before), rest[0], *axes, dtype, primitive.exact), after
+            )
+        base = self._plain(step.inputs[0], first, dtype, scale)
+        return Scatter(0, "add")(base, mul(convert(rest[0], dtype), scale), *rest[1:])
 
 
 def _widened(factor: Array, dtype: DType) -> Array:

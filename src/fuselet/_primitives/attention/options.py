@@ -27,7 +27,8 @@ With `scales`, which go with no bias, the products may run in FP8. A row's weigh
 `2 ** (score - shift)` in base 2, where the shift is the row's highest score, rounded up, less
 `FP8_HEADROOM`. They are rounded to e4m3 to weigh the values, and summed as they are.
 
-A query that sees no key has an output of zero, and a log-sum-exp of `-inf` (or its sink).
+A query that sees no key has an output of zero, and a log-sum-exp of `-inf` (or its sink). A pair
+that is hidden, also by a bias of `-inf`, adds nothing to any result, whatever its operands hold.
 """
 
 from __future__ import annotations
@@ -83,6 +84,7 @@ class Options:
     extras: tuple[str, ...] = ()
     exact: bool = False  # Whether float32 products must be as accurate as float32, and not TF32.
     deterministic: bool = False
+    fused: bool = True  # If not, the compiler takes the composition, which stores the scores.
 
     @property
     def arity(self) -> int:

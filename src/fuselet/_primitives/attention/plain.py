@@ -7,6 +7,7 @@ go through it. Scores and probabilities are [B, H, T, S], in float32 or wider.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property, reduce
 
 from fuselet._core import dtypes
@@ -15,11 +16,20 @@ from fuselet._core.dtypes import DType
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import absolute, add, ceil, clamp, div, maximum, mul, sub
 from fuselet._primitives.attention.options import FP8_HEADROOM, Operands, Options
-from fuselet._primitives.bits import bit_and, bit_xor, shift_right_logical
-from fuselet._primitives.elementwise import convert, equal, less, less_equal, select, stop_gradient
+from fuselet._primitives.bits import bit_and, bit_not, bit_xor, shift_right_logical
+from fuselet._primitives.elementwise import (
+    convert,
+    equal,
+    less,
+    less_equal,
+    not_equal,
+    select,
+    stop_gradient,
+)
 from fuselet._primitives.functions import exp, log
 from fuselet._primitives.matmul import dot_general
 from fuselet._primitives.movement import (
+    concatenate,
     iota,
     reduce_sum,
     reshape,
@@ -73,9 +83,9 @@ class Plain:
         q, k, v = self.operands.q, self.operands.k, self.operands.v
         probabilities, _ = self._softmax
         dscores = mul(add(self._pairs(dq, k), self._pairs(q, dk)), self.options.scale)
-        dscores = dscores if dbias is None else add(dscores, dbias)
+        dscores = self._shown(dscores if dbias is None else add(dscores, dbias))
         dlse = reduce_sum(mul(probabilities, dscores), (3,))
-        dprobabilities = mul(probabilities, sub(dscores, expanded(dlse)))
+        dprobabilities = self._shown(mul(probabilities, sub(dscores, expanded(dlse))))
         dout = add(
             self._over_keys(self._dropped(dprobabilities), v, self.wide),
             self._over_keys(self._dropped(probabilities), dv, self.wide),
@@ -88,14 +98,14 @@ class Plain:
         """The cotangents of q, k and v, and of a bias of some shape."""
         q, k, v = self.operands.q, self.operands.k, self.operands.v
         probabilities, _ = self._softmax
-        dprobabilities = self._dropped(self._pairs(dout, v))
+        dprobabilities = self._dropped(self._shown(self._pairs(dout, v)))
         if self.operands.scales is None:
             delta = reduce_sum(mul(probabilities, dprobabilities), (3,))
         else:  # The kernels always take it from the output, where the weights' rounding shows.
             terms = mul(convert(out, self.wide), convert(dout, self.wide))
             delta = reduce_sum(transpose(terms, SWAP_ROWS_AND_HEADS), (3,))
         delta = delta if dlse is None else sub(delta, dlse)
-        dscores = mul(probabilities, sub(dprobabilities, expanded(delta)))
+        dscores = self._shown(mul(probabilities, sub(dprobabilities, expanded(delta))))
         dproducts = mul(dscores, self.options.scale)
         return [
             self._over_keys(dproducts, k, self.dtype),
@@ -122,7 +132,8 @@ class Plain:
         """The probabilities before dropout, and the terms of their log-sum-exp, [B, H, T, 1]."""
         weights, peak, mass, empty = self._weights
         rest = select(empty, -math.inf, log(mass))
-        return div(weights, mass), [add(peak, rest)] if self.operands.bias is None else [rest, peak]
+        terms = [add(peak, rest)] if self.operands.bias is None else [rest, peak]
+        return self._shown(div(weights, mass)), terms
 
     @cached_property
     def _weights(self) -> tuple[Array, Array, Array, Array]:
@@ -133,8 +144,7 @@ class Plain:
             scores = add(scores, convert(bias, self.wide))
         if slopes is not None:
             scores = add(scores, self.alibi(slopes))
-        if conditions := self._conditions():
-            scores = select(reduce(bit_and, conditions), scores, -math.inf)
+        scores = self._shown(scores, -math.inf)
 
         rows = Type((*scores.shape[:3], 1), self.wide)
         peak = expanded(reduce_max(stop_gradient(scores), (3,))) if self.keys else zeros(rows)
@@ -146,11 +156,18 @@ class Plain:
         empty = equal(mass, 0)
         return weights, peak, select(empty, 1, mass), empty
 
-    def _conditions(self) -> list[Array]:
-        """All that must hold for a query to see a key."""
+    def _shown(self, pairs: Array, hidden: float = 0) -> Array:
+        """The values of the visible pairs. Those of the others may be anything, even NaN."""
+        return pairs if self._visible is None else select(self._visible, pairs, hidden)
+
+    @cached_property
+    def _visible(self) -> Array | None:
+        """Which keys each query sees, unless it sees them all."""
         options, operands, key = self.options, self.operands, self._key
         reach = self.queries + self.keys
         conditions = [] if operands.mask is None else [operands.mask]
+        if operands.bias is not None:
+            conditions.append(not_equal(operands.bias, -math.inf))
         if operands.spans is not None:
             conditions += [less_equal(self._span(0), key), less(key, self._span(1))]
         if operands.q_lengths is not None:
@@ -161,7 +178,7 @@ class Plain:
             conditions.append(less_equal(sub(self._position, min(options.left, reach)), key))
         if options.right is not None:
             conditions.append(less_equal(key, add(self._position, min(options.right, reach))))
-        return conditions
+        return reduce(bit_and, conditions) if conditions else None
 
     @cached_property
     def _query(self) -> Array:
@@ -218,10 +235,29 @@ class Plain:
         )
 
     def _over_keys(self, weights: Array, like_keys: Array, dtype: DType) -> Array:
-        return transpose(self._with_keys(weights, like_keys, 1, dtype), SWAP_ROWS_AND_HEADS)
+        total = self._weighted(lambda x, out: self._with_keys(weights, x, 1, out), like_keys, dtype)
+        return transpose(total, SWAP_ROWS_AND_HEADS)
 
     def _over_queries(self, weights: Array, like_queries: Array) -> Array:
+        def product(rows: Array, dtype: DType) -> Array:
+            axes = ((2,), (2,)), ((0, 1), (0, 1))
+            return dot_general(self._grouped(weights), rows, *axes, dtype, self.options.exact)
+
         rows = self._grouped(transpose(like_queries, SWAP_ROWS_AND_HEADS))
-        axes = ((2,), (2,)), ((0, 1), (0, 1))
-        product = dot_general(self._grouped(weights), rows, *axes, self.dtype, self.options.exact)
-        return transpose(product, SWAP_ROWS_AND_HEADS)
+        return transpose(self._weighted(product, rows, self.dtype), SWAP_ROWS_AND_HEADS)
+
+    def _weighted(self, product: Callable[[Array, DType], Array], x: Array, dtype: DType) -> Array:
+        """A weighted sum of the rows of `x`, in which a weight of 0 hides NaN and infinity too.
+
+        The same product sums the finite values, the weights of +inf, and those of -inf. NaN counts
+        as both.
+        """
+        if self._visible is None:
+            return product(x, dtype)
+        below, above = less(x, math.inf), less(-math.inf, x)
+        marks = (convert(bit_not(side), x.dtype) for side in (below, above))
+        sums = product(concatenate([select(bit_and(below, above), x, 0), *marks], 3), self.wide)
+        total, *met = (slice_axis(sums, 3, n * x.shape[3], (n + 1) * x.shape[3]) for n in range(3))
+        for weight, infinity in zip(map(stop_gradient, met), (math.inf, -math.inf), strict=True):
+            total = add(total, select(equal(weight, 0), 0, mul(weight, infinity)))
+        return convert(total, dtype)

@@ -8,22 +8,13 @@
 
 namespace attention::portable {
 
-// Filled in by `portable.backward`. The statistics are those of `passes.prepare`.
-template <class T> struct BackwardTensors {
-  Tensor<const T> q, k, v, dout;
-  Tensor<T> dq, dk, dv;
-  const float *lse2, *delta;
-  int padded_queries;
-};
-
 // Turn `q . k` into the probability that weighs v, and `dout . v` into the score's gradient.
 template <class Options>
 inline void differentiate(const Policy<Options>& policy, int query, int key, float lse2,
                           float delta, float& score, float& gradient) {
-  float probability = hardware::exp2(policy.log2_probability(score, query, lse2));
-  bool kept = policy.keeps(query, key);
-  gradient = probability * ((kept ? gradient * policy.kept_scale() : 0.0f) - delta);
-  score = kept ? probability : 0.0f;
+  const float probability = policy.probability(score, query, lse2);
+  gradient = policy.score_gradient(probability, gradient, delta, query, key);
+  score = policy.keeps(query, key) ? probability : 0.0f;
 }
 
 template <class Options, class Tiling>
@@ -87,10 +78,16 @@ inline void query_gradient(const Parameters& call,
     add_weighted_rows<Options>(dq, gradients, k.from(stage));
   }
 
+  const bool suspect = dq.template are_suspect<Options>();
   __syncthreads();
   dq.put(q.from(warp() * ROWS), [&](int) { return call.scale; });
   __syncthreads();
   q.template send<QUERIES, THREADS>(tensors.dq, batch, head, first, call.queries);
+  if constexpr (hides_pairs<Options>) __syncthreads();
+  if (!suspect) return;
+  // The shuffles keep the compiler from holding the main loop's addresses until here.
+  const Policy<Options> afresh(call, shuffle(batch, 0), shuffle(head, 0));
+  repair_dq(afresh, tensors, {shuffle(mine.first, 0), shuffle(mine.end, 0)});
 }
 
 // Scores are transposed here: a row is a key. The block goes through every query head of its group.
@@ -172,6 +169,11 @@ inline void key_gradients(const Parameters& call,
   __syncthreads();
   if (DK) k.template send<KEYS, THREADS>(tensors.dk, batch, key_head, first, call.keys);
   if (DV) v.template send<KEYS, THREADS>(tensors.dv, batch, key_head, first, call.keys);
+  if constexpr (hides_pairs<Options>) __syncthreads();
+  const bool repairs_dk = DK && dk.template are_suspect<Options>();
+  const bool repairs_dv = DV && dv.template are_suspect<Options>();
+  if (repairs_dk) repair_key_gradient<Options>(call, tensors, batch, key_head, mine, false);
+  if (repairs_dv) repair_key_gradient<Options>(call, tensors, batch, key_head, mine, true);
 }
 
 }  // namespace attention::portable

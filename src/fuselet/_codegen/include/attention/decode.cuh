@@ -61,6 +61,24 @@ template <class Options> struct Part {
   }
 };
 
+// A warp merges the parts of one row, and stores the output.
+template <class Options, class T>
+inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& tensors, int query,
+                       const float* parts, int count) {
+  constexpr int CHANNELS = Options::value_size;
+  bool suspect = false;
+#pragma unroll 1
+  for (int channel = 4 * lane(); channel < CHANNELS + 4 * lane(); channel += 128) {
+    Part<Options> part;
+    if (channel < CHANNELS) {
+      part = Part<Options>::template merged<CHANNELS>(parts, count, channel);
+      part.finish(policy, tensors, query, channel);
+    }
+    suspect |= may_be_spoiled<Options>(part.sums);
+  }
+  if (suspect) repair_output(policy, tensors, {query, query + 1});
+}
+
 // `parts` is [batch, head, query, split], and is not used if there is only one split.
 template <class Options, int WARPS>
 inline void decode(const Parameters& call, const ForwardTensors<typename Options::Element>& tensors,
@@ -138,30 +156,32 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
       part[CHANNELS] = softmax.rows[r].peak, part[CHANNELS + 1] = softmax.rows[r].mass;
   });
   __syncthreads();
-  for (int i = 4 * threadIdx.x; i < rows * CHANNELS; i += 4 * THREADS) {
-    const int row = i / CHANNELS, channel = i % CHANNELS;
-    const float* row_parts = warp_parts + row * WARPS * PART;
-    auto part = Part<Options>::template merged<CHANNELS>(row_parts, WARPS, channel);
-    const i64 slot = i64(blockIdx.x) * call.group * call.queries + first + row;
-    if (splits > 1) part.template save<CHANNELS>(parts + (slot * splits + split) * PART, channel);
-    else part.finish(policy_of(head_of(row)), tensors, query_of(row), channel);
+  if (splits > 1) {
+    for (int i = 4 * threadIdx.x; i < rows * CHANNELS; i += 4 * THREADS) {
+      const int row = i / CHANNELS, channel = i % CHANNELS;
+      const i64 slot = i64(blockIdx.x) * call.group * call.queries + first + row;
+      Part<Options>::template merged<CHANNELS>(warp_parts + row * WARPS * PART, WARPS, channel)
+          .template save<CHANNELS>(parts + (slot * splits + split) * PART, channel);
+    }
+  } else {
+    for (int row = warp(); row < rows; row += WARPS)
+      finish_row(policy_of(head_of(row)), tensors, query_of(row), warp_parts + row * WARPS * PART,
+                 WARPS);
   }
 }
 
-// A thread takes four channels of one row.
+// A warp takes one row.
 template <class Options>
 inline void merge_splits(const Parameters& call,
                          const ForwardTensors<typename Options::Element>& tensors,
                          const float* parts, int splits) {
-  constexpr int CHANNELS = Options::value_size, PART = CHANNELS + 4;
-  const int i = 4 * (blockIdx.x * blockDim.x + threadIdx.x), row = i / CHANNELS;
-  const int slot = row / call.queries, query = row % call.queries, channel = i % CHANNELS;
+  const int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+  const int slot = row / call.queries, query = row % call.queries;
   const int batch = slot / call.heads, head = slot % call.heads;
   wait_for_predecessor();
   if (batch >= call.batches) return;
-  const float* row_parts = parts + i64(row) * splits * PART;
-  auto part = Part<Options>::template merged<CHANNELS>(row_parts, splits, channel);
-  part.finish(Policy<Options>(call, batch, head), tensors, query, channel);
+  const float* row_parts = parts + i64(row) * splits * (Options::value_size + 4);
+  finish_row(Policy<Options>(call, batch, head), tensors, query, row_parts, splits);
 }
 
 }  // namespace attention::portable

@@ -68,6 +68,7 @@ inline void forward(const Parameters& call,
     add_weighted_rows<Options>(softmax.out, scores, v);
   }
 
+  const bool suspect = softmax.out.template are_suspect<Options>();
   softmax.gather();
   float factors[ROWS / 8];
 #pragma unroll
@@ -83,6 +84,8 @@ inline void forward(const Parameters& call,
   softmax.out.put(out.from(warp() * ROWS), [&](int r) { return factors[r]; });
   __syncthreads();
   out.template send<QUERIES, THREADS>(tensors.out, batch, head, first, call.queries);
+  if constexpr (hides_pairs<Options>) __syncthreads();
+  if (suspect) repair_output(policy, tensors, mine);
 }
 
 }  // namespace attention::portable

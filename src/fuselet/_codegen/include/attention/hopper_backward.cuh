@@ -18,13 +18,6 @@ struct BackwardMaps {
   TensorMap q, k, v, dout, dq_sum;
 };
 
-// What `prepare` made, and for a fixed order of summation a flag per tile of queries and warpgroup.
-struct Statistics {
-  const float *lse2, *delta;
-  int* turns;
-  int padded_queries;
-};
-
 // `Tiles` has: channels (64, 128 or 256), queries and keys (per tile), stages, key_stages,
 // dq_columns (staged at a time) and ordered.
 template <class Options, class Tiles>
@@ -80,8 +73,9 @@ struct Backward {
   const BackwardMaps& maps;
   const Parameters& call;
   const Schedule& schedule;
-  const Statistics& statistics;
-  Tensor<T> dk, dv;
+  const BackwardTensors<T>& tensors;
+  int* suspect;  // Tells `finish` to repair dk and dv, for which this kernel has no registers.
+  int* turns;  // For a fixed order of summation, a flag per tile of queries and warpgroup.
   Shared& shared = *dynamic_shared<Shared>();
 
   void run() const {
@@ -113,7 +107,7 @@ struct Backward {
   }
 
   i64 first_row(int batch, int head, int query_tile) const {
-    return (i64(batch) * call.heads + head) * statistics.padded_queries + query_tile * QUERIES;
+    return (i64(batch) * call.heads + head) * tensors.padded_queries + query_tile * QUERIES;
   }
 
   void load_keys(const Work& work, Cursor<Tiles::key_stages> at) const {
@@ -131,8 +125,8 @@ struct Backward {
     full.arrive_expecting(2 * (shared.q->BYTES + ROW_BYTES));
     shared.q[at.stage].load(maps.q, full, 0, tile * QUERIES, head, batch);
     shared.dout[at.stage].load(maps.dout, full, 0, tile * QUERIES, head, batch);
-    bulk_load(shared.lse2[at.stage], statistics.lse2 + row, ROW_BYTES, full);
-    bulk_load(shared.delta[at.stage], statistics.delta + row, ROW_BYTES, full);
+    bulk_load(shared.lse2[at.stage], tensors.lse2 + row, ROW_BYTES, full);
+    bulk_load(shared.delta[at.stage], tensors.delta + row, ROW_BYTES, full);
   }
 
   // Every task comes from the counter, so the task that one waits for is always under way.
@@ -185,7 +179,7 @@ struct Backward {
       const bool follows = Tiles::ordered && work.key_tile > 0;
       const Span earlier = follows ? query_tiles_of(work.batch, work.key_tile - 1) : Span{0, 0};
       for_each_step(work, [&](int tile, int head) {
-        int* turn = statistics.turns + first_row(work.batch, head, tile) / QUERIES * 2 + group;
+        int* turn = turns + first_row(work.batch, head, tile) / QUERIES * 2 + group;
         if (follows && earlier.contains(tile)) {
           wait_for_flag(turn, work.key_tile);
           fence_async_global();
@@ -218,8 +212,7 @@ struct Backward {
       const auto logs = ::load<2>(lse2 + fragment_column(i));
 #pragma unroll
       for (int j = i; j < i + 4; ++j)
-        scores[j] = hardware::exp2(
-            policy.log2_probability(scores[j], query + fragment_column(j), logs.get(j % 2)));
+        scores[j] = policy.probability(scores[j], query + fragment_column(j), logs.get(j % 2));
     }
   }
 
@@ -246,8 +239,8 @@ struct Backward {
 #pragma unroll
       for (int j = i; j < i + 4; ++j) {
         const int query = first_query + fragment_column(j), key = first_key + fragment_row(j);
-        const float gradient = policy.keeps(query, key) ? gradients[j] * policy.kept_scale() : 0.0f;
-        gradients[j] = probabilities[j] * (gradient - deltas.get(j % 2));
+        gradients[j] =
+            policy.score_gradient(probabilities[j], gradients[j], deltas.get(j % 2), query, key);
         if (owns_scores) policy.add_bias_gradient(query, key, gradients[j]);
       }
     }
@@ -369,8 +362,9 @@ struct Backward {
       });
       shared.keys.release_alone(place.key);
       const float kept_scale = Policy<Options>(call, work.batch, 0).kept_scale();
-      store_sums(dk, Options::head_size, key_sums, call.scale, work, place);
-      store_sums(dv, Options::value_size, value_sums, kept_scale, work, place);
+      if (may_be_spoiled<Options>(key_sums) || may_be_spoiled<Options>(value_sums)) *suspect = 1;
+      store_sums(tensors.dk, Options::head_size, key_sums, call.scale, work, place);
+      store_sums(tensors.dv, Options::value_size, value_sums, kept_scale, work, place);
     }
   }
 };

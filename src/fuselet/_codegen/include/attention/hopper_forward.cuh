@@ -29,11 +29,16 @@ struct Forward {
   // Racecheck misses that a warp's release follows all its lanes' reads of `work`. So where even a
   // short run overwrites that, each thread releases it. In FP8 this would spill a register.
   static constexpr bool EACH_RELEASES = Tiles::query_stages == 1;
+  static constexpr bool REPAIRS = hides_pairs<Options> && !FP8;  // Values in FP8 are all finite.
 
   // What the loader tells the others. No key tiles means that there is no more to do.
   struct Work {
     int batch, head;
     Span queries, key_tiles;
+  };
+
+  struct Place {
+    int batch, head, query;
   };
 
   struct Shared {
@@ -42,6 +47,7 @@ struct Forward {
     SharedTile<T, FP8 ? WIDTH : KEYS, FP8 ? KEYS : WIDTH> v[Tiles::stages];
     SharedTile<Out, 16, 64> staging[WARPS];
     Work work[Tiles::query_stages];
+    Place ended[WARPS];  // Where each warp's `Ending` lies. Registers are too scarce for this.
     Pipeline<Tiles::query_stages> queries;
     Pipeline<Tiles::stages> keys, values;
 
@@ -61,9 +67,7 @@ struct Forward {
   const ForwardMaps& maps;
   const Parameters& call;
   const Schedule& schedule;
-  Tensor<Out> out;
-  float* lse;
-  const float* scales = nullptr;  // In FP8, those of q, k and v for each batch row.
+  const ForwardTensors<Out>& tensors;
   Shared& shared = *dynamic_shared<Shared>();
 
   void run() const {
@@ -135,14 +139,16 @@ struct Forward {
   Ending finish_softmax(const Softmax& softmax, const Work& work, int group) const {
     const Policy<Options> policy(call, work.batch, work.head);
     const int first = work.queries.first + 64 * group + threadIdx.x / 32 % 4 * 16;
-    Ending ending = {out.at(work.batch, first, work.head), work.queries.end - first};
-    float* logs = lse + (i64(work.batch) * call.heads + work.head) * call.queries + first;
+    Ending ending = {tensors.out.at(work.batch, first, work.head), work.queries.end - first};
+    float* logs = tensors.lse + (i64(work.batch) * call.heads + work.head) * call.queries + first;
+    if (REPAIRS && threadIdx.x % 32 == 0)
+      shared.ended[threadIdx.x / 32 - 4] = {work.batch, work.head, first};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float total = softmax.total(half);
       const int row = threadIdx.x % 32 / 4 + 8 * half;
       if (total != 0.0f) ending.factors[half] = policy.kept_scale() * hardware::reciprocal(total);
-      if constexpr (FP8) ending.factors[half] *= scales[3 * work.batch + 2];
+      if constexpr (FP8) ending.factors[half] *= tensors.scales[3 * work.batch + 2];
       if (threadIdx.x % 4 == 0 && row < ending.rows) {
         float lse2 = hardware::log2(total);
         if constexpr (Options::has_bias) policy.peak(first + row) = softmax.shift[half];
@@ -153,13 +159,18 @@ struct Forward {
     return ending;
   }
 
+  void repair(int rows) const {
+    const auto [batch, head, query] = shared.ended[threadIdx.x / 32 - 4];
+    repair_output(Policy<Options>(call, batch, head), tensors, {query, query + min(rows, 16)});
+  }
+
   // Turns one tile's products into the weights of its values.
   void weigh(float (&scores)[KEYS / 2], Softmax& softmax, float (&correction)[2], const Work& work,
              int tile, int group) const {
     const Policy<Options> policy(call, work.batch, work.head);
     const int query = work.queries.first + 64 * group, key = tile * KEYS;
     float unit = 1.0f;
-    if constexpr (FP8) unit = decode_products<Options>(scores, scales + 3 * work.batch);
+    if constexpr (FP8) unit = decode_products<Options>(scores, tensors.scales + 3 * work.batch);
     make_scores(scores, policy, policy.keys_of_all({query, query + 64}), query, key);
     softmax.weigh(scores, unit * policy.exponent_scale(), correction);
 #pragma unroll
@@ -225,8 +236,11 @@ struct Forward {
       }
 
       if (starts_task) {
-        store_rows(ending.first, out.row_stride, ending.rows, Options::value_size, output,
+        // A value spoils its channel in every row, so one of a thread's two rows shows it.
+        const bool suspect = REPAIRS && may_be_spoiled<Options, 2, 4>(output);
+        store_rows(ending.first, tensors.out.row_stride, ending.rows, Options::value_size, output,
                    ending.factors, shared.staging[threadIdx.x / 32 - 4]);
+        if (suspect && ending.rows > 0) repair(ending.rows);
         if (!has_keys) return;
         clear(output);
       } else if (!FP8 && ballot(correction[0] != 1.0f || correction[1] != 1.0f)) {

@@ -7,7 +7,7 @@
 
 #include "../hardware/pipeline.cuh"
 #include "../hardware/tile.cuh"
-#include "policy.cuh"
+#include "repair.cuh"
 
 namespace attention::hopper {
 

@@ -4,7 +4,7 @@
 // Neighbouring blocks take neighbouring heads, which lie side by side in the usual layout.
 #pragma once
 
-#include "attention/policy.cuh"
+#include "attention/repair.cuh"
 
 namespace attention {
 
@@ -65,38 +65,53 @@ void prepare(Tensor<const Element> out, Tensor<const Element> dout, const float*
   }
 }
 
-template <class Element, class Part, int Channels>
-void finish(Tensor<Element> result, Tensor<const Part> parts, int heads, int rows,
-            int group, float scale) {
-  constexpr int steps = (Channels + 63) / 64;
-  const PassBlock block(heads, rows);
+// Stores dq from its float32 sum, [batch, head, padded query, channel], and repairs all gradients.
+template <class Options, class T>
+void finish(const Parameters& call, const BackwardTensors<T>& tensors, const float* dq_sum,
+            const int* suspects_keys) {
+  constexpr int CHANNELS = Options::head_size, STEPS = (CHANNELS + 63) / 64;
+  const PassBlock block(call.heads, call.queries);
+  dq_sum += i64(block.batch * call.heads + block.head) * tensors.padded_queries * CHANNELS;
   wait_for_predecessor();
 
-  float sums[PassBlock::rounds][steps][8] = {};
-  for (int head = block.head * group; head < (block.head + 1) * group; ++head) {
-#pragma unroll
-    for (int round = 0; round < PassBlock::rounds; ++round) {
-      const Part* row = parts.at(block.batch, min(block.row(round), rows - 1), head);
-#pragma unroll
-      for (int step = 0; step < steps; ++step) {
-        auto part = load<8>(row + min(block.channel(step), Channels - 8));
-#pragma unroll
-        for (int i = 0; i < 8; ++i) sums[round][step][i] += part.get(i);
-      }
-    }
-  }
-
+  const bool repairs_keys = hides_pairs<Options> && *suspects_keys;
+  float sums[PassBlock::rounds][STEPS][8];
 #pragma unroll
   for (int round = 0; round < PassBlock::rounds; ++round) {
 #pragma unroll
-    for (int step = 0; step < steps; ++step) {
-      int row = block.row(round), channel = block.channel(step);
+    for (int step = 0; step < STEPS; ++step) {
+      const int channel = min(block.channel(step), CHANNELS - 8);
+      const auto part = load<8>(dq_sum + i64(block.row(round)) * CHANNELS + channel);
 #pragma unroll
-      for (float& sum : sums[round][step]) sum *= scale;
-      auto packed = Vector<Element, 8>::of(sums[round][step]);
-      if (row < rows && channel < Channels)
-        store(result.at(block.batch, row, block.head) + channel, packed);
+      for (int i = 0; i < 8; ++i) sums[round][step][i] = part.get(i) * call.scale;
     }
+  }
+
+  bool suspect = false;
+#pragma unroll
+  for (int round = 0; round < PassBlock::rounds; ++round) {
+#pragma unroll
+    for (int step = 0; step < STEPS; ++step) {
+      const int row = block.row(round), channel = block.channel(step);
+      const auto packed = Vector<T, 8>::of(sums[round][step]);
+      if (row < call.queries && channel < CHANNELS)
+        store(tensors.dq.at(block.batch, row, block.head) + channel, packed);
+      suspect |= may_be_spoiled<Options>(sums[round][step]);
+    }
+  }
+#pragma unroll 1
+  for (int round = 0; suspect && round < PassBlock::rounds; ++round) {
+    const int first = block.row(round) / 4 * 4;  // A warp has four rows in each round.
+    repair_dq(Policy<Options>(call, block.batch, block.head), tensors, {first, first + 4});
+  }
+  if (!repairs_keys) return;
+  const int key_heads = call.heads / call.group, warps = PassBlock::threads / 32;
+  const i64 rows = i64(call.batches) * key_heads * call.keys;
+  for (i64 row = i64(blockIdx.x) * warps + threadIdx.x / 32; row < rows; row += gridDim.x * warps) {
+    const int key = row % call.keys, slot = row / call.keys;
+    const int batch = slot / key_heads, key_head = slot % key_heads;
+    repair_key_gradient<Options>(call, tensors, batch, key_head, {key, key + 1}, false);
+    repair_key_gradient<Options>(call, tensors, batch, key_head, {key, key + 1}, true);
   }
 }
 

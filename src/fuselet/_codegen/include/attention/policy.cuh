@@ -61,6 +61,18 @@ struct Parameters {
   float* peaks;  // [batch, head, query], if there is a bias.
 };
 
+// A row of keys or values. With pages, their first two axes are pages and the rows within them.
+template <int PAGE_SIZE, class T>
+inline T* key_row(const Parameters& call, const Tensor<T>& tensor, int batch, u32 key, int head) {
+  if constexpr (PAGE_SIZE == 0) {
+    return tensor.at(batch, key, head);
+  } else {
+    const int* pages = call.page_table + batch * (call.keys / PAGE_SIZE);
+    const int page = max(0, min(pages[key / PAGE_SIZE], int(call.last_page)));
+    return tensor.at(page, key % PAGE_SIZE, head);
+  }
+}
+
 // A bijection in which every input bit flips each output bit about half of the time.
 inline u32 scramble(u32 x) {
   x = (x ^ (x >> 16)) * 0x7feb352du;
@@ -155,6 +167,7 @@ struct Policy {
       const float bias = widen(*call.bias.at<typename Options::Bias>(
           batch, head, min(query, call.queries - 1), min(key, call.keys - 1)));
       logit = fmaf(product, call.scale, bias);  // Spelled out, so that all kernels round alike.
+      if (bias == -infinity()) logit = bias;  // It hides the pair, even if the product is NaN.
     }
     if constexpr (Options::has_slopes)
       logit = fmaf(-call.slopes[batch * call.heads + head], fabsf(position(query) - key), logit);
@@ -172,12 +185,22 @@ struct Policy {
     return row[u32(min(query, call.queries - 1))];  // A narrow index takes fewer registers.
   }
 
-  // The base-2 logarithm of a probability, given its row's base-2 log-sum-exp.
-  float log2_probability(float score, int query, float lse2) const {
-    if constexpr (Options::has_bias) score = in_base_2<Options>(score - peak(query));
+  // A pair's probability, given its row's base-2 log-sum-exp.
+  float probability(float score, int query, float lse2) const {
+    if constexpr (!Options::changes_scores)
+      return hardware::exp2(fmaf(score, exponent_scale(), -lse2));
+    const float gap = Options::has_bias ? in_base_2<Options>(score - peak(query)) : score;
     // Huge scores are rounded coarsely, and one that is computed again may come out higher.
-    if constexpr (Options::changes_scores) return fminf(score - lse2, 0.0f);
-    return fmaf(score, exponent_scale(), -lse2);
+    const float found = hardware::exp2(hardware::min_or_nan(gap - lse2, 0.0f));
+    return Options::has_bias && score == -infinity() ? 0.0f : found;
+  }
+
+  // The gradient of a pair's score, given that of its probability after dropout, `dout . v`.
+  float score_gradient(float probability, float gradient, float delta, int query, int key) const {
+    gradient = keeps(query, key) ? gradient * kept_scale() : 0.0f;
+    // A bias's gradient is not repaired later, so a hidden pair must add nothing to it.
+    if (Options::has_bias_gradient && probability == 0.0f) return 0.0f;
+    return probability * (gradient - delta);
   }
 
   // The scaled score of what joins each row's denominator.
@@ -195,7 +218,7 @@ struct Policy {
 
   float kept_scale() const { return Options::has_dropout ? call.kept_scale : 1.0f; }
 
-  // Takes `p * (dp - delta)`, once for each pair of the tiles that are not skipped.
+  // Takes a `score_gradient`, once for each pair of the tiles that are not skipped.
   void add_bias_gradient(int query, int key, float gradient) const {
     if constexpr (Options::has_bias_gradient)
       if (query < call.queries && key < call.keys && gradient != 0.0f)

@@ -70,11 +70,4 @@ template <class Options, int ROWS> struct RunningSoftmax {
   }
 };
 
-// Filled in by `portable.forward_tensors`.
-template <class T> struct ForwardTensors {
-  Tensor<const T> q, k, v;
-  Tensor<T> out;
-  float* lse;
-};
-
 }  // namespace attention::portable

@@ -2,7 +2,7 @@
 // two products between them.
 #pragma once
 
-#include "attention/policy.cuh"
+#include "attention/repair.cuh"
 #include "hardware/mma.cuh"
 
 namespace attention::portable {
@@ -41,11 +41,8 @@ template <class T, int CHANNELS> struct Tile {
     if constexpr (PAGE_SIZE == 0) {
       fetch<ROWS, THREADS>(tensor, batch, head, first, end);
     } else {
-      const int* pages = call.page_table + batch * (call.keys / PAGE_SIZE);
       fetch<ROWS, THREADS>(end - first, [&](int row) {
-        const u32 key = min(first + row, end - 1);
-        const int page = max(0, min(pages[key / PAGE_SIZE], int(call.last_page)));
-        return tensor.at(page, key % PAGE_SIZE, head);
+        return key_row<PAGE_SIZE>(call, tensor, batch, min(first + row, end - 1), head);
       });
     }
   }
@@ -91,6 +88,13 @@ template <int ROWS, int COLUMNS> struct Sums {
 #pragma unroll
       for (int c = 0; c < WIDTH; ++c) visit(r, c);
     }
+  }
+
+  template <class Options> bool are_suspect() const {
+    bool found = false;
+#pragma unroll
+    for (const auto& run : values) found |= may_be_spoiled<Options>(run);
+    return found;
   }
 
   // Round each value times `scale(r)` into a tile.
