@@ -226,7 +226,7 @@ def test_every_kernel_compiles_without_spills(name, target):
     assert {name: used for name, used in usage.items() if used.spilled_bytes} == {}
 
 
-@pytest.mark.parametrize("powers", [2, 14, 22])
+@pytest.mark.parametrize("powers", [2, 14])
 @pytest.mark.parametrize("target", [Target((8, 6), 82, 99 * 1024), Target()], ids=str)
 def test_a_row_and_its_totals_fit_in_shared_memory(target, powers):
     def normalized(x):

@@ -165,7 +165,8 @@ class KVCache(Module):
             if x.shape != (*k.shape[:2], *pool.shape[2:]):
                 wanted = f"[batch, length, {pool.shape[2]} heads, {pool.shape[3]} channels]"
                 raise ValueError(located(f"this cache takes {name}{wanted}, not {x.type}."))
-        stepped = getattr(self, "_stepped", frozenset())  # A pickled cache may lack the field.
+        # A pickled cache may lack the field.
+        stepped: frozenset[int] = getattr(self, "_stepped", frozenset())
         if layer in stepped:
             problem = f"layer {layer} of this cache has had its step, whose tokens would be lost"
             raise ValueError(located(f"{problem}. {_ADVICE}"))
@@ -184,7 +185,7 @@ class KVCache(Module):
         return changed(self, keys=keys, values=values, _stepped=stepped | {layer})
 
     def attend(self, layer: int | None, q: ArrayLike, **options: Any) -> Array:
-        """`nn.attention` of a step's queries over one layer, in the cache's dtype, or for FP8 in q's.
+        """`nn.attention` of a step's queries over one layer, in the cache's dtype unless FP8.
 
         The queries are the last tokens of their sequences, and those that are padding give zeros.
         """
@@ -287,7 +288,7 @@ class KVCache(Module):
 
 def _saturated(x: Array, dtype: DType) -> Array:
     """An outlier is stored as the largest value, but an infinity stays visible."""
-    return jnp.where(jnp.isfinite(x), x.clip(-largest(dtype), largest(dtype)), x).astype(dtype)
+    return jnp.where(jnp.isfinite(x), jnp.clip(x, -largest(dtype), largest(dtype)), x).astype(dtype)
 
 
 def in_lockstep(cache: KVCache, held: ArrayLike, count: int) -> KVCache:
