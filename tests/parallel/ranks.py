@@ -429,6 +429,17 @@ def copies():
     if mesh.shape["data"] > 1:
         refused(fl.jit(jnp.sum), split)
 
+    own_loss = lambda w, x: lax.psum(jnp.sin(x @ w).sum(), "data")
+    loss = fl.shard_map(own_loss, mesh=line("data"), in_specs=(P(), P("data")), out_specs=P())
+    w, whole = normal(3, 9), normal(8, 3, seed=1)
+    for x in whole, fl.device_put(whole, rows.sharding):
+        refused(fl.grad(loss), normal(3, 9, seed=rank), x)
+        # A pullback holds each rank's own values, which are no copies.
+        slope, _ = fl.jit(lambda pullback: pullback(1.0))(fl.vjp(loss, w, x)[1])
+        assert_close(slope, fl.grad(loss)(w, x))
+        curvature = fl.grad(lambda w, x: (fl.grad(loss)(w, x) ** 2).sum())
+        assert_close(curvature(w, x), fl.jit(curvature)(w, x))
+
     rounded = normal(5, 7) * (1 + 1e-7 * rank), jnp.full(2, jnp.nan), random.key(0), jnp.ones(0)
     parallel.data_parallel(step)(rounded, batch)
     parallel.data_parallel(step)(normal(5, 7) + 1e-3 * normal(5, 7, seed=rank), batch)  # A drift.

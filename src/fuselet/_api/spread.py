@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._control.collective import AxisIndex, OverAxis, Vary
 from fuselet._control.shards import Global, Local
 from fuselet._core import job
 from fuselet._core.array import Array, Concrete, as_array, on_device, to_numpy
@@ -39,16 +38,6 @@ def for_one_rank(
     local, layouts = partition(program, given)
     inputs, outputs = local.input_types, local.output_types
     return bucketed(local), {k: n for k, n in donated.items() if inputs[k] is outputs[n]}, layouts
-
-
-def _needs_other_ranks(program: Program) -> bool:
-    for primitive, *_ in program.equations:
-        if isinstance(primitive, OverAxis) and not isinstance(primitive, AxisIndex | Vary):
-            if primitive.axis.size > 1:
-                return True
-        elif any(map(_needs_other_ranks, primitive.programs)):
-            return True
-    return False
 
 
 def block_of(array: Concrete) -> Concrete:
@@ -91,8 +80,8 @@ class Spread(Device):
             with override(**settings):
                 local, heirs, layouts = for_one_rank(program, donated, given)
                 execute = self._local._compile(local, heirs)
-            if checks_copies and job.current.copies and _needs_other_ranks(local):
-                job.current.copies.check(arrays)
+            if checks_copies and job.current.copies:
+                job.current.copies.check(arrays, program, local)
             return execute, [spread(self._local, x) if x else self._local for x in layouts]
 
         def run(arrays: Sequence[Concrete]) -> list[Concrete]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from fuselet._control.bodies import rewired
 from fuselet._control.closures import references
-from fuselet._core import caches
+from fuselet._core import caches, job
 from fuselet._core.array import Array, Literal
 from fuselet._core.config import context
 from fuselet._core.device import Executable
@@ -163,6 +163,8 @@ def run_compiled(program: Program, operands: Sequence[Array]) -> Sequence[Array]
     key = "executable", device
 
     def make() -> Executable:
+        if job.current.copies and not device._local:  # A mesh's device sees to that itself.
+            job.current.copies.check(arrays, program, program)
         shared = for_running(program)
         return shared.derive(key, lambda: device._executable(without_dead_code(shared), {}))
 

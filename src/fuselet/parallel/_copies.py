@@ -7,6 +7,8 @@ to train different models. Each array is boiled down to a weighted sum, and thos
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import compress
+from types import UnionType
 
 import numpy as np
 
@@ -14,8 +16,13 @@ import fuselet.numpy as jnp
 from fuselet import lax, random
 from fuselet._api.jit import jit
 from fuselet._api.spread import block_of, from_every_rank
+from fuselet._control.bodies import variables
+from fuselet._control.call import inlined
+from fuselet._control.collective import AxisIndex, OverAxis, Vary
+from fuselet._control.shards import Global, Local
 from fuselet._core import config, dtypes
 from fuselet._core.array import Array, Concrete
+from fuselet._core.program import Program, Variable
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 
@@ -39,6 +46,35 @@ def _digest(x: Array) -> tuple[Array, Array]:
     return (x * weights).sum(), jnp.sqrt((x * x).sum())
 
 
+def _needs_other_ranks(program: Program) -> bool:
+    for primitive, *_ in program.equations:
+        if isinstance(primitive, OverAxis) and not isinstance(primitive, AxisIndex | Vary):
+            if primitive.axis.size > 1:
+                return True
+        elif any(map(_needs_other_ranks, primitive.programs)):
+            return True
+    return False
+
+
+def _reaching(program: Program, goal: type | UnionType, obstacle: type) -> set[Variable]:
+    """The inputs that may reach one kind of primitive without passing through another."""
+    found: set[Variable] = set()
+    for primitive, inputs, outputs, _ in reversed(program.equations):
+        leads_on = not (found.isdisjoint(outputs) or isinstance(primitive, obstacle))
+        within = any(_reaching(body, goal, obstacle) for body in primitive.programs)
+        if isinstance(primitive, goal) or leads_on or within:
+            found.update(variables(inputs))
+    return found.intersection(program.inputs)
+
+
+def _whole_inputs(program: Program) -> list[bool]:
+    """Which inputs are whole arrays. A pullback of `shard_map` also takes each rank's residuals."""
+    program = inlined(program)
+    whole = _reaching(program, Local, Global) if program.named_axes else set(program.inputs)
+    whole -= _reaching(program, OverAxis | Global, Local)
+    return [variable in whole for variable in program.inputs]
+
+
 def _is_copied(x: Concrete) -> bool:
     sharding = x._device._sharding
     return sharding is None or any(sharding.mesh.shape[n] > 1 for n in sharding._copied_along)
@@ -59,28 +95,33 @@ class Copies:
         self.checked: set[Hashable] = set()  # Signatures of programs.
         self._shapes: set[Shape] = set()  # Arrays of these may have been trained.
 
-    def check(self, arrays: Sequence[Concrete]) -> None:
+    def check(self, arrays: Sequence[Concrete], program: Program, partitioned: Program) -> None:
+        """Compare a program's arguments, unless what this rank runs needs no other rank."""
         signature = tuple((x.type, x._device._sharding) for x in arrays)
-        copied = list(filter(_is_copied, arrays))
-        if not copied or signature in self.checked:
+        if signature in self.checked or not _needs_other_ranks(partitioned):
             return
+        if copied := list(filter(_is_copied, compress(arrays, _whole_inputs(program)))):
+            self._compare(copied)
+        self.checked.add(signature)
+        self._shapes.update(x.shape for x in copied)
+
+    def _compare(self, copied: Sequence[Concrete]) -> None:
         with config.override(debug_infs=False, debug_nans=False), np.errstate(invalid="ignore"):
             digests = [_digest(block_of(x)) for x in copied]
             own = np.array([[float(number) for number in digest] for digest in digests])
             sums, norms = from_every_rank(own.view(np.uint32)).view(np.float64).T
-            largest = norms[np.isfinite(norms)].max(initial=0)
-            for x, sums_of_x, norm in zip(copied, sums, norms.max(1), strict=True):
-                if _gap(x, sums_of_x) > self._allowance(x, norm, largest):
-                    raise ValueError(
-                        located(
-                            f"an array of type {x.type} differs between ranks that must hold the "
-                            "same values, so they would train different models. Make parameters "
-                            "from one seed, or load them on every rank. Pass every rank the same "
-                            "batch or shard it, and derive a rank's own key from lax.axis_index."
-                        )
+            gaps = list(map(_gap, copied, sums))
+        largest = norms[np.isfinite(norms)].max(initial=0)
+        for x, gap, norm in zip(copied, gaps, norms.max(1), strict=True):
+            if gap > self._allowance(x, norm, largest):
+                raise ValueError(
+                    located(
+                        f"an array of type {x.type} differs between ranks that must hold the same "
+                        "values, so they would train different models. Make parameters from one "
+                        "seed, or load them on every rank. Pass every rank the same batch or shard "
+                        "it, and derive a rank's own key from lax.axis_index."
                     )
-        self.checked.add(signature)
-        self._shapes.update(x.shape for x in copied)
+                )
 
     def _allowance(self, x: Concrete, norm: float, largest: float) -> float:
         if x.dtype not in dtypes.FLOATS:
