@@ -186,6 +186,20 @@ def test_a_bad_or_missing_forward_rule_is_explained():
         grad(f)(1.0)
 
 
+def test_a_container_is_never_built_from_none():
+    class Row(list):
+        pass
+
+    def unflatten(_, children):
+        assert children[0] is not None
+        return Row(children)
+
+    fuselet.tree_util.register_pytree_node(Row, lambda row: (row, None), unflatten)
+    f = custom_vjp(lambda row: row[0])
+    f.defvjp(lambda row: (row[0], None), lambda _, g: (Row([2 * g]),))
+    assert grad(f)(Row([1.0])) == [2]
+
+
 def observing():
     """`observe` reports the size of `x` as a cotangent, and `through` sends it none."""
     observe, through = custom_vjp(lambda x, seen: x), custom_vjp(lambda x, y: y)

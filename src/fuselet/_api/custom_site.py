@@ -194,6 +194,7 @@ class CallSite:
         return self.outgoing("backward rule", leaves, types, model, "args")
 
 
-def _check_leaf(cotangent: Any, argument: Any) -> None:
+def _check_leaf(cotangent: Any, argument: Any) -> Any:
     if cotangent is not None and not isinstance(argument, Type):
         raise ValueError("one array stands for a whole container")
+    return argument  # A user's container may refuse to be built from None.
