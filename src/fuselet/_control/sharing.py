@@ -152,7 +152,7 @@ def _bare(primitive: Primitive) -> Primitive:
             return for_running(value)
         return None if name in primitive.derivative_fields else value
 
-    if not primitive.programs and not primitive.derivative_fields:
+    if not primitive.derivative_fields and all(for_running(p) is p for p in primitive.programs):
         return primitive
     return primitive.replace(**{name: bare(name, x) for name, x in primitive.parameters.items()})
 

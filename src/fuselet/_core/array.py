@@ -264,7 +264,8 @@ _uploads = _Uploads()
 def watching_uploads() -> Iterator[list[ref[np.ndarray]]]:
     """Collect the NumPy arrays whose memory this thread makes arrays from, by weak reference."""
     outer = _uploads.sources
-    _uploads.sources = sources = []
+    sources: list[ref[np.ndarray]] = []
+    _uploads.sources = sources
     try:
         yield sources
     finally:
