@@ -134,8 +134,8 @@ def test_a_policy_is_asked_at_every_gradient():
 def test_new_rules_that_do_the_same_compile_nothing(wrap, ruled, monkeypatch):
     slope = lambda: grad(wrap(ruled(lambda: 3.0)))(one()) + wrap(ruled(lambda: 3.0))(one())
     slope()
-    monkeypatch.delattr(type(default_device()), "_compile")
-    assert slope() == 4
+    monkeypatch.setattr(default_device(), "_compile", lambda *_: pytest.fail("It compiled again."))
+    assert float(slope()) == 4
 
 
 def test_the_librarys_own_rules_are_differentiated_once(monkeypatch):
