@@ -9,11 +9,15 @@ from fuselet.io._trees import _Tree
 from fuselet.layers._gpt import GPT
 
 @overload
-def load(path: PathLike, like: None = None, strict: bool = True) -> dict[str, Any]: ...
+def load(
+    path: PathLike, like: None = None, strict: bool = True, *, interleaved: bool = False
+) -> dict[str, Any]: ...
 @overload
-def load(path: PathLike, like: _Tree, strict: bool = True) -> _Tree: ...
+def load(
+    path: PathLike, like: _Tree, strict: bool = True, *, interleaved: bool = False
+) -> _Tree: ...
 def load_checkpoint(
-    path: PathLike, model: _Model, opt_state: Any = None
+    path: PathLike, model: _Model, opt_state: Any = None, *, interleaved: bool = False
 ) -> tuple[_Model, Any, dict[str, Any]]:
     """`(model, opt_state, {"epoch": ..., "extra": ...})`, in the structures of the arguments."""
 

@@ -11,8 +11,8 @@ from fuselet.nn._activations import hard_swish, swish
 from fuselet.nn._images import Sizes
 from fuselet.nn._scaled import BlockScaleConfig
 
-def accuracy(logits: ArrayLike, targets: ArrayLike) -> Array:
-    """The fraction of rows whose largest logit is at their target."""
+def accuracy(logits: ArrayLike, targets: ArrayLike, ignore_index: int = -100) -> Array:
+    """The fraction of rows whose largest logit is at their target, among those not ignored."""
 
 def adaptive_avg_pool2d(x: ArrayLike, output_size: Sizes = 1) -> Array:
     """Means over bins. Bin i of n over length L spans `floor(i L / n)` to `ceil((i + 1) L / n)`."""
