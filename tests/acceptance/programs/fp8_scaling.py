@@ -74,11 +74,11 @@ def run():
         "s32": b.sum(dtype=jnp.float32),
         # Narrow draws are made in float32, since JAX's own have too few values.
         "nb": random.normal(random.key(0), (64,)).astype(jnp.bfloat16),
-        "nh": random.normal(random.key(0), (64,), jnp.float16),
+        "nh": random.normal(random.key(0), (64,)).astype(jnp.float16),
         "ub": random.uniform(random.key(0), (16,), minval=-1, maxval=3).astype(jnp.bfloat16),
         "tn": random.truncated_normal(random.key(0), -2, 2, (32,)).astype(jnp.bfloat16),
         "init": nn.initializers.lecun_normal()(random.key(0), (7, 5)).astype(jnp.bfloat16),
         "init2": nn.initializers.normal(0.02)(random.key(0), (7, 5)).astype(jnp.bfloat16),
         "gb": random.gumbel(random.key(0), (32,)).astype(jnp.bfloat16),
-        "cat": random.categorical(random.key(0), b),
+        "cat": random.categorical(random.key(0), b.astype(jnp.float32)),
     }
