@@ -37,14 +37,15 @@ GROUPS: dict[str, tuple[tuple[Any, ...], list[Variant]]] = {
 
 def make_plan(case: Any, backward: bool, variant: Variant, target: Any) -> Any:
     """From q, k and v to out and lse, or from those and dout to the gradients."""
-    from fuselet._codegen.attention import hopper, hopper_tiles
-    from fuselet._codegen.attention.problem import Gradients, Problem, scratch
     from fuselet._compiler.plan import Plan, pointers
+    from fuselet._composite.attention.options import Operands, Options
     from fuselet._core import dtypes
-    from fuselet._primitives.attention.options import Operands, Options
+    from fuselet._cuda.kernels.attention import sm90
+    from fuselet._cuda.kernels.attention.problem import Gradients, Problem, scratch
+    from fuselet._cuda.kernels.attention.sm90 import tile_config
 
     changes = dict(variant)
-    cache_bytes = changes.pop("cache_bytes", hopper.CACHE_BYTES)
+    cache_bytes = changes.pop("cache_bytes", sm90.CACHE_BYTES)
     deterministic = changes.pop("deterministic", False)
     options = Options(
         case.size**-0.5, right=0 if case.causal else None, deterministic=deterministic
@@ -53,12 +54,12 @@ def make_plan(case: Any, backward: bool, variant: Variant, target: Any) -> Any:
     lse = scratch((case.batch, case.heads, case.length))
     problem = Problem(options, Operands(q, k, v), out, lse, Gradients(dout, dq, dk, dv))
     if backward:
-        tiles = replace(hopper_tiles.backward_tiles(problem), **changes)
-        steps = hopper.backward(problem, target, tiles, cache_bytes)
+        tiles = replace(tile_config.backward_tiles(problem), **changes)
+        steps = sm90.backward(problem, target, tiles, cache_bytes)
         given, made = (q, k, v, dout, out, lse), (dq, dk, dv)
     else:
-        tiles = replace(hopper_tiles.forward_tiles(problem), **changes)
-        steps = hopper.forward(problem, target, tiles, cache_bytes)
+        tiles = replace(tile_config.forward_tiles(problem), **changes)
+        steps = sm90.forward(problem, target, tiles, cache_bytes)
         given, made = (q, k, v), (out, lse)
     inputs, outputs = (tuple(view.pointer.buffer for view in views) for views in (given, made))
     offsets, arena_bytes = {}, 0

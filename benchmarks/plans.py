@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from fuselet._compiler.costs import peak_bytes
+from fuselet._compiler.plan import peak_bytes
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from compiler.planning import plan_of, workload_plan, workloads

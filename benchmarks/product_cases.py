@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from product_epilogues import SAMPLES
 
-from fuselet._codegen import product
-from fuselet._codegen.attention.problem import scratch
-from fuselet._codegen.product import implicit
-from fuselet._codegen.product.images import Axis
-from fuselet._codegen.product.tiles import Tiles
 from fuselet._compiler.plan import Scalar, Step, Strided, Target
 from fuselet._core import dtypes
+from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.kernels.gemm import dense
+from fuselet._cuda.kernels.gemm.conv import implicit
+from fuselet._cuda.kernels.gemm.conv.images import Axis
+from fuselet._cuda.kernels.gemm.mainloop import TileConfig
 
 
 def _matrix(*shape: int) -> Strided:
@@ -41,22 +41,22 @@ class Product:
         b = (self.columns, self.depth) if self.transposed else (self.depth, self.columns)
         extra, first, second = (_matrix(self.rows, n * self.width) for n in sample.widths)
         self.given = [_matrix(self.rows, self.depth), _matrix(*b), extra, scratch((self.width,))]
-        self.made = [first, second, scratch((product.parts(self.rows, sample.paired), self.width))]
+        self.made = [first, second, scratch((dense.parts(self.rows, sample.paired), self.width))]
 
     def __str__(self) -> str:
         return f"{self.epilogue} {self.rows}x{self.depth}x{self.columns}" + "T" * self.transposed
 
-    def variants(self, target: Target) -> list[Tiles]:
+    def variants(self, target: Target) -> list[TileConfig]:
         shapes = [(3, 2), (2, 2)] if self.sample.paired else [(2, 3), (2, 2)]
-        bands = [Tiles(*shapes[0], 2, band=band) for band in (4, 32)]
-        return [Tiles(*shape, cluster) for cluster in (1, 2) for shape in shapes] + bands
+        bands = [TileConfig(*shapes[0], 2, band=band) for band in (4, 32)]
+        return [TileConfig(*shape, cluster) for cluster in (1, 2) for shape in shapes] + bands
 
-    def steps(self, target: Target, tiles: Tiles | None) -> list[Step]:
+    def steps(self, target: Target, tiles: TileConfig | None) -> list[Step]:
         (a, b, extra, bias), (first, second, sums), sample = self.given, self.made, self.sample
         pointers = (view.pointer for view in (extra, bias, first, second))
         arguments, parts = (*pointers, Scalar("I", self.width)), (sums.pointer,) * sample.sums
-        epilogue = product.Epilogue(sample.source, arguments, parts, sample.paired)
-        return product.steps(a, _swapped(b) if self.transposed else b, epilogue, target, tiles)
+        epilogue = dense.Epilogue(sample.source, arguments, parts, sample.paired)
+        return dense.steps(a, _swapped(b) if self.transposed else b, epilogue, target, tiles)
 
     def peer(self, a: Any, b: Any, *others: Any) -> Any:
         return a @ (b.T if self.transposed else b)
@@ -90,11 +90,11 @@ class Convolution:
         window = f"{self.size}/{self.stride}"
         return f"{self.result} {self.batch}x{self.side}^2 {self.inputs}>{self.outputs} {window}"
 
-    def variants(self, target: Target) -> list[Tiles]:
+    def variants(self, target: Target) -> list[TileConfig]:
         columns = -(-(self.inputs if self.result == "images" else self.outputs) // 64)
         shapes = [(4, 1), (3, 1), (2, 1)] if columns == 1 else [(3, 2), (2, 2), (4, 1)]
         shapes += [(1, 4), (2, 3)] * (columns > 2)
-        choices = [Tiles(*shape, cluster) for cluster in (1, 2) for shape in shapes]
+        choices = [TileConfig(*shape, cluster) for cluster in (1, 2) for shape in shapes]
         if self.result != "filter":
             return choices
         rows = self.size**2 * -(-self.inputs // 64)
@@ -102,10 +102,10 @@ class Convolution:
             -(-rows // (t.row_blocks * t.cluster)) * t.cluster * -(-columns // t.column_blocks)
             for t in choices
         )
-        splits = (max(target.multiprocessors // count, 1) for count in counts)
+        splits = (max(target.sm_count // count, 1) for count in counts)
         return [replace(tiles, splits=n) for tiles, n in zip(choices, splits, strict=True)]
 
-    def steps(self, target: Target, tiles: Tiles | None) -> list[Step]:
+    def steps(self, target: Target, tiles: TileConfig | None) -> list[Step]:
         (images, filter, out), (made,) = self.given, self.made
         axes = (Axis(self.stride, self.size // 2),) * 2
         if self.result == "out":

@@ -32,7 +32,7 @@ struct Epilogue {{
 }};
 """
 _BIASED = "const f32 x = rounded<bf16>({} + rounded<bf16>(loaded.bias.get(i)));"
-_TANH = "const f32 t = rough::tanh(x * fmaf(x * x, 0.0356774081f, 0.797884561f));"
+_TANH = "const f32 t = approximate::tanh(x * fmaf(x * x, 0.0356774081f, 0.797884561f));"
 _Y, _Z = "Vector<bf16, 8>::of(y)", "Vector<bf16, 8>::of(z)"
 
 
@@ -108,14 +108,14 @@ SAMPLES = {
         lambda p, x, bias: (p, _swiglu(p)),
         "store(first + wide, product), store(first + wide + width, other);"
         f"store(second + at, {_Y});",
-        "y[i] = rounded<bf16>(p * rough::logistic(p)) * other.get(i);",
+        "y[i] = rounded<bf16>(p * approximate::logistic(p)) * other.get(i);",
         widths=(1, 2, 1),
         paired=True,
     ),
     "dswiglu": Sample(
         lambda p, x, bias: (_pullback(_swiglu, x, p),),
         f"store(first + wide, {_Y}), store(first + wide + width, {_Z});",
-        """const f32 gate = loaded.gate.get(i), s = rough::logistic(gate);
+        """const f32 gate = loaded.gate.get(i), s = approximate::logistic(gate);
         y[i] = rounded<bf16>(p * loaded.value.get(i)) * (s + gate * s * (1 - s));
         z[i] = p * rounded<bf16>(gate * s);""",
         "Vector<bf16, 8> gate, value;",

@@ -13,8 +13,7 @@ from pathlib import Path
 import other_models
 
 import fuselet as fl
-from fuselet._compiler.costs import step_bytes, step_name, step_operations
-from fuselet._compiler.plan import Launch
+from fuselet._compiler.plan import Launch, step_bytes, step_name, step_operations
 
 sys.path.append(str(Path(__file__).parent / "yardstick"))
 import jax_style

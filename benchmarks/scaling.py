@@ -9,10 +9,9 @@ import numpy as np
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import lax, layers, optim, parallel, random
-from fuselet._api.spread import for_one_rank
-from fuselet._codegen.lower import compile_program
-from fuselet._compiler.costs import sent_bytes
-from fuselet._compiler.plan import Matmul, Target
+from fuselet._api.mesh_device import for_one_rank
+from fuselet._compiler.plan import GemmStep, Target, sent_bytes
+from fuselet._cuda.backend import compile_program
 
 BATCH = 16  # For each GPU.
 FLOPS = 0.4 * 989e12
@@ -50,7 +49,7 @@ def main():
         program, donated, _ = for_one_rank(traced._program, traced._donated, traced.shardings)
         steps = compile_program(program, donated, Target()).steps
         sent = list(map(sent_bytes, steps))
-        last = max(n for n, each in enumerate(steps) if isinstance(each, Matmul))
+        last = max(n for n, each in enumerate(steps) if isinstance(each, GemmStep))
         early, late = sum(sent[:last]) / speed, sum(sent[last:]) / speed
         # Only what leaves before the last product can hide, behind the backward pass.
         exposed = late + max(early - 2 / 3 * compute, 0)

@@ -17,18 +17,18 @@ from unittest import mock
 import numpy as np
 
 import fuselet as fl
-from fuselet._codegen.thin import kernel
+from fuselet._cuda.codegen.gemv import kernel
 
 sys.path.append(str(Path(__file__).parent / "yardstick"))
 import jax_style
 from sizes import TINY
 
-PRODUCTS, DECODE = "_codegen.thin.products", "_codegen.attention.decode"
+PRODUCTS, DECODE = "_cuda.codegen.gemv.mainloop", "_cuda.kernels.attention.decode"
 VARIANTS = {
     "as it is": {},
-    "no thin products": {"_compiler.thin.find_thin_products": lambda *_: None},
-    "no early start": {"_codegen.lower._start_thin_products_early": lambda *_: None},
-    "no prologues": {"_compiler.thin._MOST_REPEATED": 0},
+    "no thin products": {"_compiler.fusion.gemv.find_thin_products": lambda *_: None},
+    "no early start": {"_compiler.pipeline._start_thin_products_early": lambda *_: None},
+    "no prologues": {"_compiler.fusion.gemv._MOST_REPEATED": 0},
     "4 turns": {f"{PRODUCTS}._TURNS": 4},
     "12 turns": {f"{PRODUCTS}._TURNS": 12},
     "16 bytes across": {f"{PRODUCTS}._LEAST_BYTES": 16},
@@ -45,7 +45,7 @@ def measure(changes):
         for path, value in changes.items():
             module, _, name = f"fuselet.{path}".rpartition(".")
             stack.enter_context(mock.patch.object(importlib.import_module(module), name, value))
-        kernel._thin_kernel.cache_clear()
+        kernel._gemv_kernel.cache_clear()
         jax_style.reseed()
         step = jax_style.WORKLOADS["gpt2_decode"]()
         logits = [np.asarray(step(), np.float32) for _ in range(3)][-1]

@@ -23,7 +23,7 @@ import numpy as np
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import nn, quant
-from fuselet._cuda.tuning import Tuner
+from fuselet._cuda.runtime.autotune import Autotuner
 
 sys.path.append(str(Path(__file__).parent / "yardstick"))
 import jax_style
@@ -96,7 +96,7 @@ def counted(owner, name):
 
 def first_step():
     compiler = type(fl.devices()[0].compiler)
-    with counted(compiler, "compile") as compiles, counted(Tuner, "_fastest") as tunings:
+    with counted(compiler, "compile") as compiles, counted(Autotuner, "_fastest") as tunings:
         step = jax_style.gpt2_train()
         return seconds(step), compiles.call_count, tunings.call_count
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fuselet._codegen.routine import named_kernel
 from fuselet._compiler.plan import Buffer, Launch, Plan, Pointer, Scalar, pointers
 from fuselet._core.array import from_numpy, to_numpy
 from fuselet._core.types import Type
+from fuselet._cuda.launch import named_kernel
 
 COMBINE = named_kernel(
     "combine",
@@ -53,7 +53,7 @@ def plan(inputs, outputs, steps, constants=(), overwritten=()):
 def sums(out, x, y, count=4):
     """Steps enough for a graph, which make `out = x + count * y` by way of temporaries."""
     stages = [x, *(Buffer(x.type) for _ in range(count - 1)), out]
-    return [combine(stages[at + 1], stages[at], y, starts_early=True) for at in range(count)]
+    return [combine(stages[at + 1], stages[at], y, dependent_launch=True) for at in range(count)]
 
 
 def full(device, value, size=100, dtype=np.float32):

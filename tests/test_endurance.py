@@ -13,7 +13,7 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as xp
 from compiler.planning import plan_of
-from fuselet._compiler import index, loops
+from fuselet._compiler.kernel_ir import expression, index
 from fuselet._core.source import is_users_file
 from fuzzing.cases import clear_bounded_caches
 
@@ -81,7 +81,7 @@ def test_the_compiler_forgets_the_indices_of_old_shapes():
             plan_of(lambda n=size: fl.jit(lambda x: x.T.ravel()[::3] * 2)(xp.zeros((n, 7))))
         clear_bounded_caches()
         gc.collect()
-        return [len(kind._known) for kind in (index.Term, index.Index, loops.Expression)]
+        return [len(kind._known) for kind in (index.Term, index.Index, expression.Expression)]
 
     before = interned_after(range(10, 15))
     assert np.less_equal(interned_after(range(15, 100)), before).all()

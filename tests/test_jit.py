@@ -252,5 +252,5 @@ def test_fresh_lambdas_warn():
 def test_eager_functions_tell_scalars_apart_without_tracing_for_each_value(monkeypatch):
     x = xp.array([True, False])
     assert [(x + s).dtype for s in (1, 1.0, True)] == [np.int32, np.float32, np.bool_]
-    monkeypatch.setattr("fuselet._api.composite.stage", None)
+    monkeypatch.setattr("fuselet._api.eager_jit.stage", None)
     equal(x + 2.5, [3.5, 2.5])

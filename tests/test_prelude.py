@@ -11,11 +11,11 @@ import pytest
 from scipy import special
 
 import simulator
-from fuselet._codegen.routine import named_kernel
 from fuselet._compiler.plan import Buffer, Launch, Plan, Pointer, Target
 from fuselet._core import dtypes
 from fuselet._core.array import Concrete
 from fuselet._core.types import Type
+from fuselet._cuda.launch import named_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -263,13 +263,13 @@ def test_rough_functions(cuda_device):
         np.testing.assert_allclose(actual, expected, relative, absolute, err_msg=name)
     a, b = all_pairs(x[-20:])
     assert_close(
-        evaluate(cuda_device, ["rough::div(a[i], b[i])"], [a, b], a.dtype)[0], a / b, 3, ""
+        evaluate(cuda_device, ["approximate::div(a[i], b[i])"], [a, b], a.dtype)[0], a / b, 3, ""
     )
 
 
 def test_the_rough_erfc_keeps_its_tail(cuda_device):
     x = np.array([*np.linspace(-9, 9, 4001), 30, 1e30, np.inf, -np.inf, np.nan], np.float32)
-    (actual,) = evaluate(cuda_device, ["rough::erfc(a[i])"], [x], x.dtype)
+    (actual,) = evaluate(cuda_device, ["approximate::erfc(a[i])"], [x], x.dtype)
     expected, near = special.erfc(x.astype(np.float64)), x < 4
     np.testing.assert_allclose(actual[near], expected[near], 4e-6)
     np.testing.assert_allclose(actual, expected, 2e-5)  # The rounding of x^2 grows with it.
@@ -403,7 +403,7 @@ def test_asynchronous_copies_fill_with_zeros_where_they_are_not_valid(cuda_devic
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a", "sm_100a"])
 def test_nvrtc_compiles_the_prelude_and_keeps_vectors_in_registers(architecture):
-    nvrtc = pytest.importorskip("fuselet._cuda.nvrtc")
+    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
     body = COPIES
     for name in sorted(map(c_name, dtypes.ALL)):
         body += f"""{{
@@ -416,7 +416,7 @@ def test_nvrtc_compiles_the_prelude_and_keeps_vectors_in_registers(architecture)
           atomic_combine<Min>(at, top);
         }}"""
     for name in ("exp", "erfc", "logistic", "tanh", "log", "rsqrt", "sqrt"):
-        body += f"y[i] = rough::{name}(op::{name}(y[i]));"
+        body += f"y[i] = approximate::{name}(op::{name}(y[i]));"
     body += "y[i] = op::clz(op::population_count(op::threefry(i, to_integer<u64>(y[i]))));"
     x = np.zeros(4, np.float32)
     kernels = launch(body, [x], [(x.shape, x.dtype)], THREADS).kernels

@@ -19,9 +19,9 @@ import numpy as np
 import fuselet as fl
 import fuselet.numpy as xp
 from fuselet import lax, nn, quant
-from fuselet._codegen import matmul
-from fuselet._codegen.lower import compile_program
 from fuselet._compiler.plan import Launch, Scalar, walk
+from fuselet._cuda.backend import compile_program
+from fuselet._cuda.kernels.gemm import select
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
 SHARES = 8  # Processes for each tool, which divide the programs among them.
@@ -97,7 +97,7 @@ def differentiated():
 
 
 def run_every_kind(share):
-    matmul._HOSTED_ELEMENTS = 1  # So that a small product takes an epilogue too.
+    select._HOSTED_ELEMENTS = 1  # So that a small product takes an epilogue too.
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))
     programs.append((lambda x: quant.quantize_both(x, quant.MXFP8Quantizer()), normal(128, 256)))

@@ -23,7 +23,7 @@ from fuselet._core.config import context
 from fuselet._core.device import Device
 from fuselet._core.source import located
 from fuselet._cuda.device import CudaDevice
-from fuselet._cuda.errors import UnusableGpuError
+from fuselet._cuda.libraries.errors import UnusableGpuError
 
 __all__ = [
     "DeviceProperties", "compute_capability", "current_device", "device_count",
@@ -94,7 +94,7 @@ def device_properties(device: Device | int | None = None) -> DeviceProperties:
     """A GPU's name, compute capability, total memory and number of multiprocessors."""
     gpu = _gpu(device)
     return DeviceProperties(
-        gpu.device_kind, gpu.target.capability, gpu.driver.total_bytes(), gpu.target.multiprocessors
+        gpu.device_kind, gpu.target.capability, gpu.driver.total_bytes(), gpu.target.sm_count
     )
 
 

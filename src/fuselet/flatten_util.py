@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
@@ -41,12 +41,12 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
     return _joined(arrays, dtype) if arrays else zeros(Type((0,), dtype)), unravel
 
 
-@composite
+@eager_jit
 def _joined(arrays: Sequence[Array], dtype: DType) -> Array:
     return concatenate([reshape(convert(array, dtype), (array.size,)) for array in arrays], 0)
 
 
-@composite
+@eager_jit
 def _pieces(vector: Array, types: tuple[Type, ...]) -> list[Array]:
     pairs = zip(split(vector, [type.size for type in types], 0), types, strict=True)
     return [convert(reshape(piece, type.shape), type.dtype) for piece, type in pairs]

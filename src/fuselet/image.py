@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array, from_numpy
 from fuselet._core.axes import as_shape
@@ -93,7 +93,7 @@ def _weights(old: int, new: int, method: ResizeMethod, antialias: bool) -> np.nd
     return weights / weights.sum(0)
 
 
-@composite
+@eager_jit
 def resize(
     image: ArrayLike,
     shape: Sequence[int],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes, errors
 from fuselet._core.array import Array, as_array
 from fuselet._core.integers import ceiling
@@ -30,7 +30,7 @@ _REDUCTIONS: dict[str, type[Reduction]] = {
 }
 
 
-@composite
+@eager_jit
 def _combined(
     data: ArrayLike,
     ids: ArrayLike,

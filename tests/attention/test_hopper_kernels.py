@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from attention.hopper_steps import run
-from fuselet._codegen.attention import hopper, hopper_tiles
-from fuselet._codegen.attention.problem import Gradients, Problem, scratch
 from fuselet._compiler.plan import Clear, Target
+from fuselet._composite.attention.options import Operands, Options
 from fuselet._core import dtypes
-from fuselet._primitives.attention.options import Operands, Options
+from fuselet._cuda.kernels.attention import sm90
+from fuselet._cuda.kernels.attention.problem import Gradients, Problem, scratch
+from fuselet._cuda.kernels.attention.sm90 import tile_config
 
-TARGET = Target(multiprocessors=2)  # So that every block takes several tasks.
+TARGET = Target(sm_count=2)  # So that every block takes several tasks.
 INTEGERS = {"mask": np.dtype(bool), "seeds": np.dtype(np.uint32)} | dict.fromkeys(
     ("q_lengths", "kv_lengths", "spans"), np.dtype(np.int32)
 )
@@ -89,13 +90,13 @@ def check(device, shape, options=None, dtype=dtypes.bfloat16, tiles=({}, {}), sp
     lse, peak = (scratch((batches, heads, queries)) for _ in range(2))
     problem = Problem(options, views, out, lse, peak=views.bias and peak)
     both = replace(problem, gradients=Gradients(dout_view, dq, dk, dv, dbias=dbias))
-    assert hopper.supports(both, TARGET)
-    forward_tiles = replace(hopper_tiles.forward_tiles(problem), **tiles[0])
-    backward_tiles = replace(hopper_tiles.backward_tiles(both), **tiles[1])
+    assert sm90.supports(both, TARGET)
+    forward_tiles = replace(tile_config.forward_tiles(problem), **tiles[0])
+    backward_tiles = replace(tile_config.backward_tiles(both), **tiles[1])
     steps = [
-        *hopper.forward(problem, TARGET, forward_tiles, cache_bytes=1 << 17),
+        *sm90.forward(problem, TARGET, forward_tiles, cache_bytes=1 << 17),
         *([Clear(dbias.pointer, dbias.pointer.buffer.type.nbytes)] if dbias else []),
-        *hopper.backward(both, TARGET, backward_tiles, cache_bytes=1 << 19),
+        *sm90.backward(both, TARGET, backward_tiles, cache_bytes=1 << 19),
     ]
     given = dict(zip([*views.present, dout_view], [*x.present, dout], strict=True))
     results = run(device, steps, given, [out, lse, dq, dk, dv, *([dbias, peak] if dbias else [])])
@@ -196,7 +197,7 @@ def packed_problem(size, length=140):
 
     operands, gradients = Operands(*slices(qkv)), Gradients(dout, *slices(dqkv))
     problem = Problem(Options(0.1, right=0), operands, out, scratch((2, 2, length)), gradients)
-    steps = [*hopper.forward(problem, TARGET), *hopper.backward(problem, TARGET)]
+    steps = [*sm90.forward(problem, TARGET), *sm90.backward(problem, TARGET)]
     return problem, steps, qkv, dqkv
 
 
@@ -212,7 +213,7 @@ def test_slices_of_a_packed_projection_are_read_and_written_in_place(cuda_device
 
 @pytest.mark.parametrize("size", [64, 128])
 def test_the_usual_kernels_do_not_spill(size):
-    nvrtc = pytest.importorskip("fuselet._cuda.nvrtc")
+    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
     kernels = [step.kernel for step in packed_problem(size)[1] if step.kernel.slow_to_compile]
     usages = nvrtc.Compiler().report(kernels, TARGET.architecture)
     assert [usage.stack_bytes for usage in usages.values()] == [0, 0]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from attention.hopper_steps import run
-from fuselet._codegen.attention.problem import scratch
-from fuselet._codegen.routine import named_kernel
 from fuselet._compiler.plan import Launch, TensorMap
 from fuselet._core import dtypes
+from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.launch import named_kernel
 
 DTYPES = {"bf16": dtypes.bfloat16, "f16": dtypes.float16, "float": dtypes.float32}
 DTYPES["f8_e4m3fn"] = dtypes.float8_e4m3fn
@@ -65,7 +65,7 @@ def map_of(view, rows):
 def run_body(device, body, a, b, shape, element="bf16", result="float", a_tile=None):
     a_tile = a_tile or a.shape
     source = KERNEL.format(body=body, a=a_tile, b=b.shape, element=element, result=result)
-    kernel = named_kernel("part", source, ("attention/hopper_fp8.cuh",))
+    kernel = named_kernel("part", source, ("attention/sm90/fp8.cuh",))
     a_view, b_view = (scratch(x.shape, DTYPES[element]) for x in (a, b))
     out = scratch(shape, DTYPES[result])
     maps = (map_of(a_view, a_tile[0]), map_of(b_view, len(b)), map_of(out, a_tile[0]))

@@ -6,9 +6,9 @@ import fuselet
 import fuselet.numpy as xp
 from attention.mixes import random_mix
 from fuselet import nn
-from fuselet._codegen.lower import compile_program
-from fuselet._compiler.plan import Launch, Matmul, Target
+from fuselet._compiler.plan import GemmStep, Launch, Target
 from fuselet._core.dtypes import bfloat16, float16, float32, int32
+from fuselet._cuda.backend import compile_program
 
 TARGETS = {"ampere": Target((8, 0), 108, 163 * 1024), "hopper": Target()}
 
@@ -34,7 +34,7 @@ def test_every_mix_of_options_is_fused(target):
         mix = random_mix(seed, dtype, 100, (4, 8, 80, 256), few_queries=seed % 4 == 3)
         steps = planned(mix.both_ways, target, *mix.arguments()).steps
         assert sum(map(is_attention, steps)) >= 3, mix
-        assert not any(isinstance(step, Matmul) for step in steps), mix
+        assert not any(isinstance(step, GemmStep) for step in steps), mix
 
 
 def packed_both_ways(qkv, cotangent):
@@ -75,6 +75,6 @@ def test_decoding_spreads_a_cache_over_most_of_the_gpu(target):
 
     cache, length = narrow(1, 1024, 12, 64), fuselet.ShapeDtypeStruct((1,), int32)
     split, merge = planned(decode, target, narrow(1, 1, 12, 64), cache, cache, length).steps
-    assert split.grid[0] * split.grid[1] > TARGETS[target].multiprocessors / 2
-    assert split.starts_early
-    assert merge.starts_early
+    assert split.grid[0] * split.grid[1] > TARGETS[target].sm_count / 2
+    assert split.dependent_launch
+    assert merge.dependent_launch

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import simulator
-from fuselet._codegen.attention import ROUTINES
 from fuselet._compiler.plan import Buffer, Launch, Pointer, Strided, Target
-from fuselet._control.attention import Attention, AttentionBackward
+from fuselet._composite.attention.options import Operands, Options
+from fuselet._composite.attention.primitives import Attention, AttentionBackward
 from fuselet._core.dtypes import FLOATS, bfloat16, bool_, float16, float32, float64, int32, uint32
 from fuselet._core.types import Type, dense_strides
-from fuselet._primitives.attention.options import Operands, Options
+from fuselet._cuda.kernels.attention import KERNELS
 
 AMPERE = Target((8, 0), 108, 163 * 1024)
 CONSUMER = Target((8, 6), 8, 99 * 1024)
@@ -40,7 +40,7 @@ def view_of(type, gap):
 
 def lowered(primitive, types, target):
     """The steps, operands and results. Wherever the routine takes a view with gaps, it gets one."""
-    routine = ROUTINES[type(primitive)]
+    routine = KERNELS[type(primitive)]
 
     def views(types, accepts):
         offered = [view_of(type, 8) for type in types]
@@ -185,7 +185,7 @@ def test_a_new_length_needs_no_new_kernel(queries):
     ids=lambda value: getattr(value, "architecture", str(value)),
 )
 def test_kernels_compile_without_spills(target, dtype, size, extras, queries):
-    nvrtc = pytest.importorskip("fuselet._cuda.nvrtc")
+    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
     kernels = [step.kernel for step in launches(dtype, size, extras, target, queries)]
     usages = nvrtc.Compiler().report(kernels, target.architecture)
     stacks = {name: usage.stack_bytes for name, usage in usages.items()}

@@ -5,11 +5,11 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from fuselet._codegen.lower import compile_program
 from fuselet._compiler.plan import Launch, Target, walk
 from fuselet._core import config
 from fuselet._core.array import Concrete
 from fuselet._core.device import Device
+from fuselet._cuda.backend import compile_program
 
 YARDSTICK = Path(__file__).parents[2] / "benchmarks" / "yardstick"
 NO_VALUES = object()
@@ -60,8 +60,8 @@ def workload_plan(name, target=None):
 
 
 def kind(step):
-    """A kernel's name without its hash, or the class of another step."""
-    return step.kernel.name.rpartition("_")[0] if isinstance(step, Launch) else type(step).__name__
+    """A kernel's kind, or the class of another step."""
+    return step.kernel.kind if isinstance(step, Launch) else type(step).__name__
 
 
 def census(plan):

@@ -7,7 +7,7 @@ import fuselet.numpy as xp
 from compiler.comparing import bf16, check, normal
 from compiler.planning import census, plan_of
 from fuselet import nn
-from fuselet._codegen import matmul
+from fuselet._cuda.kernels.gemm import select
 
 
 def gelu_block(x, up, bias, down):
@@ -26,7 +26,7 @@ def test_both_directions_of_a_feed_forward_block(
 ):
     if not cuda_device.target.is_hopper:
         pytest.skip("our own product needs Hopper")
-    monkeypatch.setattr(matmul, "_HOSTED_ELEMENTS", 1)
+    monkeypatch.setattr(select, "_HOSTED_ELEMENTS", 1)
 
     def both(*arguments):
         out, pullback = fl.vjp(block, *arguments)

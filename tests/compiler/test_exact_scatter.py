@@ -11,7 +11,7 @@ from compiler.comparing import bf16, check, integers, normal
 from compiler.planning import census, plan_of
 from fuselet._compiler.plan import Target
 from fuselet._core import config
-from fuselet._cuda.nvrtc import Compiler
+from fuselet._cuda.libraries.nvrtc import Compiler
 from fuselet._primitives.indexing import Scatter
 
 ROWS, PICKS = 1025, 4096

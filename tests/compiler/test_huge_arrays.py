@@ -10,7 +10,7 @@ from compiler.planning import kind, plan_of
 from fuselet import lax
 from fuselet._compiler.plan import Launch, Scalar, walk
 from fuselet._core import config
-from fuselet._cuda.arguments import flatten
+from fuselet._cuda.runtime.arguments import flatten
 from fuzzing.cases import thresholds_lowered
 
 ROWS, COLUMNS = 2**21 + 8, 2048  # More than 2^32 elements.
@@ -78,7 +78,7 @@ def test_positions_past_32_bits_in_an_array_that_is_never_stored(cuda_device):
 
 
 def test_a_lane_with_a_negative_weight_among_wide_offsets(cuda_device):
-    with thresholds_lowered(["_codegen.vectors"]):
+    with thresholds_lowered(["_cuda.codegen.vectorize"]):
         check(lambda x: x[::-1, ::-1] + x.T, normal(8, 8))
 
 

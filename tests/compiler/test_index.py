@@ -5,7 +5,14 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuselet._compiler.index import affine, as_index, axis_counters, counter, flatten, unflatten
+from fuselet._compiler.kernel_ir.index import (
+    affine,
+    as_index,
+    axis_counters,
+    counter,
+    flatten,
+    unflatten,
+)
 
 SIZES = {"a": 5, "b": 4, "c": 6}
 leaves = st.sampled_from(sorted(SIZES)) | st.integers(-9, 9)

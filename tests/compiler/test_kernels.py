@@ -7,7 +7,7 @@ import fuselet as fl
 import fuselet.numpy as xp
 from compiler.comparing import bf16, check, integers, normal
 from fuselet import lax, nn
-from fuselet._compiler import products
+from fuselet._cuda.rewrites import matmul
 
 pytestmark = pytest.mark.usefixtures("cuda_device")
 
@@ -189,7 +189,7 @@ def test_a_padded_product_and_its_cross_entropy(monkeypatch):
     def loss(x, table, labels):
         return cross_entropy(x @ table.T.astype(x.dtype), labels)
 
-    monkeypatch.setattr(products, "_WORTH_PADDING", 1)
+    monkeypatch.setattr(matmul, "_WORTH_PADDING", 1)
     x, table = normal(3, 13, 27, dtype=bf16), normal(1027, 27) / 8
     check(lambda *xs: fl.grad(loss, (0, 1))(*xs)[1].astype(bf16), x, table, integers(1027, 3, 13))
 
@@ -224,7 +224,7 @@ def test_a_bias_after_a_padded_product(monkeypatch, classes):
 
         return fl.value_and_grad(loss)(bias), (x @ weight + bias).max((0, 1))
 
-    monkeypatch.setattr(products, "_WORTH_PADDING", 1)
+    monkeypatch.setattr(matmul, "_WORTH_PADDING", 1)
     operands = normal(3, 13, 27), normal(27, classes) / 8, normal(classes)
     check(both, *operands, integers(classes, 3, 13))
 

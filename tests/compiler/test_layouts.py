@@ -6,10 +6,10 @@ import pytest
 import fuselet
 import fuselet.numpy as xp
 from fuselet import nn
-from fuselet._codegen.lower import compile_program
 from fuselet._compiler.plan import Target
 from fuselet._core import config
 from fuselet._core.dtypes import bfloat16, float32
+from fuselet._cuda.backend import compile_program
 
 pytestmark = pytest.mark.filterwarnings("ignore:jit has traced")
 

@@ -1,20 +1,20 @@
 """A program that comes again at another length keeps to the kernels that it has."""
 
 import pytest
+from fuselet._cuda.kernels.gemm.precedents import Precedents
 
 import fuselet as fl
 import fuselet.numpy as xp
 from compiler.comparing import bf16, check, normal
 from compiler.planning import census, kind
 from fuselet import nn
-from fuselet._codegen import matmul
-from fuselet._codegen.lower import compile_program
-from fuselet._codegen.precedents import Precedents
 from fuselet._compiler.plan import Launch, Target
 from fuselet._core import config
-from fuselet._cuda import plans
-from fuselet._cuda.disk import DiskCache
-from fuselet._cuda.nvrtc import Compiler
+from fuselet._cuda.backend import compile_program
+from fuselet._cuda.cache import plans
+from fuselet._cuda.cache.disk import DiskCache
+from fuselet._cuda.kernels.gemm import select
+from fuselet._cuda.libraries.nvrtc import Compiler
 
 pytestmark = pytest.mark.filterwarnings("ignore:jit has traced")
 
@@ -98,7 +98,7 @@ def test_a_product_that_is_ours_by_precedent_gives_the_same_values(cuda_device, 
     target = cuda_device.target
     if not target.is_hopper:
         pytest.skip("our own product needs Hopper")
-    monkeypatch.setattr(matmul, "_HOSTED_ELEMENTS", 128 * 256 // target.multiprocessors)
+    monkeypatch.setattr(select, "_HOSTED_ELEMENTS", 128 * 256 // target.sm_count)
     monkeypatch.setattr(plans, "_precedents", Precedents())
     up, down = (normal(64, 256) / 8).astype(bf16), normal(256, 64, dtype=bf16)
     for rows in 192, 100, 48:

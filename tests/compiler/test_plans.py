@@ -16,10 +16,9 @@ from compiler.planning import (
     workload_plan,
     workloads,
 )
-from fuselet._compiler import fuse
-from fuselet._compiler.costs import peak_bytes, step_bytes
-from fuselet._compiler.plan import Matmul, Target
-from fuselet._cuda.nvrtc import Compiler
+from fuselet._compiler.fusion import fuser
+from fuselet._compiler.plan import GemmStep, Target, peak_bytes, step_bytes
+from fuselet._cuda.libraries.nvrtc import Compiler
 
 GB, GiB = 1e9, 2**30
 planned = cache(workload_plan)
@@ -75,7 +74,7 @@ def test_an_odd_vocabulary_is_padded_and_costs_no_pass(monkeypatch):
     even, odd = (gpt2_with(monkeypatch, layers=1, vocab=size) for size in (50304, 50257))
     assert moved(odd) < 1.01 * moved(even)
     for step in odd.steps:
-        if isinstance(step, Matmul):
+        if isinstance(step, GemmStep):
             assert all(max(x.strides[1:]) % 8 == 0 for x in (step.a, step.b, step.out))
 
 
@@ -88,7 +87,7 @@ def test_the_bias_of_an_odd_vocabulary_is_read_and_summed_in_whole_vectors():
         fl.jit(fl.grad(loss, (0, 1)))(xp.zeros(30_522), x, weight, xp.zeros(4096, int))
 
     steps = [step for step in plan_of(run).steps if step_bytes(step) > 0.25 * GB]
-    sources = [step.kernel.source for step in steps if not isinstance(step, Matmul)]
+    sources = [step.kernel.source for step in steps if not isinstance(step, GemmStep)]
     assert len(sources) == 2
     assert not any("? load<1>" in source or "load<2>" in source for source in sources)
 
@@ -98,8 +97,8 @@ def test_exact_gelu_of_narrow_floats_takes_the_rough_erfc():
         plan = plan_of(lambda: fl.nn.gelu(xp.zeros(1024, dtype), approximate=False))
         return plan.kernels[0].source
 
-    assert "rough::erfc" in source(xp.bfloat16)
-    assert "rough::" not in source(xp.float32)
+    assert "approximate::erfc" in source(xp.bfloat16)
+    assert "approximate::" not in source(xp.float32)
 
 
 @pytest.mark.parametrize("rows", [(4096,), (8, 512)])
@@ -137,7 +136,7 @@ def test_attention_by_hand_copies_each_operand_once_and_no_scores(length):
 
 
 def test_more_layers_build_no_more_kernels_and_fusion_stays_linear(monkeypatch):
-    monkeypatch.setattr(fuse, "reduce", ancestries := mock.Mock(wraps=fuse.reduce))
+    monkeypatch.setattr(fuser, "reduce", ancestries := mock.Mock(wraps=fuser.reduce))
     few, work = gpt2_with(monkeypatch, layers=12), ancestries.call_count
     assert len(gpt2_with(monkeypatch, layers=48).kernels) <= len(few.kernels)
     assert ancestries.call_count - work <= 4 * work

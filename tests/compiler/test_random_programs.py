@@ -16,11 +16,13 @@ from hypothesis import strategies as st
 
 import simulator
 from compiler.planning import kind
-from fuselet._codegen import lower
-from fuselet._codegen.lower import compile_program
-from fuselet._compiler import elements, fuse, group, memory, plan
+from fuselet._compiler import pipeline, plan
+from fuselet._compiler.fusion import fuser, group
+from fuselet._compiler.lowering import elements
 from fuselet._compiler.plan import Step, walk
+from fuselet._compiler.scheduling import memory
 from fuselet._core.primitive import Primitive
+from fuselet._cuda.backend import compile_program
 from fuselet._primitives.elementwise import Convert
 from fuselet._transforms.stage import Stager
 from fuzzing.cases import Case
@@ -51,7 +53,7 @@ def test_a_case_that_hypothesis_can_shrink(cuda_device, case):
 def test_alike_maps_whose_results_nothing_reads_are_not_batched(cuda_device):
     names = "reduce", "pad", "reshape", "scatter", "functions", "join", "functions"
     seeds = 691754, 383083, 795957, 624929, 390344, 730546, 596537
-    steps, lowered = tuple(zip(names, seeds, strict=True)), ("_compiler.store",)
+    steps, lowered = tuple(zip(names, seeds, strict=True)), ("_compiler.lowering.materialize",)
     Case(85837, (24,), ("float32",), steps, ("grad",), (), lowered, False).check_compiled(
         cuda_device
     )
@@ -98,7 +100,7 @@ def schedules():
     """Every kind of step and of kernel. They are read from the source, so none is forgotten."""
     classes = (value for value in vars(plan).values() if isinstance(value, type))
     yield from {each.__name__ for each in classes if issubclass(each, Step)} - {"Step", "Launch"}
-    for path in Path(lower.__file__).parent.rglob("*.py"):
+    for path in Path(pipeline.__file__).parent.rglob("*.py"):
         yield from kernel_names(ast.parse(path.read_text()))
     yield from ("attention_dq", "attention_dk", "attention_dv", "attention_dk_dv", "flip")
     yield from ("bias", "addend", "tensor", "row", "1x128", "128x128")  # Of cuBLASLt's products.
@@ -106,7 +108,7 @@ def schedules():
 
 def kinds(step):
     yield kind(step)
-    if isinstance(step, plan.Matmul):
+    if isinstance(step, plan.GemmStep):
         yield from step.scalings
         yield from (name for name in ("bias", "addend") if getattr(step, name))
 
@@ -155,12 +157,12 @@ def overwritable_when_alike(task, result):
 
 
 BUGS = {
-    "live buffers overlap": mock.patch("fuselet._codegen.lower.lay_out", lay_out_on_top),
-    "a reader joins any producer": mock.patch.object(fuse, "_reads_in_place", lambda *_: True),
+    "live buffers overlap": mock.patch("fuselet._compiler.pipeline.lay_out", lay_out_on_top),
+    "a reader joins any producer": mock.patch.object(fuser, "_reads_in_place", lambda *_: True),
     "a block stops short": mock.patch.object(elements.Lowering, "shifted", shifted_a_step_short),
     "a cast is dropped": mock.patch.object(elements.Lowering, "computed", never_rounding),
     "an operand is overwritten early": mock.patch.object(
-        group.Group, "overwritable", overwritable_when_alike
+        group.FusionGroup, "overwritable", overwritable_when_alike
     ),
 }
 

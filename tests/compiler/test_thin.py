@@ -9,7 +9,7 @@ from compiler.comparing import bf16, check, normal
 from compiler.planning import census, kind, plan_of, workload_plan
 from fuselet import lax, nn, quant
 from fuselet._compiler.plan import Target, walk
-from fuselet._cuda.nvrtc import Compiler
+from fuselet._cuda.libraries.nvrtc import Compiler
 
 
 def norm(x, gain):
@@ -116,7 +116,7 @@ def test_weights_are_read_early_only_behind_a_kernel_of_our_own():
     first = lambda x, big, w: xp.tanh(x @ w) @ w
     for function in chained, first:
         steps = list(walk(plan_of(lambda f=function: fl.jit(f)(*arguments)).steps))
-        assert [step.starts_early for step in steps if kind(step) == "thin"] == [False, True]
+        assert [step.dependent_launch for step in steps if kind(step) == "thin"] == [False, True]
 
 
 @pytest.mark.parametrize(

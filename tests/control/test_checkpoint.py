@@ -7,7 +7,7 @@ import fuselet.numpy as xp
 from control.reference import assert_close, normal, primitives, program_of
 from fuselet import checkpoint, grad
 from fuselet import checkpoint_policies as policies
-from fuselet._compiler.rewrite import rewrite
+from fuselet._compiler.rewrites.rewriter import rewrite
 from fuselet._core.primitive import Primitive
 from fuselet._primitives.functions import Sin
 from fuselet.ad_checkpoint import checkpoint_name
@@ -43,7 +43,7 @@ def test_a_policy_chooses_the_residuals(policy, kept):
 @pytest.mark.parametrize(("prevent_cse", "sines"), [(True, 2), (False, 1)])
 def test_the_second_run_is_not_shared_with_the_first(prevent_cse, sines):
     f = checkpoint(lambda x: xp.exp(xp.sin(x)), prevent_cse=prevent_cse)
-    expand = lambda _, primitive, *operands: primitive.expand(*operands)
+    expand = lambda _, primitive, *operands: primitive.decompose(*operands)
     program = rewrite(program_of(fuselet.value_and_grad(f), 1.0), [(Primitive, expand)])
     assert len(primitives(program, Sin)) == sines
 

@@ -7,11 +7,12 @@ import fuselet
 import fuselet.numpy as xp
 from control.reference import assert_close, normal, primitives
 from fuselet import lax, nn
-from fuselet._compiler.hoist import optimize_loops, scan_as_while
-from fuselet._compiler.rewrite import rewrite
-from fuselet._compiler.simplify import ALGEBRA
+from fuselet._compiler.loops import optimize_loops
+from fuselet._compiler.loops.as_while import scan_as_while
+from fuselet._compiler.rewrites.algebra import ALGEBRA
+from fuselet._compiler.rewrites.rewriter import rewrite
 from fuselet._control.cond import Cond
-from fuselet._control.scan import Scan
+from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import While
 from fuselet._core.primitive import Primitive
 from fuselet._core.types import Type
@@ -32,7 +33,7 @@ def expanded(program):
         fields = dict(zip(names, bodies, strict=True)) if names else {"branches": bodies}
         return rewriter.record(primitive.replace(**fields), operands)
 
-    expand = lambda _, primitive, *operands: primitive.expand(*operands)
+    expand = lambda _, primitive, *operands: primitive.decompose(*operands)
     return rewrite(program, [((Scan, While, Cond), inside), (Primitive, expand), *ALGEBRA])
 
 

@@ -7,7 +7,7 @@ import fuselet
 import fuselet.numpy as xp
 from control.reference import agrees, assert_close, normal, primitives, program_of
 from fuselet import lax, nn
-from fuselet._control.scan import Scan
+from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import While
 from fuselet._core.device import default_device
 

@@ -12,9 +12,9 @@ def libraries(cuda_device):
         if isinstance(cuda_device.runtime.gpu.driver, simulator.Driver):
             driver = simulator.Driver(simulator.SMALL)
             return driver, simulator.Compiler(), simulator.Blas(driver)
-        from fuselet._cuda import blas, driver, nvrtc
+        from fuselet._cuda.libraries import cublaslt, driver, nvrtc
 
-        return driver.Driver(), nvrtc.Compiler(), blas.Blas()
+        return driver.Driver(), nvrtc.Compiler(), cublaslt.Blas()
 
     return make
 

@@ -11,8 +11,8 @@ import fuselet.numpy as xp
 import simulator
 from fuselet import cuda, data, profiler
 from fuselet._api import devices as registry
-from fuselet._cuda.dormant import DormantDevice
-from fuselet._cuda.errors import UnusableGpuError
+from fuselet._cuda.device import LazyDevice
+from fuselet._cuda.libraries.errors import UnusableGpuError
 from simulator.driver import contexts
 from simulator.errors import require
 
@@ -48,7 +48,7 @@ class StrictDriver(simulator.Driver):
 @pytest.fixture
 def pair(monkeypatch):
     drivers = [StrictDriver(simulator.SMALL, ordinal=ordinal) for ordinal in range(2)]
-    found = tuple(DormantDevice(x, simulator.Compiler(), simulator.Blas(x)) for x in drivers)
+    found = tuple(LazyDevice(x, simulator.Compiler(), simulator.Blas(x)) for x in drivers)
     monkeypatch.setattr(registry, "_gpus", lambda: found)
     monkeypatch.setattr(contexts, "stack", [])
     with fl.default_device(found[0]), fl.default_matmul_precision("highest"):

@@ -9,7 +9,7 @@ import pytest
 
 from fuselet._compiler.plan import Target
 from fuselet._cuda import discovery
-from fuselet._cuda.errors import UnusableGpuError
+from fuselet._cuda.libraries.errors import UnusableGpuError
 
 
 def missing_library():

@@ -9,8 +9,8 @@ import pytest
 from fuselet._core import dtypes
 from fuselet._core.array import Concrete, from_numpy, to_numpy
 from fuselet._core.types import Type
-from fuselet._cuda import transfer
-from fuselet._cuda.errors import OutOfMemoryError
+from fuselet._cuda.libraries.errors import OutOfMemoryError
+from fuselet._cuda.memory import transfer
 from hand_plans import assert_full, buffer, full, plan, sums
 
 MIB = 2**20

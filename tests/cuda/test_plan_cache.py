@@ -16,13 +16,13 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as xp
 from compiler.planning import Planner, workloads
-from fuselet._codegen import lower
+from fuselet._compiler import pipeline
 from fuselet._compiler.plan import Buffer, Target, walk
 from fuselet._core import config, job
 from fuselet._core.source import Source
-from fuselet._cuda import plans
-from fuselet._cuda.disk import DiskCache
-from fuselet._cuda.spelling import Speller, UnspellableError
+from fuselet._cuda.cache import plans
+from fuselet._cuda.cache.disk import DiskCache
+from fuselet._cuda.cache.serialize import Serializer, UnserializableError
 from fuselet._primitives.elementwise import Elementwise
 
 X = fl.ShapeDtypeStruct((4, 8), xp.float32)
@@ -31,7 +31,7 @@ X = fl.ShapeDtypeStruct((4, 8), xp.float32)
 @pytest.fixture
 def planned(monkeypatch):
     """The plans that the compiler has made, with the cache on for programs of any size."""
-    made, compile_program = [], lower.compile_program
+    made, compile_program = [], pipeline.compile_program
 
     def noting(*arguments):
         made.append(compile_program(*arguments))
@@ -40,7 +40,7 @@ def planned(monkeypatch):
     monkeypatch.delenv("FUSELET_PLAN_CACHE")
     monkeypatch.setattr(plans, "_LEAST_EQUATIONS", 0)
     monkeypatch.setattr(plans, "IMPORTED_AT", time.time_ns() * 2)  # Editing may go on meanwhile.
-    monkeypatch.setattr(lower, "compile_program", noting)
+    monkeypatch.setattr(pipeline, "compile_program", noting)
     plans._own_code.cache_clear()
     yield made
     plans._own_code.cache_clear()
@@ -144,7 +144,7 @@ def test_each_part_of_a_program_changes_the_key(planned):
             *(key(lambda x, f=f: scanned(x, f)) for f in (2.0, 3.0)),
             *(key(lambda x, s=s: attended(x, s)) for s in (2.0, 3.0)),
             key(scaled_sum, target=Target(capability=(8, 0))),
-            key(scaled_sum, target=Target(multiprocessors=4)),
+            key(scaled_sum, target=Target(sm_count=4)),
             key(scaled_sum, target=Target(shared_bytes=2**16)),
         ]
 
@@ -154,7 +154,7 @@ def test_each_part_of_a_program_changes_the_key(planned):
 
 def test_values_that_python_finds_equal_are_spelled_apart():
     values = 1, 1.0, True, np.int32(1), np.float32(1), 0, 0.0, -0.0, "1", (1,), (1.0,), None, "None"
-    assert len(set(map(Speller().add, values))) == len(values)
+    assert len(set(map(Serializer().add, values))) == len(values)
 
 
 def test_the_surroundings_change_the_key(planned, monkeypatch):
@@ -170,7 +170,7 @@ def test_the_surroundings_change_the_key(planned, monkeypatch):
         with config.override(**change):
             note()
     for patch in (
-        (importlib.import_module("fuselet._compiler.prepare"), "_LONG_ROW", 1),
+        (importlib.import_module("fuselet._compiler.rewrites.prepare"), "_LONG_ROW", 1),
         (job, "current", job.Job(1, 2)),
         (np, "__version__", "0"),
         (sys, "version", "0"),
@@ -212,8 +212,8 @@ def test_a_plan_from_disk_points_at_the_lines_of_its_reader(planned, tmp_path):
 
     assert lines("old.py", 0) == ["old.py:2", "old.py:3"]
     assert lines("new.py", 10) == ["new.py:12", "new.py:13"] and len(planned) == 1
-    with pytest.raises(UnspellableError):
-        Speller(sources=[]).add(planned[0])
+    with pytest.raises(UnserializableError):
+        Serializer(sources=[]).add(planned[0])
 
 
 def test_a_bad_entry_is_a_miss_and_runs_nothing(planned, tmp_path):
@@ -264,8 +264,8 @@ def loss(x):
     return x.sum()
 
 program = fl.jit(fl.grad(loss)).trace(fl.ShapeDtypeStruct((64, 64), "float32"))._program
-compile_program = lower.compile_program
-lower.compile_program = lambda *arguments: print("planned") or compile_program(*arguments)
+compile_program = pipeline.compile_program
+pipeline.compile_program = lambda *arguments: print("planned") or compile_program(*arguments)
 print(len(plans.plan_for(program, {}, Target(), disk.DiskCache(disk.default_folder())).steps))
 """
 

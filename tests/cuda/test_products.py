@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from fuselet._compiler.plan import Copy, Matmul, Pointer, Strided, While
+from fuselet._compiler.plan import Copy, GemmStep, Pointer, Strided, WhileStep
 from fuselet._core import config
 from fuselet._core.array import from_numpy, to_numpy
 from fuselet._core.dtypes import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64
-from fuselet._cuda import matmul, tuning
-from fuselet._cuda.product import Algorithm
-from fuselet._cuda.resizing import SeenProducts
+from fuselet._cuda.libraries.gemm import Algorithm
+from fuselet._cuda.runtime import autotune, gemm_call
+from fuselet._cuda.runtime.autotune import SeenGemms
 from hand_plans import assert_full, buffer, count_down, full, plan
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -41,7 +41,7 @@ def check(device, a, b, out, addend=None, bias=None, alpha=1.0, relu=False):
     target = Strided(place, out.view.dtype, out.view.shape, out.view.strides)
     added = target if addend is out else addend and addend.view
     activation = "relu" if relu else None
-    step = Matmul(a.view, b.view, target, added, bias and bias.view.pointer, alpha, activation)
+    step = GemmStep(a.view, b.view, target, added, bias and bias.view.pointer, alpha, activation)
     steps = [Copy(Pointer(result), Pointer(out.buffer), out.memory.nbytes), step] * 2
     given = list(dict.fromkeys(filter(None, (a, b, out, addend, bias))))
     run = device.load(plan([each.buffer for each in given], [result], steps))
@@ -63,7 +63,7 @@ def test_layouts(cuda_device, dtype, sizes, a_transposed, b_transposed):
     batch, m, k, n = sizes
     a = Operand(dtype, (batch, m, k), (m * k, 1, m) if a_transposed else None)
     b = Operand(dtype, (batch, k, n), (k * n, 1, k) if b_transposed else None)
-    assert matmul.describe(check(cuda_device, a, b, Operand(dtype, (batch, m, n))))
+    assert gemm_call.describe(check(cuda_device, a, b, Operand(dtype, (batch, m, n))))
 
 
 @pytest.mark.parametrize("offset", [0, 1, 8])
@@ -119,7 +119,7 @@ def test_float32_is_rounded_only_when_allowed(cuda_device):
     values = np.random.default_rng(0).normal(size=(256, 256)).astype(float32)
     exact, errors = values.astype(float64) @ values, {}
     for tf32 in (False, True):
-        step = Matmul(square(x), square(x), square(out), tf32=tf32)
+        step = GemmStep(square(x), square(x), square(out), tf32=tf32)
         (result,) = cuda_device.load(plan([x], [out], [step]))([from_numpy(values, cuda_device)])
         errors[tf32] = np.linalg.norm(to_numpy(result) - exact) / np.linalg.norm(exact)
     assert errors[False] < 1e-6 < errors[True] < 1e-3
@@ -128,12 +128,17 @@ def test_float32_is_rounded_only_when_allowed(cuda_device):
 def test_a_product_in_a_recorded_loop(device):
     x, out = buffer(64, 64), buffer(64, 64)
     counter, times, go_on = (buffer(dtype=dtype) for dtype in (np.int32, np.int32, np.uint8))
-    test, step = count_down(counter, go_on), Matmul(square(x), square(x), square(out), square(out))
+    test, step = (
+        count_down(counter, go_on),
+        GemmStep(square(x), square(x), square(out), square(out)),
+    )
     start = [
         Copy(Pointer(out), Pointer(x), x.type.nbytes),
         Copy(Pointer(counter), Pointer(times), 4),
     ]
-    run = device.load(plan([x, times], [out], [*start, test, While(Pointer(go_on), (step, test))]))
+    run = device.load(
+        plan([x, times], [out], [*start, test, WhileStep(Pointer(go_on), (step, test))])
+    )
     arguments = [full(device, 1, (64, 64)), full(device, 3, (), np.int32)]
     for _ in range(3):
         assert_full(run(arguments)[0], 1 + 3 * 64)
@@ -142,8 +147,10 @@ def test_a_product_in_a_recorded_loop(device):
 
 def test_algorithms_are_timed_once_per_machine(libraries, new_device, monkeypatch, tmp_path):
     monkeypatch.setenv("FUSELET_CACHE_DIR", str(tmp_path))
-    timed, fastest = [], tuning.Tuner._fastest
-    monkeypatch.setattr(tuning.Tuner, "_fastest", lambda *all: timed.append(1) or fastest(*all))
+    timed, fastest = [], autotune.Autotuner._fastest
+    monkeypatch.setattr(
+        autotune.Autotuner, "_fastest", lambda *all: timed.append(1) or fastest(*all)
+    )
 
     def multiply_in_a_new_device():
         driver, compiler, blas = libraries()
@@ -170,7 +177,7 @@ def test_a_short_product_is_timed_only_at_its_first_size(
 ):
     monkeypatch.setenv("FUSELET_CACHE_DIR", str(tmp_path))
     timed = []
-    monkeypatch.setattr(tuning.Tuner, "_fastest", lambda *all: timed.append(1) or all[-1][0])
+    monkeypatch.setattr(autotune.Autotuner, "_fastest", lambda *all: timed.append(1) or all[-1][0])
 
     def timings(*sizes):
         """How many products a new device times for each of some plans, by their rows and depth."""
@@ -188,16 +195,16 @@ def test_a_short_product_is_timed_only_at_its_first_size(
     sizes = (256, 256), (300, 256), (400, 256), (500, 320)
     assert timings(*sizes) == [1, 0, 0, 1]
     assert timings(*sizes) == [0, 0, 0, 0]
-    monkeypatch.setattr(tuning, "_SHORT_MICROSECONDS", 0)
+    monkeypatch.setattr(autotune, "_SHORT_MICROSECONDS", 0)
     assert timings(*sizes) == [0, 1, 1, 0]
 
 
 def test_products_are_resized_only_against_their_own_place_in_a_like_plan():
     def products(*sizes):
         shapes = (((1, m, k), (1, k, n), (1, m, n)) for m, k, n in sizes)
-        return [Matmul(*(Operand(float32, shape).view for shape in each)) for each in shapes]
+        return [GemmStep(*(Operand(float32, shape).view for shape in each)) for each in shapes]
 
-    seen = SeenProducts()
+    seen = SeenGemms()
     with config.override(deterministic=True):
         seen.note(products((8, 4, 12), (8, 4, 4)))
     assert seen.note(products((8, 4, 12), (8, 4, 4))) == [False, False]

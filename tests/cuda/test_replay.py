@@ -11,9 +11,9 @@ import pytest
 import fuselet as fl
 from fuselet._core import config
 from fuselet._core.array import Concrete
-from fuselet._cuda import replay
-from fuselet._cuda.errors import CudaError
-from fuselet._cuda.executable import LoadedPlan
+from fuselet._cuda.libraries.errors import CudaError
+from fuselet._cuda.runtime import replay
+from fuselet._cuda.runtime.executable import LoadedPlan
 from hand_plans import assert_full, buffer, combine, full, plan, sums
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

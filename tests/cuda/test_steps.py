@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fuselet._codegen.routine import named_kernel
 from fuselet._compiler.plan import (
     Clear,
     Collective,
@@ -16,12 +15,13 @@ from fuselet._compiler.plan import (
     Pointer,
     Scalar,
     Struct,
-    Switch,
+    SwitchStep,
     TensorMap,
-    While,
+    WhileStep,
 )
 from fuselet._core.array import from_numpy, to_numpy
-from fuselet._cuda import nccl
+from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.libraries import nccl
 from hand_plans import assert_full, buffer, combine, count_down, full, plan, sums
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -108,7 +108,7 @@ def test_clusters(device):
     if device.target.capability < (9, 0):
         pytest.skip("clusters need sm_90")
     x, out = buffer(256), buffer(256)
-    step = combine(out, x, x, cluster=2, starts_early=True)
+    step = combine(out, x, x, cluster=2, dependent_launch=True)
     check(device, plan([x], [out], [step] * 4), [full(device, 2, 256)], 4)
 
 
@@ -144,7 +144,7 @@ def test_streams(device):
         combine(left, x, x, stream=1),
         combine(right, x, x, a=2),
         combine(late, left, right, stream=2, after=(0, 1)),
-        combine(out, late, x, after=(2,), starts_early=True),
+        combine(out, late, x, after=(2,), dependent_launch=True),
         combine(left, left, x, stream=1, after=(2,)),
     ]
     check(device, plan([x], [out, left], steps), [full(device, 1, 4096)], 6, 3)
@@ -179,7 +179,11 @@ def test_a_host_step_that_returns_the_wrong_type(device):
 def repeat(times, body):
     counter, go_on = buffer(dtype=np.int32), buffer(dtype=np.uint8)
     test = count_down(counter, go_on)
-    return [Copy(Pointer(counter), Pointer(times), 4), test, While(Pointer(go_on), (*body, test))]
+    return [
+        Copy(Pointer(counter), Pointer(times), 4),
+        test,
+        WhileStep(Pointer(go_on), (*body, test)),
+    ]
 
 
 @pytest.mark.parametrize("count", [0, 3])
@@ -201,7 +205,7 @@ def test_a_recorded_switch_reads_its_index_each_time(device):
     index, x, out = buffer(dtype=np.int32), buffer(100), buffer(100)
     branches = ((combine(out, x, x),), (), tuple(sums(out, x, x)))
     run = device.load(
-        plan([index, x], [out], [Clear(Pointer(out), 400), Switch(Pointer(index), branches)])
+        plan([index, x], [out], [Clear(Pointer(out), 400), SwitchStep(Pointer(index), branches)])
     )
     ones = full(device, 1)
     for choice in (0, 0, 1, 2, 0, 2, 1):

@@ -13,7 +13,7 @@ import pytest
 import fuselet as fl
 import simulator
 from fuselet._api import devices
-from fuselet._cuda.dormant import DormantDevice
+from fuselet._cuda.device import LazyDevice
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
@@ -29,7 +29,7 @@ NEEDS = {"custom-kernels.md": "cuda_device", "memory.md": "cuda_device", "profil
 @pytest.fixture
 def two_gpus(monkeypatch):
     drivers = [simulator.Driver(simulator.SMALL, ordinal=ordinal) for ordinal in range(2)]
-    found = tuple(DormantDevice(x, simulator.Compiler(), simulator.Blas(x)) for x in drivers)
+    found = tuple(LazyDevice(x, simulator.Compiler(), simulator.Blas(x)) for x in drivers)
     monkeypatch.setattr(devices, "_gpus", lambda: found)
     with fl.default_device(found[0]):
         yield

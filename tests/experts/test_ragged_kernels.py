@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from attention.hopper_steps import run
-from fuselet._codegen.attention.problem import scratch
-from fuselet._codegen.product import ragged
-from fuselet._codegen.product.tiles import Tiles
 from fuselet._compiler.plan import Plan, Target
+from fuselet._composite.ragged import RaggedMatmul, RaggedOuter
 from fuselet._core import dtypes
-from fuselet._primitives.ragged import RaggedMatmul, RaggedOuter
+from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.kernels.gemm import grouped
+from fuselet._cuda.kernels.gemm.mainloop import TileConfig
 
-FEW_BLOCKS = Target(multiprocessors=2)  # So that each warpgroup takes tasks of several lengths.
+FEW_BLOCKS = Target(sm_count=2)  # So that each warpgroup takes tasks of several lengths.
 BF16 = dtypes.bfloat16
 # Gaps, empty groups, a group of one row, one of whole blocks, and one longer than a tile.
 SPANS = np.array([[3, 3], [3, 4], [4, 132], [140, 140], [140, 411], [411, 440]], np.int32)
@@ -44,28 +44,32 @@ def table(*values):
 
 @pytest.mark.parametrize(
     ("tiles", "transposed"),
-    [(Tiles(2, 3, 2), True), table(Tiles(2, 1), False), table(Tiles(2, 2, 2), False)],
+    [
+        (TileConfig(2, 3, 2), True),
+        table(TileConfig(2, 1), False),
+        table(TileConfig(2, 2, 2), False),
+    ],
 )
 def test_rows_times_their_matrices(cuda_device, tiles, transposed):
     a, b = operands((ROWS, 72), (len(SPANS), *((200, 72) if transposed else (72, 200))))
-    check(cuda_device, ragged.multiply, RaggedMatmul(BF16, transposed=transposed), a, b, tiles)
+    check(cuda_device, grouped.multiply, RaggedMatmul(BF16, transposed=transposed), a, b, tiles)
 
 
-@pytest.mark.parametrize("tiles", [Tiles(2, 3, 2), table(Tiles(2, 1))])
+@pytest.mark.parametrize("tiles", [TileConfig(2, 3, 2), table(TileConfig(2, 1))])
 def test_gradient_of_the_matrices(cuda_device, tiles):
     a, b = operands((ROWS, 136), (ROWS, 200))
-    check(cuda_device, ragged.sum_outer, RaggedOuter(BF16), a, b, tiles)
+    check(cuda_device, grouped.sum_outer, RaggedOuter(BF16), a, b, tiles)
 
 
 @pytest.mark.table
 def test_kernels_keep_everything_in_registers():
-    nvrtc, target = pytest.importorskip("fuselet._cuda.nvrtc"), Target()
+    nvrtc, target = pytest.importorskip("fuselet._cuda.libraries.nvrtc"), Target()
     rows, stack = scratch((4096, 1024), BF16), scratch((8, 1024, 1024), BF16)
     spans, steps = scratch((8, 2), dtypes.int32), []
-    for tiles in Tiles(2, 3), Tiles(2, 3, 2):
-        steps += ragged.multiply(RaggedMatmul(BF16), [rows, stack, spans], [rows], target, tiles)[
+    for tiles in TileConfig(2, 3), TileConfig(2, 3, 2):
+        steps += grouped.multiply(RaggedMatmul(BF16), [rows, stack, spans], [rows], target, tiles)[
             1:
         ]
-        steps += ragged.sum_outer(RaggedOuter(BF16), [rows, rows, spans], [stack], target, tiles)
+        steps += grouped.sum_outer(RaggedOuter(BF16), [rows, rows, spans], [stack], target, tiles)
     usages = nvrtc.Compiler().report(Plan((), (), (), tuple(steps)).kernels, target.architecture)
     assert [usage[:3] for usage in usages.values()] == [(168, 0, 0)] * 4

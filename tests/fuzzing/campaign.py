@@ -16,8 +16,8 @@ import numpy as np
 
 import fuselet as fl
 import simulator
-from fuselet._codegen.lower import compile_program
-from fuselet._cuda.errors import CompilationError
+from fuselet._cuda.backend import compile_program
+from fuselet._cuda.libraries.errors import CompilationError
 from fuzzing.cases import Case
 
 

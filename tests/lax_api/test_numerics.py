@@ -26,7 +26,7 @@ def test_folding_expands_to_the_transpose_of_windows(window):
     taps, want = floats(*seen.shape), np.zeros(shape)
     np.add.at(want, tuple(at), taps)
     assert_allclose(Fold(windows, shape)(xp.asarray(taps)), want, atol=1e-6)
-    assert_allclose(Fold(windows, shape).expand(xp.asarray(taps))[0], want, atol=1e-6)
+    assert_allclose(Fold(windows, shape).decompose(xp.asarray(taps))[0], want, atol=1e-6)
 
 
 def test_second_derivatives_and_per_example_gradients_of_a_convolution_and_pooling():

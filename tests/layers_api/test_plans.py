@@ -3,8 +3,7 @@
 import fuselet.numpy as jnp
 from compiler.planning import census, plan_of, workload_plan, workloads
 from fuselet import jit, layers, nn, random, value_and_grad
-from fuselet._compiler.costs import peak_bytes, step_bytes
-from fuselet._compiler.plan import walk
+from fuselet._compiler.plan import peak_bytes, step_bytes, walk
 
 
 class Block(layers.Module):

@@ -16,10 +16,11 @@ import numpy as np
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import NamedSharding, P, data, io, lax, layers, nn, optim, parallel, quant, random
-from fuselet._api.spread import block_of
+from fuselet._api.mesh_device import block_of
 from fuselet._core import job
-from fuselet._cuda import graphs, nccl
-from fuselet._cuda.errors import CudaError
+from fuselet._cuda.libraries import nccl
+from fuselet._cuda.libraries.errors import CudaError
+from fuselet._cuda.runtime import graphs
 
 
 def assert_close(got, wanted, tolerance=2e-5):

@@ -13,7 +13,7 @@ import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import NamedSharding, P, data, lax, layers, nn, parallel, random
 from fuselet._core.job import Job
-from fuselet._cuda import nccl
+from fuselet._cuda.libraries import nccl
 
 MESH = fl.sharding.Mesh(np.arange(4), "i")
 X = np.random.default_rng(0).normal(size=(4, 4, 8)).astype(np.float32)

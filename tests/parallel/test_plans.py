@@ -8,12 +8,11 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import NamedSharding, P, lax, layers, nn, optim, parallel, profiler, random
-from fuselet._api.spread import for_one_rank
-from fuselet._codegen.lower import compile_program
-from fuselet._compiler.buckets import BUCKET_BYTES
-from fuselet._compiler.costs import sent_bytes, step_name
-from fuselet._compiler.plan import Collective, Matmul, Target
+from fuselet._api.mesh_device import for_one_rank
+from fuselet._compiler.plan import Collective, GemmStep, Target, sent_bytes, step_name
 from fuselet._core import job
+from fuselet._cuda.backend import compile_program
+from fuselet._spmd.buckets import BUCKET_BYTES
 
 RANKS = 8
 MESH = fl.sharding.Mesh(np.arange(RANKS), "data")
@@ -45,7 +44,7 @@ def beside(plan):
 
 
 def has_product(steps):
-    return any(isinstance(s, Matmul) or "product" in step_name(s) for s in steps)
+    return any(isinstance(s, GemmStep) or "product" in step_name(s) for s in steps)
 
 
 def training(shard_state):

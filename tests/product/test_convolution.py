@@ -5,12 +5,12 @@ import pytest
 
 import fuselet
 from attention.hopper_steps import run
-from fuselet._codegen.attention.problem import scratch
-from fuselet._codegen.product.convolution import convolution_routine
 from fuselet._compiler.plan import Launch, Strided, Target
+from fuselet._composite.convolution import Convolution, FilterGradient
 from fuselet._core import config, dtypes
 from fuselet._core.types import Type
-from fuselet._primitives.convolution import Convolution, FilterGradient
+from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._primitives.window import Window
 from product.test_implicit import draw
 
@@ -93,7 +93,7 @@ def test_reads_a_turned_filter_where_it_lies(cuda_device):
     images, stored, out = (scratch(v.shape, dtypes.bfloat16) for v in (x, w, expected))
     turned = Strided(stored.pointer + 5 * 768, stored.dtype, (3, 2, 24, 16), (-768, -384, 1, 24))
     types = [Type(view.shape, view.dtype) for view in (images, turned)]
-    routine = convolution_routine(convolution, types, Target())
+    routine = convolution_kernel(convolution, types, Target())
     assert routine.reads(convolution, 1, turned, Target())
     steps = routine.steps(convolution, [images, turned], [out], Target())
     (got,) = run(cuda_device, steps, {images: x, stored: w}, [out])
@@ -104,7 +104,7 @@ def test_leaves_the_rest_to_patches():
     def suits(windows=(SAME, SAME), inputs=8, groups=1, dtype=dtypes.bfloat16, batch=2, **options):
         primitive = Convolution(windows, groups, dtype, **options)
         images = Type((batch, *[8] * len(windows), inputs * groups), dtype)
-        return convolution_routine(
+        return convolution_kernel(
             primitive, [images, Type((*primitive.taps, inputs, 16), dtype)], Target()
         )
 
@@ -118,6 +118,4 @@ def test_leaves_the_rest_to_patches():
     assert not suits((Window(), Window()))
     assert not suits((Window(8, 8),) * 2)
     spread = FilterGradient((Window(2, spread=2),), 1, dtypes.bfloat16)
-    assert not convolution_routine(
-        spread, [Type((1, n, 8), spread.dtype) for n in (3, 4)], Target()
-    )
+    assert not convolution_kernel(spread, [Type((1, n, 8), spread.dtype) for n in (3, 4)], Target())

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from attention.hopper_steps import run
-from fuselet._codegen.attention.problem import scratch
-from fuselet._codegen.product import implicit
-from fuselet._codegen.product.images import Axis, Boxes
-from fuselet._codegen.product.tiles import Tiles
 from fuselet._compiler.plan import Target
 from fuselet._core import dtypes
+from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.kernels.gemm.conv import implicit
+from fuselet._cuda.kernels.gemm.conv.images import Axis, Boxes
+from fuselet._cuda.kernels.gemm.mainloop import TileConfig
 
-FEW_BLOCKS = Target(multiprocessors=2)
+FEW_BLOCKS = Target(sm_count=2)
 SAME, HALVING = (Axis(padding=1),) * 2, (Axis(stride=2, padding=1),) * 2
 
 
@@ -64,16 +64,18 @@ def check_filter_gradient(device, shape, filter_shape, sides, axes, tiles=None, 
 @pytest.mark.parametrize(
     ("shape", "filter_shape", "sides", "axes", "tiles"),
     [
-        ((5, 7, 7, 72), (3, 3, 72, 24), (7, 7), SAME, Tiles(4, 1)),
-        ((3, 12, 11, 8), (3, 3, 8, 136), (6, 6), HALVING, Tiles(3, 2, cluster=2)),
-        ((2, 9, 1, 8), (2, 5, 8, 200), (5, 1), (Axis(1, -1, 3), Axis(2, 2)), Tiles(1, 4)),
+        ((5, 7, 7, 72), (3, 3, 72, 24), (7, 7), SAME, TileConfig(4, 1)),
+        ((3, 12, 11, 8), (3, 3, 8, 136), (6, 6), HALVING, TileConfig(3, 2, cluster=2)),
+        ((2, 9, 1, 8), (2, 5, 8, 200), (5, 1), (Axis(1, -1, 3), Axis(2, 2)), TileConfig(1, 4)),
     ],
 )
 def test_convolution(cuda_device, shape, filter_shape, sides, axes, tiles):
     check_convolution(cuda_device, shape, filter_shape, sides, axes, tiles)
 
 
-@pytest.mark.parametrize("tiles", [Tiles(4, 1), Tiles(3, 2, cluster=2), Tiles(2, 3, cluster=2)])
+@pytest.mark.parametrize(
+    "tiles", [TileConfig(4, 1), TileConfig(3, 2, cluster=2), TileConfig(2, 3, cluster=2)]
+)
 def test_tf32(cuda_device, tiles):
     options = {"tiles": tiles, "inputs_last": True, "dtype": dtypes.float32}
     check_convolution(cuda_device, (5, 7, 6, 40), (3, 3, 40, 136), (4, 3), HALVING, **options)
@@ -88,16 +90,22 @@ def test_tf32(cuda_device, tiles):
     ],
 )
 def test_spread_images(cuda_device, taps, sides, axes):
-    options = {"tiles": Tiles(2, 1, cluster=2), "inputs_last": True, "dtype": dtypes.float16}
+    options = {"tiles": TileConfig(2, 1, cluster=2), "inputs_last": True, "dtype": dtypes.float16}
     check_convolution(cuda_device, (3, 4, 4, 16), (*taps, 16, 40), sides, axes, **options)
 
 
 @pytest.mark.parametrize(
     ("shape", "filter_shape", "sides", "axes", "tiles"),
     [
-        ((9, 7, 7, 8), (3, 3, 8, 24), (7, 7), SAME, Tiles(3, 1, splits=5)),
-        ((3, 12, 11, 72), (2, 2, 72, 136), (6, 6), HALVING, Tiles(2, 3, cluster=2, splits=2)),
-        ((1, 16, 8, 16), (1, 3, 16, 72), (16, 4), (Axis(), Axis(1, 0, 2)), Tiles(3, 2, cluster=2)),
+        ((9, 7, 7, 8), (3, 3, 8, 24), (7, 7), SAME, TileConfig(3, 1, splits=5)),
+        ((3, 12, 11, 72), (2, 2, 72, 136), (6, 6), HALVING, TileConfig(2, 3, cluster=2, splits=2)),
+        (
+            (1, 16, 8, 16),
+            (1, 3, 16, 72),
+            (16, 4),
+            (Axis(), Axis(1, 0, 2)),
+            TileConfig(3, 2, cluster=2),
+        ),
     ],
 )
 def test_filter_gradient(cuda_device, shape, filter_shape, sides, axes, tiles):

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from attention.hopper_steps import run
-from fuselet._codegen import product
-from fuselet._codegen.attention.problem import scratch
-from fuselet._codegen.product.tiles import ELEMENTS, Tiles
 from fuselet._compiler.plan import Scalar, Target
 from fuselet._core import dtypes
+from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.kernels.gemm import dense
+from fuselet._cuda.kernels.gemm.mainloop import ELEMENTS, TileConfig
 
-FEW_BLOCKS = Target(multiprocessors=2)  # So that each warpgroup takes several tiles.
+FEW_BLOCKS = Target(sm_count=2)  # So that each warpgroup takes several tiles.
 
 # out = product * factor + other, with the column sums of that and of the product.
 EPILOGUE = """
@@ -64,12 +64,12 @@ def check(device, shape, orders="NN", tiles=None, paired=False, dtype=dtypes.bfl
     x, y, factors = (random.integers(-3, 4, size).astype(np.float32) for size in sizes)
     (a, a_stored), (b, b_stored) = map(laid_out, (x, y), [dtype] * 2, [o == "T" for o in orders])
     factor, out = scratch((rows, width), dtype), scratch((rows, width))
-    sums = [scratch((product.parts(rows, paired), width)) for _ in range(2)]
+    sums = [scratch((dense.parts(rows, paired), width)) for _ in range(2)]
     source = epilogue_source(dtype, paired)
     arguments = (factor.pointer, out.pointer, Scalar("I", width))
-    epilogue = product.Epilogue(source, arguments, tuple(s.pointer for s in sums), paired)
-    assert product.supports(a, b, target, paired)
-    steps = product.steps(a, b, epilogue, target, tiles)
+    epilogue = dense.Epilogue(source, arguments, tuple(s.pointer for s in sums), paired)
+    assert dense.supports(a, b, target, paired)
+    steps = dense.steps(a, b, epilogue, target, tiles)
     got, *partial = run(device, steps, {a: a_stored, b: b_stored, factor: factors}, [out, *sums])
 
     exact = (x @ y).astype(dtype).astype(np.float64)
@@ -82,10 +82,10 @@ def check(device, shape, orders="NN", tiles=None, paired=False, dtype=dtypes.bfl
 @pytest.mark.parametrize(
     ("orders", "tiles"),
     [
-        ("NN", Tiles(2, 3, cluster=2)),
-        ("NT", Tiles(2, 3)),
-        ("TN", Tiles(2, 2, band=2)),
-        ("TT", Tiles(2, 1, cluster=2)),
+        ("NN", TileConfig(2, 3, cluster=2)),
+        ("NT", TileConfig(2, 3)),
+        ("TN", TileConfig(2, 2, band=2)),
+        ("TT", TileConfig(2, 1, cluster=2)),
     ],
 )
 def test_every_order_with_ragged_edges(cuda_device, orders, tiles):
@@ -98,7 +98,7 @@ def test_whole_warps_of_rows_in_float16(cuda_device):
 
 @pytest.mark.parametrize(("orders", "cluster"), [("NN", 2), ("NT", 1)])
 def test_paired_halves(cuda_device, orders, cluster):
-    check(cuda_device, (203, 130, 272), orders, Tiles(3, 2, cluster), paired=True)
+    check(cuda_device, (203, 130, 272), orders, TileConfig(3, 2, cluster), paired=True)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 8), (9, 700, 8)])
@@ -117,11 +117,11 @@ def test_large_products(cuda_device, shape, orders, paired):
 
 def test_declines_what_the_copy_engine_cannot_read():
     a, b = scratch((64, 64), dtypes.bfloat16), scratch((64, 72), dtypes.bfloat16)
-    assert product.supports(a, b, Target())
-    assert not product.supports(a, b, Target(), paired=True)
-    assert not product.supports(a, b, Target(capability=(8, 0)))
-    assert not product.supports(a, replace(b, shape=(64, 68)), Target())
-    assert not product.supports(scratch((64, 64)), scratch((64, 72)), Target())
+    assert dense.supports(a, b, Target())
+    assert not dense.supports(a, b, Target(), paired=True)
+    assert not dense.supports(a, b, Target(capability=(8, 0)))
+    assert not dense.supports(a, replace(b, shape=(64, 68)), Target())
+    assert not dense.supports(scratch((64, 64)), scratch((64, 72)), Target())
     for strides in (68, 1), (0, 1), (128, 2):
-        assert not product.supports(replace(a, strides=strides), b, Target())
-    assert not product.supports(replace(a, pointer=a.pointer + 8), b, Target())
+        assert not dense.supports(replace(a, strides=strides), b, Target())
+    assert not dense.supports(replace(a, pointer=a.pointer + 8), b, Target())

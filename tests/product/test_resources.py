@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from fuselet._codegen import product
-from fuselet._codegen.attention.problem import scratch
-from fuselet._codegen.product import implicit
-from fuselet._codegen.product.images import Axis
-from fuselet._codegen.product.tiles import Tiles
 from fuselet._compiler.plan import Plan, Target
 from fuselet._core import dtypes
+from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.kernels.gemm import dense
+from fuselet._cuda.kernels.gemm.conv import implicit
+from fuselet._cuda.kernels.gemm.conv.images import Axis
+from fuselet._cuda.kernels.gemm.mainloop import TileConfig
 from product.test_matrices import epilogue_source
 
-nvrtc = pytest.importorskip("fuselet._cuda.nvrtc")
+nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
 
 
 def test_kernels_keep_everything_in_registers():
@@ -23,17 +23,19 @@ def test_kernels_keep_everything_in_registers():
         for shape in [(1000, 1024), (8, 8, 8, 64), (8, 4, 4, 64), (3, 3, 64, 64)]
     )
     steps = [
-        *implicit.convolve(images, filter, out, axes, target, Tiles(1, 2)),
-        *implicit.filter_gradient(images, out, filter, axes, target, Tiles(3, 2, 2, splits=2))[:1],
+        *implicit.convolve(images, filter, out, axes, target, TileConfig(1, 2)),
+        *implicit.filter_gradient(images, out, filter, axes, target, TileConfig(3, 2, 2, splits=2))[
+            :1
+        ],
     ]
     wide = [replace(view, dtype=dtypes.float32) for view in (images, filter, out)]
     wide[1] = replace(wide[1], strides=(*filter.strides[:2], 1, 64))
-    for tiles in Tiles(3, 2, 2), Tiles(2, 3):
+    for tiles in TileConfig(3, 2, 2), TileConfig(2, 3):
         steps += implicit.convolve(*wide, axes, target, tiles)
-    for tiles, paired in (Tiles(2, 3, 2), False), (Tiles(3, 2), True):
+    for tiles, paired in (TileConfig(2, 3, 2), False), (TileConfig(3, 2), True):
         source, sums = epilogue_source(dtypes.bfloat16, paired), (out.pointer,) * 2
-        epilogue = product.Epilogue(source, (out.pointer,), sums, paired)
-        steps += product.steps(matrix, scratch((1024, 768), matrix.dtype), epilogue, target, tiles)
+        epilogue = dense.Epilogue(source, (out.pointer,), sums, paired)
+        steps += dense.steps(matrix, scratch((1024, 768), matrix.dtype), epilogue, target, tiles)
     usages = nvrtc.Compiler().report(Plan((), (), (), tuple(steps)).kernels, target.architecture)
     # With fewer registers at launch, the warpgroups would wait for ever for their share.
     assert [usage[:3] for usage in usages.values()] == [(168, 0, 0)] * 6

@@ -9,9 +9,8 @@ import fuselet
 import fuselet.numpy as jnp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet import layers, nn, optim, quant, random
-from fuselet._compiler.costs import step_bytes
-from fuselet._compiler.plan import Matmul, Target
-from fuselet._cuda.nvrtc import Compiler
+from fuselet._compiler.plan import GemmStep, Target, step_bytes
+from fuselet._cuda.libraries.nvrtc import Compiler
 
 ROWS, COLUMNS = 32768, 4096
 FP4 = quant.NVFP4Quantizer()
@@ -142,7 +141,7 @@ def llama(monkeypatch):
 
 def test_llama_casts_each_tensor_once_and_stores_no_float32_copy(llama):
     plan, tokens = workload_plan("llama_fp8"), 4 * 2048
-    products = [step for step in plan.steps if isinstance(step, Matmul) and step.scales]
+    products = [step for step in plan.steps if isinstance(step, GemmStep) and step.scales]
     assert len(products) == 2 * 12
     assert sum(step.fast for step in products) == 2 * 4
     assert census(plan)["tiles"] == 2 * 12  # Input, weight and gradient of four layers.

@@ -10,9 +10,9 @@ import fuselet.numpy as jnp
 import simulator
 from compiler.planning import plan_of
 from fuselet import nn, quant
-from fuselet._compiler.plan import Matmul, Target
+from fuselet._compiler.plan import GemmStep, Target
 from fuselet._core import config
-from fuselet._cuda.matmul import describe
+from fuselet._cuda.runtime.gemm_call import describe
 from simulator.scales import are_supported
 
 E4M3, E5M2 = jnp.float8_e4m3fn, jnp.float8_e5m2
@@ -54,7 +54,7 @@ def operands(left, right, rows=134):
 
 def scalings(run, target=None):
     steps = plan_of(run, target).steps
-    return [step.scalings for step in steps if isinstance(step, Matmul) and step.scales]
+    return [step.scalings for step in steps if isinstance(step, GemmStep) and step.scales]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_the_library_is_asked_only_for_what_it_documents():
 
         shapes = [(stack,) * bool(stack) + x for x in ((rows + 1, depth), (columns, depth + 1))]
         plan = plan_of(lambda f=multiply, shapes=shapes: fuselet.jit(f)(*map(jnp.zeros, shapes)))
-        for step in (step for step in plan.steps if isinstance(step, Matmul) and step.scales):
+        for step in (step for step in plan.steps if isinstance(step, GemmStep) and step.scales):
             product = describe(step)
             seen.add(product.scalings)
             assert are_supported(product, (9, 0))

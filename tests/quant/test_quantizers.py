@@ -87,7 +87,7 @@ def test_saturating_casts_at_and_beside_every_tie(capability):
 
 
 def test_many_short_rows_take_several_vectors_a_thread(cuda_device, monkeypatch):
-    monkeypatch.setattr("fuselet._codegen.rows._MANY_ROWS", 256)
+    monkeypatch.setattr("fuselet._cuda.codegen.row_reduce._MANY_ROWS", 256)
     x, quantizer = normal(131, 384, dtype=ml_dtypes.bfloat16), quant.Float8BlockQuantizer()
     found = quant.quantize(x, quantizer)
     with fuselet.default_device("cpu"):

@@ -17,7 +17,7 @@ from simulator.steps import run_steps
 __all__ = ["SMALL", "Blas", "Compiler", "Driver", "Order", "SimulationError", "device", "run_steps"]
 
 # Few multiprocessors, so that small arrays already make blocks loop.
-SMALL = Target(multiprocessors=4)
+SMALL = Target(sm_count=4)
 
 
 def device(target=SMALL, **options):

@@ -5,7 +5,7 @@ import ctypes
 import ml_dtypes  # noqa: F401 (it teaches NumPy the names of the narrow floats)
 import numpy as np
 
-from fuselet._cuda.product import Algorithm
+from fuselet._cuda.libraries.gemm import Algorithm
 from simulator import scales
 from simulator.errors import require
 

@@ -15,8 +15,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from fuselet._cuda import sources
-from fuselet._cuda.errors import CompilationError
+from fuselet._cuda.libraries import sources
+from fuselet._cuda.libraries.errors import CompilationError
 
 NATIVE = Path(__file__).parent / "native"
 TWINS = Path(__file__).parent / "twins"

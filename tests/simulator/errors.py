@@ -1,6 +1,6 @@
 """What the simulator raises."""
 
-from fuselet._cuda.errors import CudaError
+from fuselet._cuda.libraries.errors import CudaError
 
 
 class SimulationError(CudaError):

@@ -10,7 +10,7 @@ import mmap
 import threading
 from typing import NamedTuple
 
-from fuselet._cuda.errors import OutOfMemoryError
+from fuselet._cuda.libraries.errors import OutOfMemoryError
 from simulator.errors import require
 
 NAN_BYTE, GUARD_BYTE = 0xFF, 0xFD

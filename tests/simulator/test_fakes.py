@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import simulator
-from fuselet._codegen.routine import named_kernel
 from fuselet._compiler.plan import Launch, Scalar, TensorMap
 from fuselet._core import dtypes
-from fuselet._cuda.errors import OutOfMemoryError
-from fuselet._cuda.product import Matrix, Product
+from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.libraries.errors import OutOfMemoryError
+from fuselet._cuda.libraries.gemm import Gemm, Matrix
 from simulator import SimulationError
 
 ADD = named_kernel(
@@ -149,7 +149,7 @@ def test_a_product_is_column_major_with_a_bias_for_each_row(driver):
     )
     result = Matrix("float32", 3, 5, 3, 15, 4)
     operands = Matrix("float32", 4, 3, 4, 0, 4, True), Matrix("float32", 4, 5, 4, 20, 4)
-    product, blas = Product(*operands, result, result, 2, True, 4, True), simulator.Blas(driver)
+    product, blas = Gemm(*operands, result, result, 2, True, 4, True), simulator.Blas(driver)
     (algorithm,) = blas.algorithms(product, 1024, 8)
     *inputs, out, bias_at = (put(driver, values) for values in (a, b, c, bias))
     blas.multiplier(product, algorithm, 2, 1)(*inputs, out, out, bias_at, driver.allocate(1024), 0)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from fuselet._codegen.routine import named_kernel
 from fuselet._compiler.plan import Buffer, Clear, Copy, Launch, Pointer, Scalar, Struct
 from fuselet._core import dtypes
 from fuselet._core.types import Type
-from fuselet._cuda.errors import CompilationError
+from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.libraries.errors import CompilationError
 from simulator import SimulationError, run_steps
 
 X = np.arange(100, dtype=np.float32)

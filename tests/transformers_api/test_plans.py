@@ -8,8 +8,7 @@ import fuselet as fl
 import fuselet.numpy as jnp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet import layers, random
-from fuselet._compiler.costs import peak_bytes, step_bytes
-from fuselet._compiler.plan import Copy, While
+from fuselet._compiler.plan import Copy, WhileStep, peak_bytes, step_bytes
 
 planned = cache(workload_plan)
 
@@ -36,7 +35,7 @@ def test_a_stack_of_layers_plans_like_gpt2_train():
 def test_a_step_of_generate_plans_like_gpt2_decode(page_size):
     generate = fl.jit(lambda model, prompt: model.generate(prompt, 512, 0, page_size=page_size))
     plan = plan_of(lambda: generate(gpt2(), jnp.zeros((1, 256), jnp.int32)))
-    (loop,) = (step for step in plan.steps if isinstance(step, While))
+    (loop,) = (step for step in plan.steps if isinstance(step, WhileStep))
     keeping_count = 1 if page_size is None else 2  # Of the loop's turns, and of the pages.
     assert len(loop.body) <= len(planned("gpt2_decode").steps) + keeping_count
     assert "Matmul" not in map(kind, loop.body)
@@ -50,7 +49,7 @@ def test_drawing_from_the_likeliest_tokens_does_not_sort_the_vocabulary():
     plan = plan_of(
         lambda: generate(gpt2(num_layers=1), jnp.zeros((1, 8), jnp.int32), random.key(0))
     )
-    (loop,) = (step for step in plan.steps if isinstance(step, While))
+    (loop,) = (step for step in plan.steps if isinstance(step, WhileStep))
     sorts = [step for step in loop.body if kind(step).startswith("sort")]
     assert [step.grid for step in sorts] == [(1, 1, 1)] * 2
 

@@ -13,13 +13,11 @@ from typing import Any
 from fuselet._api import arguments
 from fuselet._api.abstract import type_of
 from fuselet._api.tracebacks import boundary
-from fuselet._control.bodies import fresh, rewired
 from fuselet._control.peaks import combining_peaks
-from fuselet._control.variance import settled
 from fuselet._core import dtypes, nodes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.config import context
-from fuselet._core.flags import picked, present, sections, spread
+from fuselet._core.flags import fill_nones, present, split_list, where_true
 from fuselet._core.interpreter import state
 from fuselet._core.primitive import Linear, Tangents
 from fuselet._core.program import Program
@@ -28,9 +26,11 @@ from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.elementwise import Convert
 from fuselet._primitives.movement import zeros
+from fuselet._spmd.variance import with_fixed_replication
 from fuselet._transforms import jvp as forward
-from fuselet._transforms import split
-from fuselet._transforms.prune import without_dead_code
+from fuselet._transforms import partial_eval
+from fuselet._transforms.dce import without_dead_code
+from fuselet._transforms.edit import fresh, rewired
 from fuselet._transforms.stage import stage
 from fuselet._transforms.transpose import transpose
 
@@ -132,7 +132,7 @@ class Differentiated:
 
     def linearize(self) -> tuple[Any, Derivative, list[Array]]:
         """The function's result, its derivative, and the residuals that the derivative needs."""
-        results, program, residuals, nonzero = split.linearize(
+        results, program, residuals, nonzero = partial_eval.linearize(
             self, self.primals, self.inputs.active, self.subject
         )
         if settles := context().settles:
@@ -165,13 +165,15 @@ class Derivative:
         with combining_peaks(self.program):
             if not (self.settles and context().settles):
                 return self._pull(residuals, cotangents)
-            primals, results, _ = sections(residuals, len(self.inputs.active), len(self.nonzero))
-            return settled(lambda given: self._pull(residuals, given), primals, results, cotangents)
+            primals, results, _ = split_list(residuals, len(self.inputs.active), len(self.nonzero))
+            return with_fixed_replication(
+                lambda given: self._pull(residuals, given), primals, results, cotangents
+            )
 
     def _pull(self, residuals: Sequence[Array], cotangents: Tangents) -> list[Array | None]:
         operands: Linear = [*residuals, *self.program.input_types[len(residuals) :]]
-        results = transpose(self.program, operands, picked(cotangents, self.nonzero))
-        return spread(self.inputs.active, results[len(residuals) :])
+        results = transpose(self.program, operands, where_true(cotangents, self.nonzero))
+        return fill_nones(self.inputs.active, results[len(residuals) :])
 
 
 class _LinearFunction:
@@ -191,7 +193,7 @@ class Pushforward(_LinearFunction):
         derivative = self._derivative
         given = present(derivative.inputs.read(tangents, "tangent", ValueError))
         results = derivative.program(*map(as_array, self._residuals), *given)
-        return derivative.outputs.write(spread(derivative.nonzero, results))
+        return derivative.outputs.write(fill_nones(derivative.nonzero, results))
 
 
 class Pullback(_LinearFunction):
@@ -268,7 +270,9 @@ def linear_transpose(
         raise TypeError(located("linear_transpose maps floats to floats, or integers to integers."))
     # Loops and calls transpose only once what is not linear, such as a counter, is split off.
     linear = [False] * len(captured) + [True] * len(types)
-    halves = split.split_program(without_dead_code(program), linear, [True] * len(program.outputs))
+    halves = partial_eval.partial_eval_program(
+        without_dead_code(program), linear, [True] * len(program.outputs)
+    )
     program, captured = halves.later, halves.known(*captured)
 
     def transposed(cotangent: Any) -> Any:

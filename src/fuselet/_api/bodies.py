@@ -11,7 +11,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from fuselet._api import arguments
-from fuselet._control.closures import closed_over
 from fuselet._control.sharing import interned
 from fuselet._core import caches, pytree
 from fuselet._core.array import Array, Concrete, as_array, watching_uploads
@@ -20,7 +19,8 @@ from fuselet._core.interpreter import evaluator, state
 from fuselet._core.program import Program
 from fuselet._core.source import located
 from fuselet._core.types import Type
-from fuselet._transforms.prune import without_dead_code
+from fuselet._transforms.closures import closed_over
+from fuselet._transforms.dce import without_dead_code
 from fuselet._transforms.stage import stage
 
 _LIMIT = 256  # Signatures per function.

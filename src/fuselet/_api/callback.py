@@ -15,7 +15,7 @@ from fuselet._control.callback import VMAP_METHODS, DebugCallback, PureCallback
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Concrete, as_array, to_numpy
 from fuselet._core.device import Registry
-from fuselet._core.flags import merged, others, picked
+from fuselet._core.flags import merged, where_false, where_true
 from fuselet._core.source import located
 from fuselet._core.types import Type
 
@@ -102,7 +102,10 @@ def debug_callback(
         raise TypeError(located(f"debug.callback needs a callable, not {kind}."))
     leaves, given = pytree.flatten((args, kwargs))
     traced = list(map(_is_operand, leaves))
-    operands, static = [as_array(leaf) for leaf in picked(leaves, traced)], others(leaves, traced)
+    operands, static = (
+        [as_array(leaf) for leaf in where_true(leaves, traced)],
+        where_false(leaves, traced),
+    )
     kinds = [x.dtype for x in operands]
 
     def flat(*values: np.ndarray) -> None:

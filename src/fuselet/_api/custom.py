@@ -12,17 +12,25 @@ import numpy as np
 
 from fuselet._api import arguments
 from fuselet._api.custom_site import CallSite, SymbolicZero, incoming
-from fuselet._control.closures import closed_over, substituting
 from fuselet._control.custom import Pullback
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
-from fuselet._core.flags import merged, others, picked, presence, present, sections, spread
+from fuselet._core.flags import (
+    fill_nones,
+    merged,
+    presence,
+    present,
+    split_list,
+    where_false,
+    where_true,
+)
 from fuselet._core.interpreter import evaluator, state
 from fuselet._core.primitive import Tangents
 from fuselet._core.source import located
 from fuselet._primitives.arithmetic import add
 from fuselet._primitives.elementwise import convert
 from fuselet._primitives.movement import broadcast_to
+from fuselet._transforms.closures import closed_over, substituting
 
 _Result = TypeVar("_Result")
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -190,30 +198,32 @@ class custom_vjp(_CustomDerivative[_Result]):
         results = site.results(result)
         leaves, saved_structure = pytree.flatten(residuals)
         is_array = [isinstance(leaf, Array | np.ndarray) for leaf in leaves]
-        objects = others(leaves, is_array)
+        objects = where_false(leaves, is_array)
         tracers = closed_over(self._rules[1], site.static, objects)
         floating = [y.dtype in dtypes.FLOATS for y in results]
         result_types, types = [y.type for y in results], [x.type for x in primals]
 
         def backward(saved: Sequence[Array], cotangents: Tangents) -> Tangents:
-            closed, arrays = sections(saved, len(tracers))
+            closed, arrays = split_list(saved, len(tracers))
 
             def run() -> Tangents:
-                arrived = spread(floating, cotangents)
+                arrived = fill_nones(floating, cotangents)
                 pairs = zip(arrived, result_types, strict=True)
                 returned = self._rules[1](
                     *site.static,
                     saved_structure.unflatten(merged(is_array, arrays, objects)),
                     site.structure.unflatten([incoming(*p, self.symbolic_zeros) for p in pairs]),
                 )
-                return picked(site.cotangents(returned, types), perturbed)
+                return where_true(site.cotangents(returned, types), perturbed)
 
             with site.scope():
                 return substituting(tracers, closed, run)
 
-        saved = [*tracers, *map(as_array, picked(leaves, is_array))]
-        pullback = Pullback(backward, len(saved), tuple(picked(result_types, floating)), self._name)
-        return results, spread(floating, pullback.bind(*saved, *present(tangents)))
+        saved = [*tracers, *map(as_array, where_true(leaves, is_array))]
+        pullback = Pullback(
+            backward, len(saved), tuple(where_true(result_types, floating)), self._name
+        )
+        return results, fill_nones(floating, pullback.bind(*saved, *present(tangents)))
 
 
 def _total(result: Any, *shares: Any) -> Array:

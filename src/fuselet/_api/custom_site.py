@@ -7,18 +7,18 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from fuselet._api.autodiff import zero_tangent
-from fuselet._control.closures import closed_over, substituting
 from fuselet._control.custom import Custom, Rule
 from fuselet._core import caches, dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.config import context, override
 from fuselet._core.dtypes import DType
-from fuselet._core.flags import merged, others, picked, present, sections
+from fuselet._core.flags import merged, present, split_list, where_false, where_true
 from fuselet._core.primitive import Primitive, Tangents
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.elementwise import convert, stop_gradient
+from fuselet._transforms.closures import closed_over, substituting
 
 
 class SymbolicZero:
@@ -77,9 +77,9 @@ class CallSite:
         self.is_static = [n in nondiff or n - len(args) in nondiff for n in range(len(args))]
         self.static = [
             stop_gradient(x) if isinstance(x, Tracer) and x.dtype in dtypes.FLOATS else x
-            for x in picked(args, self.is_static)
+            for x in where_true(args, self.is_static)
         ]
-        leaves, self.given = pytree.flatten(tuple(others(args, self.is_static)))
+        leaves, self.given = pytree.flatten(tuple(where_false(args, self.is_static)))
         self.operands = [as_array(leaf) for leaf in leaves]
         self.tracers = closed_over(function, rules, self.static)
         self.structure = pytree.LEAF
@@ -97,7 +97,7 @@ class CallSite:
         count = len(self.tracers)
 
         def function(*operands: Array) -> list[Array]:
-            closed, own = sections(operands, count)
+            closed, own = split_list(operands, count)
             return substituting(
                 self.tracers, closed, lambda: self.results(self.function(*self.arguments(own)))
             )
@@ -109,7 +109,7 @@ class CallSite:
 
             with self.scope():
                 both = substituting(self.tracers, primals[:count], run)
-            results, outgoing = sections(both, len(both) // 2)
+            results, outgoing = split_list(both, len(both) // 2)
             return present(results), outgoing
 
         primitive: Primitive = Custom(function, _Keyed(rule, self._key(identity)), count, self.name)

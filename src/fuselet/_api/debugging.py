@@ -12,7 +12,7 @@ from math import inf
 
 import numpy as np
 
-from fuselet._api.blame import Fault, Inquest, is_infinite, is_nan
+from fuselet._api.nan_origin import Fault, NanTracer, is_infinite, is_nan
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Concrete, to_numpy
 from fuselet._core.config import Context, context
@@ -76,7 +76,7 @@ def _explanation(
     kinds: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
     kinds |= {"nan": is_nan} if settings.debug_nans else {}
     kinds |= {"inf": is_infinite} if settings.debug_infs else {}
-    inquest = Inquest()
+    inquest = NanTracer()
     with np.errstate(all="ignore"):
         given = [inquest.given(to_numpy(x), f"the {x.type} that was passed in") for x in arrays]
         for result in inquest.run(program, given):

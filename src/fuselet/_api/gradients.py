@@ -13,7 +13,7 @@ from fuselet._api.tracebacks import boundary
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array
 from fuselet._core.axes import is_sequence
-from fuselet._core.flags import presence, present, spread
+from fuselet._core.flags import fill_nones, presence, present
 from fuselet._core.nodes import node_of
 from fuselet._core.primitive import Axis, Tangents
 from fuselet._core.source import located
@@ -173,7 +173,7 @@ def _over_basis(
 
     results, mapped = batch(of_one, basis, [True] * len(basis), Axis(total), subject)
     wholes = all_mapped(results, mapped, total)
-    return spread(nonzero, [list(split(whole, sizes, 0)) for whole in wholes])
+    return fill_nones(nonzero, [list(split(whole, sizes, 0)) for whole in wholes])
 
 
 def _blocks(

@@ -12,10 +12,10 @@ from functools import update_wrapper
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from fuselet._api import arguments, retracing, shortcut
+from fuselet._api import arguments, fast_path, retracing
 from fuselet._api.arguments import Selection
 from fuselet._api.devices import devices
-from fuselet._api.shortcut import MISS, Shortcut
+from fuselet._api.fast_path import MISS, Shortcut
 from fuselet._api.stages import Traced
 from fuselet._api.tracebacks import hide_library_frames
 from fuselet._api.tracing import Invocation, Trace
@@ -116,7 +116,7 @@ class Jitted(Generic[_P, _R]):
         if key not in known:
             known[key] = None
             return
-        made = known[key] = known[key] or shortcut.generate(call, trace, device, kinds)
+        made = known[key] = known[key] or fast_path.generate(call, trace, device, kinds)
         others = [other for other in self._cache.recent if other is not made]
         self._cache.recent = made, *others[: _SHORTCUTS - 1]
 

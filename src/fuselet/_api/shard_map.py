@@ -13,16 +13,16 @@ from fuselet._api import arguments
 from fuselet._api.jit import jit
 from fuselet._api.tracebacks import boundary
 from fuselet._api.tracing import Invocation, Trace
-from fuselet._control.collective import NamedAxis
-from fuselet._control.shards import Global, Local
 from fuselet._control.sharing import for_running, interned
-from fuselet._control.variance import Checked, check
 from fuselet._core import config, job, pytree
 from fuselet._core.array import Array
 from fuselet._core.interpreter import evaluator, state
 from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec
 from fuselet._core.program import Program
 from fuselet._core.source import located
+from fuselet._spmd.collectives import NamedAxis
+from fuselet._spmd.shards import Global, Local
+from fuselet._spmd.variance import Checked, check
 from fuselet._transforms.stage import stage
 
 

@@ -18,7 +18,7 @@ from fuselet._core.program import Program
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 from fuselet._core.types import Type
-from fuselet._transforms.prune import without_dead_code
+from fuselet._transforms.dce import without_dead_code
 from fuselet._transforms.stage import stage
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fuselet._api.devices import devices
-from fuselet._api.spread import put_on_mesh
+from fuselet._api.mesh_device import put_on_mesh
 from fuselet._core import config, dlpack, dtypes, pytree
 from fuselet._core.array import (
     Array,

@@ -13,7 +13,7 @@ from fuselet._api import arguments
 from fuselet._api.tracebacks import boundary
 from fuselet._core import pytree
 from fuselet._core.array import Array, as_array
-from fuselet._core.flags import merged, others, picked
+from fuselet._core.flags import merged, where_false, where_true
 from fuselet._core.primitive import Axis
 from fuselet._core.source import located
 from fuselet._primitives.movement import move_axis, reduce_sum, stacked
@@ -68,12 +68,12 @@ def vmap(
             return arguments.all_leaf_names(fun, args, kwargs)
 
         arrays = [_to_front(leaves, axes, n, names) for n, flag in enumerate(mapped) if flag]
-        size = _size(arrays, axis_size, lambda: picked(names(), mapped))
+        size = _size(arrays, axis_size, lambda: where_true(names(), mapped))
         result = pytree.LEAF
 
         def flat(*tracers: Array) -> list[Array]:
             nonlocal result
-            args, kwargs = structure.unflatten(merged(mapped, tracers, others(leaves, mapped)))
+            args, kwargs = structure.unflatten(merged(mapped, tracers, where_false(leaves, mapped)))
             results, result = pytree.flatten(fun(*args, **kwargs))
             return results
 

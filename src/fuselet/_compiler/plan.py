@@ -2,16 +2,20 @@
 
 A plan holds no addresses and no library handles, only sources, sizes and offsets, so it can be
 made and inspected on a machine without a GPU. Steps run in order unless their streams differ.
+
+What the steps of a plan are called and what they cost, from the plan alone.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from fuselet._compiler.tuning import Tuning
 from fuselet._core.dtypes import DType
 from fuselet._core.job import Kind, Pairs
 from fuselet._core.source import Source
@@ -23,8 +27,9 @@ class Target:
     """The limits of the GPU that a plan is made for. The defaults describe an H100."""
 
     capability: tuple[int, int] = (9, 0)
-    multiprocessors: int = 132
+    sm_count: int = 132
     shared_bytes: int = 227 * 1024  # The most that one block may ask for.
+    tuning: Tuning = field(default=Tuning(), repr=False)
 
     @property
     def architecture(self) -> str:
@@ -107,11 +112,13 @@ class Kernel:
 
     name: str
     source: str
-    headers: tuple[str, ...] = ("prelude.cuh",)
+    headers: tuple[str, ...] = ("prelude/prelude.cuh",)
     slow_to_compile: bool = False  # Such a kernel is compiled first, and alone.
     # True if the width of each access divides the size of its buffer. The buffer may then be a
     # slice of a scan's stack; other kernels need their buffers on a 16-byte boundary.
     any_alignment: bool = False
+    kind: str = ""  # Its schedule or algorithm, such as "row_reduce".
+    title: str = ""  # Its kind and its chief operations, such as "row_reduce_max_exp_sum".
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +143,7 @@ class Launch(Step):
     cluster: int = 1  # Blocks per cluster, along x.
     # The kernel calls `wait_for_predecessor()` before it touches memory that other steps write or
     # read, so on GPUs with dependent launch it may start before the previous step has ended.
-    starts_early: bool = False
+    dependent_launch: bool = False
     traffic: int | None = None  # The bytes that it moves, if it seldom touches all its buffers.
 
 
@@ -145,7 +152,7 @@ Scaling = Literal["tensor", "row", "1x128", "128x128", "1x32", "1x16"]
 
 
 @dataclass(frozen=True)
-class Matmul(Step):
+class GemmStep(Step):
     """cuBLASLt's `out = activation(alpha * a @ b + addend + bias)`.
 
     Shapes are a[B, M, K], b[B, K, N], out and addend [B, M, N], and bias[N]. In `a` and `b` one of
@@ -212,7 +219,7 @@ class Collective(Step):
 
 
 @dataclass(frozen=True)
-class While(Step):
+class WhileStep(Step):
     """Run `body` for as long as the byte at `condition` is not zero. The body updates that byte."""
 
     condition: Pointer
@@ -220,7 +227,7 @@ class While(Step):
 
 
 @dataclass(frozen=True)
-class Switch(Step):
+class SwitchStep(Step):
     """Run the branch chosen by the int32 at `index`, which is known to be in range."""
 
     index: Pointer
@@ -256,9 +263,9 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step, including those inside loops and branches."""
     for step in steps:
         yield step
-        if isinstance(step, While):
+        if isinstance(step, WhileStep):
             yield from walk(step.body)
-        elif isinstance(step, Switch):
+        elif isinstance(step, SwitchStep):
             for branch in step.branches:
                 yield from walk(branch)
 
@@ -294,3 +301,47 @@ def moved(part: _Part, places: Mapping[Buffer, Pointer]) -> _Part:
     elif isinstance(part, Step | Strided | TensorMap | Struct):
         result = replace(part, **{name: moved(m, places) for name, m in vars(part).items()})
     return result
+
+
+def step_name(step: Step) -> str:
+    """A name that equal steps share. A product's has its sizes, B x M x K x N, and transposes."""
+    if isinstance(step, GemmStep):
+        sizes = "x".join(map(str, (*step.a.shape, step.b.shape[2])))
+        orders = "".join("NT"[x.strides[2] != 1] for x in (step.a, step.b))
+        extras = "+bias" * bool(step.bias) + "+addend" * bool(step.addend)
+        return f"matmul {sizes} {orders}{extras}" + "+relu" * bool(step.activation)
+    if isinstance(step, Collective):
+        return step.kind
+    return (
+        step.kernel.name
+        if isinstance(step, Launch)
+        else type(step).__name__.lower().removesuffix("step")
+    )
+
+
+def step_operations(step: Step) -> int:
+    """The floating-point operations of a library product, and 0 for any other step."""
+    return 2 * math.prod(step.a.shape) * step.b.shape[2] if isinstance(step, GemmStep) else 0
+
+
+def step_bytes(step: Step) -> int:
+    """The size of the buffers that a step touches. One that is overwritten counts once."""
+    if isinstance(step, Launch) and step.traffic is not None:
+        return step.traffic
+    return sum(buffer.type.nbytes for buffer in {pointer.buffer for pointer in pointers(step)})
+
+
+def sent_bytes(step: Step) -> int:
+    """What a step sends from each rank to the others, if reductions go round a ring."""
+    if not isinstance(step, Collective):
+        return 0
+    ranks, nbytes = len(step.groups[0]), step.count * step.dtype.itemsize
+    if step.kind == "all_reduce":
+        return 2 * nbytes * (ranks - 1) // ranks
+    return nbytes if step.kind == "permute" else nbytes * (ranks - 1)
+
+
+def peak_bytes(plan: Plan) -> int:
+    """The memory of one call: arguments, constants, results and temporaries."""
+    held = {*plan.inputs, *plan.constants, *plan.outputs}
+    return plan.arena_bytes + sum(buffer.type.nbytes for buffer in held)

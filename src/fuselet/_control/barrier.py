@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fuselet._core.array import Array
-from fuselet._core.flags import presence, present, spread
+from fuselet._core.flags import fill_nones, presence, present
 from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
 from fuselet._core.types import Type
 
@@ -25,7 +25,7 @@ class Barrier(Primitive):
         return operands
 
     def _nonzero(self, tangents: Tangents) -> Tangents:
-        return spread(presence(tangents), self.bind(*present(tangents)))
+        return fill_nones(presence(tangents), self.bind(*present(tangents)))
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         return self.bind(*primals), self._nonzero(tangents)

@@ -6,27 +6,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuselet._control.bodies import Forwarding, postponed, pruned
 from fuselet._control.sharing import run_compiled
 from fuselet._core.array import Array
 from fuselet._core.flags import (
+    fill_nones,
     known_arrays,
     linearity,
     merged,
-    others,
-    picked,
     presence,
     present,
-    sections,
-    spread,
+    split_list,
+    where_false,
+    where_true,
 )
 from fuselet._core.interpreter import Interpreter, pushed
 from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
 from fuselet._core.program import Program
 from fuselet._core.types import Type
 from fuselet._transforms.batch import batch_program
+from fuselet._transforms.edit import Forwarding, postponed, pruned
 from fuselet._transforms.jvp import jvp_program
-from fuselet._transforms.split import split_program
+from fuselet._transforms.partial_eval import partial_eval_program
 from fuselet._transforms.stage import stage_closed
 from fuselet._transforms.transpose import transpose_program
 
@@ -50,32 +50,32 @@ class Call(Primitive):
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         return run_compiled(self.program, operands)
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return self.program(*operands)
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         program, nonzero = jvp_program(self.program, presence(tangents))
         both = self.replace(program=program).bind(*primals, *present(tangents))
-        results, outgoing = sections(both, len(nonzero))
-        return results, spread(nonzero, outgoing)
+        results, outgoing = split_list(both, len(nonzero))
+        return results, fill_nones(nonzero, outgoing)
 
     def halves(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
         """What to run now, what to put off, and which results the latter gives."""
-        known, later, put_off = split_program(self.program, unknown)
+        known, later, put_off = partial_eval_program(self.program, unknown)
         return known, self.replace(program=later), put_off
 
-    def split(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array]:
+    def partial_eval(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array]:
         known, later, put_off = self.halves(unknown)
-        now = call_forwarding(known, others(operands, unknown), self.label)
-        results, residuals = sections(now, put_off.count(False))
-        return merged(put_off, postponed(later, residuals + picked(operands, unknown)), results)
+        now = call_forwarding(known, where_false(operands, unknown), self.label)
+        results, residuals = split_list(now, put_off.count(False))
+        return merged(put_off, postponed(later, residuals + where_true(operands, unknown)), results)
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         program, nonzero = transpose_program(
             self.program, linearity(operands), presence(cotangents)
         )
         results = self.replace(program=program).bind(*known_arrays(operands), *present(cotangents))
-        return spread(nonzero, results)
+        return fill_nones(nonzero, results)
 
     def batch(
         self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from fuselet._control.barrier import Barrier
-from fuselet._control.bodies import between, preceded, pruned, rewired
 from fuselet._control.call import Call, inlined
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.flags import sections
+from fuselet._core.flags import split_list
 from fuselet._core.primitive import Primitive, Tangents
 from fuselet._core.program import Equation, Program
 from fuselet._primitives.elementwise import Elementwise
-from fuselet._transforms.split import split_program
+from fuselet._transforms.edit import between, preceded, pruned, rewired
+from fuselet._transforms.partial_eval import partial_eval_program
 
 # Takes a primitive, its operands' types and its parameters. Says whether to keep its results.
 Policy = Callable[..., Any]
@@ -31,7 +31,7 @@ class Checkpoint(Call):
 
     derivative_fields = opaque_fields = ("policy",)
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         # The operands include the cotangents, so the barrier also holds the work back.
         hidden = self.recomputes and self.prevent_cse
         return self.program(*(Barrier().bind(*operands) if hidden else operands))
@@ -43,13 +43,13 @@ class Checkpoint(Call):
         return bool(self.policy(primitive, *types, **primitive.parameters))
 
     def halves(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
-        known, later, put_off = split_program(self.program, unknown)
+        known, later, put_off = partial_eval_program(self.program, unknown)
         known = inlined(known)
         steps = known.equations if self.policy or known.has_effects else ()
         allowed = frozenset(y for step in steps if self._saves(step) for y in step.outputs)
 
         def make() -> tuple[Program, Program]:
-            results, residuals = sections(known.outputs, put_off.count(False))
+            results, residuals = split_list(known.outputs, put_off.count(False))
             again, saved = between(known, allowed, residuals)
             forward = rewired(known, outputs=[*results, *saved])
             forward, _ = pruned(forward, [True] * len(forward.outputs), [True] * len(known.inputs))
@@ -69,7 +69,7 @@ class Name(Elementwise):
     def numpy(self, *operands: np.ndarray) -> np.ndarray:
         return operands[0]
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return operands
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array | None:

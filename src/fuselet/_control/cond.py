@@ -1,4 +1,13 @@
-"""A choice among programs of one type. Only the chosen one runs."""
+"""A choice among programs of one type. Only the chosen one runs.
+
+A branch that each example of a `vmap` chooses for itself: all branches run, and one is selected.
+
+Where a branch is not chosen it may compute NaN, and a zero cotangent times NaN is NaN. So under
+differentiation such examples borrow the operands of one that does choose the branch, with no
+gradient. Shared operands, such as weights, then stay shared and still get finite gradients.
+But a backward rule of the user's may answer a zero cotangent with something else, so in a branch
+that has one, each example gets a copy of them, whose gradient can be dropped.
+"""
 
 from __future__ import annotations
 
@@ -7,31 +16,35 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuselet._control.bodies import postponed, preceded, pruned, rewired, variables
 from fuselet._control.call import inlined
-from fuselet._control.cond_select import select_among
-from fuselet._control.scan import one_by_one
+from fuselet._control.custom import Custom
+from fuselet._control.scan.primitive import one_by_one
 from fuselet._control.sharing import derived, evaluate_shared, rereading_rules
+from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.flags import (
     either,
+    fill_nones,
     known_arrays,
     linearity,
     merged,
-    others,
-    picked,
     presence,
     present,
-    sections,
-    spread,
+    split_list,
+    where_false,
+    where_true,
 )
 from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
-from fuselet._primitives.movement import or_zeros
-from fuselet._transforms.batch import batch_program
-from fuselet._transforms.jvp import jvp_program
-from fuselet._transforms.split import Halves, split_program
+from fuselet._primitives.elementwise import equal, select, stop_gradient
+from fuselet._primitives.indexing import Gather
+from fuselet._primitives.movement import broadcast_in_dim, iota, or_zeros, stacked
+from fuselet._primitives.reduction import reduce_max
+from fuselet._transforms.batch import batch_program, widened_to
+from fuselet._transforms.edit import postponed, preceded, pruned, rewired, variables
+from fuselet._transforms.jvp import jvp, jvp_program
+from fuselet._transforms.partial_eval import PartialEval, partial_eval_program
 from fuselet._transforms.stage import stage_closed
 from fuselet._transforms.transpose import transpose_program
 
@@ -64,22 +77,24 @@ class Cond(Primitive):
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         given = presence(tangents[1:])
         both, nonzero = self._alike(lambda branch, forced: jvp_program(branch, given, forced))
-        results, outgoing = sections(both.bind(*primals, *present(tangents)), len(nonzero))
-        return results, spread(nonzero, outgoing)
+        results, outgoing = split_list(both.bind(*primals, *present(tangents)), len(nonzero))
+        return results, fill_nones(nonzero, outgoing)
 
-    def split(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array] | None:
+    def partial_eval(
+        self, operands: Sequence[Array], unknown: Sequence[bool]
+    ) -> Sequence[Array] | None:
         if unknown[0]:
             return None
 
         def make() -> tuple[Cond, Cond, list[bool]]:
-            flags = either(*[split_program(b, unknown[1:]).unknown for b in self.branches])
-            halves = [split_program(branch, unknown[1:], flags) for branch in self.branches]
+            flags = either(*[partial_eval_program(b, unknown[1:]).unknown for b in self.branches])
+            halves = [partial_eval_program(branch, unknown[1:], flags) for branch in self.branches]
             return *_sharing_residuals(halves, flags.count(False)), flags
 
         now, later, put_off = derived(self, ("split", *unknown), make)
-        known = others(operands, unknown)
-        results, residuals = sections(now.bind(*known), put_off.count(False))
-        rest = postponed(later, known + residuals + picked(operands, unknown))
+        known = where_false(operands, unknown)
+        results, residuals = split_list(now.bind(*known), put_off.count(False))
+        rest = postponed(later, known + residuals + where_true(operands, unknown))
         return merged(put_off, rest, results)
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
@@ -89,13 +104,13 @@ class Cond(Primitive):
             program, nonzero = transpose_program(branch, linearity(operands[1:]), arrived)
             if forced is None:
                 return program, nonzero
-            types = picked(branch.input_types, forced)
-            return _with_zeros(program, picked(nonzero, forced), types), nonzero
+            types = where_true(branch.input_types, forced)
+            return _with_zeros(program, where_true(nonzero, forced), types), nonzero
 
         arrived = presence(cotangents)
         backward, nonzero = Cond(tuple(map(rereading_rules, self.branches)))._alike(transposed)
         results = backward.bind(*known_arrays(operands), *present(cotangents))
-        return [None, *spread(nonzero, results)]
+        return [None, *fill_nones(nonzero, results)]
 
     def batch(
         self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
@@ -120,7 +135,7 @@ def _with_zeros(program: Program, given: Sequence[bool], types: Sequence[Type]) 
     """A program with outputs of some types: the old ones where `given`, and zeros elsewhere."""
 
     def padded(*arguments: Array) -> list[Array]:
-        return list(map(or_zeros, spread(given, program(*arguments)), types))
+        return list(map(or_zeros, fill_nones(given, program(*arguments)), types))
 
     if all(given):
         return program
@@ -128,7 +143,7 @@ def _with_zeros(program: Program, given: Sequence[bool], types: Sequence[Type]) 
     return program.derive(key, lambda: stage_closed(padded, program.input_types))
 
 
-def _sharing_residuals(halves: Sequence[Halves], results: int) -> tuple[Cond, Cond]:
+def _sharing_residuals(halves: Sequence[PartialEval], results: int) -> tuple[Cond, Cond]:
     """Give the halves of all branches one signature. Residuals of equal type share a slot.
 
     The later branches take the known operands too, so those are never copied into residuals.
@@ -157,3 +172,59 @@ def _slots(known: Program, results: int) -> dict[tuple[Type, int], Variable]:
             slots[residual.type, counts[residual.type]] = residual
             counts[residual.type] += 1
     return slots
+
+
+def select_among(
+    branches: Sequence[Program], operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
+) -> Sequence[Array]:
+    """The results for each example. `mapped` leaves out the index, which always is."""
+    forced = [True] * len(branches[0].outputs)
+
+    def run(branch: Program, arguments: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
+        return batch_program(branch, flags, axis, forced)[0](*arguments)
+
+    def plain(index: Array, *arguments: Array) -> list[Array]:
+        return _selected(index, [run(branch, arguments, mapped) for branch in branches])
+
+    def rule(primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        active = presence(tangents[1:])
+
+        def guarded(index: Array, *arguments: Array) -> list[Array]:
+            each = []
+            for n, branch in enumerate(branches):
+                ruled = jvp_program(branch, active)[0].has_backward_rule
+                flags = either(mapped, active) if ruled else mapped
+                own = _borrowed(equal(index, n), widened_to(arguments, mapped, flags, axis), flags)
+                each.append(run(branch, own, flags))
+            return _selected(index, each)
+
+        return jvp(guarded, primals, tangents)
+
+    # A collective reads the other examples' operands, so they must stay what they are.
+    if not axis.size or any(axis.name in branch.named_axes for branch in branches):
+        return plain(*operands)
+    return Custom(plain, rule, 0, "cond").bind(*operands)
+
+
+def _where(flags: Array, yes: Array, no: Array) -> Array:
+    return select(broadcast_in_dim(flags, yes.shape, range(flags.ndim)), yes, no)
+
+
+def _selected(index: Array, each: Sequence[list[Array]]) -> list[Array]:
+    results = each[0]
+    for n, candidates in enumerate(each[1:], 1):
+        chosen = equal(index, n)
+        results = [_where(chosen, new, old) for new, old in zip(candidates, results, strict=True)]
+    return results
+
+
+def _borrowed(chosen: Array, arguments: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
+    """The operands of a branch, through which no gradient flows where it is not chosen."""
+    lender = reduce_max(select(chosen, iota(dtypes.int32, chosen.shape), 0), (0,))
+    anyone = reduce_max(chosen, (0,))
+    return [
+        _where(chosen, x, stacked(Gather(0)(stop_gradient(x), lender), chosen.size))
+        if flag
+        else _where(anyone, x, stop_gradient(x))
+        for x, flag in zip(arguments, mapped, strict=True)
+    ]

@@ -14,7 +14,7 @@ import numpy as np
 from fuselet._control.sharing import evaluate_shared
 from fuselet._core import config
 from fuselet._core.array import Array
-from fuselet._core.flags import picked, presence, present, sections, spread
+from fuselet._core.flags import fill_nones, presence, present, split_list, where_true
 from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
 from fuselet._core.program import Program
 from fuselet._core.source import located
@@ -73,11 +73,11 @@ class Custom(Primitive):
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         return self.function(*operands)
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return self.function(*operands)
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
-        closed, own = sections(tangents, self.consts)
+        closed, own = split_list(tangents, self.consts)
         if present(own):
             # In `shard_map`, a gradient that a rule takes is only a part of another.
             with config.override(settles=False) if config.context().settles else nullcontext():
@@ -91,7 +91,7 @@ class Custom(Primitive):
             outgoing = [a if b is None else b if a is None else add(a, b) for a, b in pairs]
         return results, outgoing
 
-    def split(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array]:
+    def partial_eval(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array]:
         return self.function(*operands)
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
@@ -106,13 +106,13 @@ class Custom(Primitive):
 
         def rule(primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
             def flat(*examples: Array) -> list[Array | None]:
-                xs, dxs = sections(examples, len(primals))
-                results, outgoing = self.rule(xs, spread(presence(tangents), dxs))
+                xs, dxs = split_list(examples, len(primals))
+                results, outgoing = self.rule(xs, fill_nones(presence(tangents), dxs))
                 return [*results, *outgoing]
 
-            flags = [*mapped, *picked(mapped, presence(tangents))]
+            flags = [*mapped, *where_true(mapped, presence(tangents))]
             both = _map_sparse(flat, [*primals, *present(tangents)], flags, axis)
-            results, outgoing = sections(both, len(both) // 2)
+            results, outgoing = split_list(both, len(both) // 2)
             return present(results), outgoing
 
         body: FlatFunction = function
@@ -169,8 +169,8 @@ class Pullback(OnHost):
     ) -> tuple[Sequence[Array], Sequence[bool]]:
         def backward(residuals: Sequence[Array], cotangents: Tangents) -> Tangents:
             def flat(*examples: Array) -> Tangents:
-                saved, arrived = sections(examples, self.residuals)
-                return self.backward(saved, spread(presence(cotangents), arrived))
+                saved, arrived = split_list(examples, self.residuals)
+                return self.backward(saved, fill_nones(presence(cotangents), arrived))
 
             arrived = present(cotangents)
             flags = [*mapped[: self.residuals], *[True] * len(arrived)]
@@ -197,4 +197,4 @@ def _map_sparse(
         return present(results)
 
     results = all_mapped(*batch(dense, arguments, mapped, axis), axis.size)
-    return spread(flags, results)
+    return fill_nones(flags, results)

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._control.bodies import preceded, variables
 from fuselet._control.call import Call, inlined
 from fuselet._core.array import Array
-from fuselet._core.flags import sections
+from fuselet._core.flags import split_list
 from fuselet._core.primitive import Operation, Primitive, Tangents
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
-from fuselet._transforms.split import split_program
+from fuselet._transforms.edit import preceded, variables
+from fuselet._transforms.partial_eval import partial_eval_program
 from fuselet._transforms.stage import stage_closed
 
 SMALL_BYTES = 1 << 16  # So few are not worth a copy.
@@ -68,7 +68,7 @@ class Offload(Call):
 
     def halves(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
         def make() -> tuple[Program, Program, list[bool]]:
-            known, later, put_off = split_program(self.program, unknown)
+            known, later, put_off = partial_eval_program(self.program, unknown)
             known, count = inlined(known), put_off.count(False)
             staying, residuals = residents(known), known.outputs[count:]
             leaves = [x.type.nbytes > SMALL_BYTES and x not in staying for x in residuals]
@@ -77,7 +77,7 @@ class Offload(Call):
                 return [move(x) if flag else x for x, flag in zip(arrays, leaves, strict=True)]
 
             def forward(*operands: Array) -> list[Array]:
-                results, saved = sections(known(*operands), count)
+                results, saved = split_list(known(*operands), count)
                 return [*results, *moved(ToHost(), saved)]
 
             fetch = stage_closed(lambda *xs: moved(ToDevice(), xs), [x.type for x in residuals])

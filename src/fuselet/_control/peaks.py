@@ -14,11 +14,9 @@ from enum import IntEnum
 
 from fuselet._control.call import Call
 from fuselet._control.checkpoint import Name
-from fuselet._control.collective import AxisSum
 from fuselet._control.cond import Cond
 from fuselet._control.custom import Custom
-from fuselet._control.scan import Scan
-from fuselet._control.variance import Settle, axis_max
+from fuselet._control.scan.primitive import Scan
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.interpreter import Interpreter, pushed, using
@@ -28,6 +26,8 @@ from fuselet._primitives.arithmetic import Add, maximum
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.movement import Sum
 from fuselet._primitives.reduction import reduce_max
+from fuselet._spmd.collectives import AxisSum
+from fuselet._spmd.variance import FixReplication, axis_max
 from fuselet._transforms.stage import stage_closed
 
 as_peak = Name("<peak>")
@@ -104,7 +104,7 @@ class _Follower(Interpreter):
 def _kind_of_results(primitive: Primitive, operands: Sequence[Array], given: _Kinds) -> _Kind:
     if primitive == as_peak:
         return _Kind.PEAKS
-    if isinstance(primitive, Settle):
+    if isinstance(primitive, FixReplication):
         return given[0]
     floats = [kind for x, kind in zip(operands, given, strict=True) if x.dtype in dtypes.FLOATS]
     return max(floats, default=_Kind.OTHER)
@@ -120,7 +120,7 @@ def _by_maximum(primitive: Primitive, *operands: Array) -> Sequence[Array]:
             return [axis_max(operands[0], primitive.axis)]
         case Scatter(combiner="add"):
             primitive = primitive.replace(combiner="max")
-        case Settle():
+        case FixReplication():
             primitive = primitive.replace(by_maximum=True)
     return primitive.bind(*operands)
 

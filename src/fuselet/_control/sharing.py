@@ -14,8 +14,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuselet._control.bodies import rewired
-from fuselet._control.closures import references
 from fuselet._core import caches, job
 from fuselet._core.array import Array, Literal
 from fuselet._core.config import context
@@ -23,7 +21,9 @@ from fuselet._core.device import Executable
 from fuselet._core.interpreter import gathered
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Atom, Program
-from fuselet._transforms.prune import without_dead_code
+from fuselet._transforms.closures import references
+from fuselet._transforms.dce import without_dead_code
+from fuselet._transforms.edit import rewired
 from fuselet._transforms.stage import single_equation
 
 _Derived = TypeVar("_Derived")

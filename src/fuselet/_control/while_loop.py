@@ -6,20 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuselet._control.bodies import between, fresh, postponed, pruned, rewired, written_out
-from fuselet._control.scan import one_by_one
+from fuselet._control.scan.primitive import one_by_one
 from fuselet._control.sharing import derived, evaluate_shared
 from fuselet._core.array import Array
 from fuselet._core.flags import (
     either,
+    fill_nones,
     fixed_point,
     merged,
-    others,
     paired,
-    picked,
     presence,
-    sections,
-    spread,
+    split_list,
+    where_false,
+    where_true,
 )
 from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
 from fuselet._core.program import Program
@@ -29,8 +28,9 @@ from fuselet._primitives.elementwise import select
 from fuselet._primitives.movement import broadcast_in_dim
 from fuselet._primitives.reduction import reduce_max
 from fuselet._transforms.batch import batch_program, widened_to
+from fuselet._transforms.edit import between, fresh, postponed, pruned, rewired, written_out
 from fuselet._transforms.jvp import jvp_program
-from fuselet._transforms.split import split_program
+from fuselet._transforms.partial_eval import partial_eval_program
 from fuselet._transforms.stage import stage_closed
 
 
@@ -51,13 +51,13 @@ class While(Primitive):
         return self.body.output_types
 
     def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
-        consts, carries = sections(operands, self.consts)
+        consts, carries = split_list(operands, self.consts)
         while self.condition.run(*consts, *carries)[0]:
             carries = self.body.run(*consts, *carries)
         return carries
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
-        consts, carried = sections(presence(tangents), self.consts)
+        consts, carried = split_list(presence(tangents), self.consts)
         carried = fixed_point(carried, lambda now: jvp_program(self.body, consts + now)[1])
         program, _ = jvp_program(self.body, consts + carried, carried)
         counts = self.consts, len(carried), sum(consts)
@@ -71,16 +71,20 @@ class While(Primitive):
         given = written_out(primals, tangents, consts + carried)
         loop = derived(self, ("jvp", *consts, *carried), make)
         both = loop.bind(*paired([*primals, *given], counts))
-        results, outgoing = sections(both, len(carried))
-        return results, spread(carried, outgoing)
+        results, outgoing = split_list(both, len(carried))
+        return results, fill_nones(carried, outgoing)
 
-    def split(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array] | None:
-        consts, carried = sections(unknown, self.consts)
-        carried = fixed_point(carried, lambda now: split_program(self.body, consts + now).unknown)
-        condition = split_program(self.condition, consts + carried)
+    def partial_eval(
+        self, operands: Sequence[Array], unknown: Sequence[bool]
+    ) -> Sequence[Array] | None:
+        consts, carried = split_list(unknown, self.consts)
+        carried = fixed_point(
+            carried, lambda now: partial_eval_program(self.body, consts + now).unknown
+        )
+        condition = partial_eval_program(self.condition, consts + carried)
         if condition.unknown[0]:
             return None
-        body = split_program(self.body, consts + carried, carried)
+        body = partial_eval_program(self.body, consts + carried, carried)
         now = While(
             _first(condition.known, 1),
             _first(body.known, carried.count(False)),
@@ -88,8 +92,8 @@ class While(Primitive):
         )
         # No residuals fit a loop of unknown length, so the later half repeats the known one.
         again = While(_silenced(self.condition), _silenced(self.body), self.consts)
-        put_off = picked(postponed(again, operands), carried)
-        return merged(carried, put_off, now.bind(*others(operands, consts + carried)))
+        put_off = where_true(postponed(again, operands), carried)
+        return merged(carried, put_off, now.bind(*where_false(operands, consts + carried)))
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         raise ValueError(
@@ -103,7 +107,7 @@ class While(Primitive):
     def batch(
         self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
     ) -> tuple[Sequence[Array], Sequence[bool]]:
-        fixed, initial = sections(mapped, self.consts)
+        fixed, initial = split_list(mapped, self.consts)
         carried = fixed_point(initial, lambda now: batch_program(self.body, fixed + now, axis)[1])
         uneven = batch_program(self.condition, fixed + carried, axis)[1][0]
         if uneven and self.has_effects and axis.name not in self.named_axes:
@@ -111,7 +115,7 @@ class While(Primitive):
         carried = [True] * len(carried) if uneven else carried
         condition, _ = batch_program(self.condition, fixed + carried, axis)
         body, _ = batch_program(self.body, fixed + carried, axis, carried)
-        consts, carries = sections(operands, self.consts)
+        consts, carries = split_list(operands, self.consts)
         carries = widened_to(carries, initial, carried, axis)
         loop = While(condition, body, self.consts)
         if not uneven:
@@ -126,7 +130,7 @@ class While(Primitive):
 
         def body(*arguments: Array) -> list[Array]:
             *operands, running = arguments
-            consts, carries = sections(operands, self.consts)
+            consts, carries = split_list(operands, self.consts)
             pairs = zip(self.body(*operands), carries, strict=True)
             carries = [select(broadcast_in_dim(running, x.shape, (0,)), x, old) for x, old in pairs]
             return carries + self.condition(*consts, *carries)

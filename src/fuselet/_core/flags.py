@@ -12,12 +12,12 @@ from fuselet._core.primitive import Linear
 _Item = TypeVar("_Item")
 
 
-def picked(items: Iterable[_Item], flags: Iterable[bool]) -> list[_Item]:
+def where_true(items: Iterable[_Item], flags: Iterable[bool]) -> list[_Item]:
     return list(compress(items, flags))
 
 
-def others(items: Iterable[_Item], flags: Iterable[bool]) -> list[_Item]:
-    return picked(items, negated(flags))
+def where_false(items: Iterable[_Item], flags: Iterable[bool]) -> list[_Item]:
+    return where_true(items, negated(flags))
 
 
 def negated(flags: Iterable[bool]) -> list[bool]:
@@ -29,12 +29,12 @@ def either(*lists: Sequence[bool]) -> list[bool]:
 
 
 def merged(flags: Iterable[bool], flagged: Iterable[_Item], rest: Iterable[_Item]) -> list[_Item]:
-    """The list that `picked` and `others` took apart."""
+    """The list that `where_true` and `where_false` took apart."""
     sources = iter(rest), iter(flagged)
     return [next(sources[flag]) for flag in flags]
 
 
-def spread(flags: Iterable[bool], items: Iterable[_Item]) -> list[_Item | None]:
+def fill_nones(flags: Iterable[bool], items: Iterable[_Item]) -> list[_Item | None]:
     """The items at the flagged positions, and None elsewhere."""
     source = iter(items)
     return [next(source) if flag else None for flag in flags]
@@ -48,7 +48,7 @@ def presence(items: Iterable[object]) -> list[bool]:
     return [item is not None for item in items]
 
 
-def sections(items: Sequence[_Item], *counts: int) -> list[list[_Item]]:
+def split_list(items: Sequence[_Item], *counts: int) -> list[list[_Item]]:
     """Consecutive runs of the given lengths, and then the rest."""
     runs, start = [], 0
     for count in counts:
@@ -59,7 +59,7 @@ def sections(items: Sequence[_Item], *counts: int) -> list[list[_Item]]:
 
 def paired(items: Sequence[_Item], counts: Sequence[int]) -> list[_Item]:
     """Reorder the sections `a, b, da, db` to `a, da, b, db`. The last count is implied."""
-    runs = sections(items, *counts)
+    runs = split_list(items, *counts)
     half = len(runs) // 2
     return [item for a, da in zip(runs[:half], runs[half:], strict=True) for item in a + da]
 

@@ -135,7 +135,7 @@ class Primitive(Record):
         """The form in which it enters a program: one that holds a Python function traces it."""
         return self, operands
 
-    def expand(self, *operands: Array) -> Sequence[Array] | None:
+    def decompose(self, *operands: Array) -> Sequence[Array] | None:
         """The same results from other primitives, if the GPU is to compute them that way."""
         return None
 
@@ -143,7 +143,9 @@ class Primitive(Record):
         """The results and their tangents. At least one of `tangents` is not None."""
         raise NotImplementedError(located(f"{self.name} cannot be differentiated."))
 
-    def split(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array] | None:
+    def partial_eval(
+        self, operands: Sequence[Array], unknown: Sequence[bool]
+    ) -> Sequence[Array] | None:
         """Compute what follows from the known operands now, and put off the rest.
 
         It runs under the lazy stager, whose `record` stages a primitive whole; so does returning

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -67,6 +68,15 @@ class Program:
         return frozenset().union(*(equation.primitive.named_axes for equation in self.equations))
 
     @cached_property
+    def producers(self) -> dict[Variable, Equation]:
+        return {y: equation for equation in self.equations for y in equation.outputs}
+
+    @cached_property
+    def use_counts(self) -> Counter[Variable]:
+        atoms = [atom for equation in self.equations for atom in equation.inputs]
+        return Counter(atom for atom in (*atoms, *self.outputs) if isinstance(atom, Variable))
+
+    @cached_property
     def last_uses(self) -> list[list[Variable]]:
         """For each equation, the variables that nothing needs after it."""
         last = {
@@ -91,16 +101,22 @@ class Program:
         return derived
 
     def __call__(self, *arguments: Array) -> list[Array]:
-        values: dict[Variable, Array] = dict(zip(self.inputs, arguments, strict=True))
+        return self.interpret(arguments, lambda step, operands: step.primitive.bind(*operands))
 
-        def read(atoms: Sequence[Atom]) -> list[Array]:
+    def interpret(
+        self, arguments: Sequence[Any], apply: Callable[[Equation, list[Any]], Sequence[Any]]
+    ) -> list[Any]:
+        """The outputs, if `apply` gives the results of each equation. Literals stay as they are."""
+        values = dict(zip(self.inputs, arguments, strict=True))
+
+        def read(atoms: Sequence[Atom]) -> list[Any]:
             return [values[atom] if isinstance(atom, Variable) else atom for atom in atoms]
 
         outer = state.source
         try:
             for equation, dead in zip(self.equations, self.last_uses, strict=True):
                 state.source = equation.source or outer
-                results = equation.primitive.bind(*read(equation.inputs))
+                results = apply(equation, read(equation.inputs))
                 values.update(zip(equation.outputs, results, strict=True))
                 for variable in dead:
                     del values[variable]

@@ -1,7 +1,11 @@
-"""The GPU as the core sees it."""
+"""The GPU as the core sees it.
+
+A GPU that is listed without being started. A context takes time, and memory on the card.
+"""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,20 +17,20 @@ from fuselet._core.array import Concrete
 from fuselet._core.config import context
 from fuselet._core.device import Device, Executable
 from fuselet._core.types import Type
-from fuselet._cuda import inline
-from fuselet._cuda.allocator import Block
-from fuselet._cuda.exchange import Exchange
-from fuselet._cuda.executable import LoadedPlan
-from fuselet._cuda.feed import Feed
-from fuselet._cuda.profile import Observer, Transfer, timing
-from fuselet._cuda.runtime import Runtime
+from fuselet._cuda.memory.allocator import Block
+from fuselet._cuda.memory.transfer import Feed
+from fuselet._cuda.runtime import fast_path
+from fuselet._cuda.runtime.dlpack import Exchange
+from fuselet._cuda.runtime.executable import LoadedPlan
+from fuselet._cuda.runtime.profile import Observer, Transfer, timing
+from fuselet._cuda.runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from fuselet._core.primitive import Primitive
     from fuselet._core.program import Program
-    from fuselet._cuda.blas import Blas
-    from fuselet._cuda.driver import Driver
-    from fuselet._cuda.nvrtc import Compiler
+    from fuselet._cuda.libraries.cublaslt import Blas
+    from fuselet._cuda.libraries.driver import Driver
+    from fuselet._cuda.libraries.nvrtc import Compiler
 
 _MOST_SCALARS = 256
 _MOST_APPLIED = 8192
@@ -99,10 +103,10 @@ class CudaDevice(Device):
     def load(self, plan: Plan) -> Executable:
         """Compile a plan's kernels, choose its products' algorithms, and prepare its steps."""
         self._gpu.check_process()
-        return inline.fastest(LoadedPlan(self, self.runtime, plan))
+        return fast_path.fastest(LoadedPlan(self, self.runtime, plan))
 
     def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
-        from fuselet._cuda.plans import plan_for  # It brings in the whole compiler.
+        from fuselet._cuda.cache.plans import plan_for  # It brings in the whole compiler.
 
         self._gpu.check_process()
         plan = plan_for(program, donated, self.target, self.runtime.disk, self.prefetch)
@@ -177,3 +181,43 @@ class CudaDevice(Device):
         finally:
             self.observe(before)
         return [timed for timed in timings if not isinstance(timed[0], Transfer)]
+
+
+if TYPE_CHECKING:
+    from fuselet._cuda.libraries.cublaslt import Blas
+    from fuselet._cuda.libraries.driver import Driver
+    from fuselet._cuda.libraries.nvrtc import Compiler
+
+
+class LazyDevice(CudaDevice):
+    """It knows only what describes it. Asking for anything else starts it, once."""
+
+    def __init__(self, driver: Driver, compiler: Compiler, blas: Blas) -> None:
+        self.id, self.device_kind, self.target = driver.ordinal, driver.name, driver.target
+        self.driver, self.compiler, self.blas = driver, compiler, blas
+        self.started = False
+        self._starting = threading.Lock()
+        self._observer: Observer | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("__"):  # Those are only probes for protocols.
+            with self._starting:
+                if not self.started:
+                    super().__init__(self.driver, self.compiler, self.blas)
+                    super().observe(self._observer)
+                    self.started = True
+        return object.__getattribute__(self, name)
+
+    def observe(self, observer: Observer | None) -> None:
+        with self._starting:
+            self._observer = observer
+        if self.started:
+            super().observe(observer)
+
+    def _synchronize(self) -> None:
+        if self.started:
+            super()._synchronize()
+
+    def empty_cache(self) -> None:
+        if self.started:
+            super().empty_cache()

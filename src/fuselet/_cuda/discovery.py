@@ -16,11 +16,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from fuselet._cuda.errors import UnusableGpuError
+from fuselet._cuda.libraries.errors import UnusableGpuError
 
 if TYPE_CHECKING:
     from fuselet._cuda.device import CudaDevice
-    from fuselet._cuda.driver import Driver
+    from fuselet._cuda.libraries.driver import Driver
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _STUB_LIBRARY, _NO_DEVICE = 34, 100  # Values of `CUresult`.
@@ -105,22 +105,22 @@ def _open() -> list[CudaDevice]:
     if not (_gpu_is_present() and _count()):
         return []
     with _needing("cuda-bindings"):
-        from fuselet._cuda.driver import Driver
+        from fuselet._cuda.libraries.driver import Driver
     drivers = [Driver(ordinal) for ordinal in range(_count())]
     usable = [driver for driver in drivers if _shortcoming(driver) is None]
     if not usable:
         raise _unusable(f"the {drivers[0].name} {_shortcoming(drivers[0])}")
     with _needing("NVRTC"):
-        from fuselet._cuda.nvrtc import Compiler
+        from fuselet._cuda.libraries.nvrtc import Compiler
 
         compiler = Compiler()
     with _needing("cuBLAS"):
-        from fuselet._cuda.blas import Blas
+        from fuselet._cuda.libraries.cublaslt import Blas
 
         libraries = [(driver, compiler, Blas()) for driver in usable]
-    from fuselet._cuda.dormant import DormantDevice
+    from fuselet._cuda.device import LazyDevice
 
-    return [DormantDevice(*each) for each in libraries]
+    return [LazyDevice(*each) for each in libraries]
 
 
 def find_devices() -> list[CudaDevice]:

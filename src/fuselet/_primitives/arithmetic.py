@@ -61,8 +61,6 @@ class Add(Smooth):
 class Accumulate(Add):
     """Adds the terms of a gradient. Nobody chose their order, so the compiler may regroup them."""
 
-    cuda = "op::add({all})"
-
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         return reduce(self, [d for d in tangents if d is not None])
 

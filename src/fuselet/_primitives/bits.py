@@ -69,10 +69,6 @@ class Threefry(Elementwise):
 
     cost = 80
 
-    @property
-    def cuda(self) -> str:
-        return "op::threefry({0}, u64({1}) | u64({2}) << 32)"
-
     def type(self, *operands: Type) -> Type:
         return Type(max((x.shape for x in operands), key=len), dtypes.key)
 

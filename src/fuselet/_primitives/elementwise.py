@@ -38,11 +38,6 @@ class Elementwise(Operation):
     accepts: ClassVar[frozenset[DType]] = dtypes.FLOATS
     cost: ClassVar[int] = 1  # About how many GPU instructions it takes.
 
-    @property
-    def cuda(self) -> str:
-        """A C++ expression of the operands {0}, {1} and so on."""
-        return f"op::{self.name}({{all}})"
-
     def __call__(self, *operands: Any) -> Array:
         model = next(x for x in reversed(operands) if isinstance(x, Array))
         arrays = [x if isinstance(x, Array) else Literal(x, model.dtype, True) for x in operands]
@@ -89,10 +84,6 @@ class Comparison(Elementwise):
     accepts = dtypes.ALL
     symbol: ClassVar[str]
 
-    @property
-    def cuda(self) -> str:
-        return f"{{0}} {self.symbol} {{1}}"
-
     def type(self, *operands: Type) -> Type:
         return super().type(*operands).with_dtype(dtypes.bool_)
 
@@ -122,10 +113,6 @@ class Select(Elementwise):
     """The second operand where the first is true, and the third elsewhere."""
 
     accepts = dtypes.ALL | {dtypes.key}
-
-    @property
-    def cuda(self) -> str:
-        return "{0} ? {1} : {2}"
 
     def type(self, *operands: Type) -> Type:
         condition, *choices = operands
@@ -201,7 +188,7 @@ class StopGradient(Flat):
     def numpy(self, *operands: np.ndarray) -> np.ndarray:
         return operands[0]
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return operands
 
 

@@ -102,7 +102,7 @@ class Scatter(Operation):
         last = Scatter(self.batch_axes, "max")(full(places, -1), ranks, *indices)
         return equal(Gather(self.batch_axes)(last, *indices), ranks)
 
-    def expand(self, *operands: Array) -> Sequence[Array] | None:
+    def decompose(self, *operands: Array) -> Sequence[Array] | None:
         x, updates, first, *others = operands
         if self.combiner == "set" and not self.unique:
             # Threads write in no order, so all updates but the last are sent out of range.

@@ -37,10 +37,6 @@ class Saturate(Flat):
 
     dtype: DType
 
-    @property
-    def cuda(self) -> str:
-        return f"widen(saturate<{dtypes.short_name(self.dtype)}>({{0}}))"
-
     def type(self, *operands: Type) -> Type:
         return Type(operands[0].shape, self.dtype)
 

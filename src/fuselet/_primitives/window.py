@@ -104,7 +104,7 @@ class Fold(Operation):
             targets[where] += taps[where].astype(total.dtype, copy=False)
         return total.astype(taps.dtype, copy=False)
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         overlaps = Overlaps(self.windows, self.sizes)(*operands)
         return [reduce_sum(overlaps, range(1, overlaps.ndim, 2))]
 
@@ -172,7 +172,7 @@ class _FirstWins(Reduction):
     def numpy(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(self.plain(self.axes).numpy(x))
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return [self.plain(self.axes)(*operands)]
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from fuselet._core import errors
 from fuselet._core.array import Array
 from fuselet._core.config import context
-from fuselet._core.flags import picked, presence, present, sections, spread
+from fuselet._core.flags import fill_nones, presence, present, split_list, where_true
 from fuselet._core.interpreter import Interpreter, pushed, state
 from fuselet._core.primitive import Operation, Primitive, Tangents
 from fuselet._core.program import Program
@@ -110,8 +110,8 @@ def jvp_program(
         returned: list[bool] = []
 
         def both(*arguments: Array) -> list[Array]:
-            primals, given = sections(arguments, len(program.inputs))
-            results, tangents = jvp(program, primals, spread(nonzero, given))
+            primals, given = split_list(arguments, len(program.inputs))
+            results, tangents = jvp(program, primals, fill_nones(nonzero, given))
             tangents = [
                 zeros(y.type) if dy is None and force else dy
                 for y, dy, force in zip(results, tangents, forced, strict=True)
@@ -120,6 +120,6 @@ def jvp_program(
             return results + present(tangents)
 
         types = program.input_types
-        return stage_closed(both, [*types, *picked(types, nonzero)]), returned
+        return stage_closed(both, [*types, *where_true(types, nonzero)]), returned
 
     return program.derive(("jvp", tuple(nonzero), tuple(forced)), make)

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 from fuselet._core.array import Array
 from fuselet._core.config import context
-from fuselet._core.flags import merged, others, picked, presence, present, sections, spread
+from fuselet._core.flags import (
+    fill_nones,
+    merged,
+    presence,
+    present,
+    split_list,
+    where_false,
+    where_true,
+)
 from fuselet._core.interpreter import state
 from fuselet._core.primitive import Linear, Tangents
 from fuselet._core.program import Atom, Equation, Program, Variable
@@ -64,17 +72,17 @@ def transpose_program(
 
     def make() -> tuple[Program, list[bool]]:
         returned: list[bool] = []
-        linear_types = picked(program.input_types, linear)
-        known_types = others(program.input_types, linear)
+        linear_types = where_true(program.input_types, linear)
+        known_types = where_false(program.input_types, linear)
 
         def backward(*arguments: Array) -> list[Array]:
-            known, cotangents = sections(arguments, len(known_types))
+            known, cotangents = split_list(arguments, len(known_types))
             operands: list[Array | Type] = merged(linear, linear_types, known)
-            results = transpose(program, operands, spread(nonzero, cotangents))
+            results = transpose(program, operands, fill_nones(nonzero, cotangents))
             returned.extend(presence(results))
             return present(results)
 
-        types = known_types + picked(program.output_types, nonzero)
+        types = known_types + where_true(program.output_types, nonzero)
         return stage_closed(backward, types), returned
 
     return program.derive(("transpose", tuple(linear), tuple(nonzero)), make)

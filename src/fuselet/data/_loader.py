@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuselet import tree
-from fuselet._api.spread import spread
+from fuselet._api.mesh_device import mesh_device
 from fuselet._core import config
 from fuselet._core.array import Concrete
 from fuselet._core.device import Device, default_device
@@ -81,7 +81,7 @@ class DataLoader:
         if self.batch_size % ranks or rest % ranks:
             problem = f"batches of {self.batch_size} and a last of {rest} must divide over {ranks}"
             raise ValueError(located(f"{problem} ranks. Change batch_size, or use drop_last."))
-        return spread(default_device(), sharding) if ranks > 1 else None
+        return mesh_device(default_device(), sharding) if ranks > 1 else None
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuselet._api.abstract import ShapeDtypeStruct
-from fuselet._control.user_kernel import UserKernel
+from fuselet._composite.user_kernel import UserKernel
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import as_array
 from fuselet._core.source import located

@@ -7,7 +7,7 @@ import re
 import struct
 from typing import Any, NamedTuple
 
-from fuselet._control.user_kernel import Number
+from fuselet._composite.user_kernel import Number
 from fuselet._core import dtypes
 from fuselet._core.source import located
 from fuselet._core.types import Type

@@ -103,7 +103,7 @@ def _header(stream: IO[bytes]) -> tuple[Any, bool, DType]:
 
 def _entry(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Entry:
     with _opened(archive, member) as stream:
-        shape, by_columns, stored = _header(stream)
+        shape, is_column_reduction, stored = _header(stream)
         held = member.file_size - stream.tell()
     dtype = stored.newbyteorder("=")
     if not stored.hasobject and (
@@ -117,7 +117,7 @@ def _entry(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Entr
             raise DamageError(f"`{name}` is no array of real numbers: it is {kind}")
         with _opened(archive, member) as stream:
             _header(stream)
-            values = read_array(stream, name, shape[::-1] if by_columns else shape, stored)
-        return (values.T if by_columns else values).astype(dtype, copy=False)
+            values = read_array(stream, name, shape[::-1] if is_column_reduction else shape, stored)
+        return (values.T if is_column_reduction else values).astype(dtype, copy=False)
 
     return Entry(shape, dtype, read)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from fuselet import _fused
-from fuselet._api.spread import barrier
+from fuselet._api.mesh_device import barrier
 from fuselet._core import dtypes, errors, job, pytree
 from fuselet._core.array import Array, Concrete
 from fuselet._core.device import default_device

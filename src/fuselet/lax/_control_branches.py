@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from fuselet._api.bodies import Body, flatten_arrays, name_of, trace, types_of
 from fuselet._api.tracebacks import boundary
 from fuselet._control.barrier import Barrier
-from fuselet._control.bodies import taking
 from fuselet._control.call import Call
 from fuselet._control.cond import Cond
 from fuselet._control.sharing import holds_users_code
@@ -20,6 +19,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import clamp
 from fuselet._primitives.elementwise import convert, not_equal
+from fuselet._transforms.edit import taking
 from fuselet.lax._control_carries import differences, known_value
 
 _Result = TypeVar("_Result")

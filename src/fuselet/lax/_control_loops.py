@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 
 from fuselet._api.bodies import Body, flatten_arrays, name_of, trace, types_of
 from fuselet._api.tracebacks import boundary
-from fuselet._control.bodies import rewired, taking
-from fuselet._control.scan import Scan
+from fuselet._control.scan.primitive import Scan
 from fuselet._control.sharing import interned
 from fuselet._control.while_loop import While
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.config import context
-from fuselet._core.flags import merged, others, picked, sections
+from fuselet._core.flags import merged, split_list, where_false, where_true
 from fuselet._core.program import Program
 from fuselet._core.promotion import common_kind
 from fuselet._core.source import located
@@ -24,6 +23,7 @@ from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import add
 from fuselet._primitives.elementwise import convert, less
 from fuselet._primitives.movement import concatenate, reshape, slice_axis, stacked
+from fuselet._transforms.edit import rewired, taking
 from fuselet._transforms.stage import stage_closed
 from fuselet.lax._control_carries import known_value, trace_loop
 
@@ -106,10 +106,10 @@ def _as_consts(program: Program, consts: int, idle: list[bool], is_body: bool = 
     """A body, or a condition, that takes the `idle` carries as its last consts."""
 
     def make() -> Program:
-        fixed, carries, xs = sections(program.inputs, consts, len(idle))
-        outputs, ys = sections(program.outputs, len(idle) if is_body else 0)
-        inputs = fixed + picked(carries, idle) + others(carries, idle) + xs
-        return rewired(program, inputs, others(outputs, idle) + ys)
+        fixed, carries, xs = split_list(program.inputs, consts, len(idle))
+        outputs, ys = split_list(program.outputs, len(idle) if is_body else 0)
+        inputs = fixed + where_true(carries, idle) + where_false(carries, idle) + xs
+        return rewired(program, inputs, where_false(outputs, idle) + ys)
 
     return program.derive(("as consts", consts, is_body, *idle), make) if any(idle) else program
 
@@ -123,24 +123,26 @@ def _bind_scan(
     reverse: bool,
 ) -> list[Array]:
     idle = _unchanged(body, len(consts), len(carries))
-    kept, moving = picked(carries, idle), others(carries, idle)
+    kept, moving = where_true(carries, idle), where_false(carries, idle)
     body = _as_consts(body, len(consts), idle)
     loop = Scan(body, length, reverse, len(consts) + len(kept), len(moving))
-    moved, ys = sections(loop.bind(*consts, *kept, *moving, *xs), len(moving))
+    moved, ys = split_list(loop.bind(*consts, *kept, *moving, *xs), len(moving))
     return merged(idle, kept, moved) + ys
 
 
 def _bind_while(condition: Body, body: Body, carries: Sequence[Array]) -> list[Array]:
     """The two programs of a `While` take the same consts, so each ignores those of the other."""
     consts = [*condition.captured, *body.captured]
-    tested, state = sections(range(len(condition.program.inputs)), len(condition.captured))
+    tested, state = split_list(range(len(condition.program.inputs)), len(condition.captured))
     test = taking(condition.program, [*tested, *[x.type for x in body.captured], *state])
     ignored = [x.type for x in condition.captured]
     step = taking(body.program, [*ignored, *range(len(body.program.inputs))])
     idle = _unchanged(step, len(consts), len(carries))
     test, step = _as_consts(test, len(consts), idle, False), _as_consts(step, len(consts), idle)
-    kept = picked(carries, idle)
-    moved = While(test, step, len(consts) + len(kept)).bind(*consts, *kept, *others(carries, idle))
+    kept = where_true(carries, idle)
+    moved = While(test, step, len(consts) + len(kept)).bind(
+        *consts, *kept, *where_false(carries, idle)
+    )
     return merged(idle, kept, moved)
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
@@ -27,7 +27,7 @@ from fuselet.lax._arguments import as_dtype
 _Tree = TypeVar("_Tree")
 
 
-@composite
+@eager_jit
 def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same values in another dtype. Floats become integers by truncation, and saturate."""
     return converted(operand, as_dtype(new_dtype))
@@ -37,7 +37,7 @@ def _width(dtype: DType) -> int:
     return 4 if dtype == dtypes.float4_e2m1fn else 8 * dtype.itemsize
 
 
-@composite
+@eager_jit
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same bits in another dtype. Narrower elements lie along a last axis, low bits first."""
     x, dtype = as_array(operand), as_dtype(new_dtype)

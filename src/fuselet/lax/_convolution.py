@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.convolution import Convolution
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import integers
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet._primitives.convolution import Convolution
 from fuselet._primitives.movement import dilated, merge_into, reverse, split_axis, transpose
 from fuselet._primitives.precision import PrecisionLike, is_exact
 from fuselet.lax._arguments import agreeing
@@ -67,7 +67,7 @@ def _check_groups(image: Array, filters: Array, feature_groups: int, batch_group
     raise ValueError(located(f"cannot convolve: {problem}. Check dimension_numbers too."))
 
 
-@composite
+@eager_jit
 def conv_general_dilated(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -149,7 +149,7 @@ def _transposed_padding(reach: int, stride: int, padding: str | tuple[int, int])
     return before, reach + stride - 2 - before
 
 
-@composite
+@eager_jit
 def conv_transpose(
     lhs: ArrayLike,
     rhs: ArrayLike,

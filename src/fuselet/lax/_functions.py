@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
@@ -45,163 +45,163 @@ def _within(accuracy: Accuracy, function: Callable[[Array], Array], x: ArrayLike
     return like(function(convert(x, dtypes.float64)), x)
 
 
-@composite
+@eager_jit
 def sqrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The square root."""
     return _within(accuracy, functions.sqrt, x)
 
 
-@composite
+@eager_jit
 def rsqrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`1 / sqrt(x)`."""
     return _within(accuracy, functions.rsqrt, x)
 
 
-@composite
+@eager_jit
 def cbrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The cube root."""
     return _within(accuracy, functions.cbrt, x)
 
 
-@composite
+@eager_jit
 def exp(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`e ** x`."""
     return _within(accuracy, functions.exp, x)
 
 
-@composite
+@eager_jit
 def exp2(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`2 ** x`."""
     return _within(accuracy, functions.exp2, x)
 
 
-@composite
+@eager_jit
 def expm1(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`exp(x) - 1`, accurate near zero."""
     return _within(accuracy, functions.expm1, x)
 
 
-@composite
+@eager_jit
 def log(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The natural logarithm."""
     return _within(accuracy, functions.log, x)
 
 
-@composite
+@eager_jit
 def log1p(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`log(1 + x)`, accurate near zero."""
     return _within(accuracy, functions.log1p, x)
 
 
-@composite
+@eager_jit
 def logistic(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`1 / (1 + exp(-x))`."""
     return _within(accuracy, functions.logistic, x)
 
 
-@composite
+@eager_jit
 def sin(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The sine."""
     return _within(accuracy, functions.sin, x)
 
 
-@composite
+@eager_jit
 def cos(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The cosine."""
     return _within(accuracy, functions.cos, x)
 
 
-@composite
+@eager_jit
 def tan(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The tangent."""
     return _within(accuracy, functions.tan, x)
 
 
-@composite
+@eager_jit
 def tanh(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The hyperbolic tangent."""
     return _within(accuracy, functions.tanh, x)
 
 
-@composite
+@eager_jit
 def sinh(x: ArrayLike) -> Array:
     """The hyperbolic sine."""
     return functions.sinh(as_array(x))
 
 
-@composite
+@eager_jit
 def cosh(x: ArrayLike) -> Array:
     """The hyperbolic cosine."""
     return functions.cosh(as_array(x))
 
 
-@composite
+@eager_jit
 def asin(x: ArrayLike) -> Array:
     """The inverse of `sin`."""
     return functions.asin(as_array(x))
 
 
-@composite
+@eager_jit
 def acos(x: ArrayLike) -> Array:
     """The inverse of `cos`."""
     return functions.acos(as_array(x))
 
 
-@composite
+@eager_jit
 def atan(x: ArrayLike) -> Array:
     """The inverse of `tan`."""
     return functions.atan(as_array(x))
 
 
-@composite
+@eager_jit
 def asinh(x: ArrayLike) -> Array:
     """The inverse of `sinh`."""
     return functions.asinh(as_array(x))
 
 
-@composite
+@eager_jit
 def acosh(x: ArrayLike) -> Array:
     """The inverse of `cosh`."""
     return functions.acosh(as_array(x))
 
 
-@composite
+@eager_jit
 def atanh(x: ArrayLike) -> Array:
     """The inverse of `tanh`."""
     return functions.atanh(as_array(x))
 
 
-@composite
+@eager_jit
 def erf(x: ArrayLike) -> Array:
     """The error function."""
     return functions.erf(as_array(x))
 
 
-@composite
+@eager_jit
 def erfc(x: ArrayLike) -> Array:
     """`1 - erf(x)`, accurate in the tail."""
     return functions.erfc(as_array(x))
 
 
-@composite
+@eager_jit
 def erf_inv(x: ArrayLike) -> Array:
     """The inverse of `erf`."""
     return functions.erf_inv(as_array(x))
 
 
-@composite
+@eager_jit
 def lgamma(x: ArrayLike) -> Array:
     """The logarithm of the gamma function's absolute value."""
     return functions.lgamma(as_array(x))
 
 
-@composite
+@eager_jit
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `lgamma`."""
     return functions.digamma(as_array(x))
 
 
-@composite
+@eager_jit
 def atan2(x: ArrayLike, y: ArrayLike) -> Array:
     """The angle of the point `(y, x)`."""
     return functions.atan2(*agreeing("atan2", x, y))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
@@ -15,43 +15,43 @@ from fuselet._primitives.promotion import widen
 from fuselet.lax._arguments import agreeing
 
 
-@composite
+@eager_jit
 def eq(x: ArrayLike, y: ArrayLike) -> Array:
     """`x == y`."""
     return elementwise.equal(*agreeing("eq", x, y))
 
 
-@composite
+@eager_jit
 def ne(x: ArrayLike, y: ArrayLike) -> Array:
     """`x != y`."""
     return elementwise.not_equal(*agreeing("ne", x, y))
 
 
-@composite
+@eager_jit
 def lt(x: ArrayLike, y: ArrayLike) -> Array:
     """`x < y`."""
     return elementwise.less(*agreeing("lt", x, y))
 
 
-@composite
+@eager_jit
 def le(x: ArrayLike, y: ArrayLike) -> Array:
     """`x <= y`."""
     return elementwise.less_equal(*agreeing("le", x, y))
 
 
-@composite
+@eager_jit
 def gt(x: ArrayLike, y: ArrayLike) -> Array:
     """`x > y`."""
     return elementwise.greater(*agreeing("gt", x, y))
 
 
-@composite
+@eager_jit
 def ge(x: ArrayLike, y: ArrayLike) -> Array:
     """`x >= y`."""
     return elementwise.greater_equal(*agreeing("ge", x, y))
 
 
-@composite
+@eager_jit
 def is_finite(x: ArrayLike) -> Array:
     """Whether a float is neither infinite nor NaN."""
     x = as_array(x)
@@ -69,7 +69,7 @@ def _cases(name: str, chooser: Array, *cases: ArrayLike) -> list[Array]:
     return arrays
 
 
-@composite
+@eager_jit
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """`on_true` where `pred` holds and `on_false` elsewhere. Only `pred` may be a scalar."""
     pred = as_array(pred)
@@ -77,7 +77,7 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     return elementwise.select(convert(pred, dtypes.bool_), *choices)
 
 
-@composite
+@eager_jit
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """At each position, the case whose number `which` holds there."""
     which = as_array(which)
@@ -91,55 +91,55 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     return result
 
 
-@composite
+@eager_jit
 def bitwise_and(x: ArrayLike, y: ArrayLike) -> Array:
     """`x & y`."""
     return bits.bit_and(*agreeing("bitwise_and", x, y))
 
 
-@composite
+@eager_jit
 def bitwise_or(x: ArrayLike, y: ArrayLike) -> Array:
     """`x | y`."""
     return bits.bit_or(*agreeing("bitwise_or", x, y))
 
 
-@composite
+@eager_jit
 def bitwise_xor(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ^ y`."""
     return bits.bit_xor(*agreeing("bitwise_xor", x, y))
 
 
-@composite
+@eager_jit
 def shift_left(x: ArrayLike, y: ArrayLike) -> Array:
     """`x << y`."""
     return bits.shift_left(*agreeing("shift_left", x, y))
 
 
-@composite
+@eager_jit
 def shift_right_logical(x: ArrayLike, y: ArrayLike) -> Array:
     """`x >> y`, filling with zeros."""
     return bits.shift_right_logical(*agreeing("shift_right_logical", x, y))
 
 
-@composite
+@eager_jit
 def shift_right_arithmetic(x: ArrayLike, y: ArrayLike) -> Array:
     """`x >> y`, filling with the top bit."""
     return bits.shift_right_arithmetic(*agreeing("shift_right_arithmetic", x, y))
 
 
-@composite
+@eager_jit
 def bitwise_not(x: ArrayLike) -> Array:
     """`~x`."""
     return bits.bit_not(as_array(x))
 
 
-@composite
+@eager_jit
 def population_count(x: ArrayLike) -> Array:
     """The number of bits that are set."""
     return bits.population_count(as_array(x))
 
 
-@composite
+@eager_jit
 def clz(x: ArrayLike) -> Array:
     """The number of zeros before the highest bit that is set."""
     x = as_array(x)

@@ -10,18 +10,6 @@ from typing import Any
 import numpy as np
 
 from fuselet._api.arguments import is_float0
-from fuselet._control.collective import (
-    AllGather,
-    AllToAll,
-    AxisIndex,
-    AxisSum,
-    NamedAxis,
-    Permute,
-    SumScatter,
-    Vary,
-    unbound,
-)
-from fuselet._control.shards import cut, joined
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
@@ -35,6 +23,18 @@ from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import iota, move_axis, reshape
 from fuselet._primitives.promotion import like
 from fuselet._primitives.reduction import reduce_max, reduce_min
+from fuselet._spmd.collectives import (
+    AllGather,
+    AllToAll,
+    AxisIndex,
+    AxisSum,
+    NamedAxis,
+    Permute,
+    SumScatter,
+    Vary,
+    unbound,
+)
+from fuselet._spmd.shards import cut, joined
 from fuselet.lax._groups import Groups
 
 _Groups = Sequence[Sequence[int]] | None

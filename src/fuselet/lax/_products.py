@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axes, is_sequence
@@ -50,7 +50,7 @@ def paired_axes(numbers: DotDimensionNumbers, a: Type, b: Type) -> DotDimensionN
     return (a_summed, b_summed), (a_batch, b_batch)
 
 
-@composite
+@eager_jit
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -70,7 +70,7 @@ def dot_general(
     return matmul.dot_general(a, b, contracted, batch, dtype, is_exact(precision))
 
 
-@composite
+@eager_jit
 def dot(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -92,7 +92,7 @@ def dot(
     )
 
 
-@composite
+@eager_jit
 def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
     """The products of two stacks of matrices."""
     a, b = as_array(lhs), as_array(rhs)

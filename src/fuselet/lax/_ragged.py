@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.ragged import RaggedMatmul, spans_of
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import unsupported
@@ -16,11 +17,10 @@ from fuselet._primitives.elementwise import convert, less, select
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import iota, reshape, zeros
 from fuselet._primitives.precision import PrecisionLike, is_exact
-from fuselet._primitives.ragged import RaggedMatmul, spans_of
 from fuselet.lax._products import factors
 
 
-@composite
+@eager_jit
 def ragged_dot(
     lhs: ArrayLike,
     rhs: ArrayLike,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axes, as_axis
@@ -23,26 +23,26 @@ def _over(operand: ArrayLike, axes: Sequence[int]) -> tuple[Array, tuple[int, ..
     return x, as_axes(axes, x.ndim)
 
 
-@composite
+@eager_jit
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over some axes, in the operand's dtype."""
     unsupported("reduce_sum", out_sharding=out_sharding)
     return movement.reduce_sum(*_over(operand, axes))
 
 
-@composite
+@eager_jit
 def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
     """The product over some axes, in the operand's dtype."""
     return reduction.reduce_product(*_over(operand, axes))
 
 
-@composite
+@eager_jit
 def reduce_max(operand: ArrayLike, axes: Sequence[int]) -> Array:
     """The maximum over some axes."""
     return reduction.reduce_max(*_over(operand, axes))
 
 
-@composite
+@eager_jit
 def reduce_min(operand: ArrayLike, axes: Sequence[int]) -> Array:
     """The minimum over some axes."""
     return reduction.reduce_min(*_over(operand, axes))
@@ -59,13 +59,13 @@ def _position(kind: type[Reduction], operand: ArrayLike, axis: int, dtype: DType
     return reduction.first_extreme(kind((axis,)), x, dtype)
 
 
-@composite
+@eager_jit
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The position of the first maximum along an axis, or of the first NaN."""
     return _position(reduction.Maximum, operand, axis, index_dtype)
 
 
-@composite
+@eager_jit
 def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The position of the first minimum along an axis, or of the first NaN."""
     return _position(reduction.Minimum, operand, axis, index_dtype)
@@ -76,25 +76,25 @@ def _running(kind: Kind, operand: ArrayLike, axis: int, reverse: bool) -> Array:
     return cumulative(kind, x, as_axis(axis, x.ndim), bool(reverse))
 
 
-@composite
+@eager_jit
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running sum along an axis."""
     return _running("sum", operand, axis, reverse)
 
 
-@composite
+@eager_jit
 def cumprod(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running product along an axis."""
     return _running("product", operand, axis, reverse)
 
 
-@composite
+@eager_jit
 def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running maximum along an axis."""
     return _running("max", operand, axis, reverse)
 
 
-@composite
+@eager_jit
 def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running minimum along an axis."""
     return _running("min", operand, axis, reverse)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array, to_numpy
 from fuselet._core.axes import as_axes, as_axis, as_shape, integers
@@ -23,7 +23,7 @@ from fuselet._primitives.promotion import converted
 from fuselet.lax._arguments import agreeing, as_dtype
 
 
-@composite
+@eager_jit
 def full(
     shape: Sequence[int],
     fill_value: ArrayLike,
@@ -39,7 +39,7 @@ def full(
     return movement.broadcast_to(value, as_shape(shape))
 
 
-@composite
+@eager_jit
 def full_like(
     x: ArrayLike,
     fill_value: ArrayLike,
@@ -58,7 +58,7 @@ def iota(dtype: DTypeLike, size: int) -> Array:
     return broadcasted_iota(dtype, (size,), 0)
 
 
-@composite
+@eager_jit
 def broadcasted_iota(
     dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: Any = None
 ) -> Array:
@@ -73,7 +73,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     return common_shape(*map(as_shape, shapes))
 
 
-@composite
+@eager_jit
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes."""
     unsupported("broadcast", out_sharding=out_sharding)
@@ -81,7 +81,7 @@ def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = N
     return movement.broadcast_to(x, (*as_shape(sizes), *x.shape))
 
 
-@composite
+@eager_jit
 def broadcast_in_dim(
     operand: ArrayLike,
     shape: Sequence[int],
@@ -98,13 +98,13 @@ def broadcast_in_dim(
     return movement.broadcast_in_dim(x, shape, axes)
 
 
-@composite
+@eager_jit
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     """Put axes of size 1 in front until there are `rank` axes."""
     return broadcast(x, (1,) * (rank - as_array(x).ndim))
 
 
-@composite
+@eager_jit
 def reshape(
     operand: ArrayLike,
     new_sizes: Sequence[int],
@@ -118,7 +118,7 @@ def reshape(
     return movement.reshape(x, as_shape(new_sizes))
 
 
-@composite
+@eager_jit
 def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
     """Merge a run of axes into one."""
     x = as_array(operand)
@@ -128,34 +128,34 @@ def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | Non
     return movement.reshape(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
 
 
-@composite
+@eager_jit
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Remove axes of size 1."""
     x = as_array(array)
     return without_unit_axes(x, as_axes(dimensions, x.ndim))
 
 
-@composite
+@eager_jit
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Insert axes of size 1, at these positions of the result."""
     x = as_array(array)
     return with_unit_axes(x, as_axes(dimensions, x.ndim + len(dimensions)))
 
 
-@composite
+@eager_jit
 def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
     """Axis `k` of the result is axis `permutation[k]` of the operand."""
     return movement.transpose(as_array(operand), integers(permutation))
 
 
-@composite
+@eager_jit
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Reverse the order of the elements along some axes."""
     x = as_array(operand)
     return movement.reverse(x, as_axes(dimensions, x.ndim))
 
 
-@composite
+@eager_jit
 def concatenate(operands: Array | Sequence[ArrayLike], dimension: int) -> Array:
     """Join arrays of one dtype along an axis."""
     if len(operands) == 0:
@@ -167,14 +167,14 @@ def concatenate(operands: Array | Sequence[ArrayLike], dimension: int) -> Array:
     return movement.concatenate(pieces, as_axis(dimension, pieces[0].ndim))
 
 
-@composite
+@eager_jit
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> Sequence[Array]:
     """Cut an axis into pieces of the given sizes."""
     x = as_array(operand)
     return list(movement.split(x, integers(sizes), as_axis(axis, x.ndim)))
 
 
-@composite
+@eager_jit
 def pad(
     operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[tuple[int, int, int]]
 ) -> Array:

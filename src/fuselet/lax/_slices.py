@@ -8,8 +8,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from fuselet._api.composite import composite
-from fuselet._control.bounds import check_index
+from fuselet._api.eager_jit import eager_jit
+from fuselet._control.callback import check_index
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_axis, integers
@@ -24,7 +24,7 @@ from fuselet.lax._arguments import agreeing
 from fuselet.lax._shapes import expand_dims, squeeze
 
 
-@composite
+@eager_jit
 def slice(
     operand: ArrayLike,
     start_indices: Sequence[int],
@@ -39,7 +39,7 @@ def slice(
     return take_slice(x, list(zip(*map(integers, bounds), strict=True)))
 
 
-@composite
+@eager_jit
 def slice_in_dim(
     operand: ArrayLike,
     start_index: int | None,
@@ -56,7 +56,7 @@ def slice_in_dim(
     return slice_axis(x, axis, start, limit, operator.index(stride))
 
 
-@composite
+@eager_jit
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The elements at one static position along an axis."""
     x, index = as_array(operand), operator.index(index)
@@ -98,7 +98,7 @@ def _starts(
     return [_start(*each) for each in zip(indices, x.shape, wraps, strict=True)]
 
 
-@composite
+@eager_jit
 def dynamic_slice(
     operand: ArrayLike,
     start_indices: Array | Sequence[ArrayLike],
@@ -112,7 +112,7 @@ def dynamic_slice(
     return indexing.DynamicSlice(sizes)(x, *starts)
 
 
-@composite
+@eager_jit
 def dynamic_slice_in_dim(
     operand: ArrayLike,
     start_index: ArrayLike,
@@ -128,7 +128,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
-@composite
+@eager_jit
 def dynamic_index_in_dim(
     operand: ArrayLike,
     index: ArrayLike,
@@ -144,7 +144,7 @@ def dynamic_index_in_dim(
     return picked if keepdims else squeeze(picked, [axis])
 
 
-@composite
+@eager_jit
 def dynamic_update_slice(
     operand: ArrayLike,
     update: ArrayLike,
@@ -158,7 +158,7 @@ def dynamic_update_slice(
     return indexing.dynamic_update_slice(x, update, *starts)
 
 
-@composite
+@eager_jit
 def dynamic_update_slice_in_dim(
     operand: ArrayLike,
     update: ArrayLike,
@@ -173,7 +173,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, update, starts, allow_negative_indices=allow_negative_indices)
 
 
-@composite
+@eager_jit
 def dynamic_update_index_in_dim(
     operand: ArrayLike,
     update: ArrayLike,

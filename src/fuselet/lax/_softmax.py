@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes
@@ -49,7 +49,7 @@ def _centred(x: Array, axis: Axes, where: ArrayLike | None) -> tuple[Array, Arra
     return shifted, powers, total if where is None else select(equal(total, 0), 1, total)
 
 
-@composite
+@eager_jit
 def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`. Entries outside `where` are 0."""
     (x,) = promote_inexact(x)
@@ -57,7 +57,7 @@ def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Ar
     return like(_masked(mul(powers, div(1, total)), where, 0), x)
 
 
-@composite
+@eager_jit
 def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
     """The logarithm of `softmax`, finite even where that underflows. Outside `where`, -inf."""
     (x,) = promote_inexact(x)
@@ -65,7 +65,7 @@ def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -
     return like(_masked(sub(shifted, log(total)), where), x)
 
 
-@composite
+@eager_jit
 def logsumexp(
     a: ArrayLike,
     axis: Axes = None,

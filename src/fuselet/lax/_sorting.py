@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
 from fuselet._core.source import located
@@ -12,7 +12,7 @@ from fuselet._core.typing import ArrayLike
 from fuselet._primitives import sort as ordering
 
 
-@composite
+@eager_jit
 def sort(
     operand: ArrayLike | Sequence[ArrayLike],
     dimension: int = -1,
@@ -30,7 +30,7 @@ def sort(
     return tuple(results) if isinstance(operand, Sequence) else results[0]
 
 
-@composite
+@eager_jit
 def sort_key_val(
     keys: ArrayLike, values: ArrayLike, dimension: int = -1, is_stable: bool = True
 ) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
@@ -70,7 +70,7 @@ def _sieved(x: Array, count: int) -> Array:
     return ordering.take_along(places, slice_axis(order, last, 0, count), last)
 
 
-@composite
+@eager_jit
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     """The `k` greatest elements along an axis, in descending order, and their positions."""
     x, k = as_array(operand), operator.index(k)

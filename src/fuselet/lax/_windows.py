@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, to_numpy
 from fuselet._core.axes import as_axes, integers
@@ -87,7 +87,7 @@ def _starting_from(initial: Array, computation: Computation, result: Array) -> A
     return changed
 
 
-@composite
+@eager_jit
 def _pooled(x: Array, kind: type[Reduction], windows: tuple[Window, ...]) -> Array:
     taps = tuple(range(1, 2 * x.ndim, 2))
     seen = windows_of(x, windows, kind(taps).identity(x.dtype))

@@ -7,7 +7,7 @@ from typing import Any
 
 from fuselet import lax
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -18,7 +18,7 @@ from fuselet.nn._images import channels_first, channels_last
 from fuselet.nn._linear import as_floats
 
 
-@composite
+@eager_jit
 def _statistics(images: Array, axis_name: Hashable) -> tuple[Array, Array, int]:
     """The mean and the biased variance of each channel, and how many values each has."""
     mean, variance = images.mean((0, 1, 2)), images.var((0, 1, 2))
@@ -30,7 +30,7 @@ def _statistics(images: Array, axis_name: Hashable) -> tuple[Array, Array, int]:
     return overall, spread, count * lax.axis_size(axis_name)
 
 
-@composite
+@eager_jit
 def _normalized(
     y: Array, mean: Array, variance: Array, weight: Array | None, bias: Array | None, eps: float
 ) -> Array:
@@ -38,7 +38,7 @@ def _normalized(
     return y if weight is None or bias is None else y * like(weight, y) + like(bias, y)
 
 
-@composite
+@eager_jit
 def _blended(running: Array, batch: Array, momentum: float, correction: float) -> Array:
     return like(
         (1 - momentum) * running + momentum * correction * lax.stop_gradient(batch), running

@@ -8,16 +8,16 @@ from typing import Any
 
 from fuselet import numpy as jnp
 from fuselet import random
-from fuselet._api.composite import composite
 from fuselet._api.custom import custom_jvp
+from fuselet._api.eager_jit import eager_jit
 from fuselet._api.vmap import vmap
+from fuselet._composite.ragged import RaggedMatmul, Tiles, group_of_rows, spans_of
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import is_exact
 from fuselet._primitives.promotion import like, widen
-from fuselet._primitives.ragged import RaggedMatmul, Tiles, group_of_rows, spans_of
 from fuselet.layers._parameters import check_sizes, weight_and_bias
 from fuselet.moe._rows import take, take_rows
 from fuselet.nn._linear import as_floats
@@ -31,7 +31,7 @@ _NARROWEST = 8  # The fewest columns that the kernels of ragged products take.
 _TALLEST_BLOCK = 128  # Tiles are whole blocks of every format, so blocks start where groups do.
 
 
-@composite
+@eager_jit
 def _multiply(x: Array, weight: Array, spans: Array) -> Array:
     return RaggedMatmul(x.dtype, is_exact(None), transposed=True)(x, weight.astype(x.dtype), spans)
 
@@ -50,7 +50,7 @@ def _bias_of_rows_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tu
     return _bias_of_rows(*primals), RaggedMatmul(bias.dtype, exact=True)(ones, matrices, spans)
 
 
-@composite
+@eager_jit
 def _add_bias(y: Array, bias: Array, spans: Array, scale: Array | None) -> Array:
     groups = group_of_rows(spans, len(y))
     rows = _bias_of_rows(bias.astype(y.dtype), spans, groups)

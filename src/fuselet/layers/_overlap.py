@@ -12,13 +12,13 @@ from typing import Any
 from fuselet import lax, quant
 from fuselet import numpy as jnp
 from fuselet._api.custom import custom_jvp
-from fuselet._control.collective import AllGather, AllToAll, NamedAxis, Permute, SumScatter
-from fuselet._control.shards import cut, joined
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.promotion import like, widen
+from fuselet._spmd.collectives import AllGather, AllToAll, NamedAxis, Permute, SumScatter
+from fuselet._spmd.shards import cut, joined
 from fuselet.lax._parallel import named_axes
 from fuselet.layers._parameters import check_sizes
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.ragged import group_of_rows, spans_of
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.ragged import group_of_rows, spans_of
 from fuselet.moe._rows import reordered, take
 
 
@@ -34,7 +34,7 @@ def _checked(x: Array, split_sizes: Any, sorted_index: Any) -> tuple[Array, Arra
     return sizes, order.astype(dtypes.int32)
 
 
-@composite
+@eager_jit
 def _sorted(sizes: Array, order: Array, *arrays: Array) -> tuple[Array, ...]:
     rows = len(arrays[0])
     before, after = spans_of(sizes, rows), spans_of(take(sizes, order), rows)

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Sequence
 
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
@@ -55,7 +55,7 @@ def _row_ids(routes: Array, rows: int, map_type: str) -> Array:
     return jnp.where(chosen & (ids < rows), ids, -1)
 
 
-@composite
+@eager_jit
 def _permute(x: Array, routes: Array, rows: int, map_type: str) -> tuple[Array, Array]:
     if x.shape[:1] != routes.shape[:1]:
         raise ValueError(located(f"the tokens {x.type} do not fit the routing map {routes.type}."))
@@ -86,7 +86,7 @@ def permute(
     return _permute(as_array(x), routes, _rows_for(routes, num_out_tokens, map_type), map_type)
 
 
-@composite
+@eager_jit
 def _by_row(probs: Array, ids: Array, rows: int) -> Array:
     return take_rows(probs.reshape(-1), inverse(ids, rows), ids.reshape(-1, 1))
 
@@ -101,7 +101,7 @@ def permute_with_probs(
     return y, _by_row(probs, ids, len(y)), ids
 
 
-@composite
+@eager_jit
 def unpermute(
     y: ArrayLike,
     row_id_map: ArrayLike,
@@ -134,7 +134,7 @@ def unpermute(
     return merged.reshape(restore_shape)
 
 
-@composite
+@eager_jit
 def tokens_per_expert(routing_map: ArrayLike, num_experts: int, *, map_type: str = "mask") -> Array:
     """How many tokens chose each expert, as int32: the `group_sizes` of the permuted rows."""
     routes = _checked_map(routing_map, map_type)

@@ -26,7 +26,7 @@ class TakeRows(Operation):
     def numpy(self, x: np.ndarray, picks: np.ndarray, takers: np.ndarray) -> np.ndarray:
         return take.numpy(x, picks)
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return [take(*operands[:2])]
 
     def cotangents(self, cotangent: Array, x: Type, picks: Array, takers: Array) -> Tangents:

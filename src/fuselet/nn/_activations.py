@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from fuselet._api.composite import composite
 from fuselet._api.custom import custom_jvp
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
 from fuselet._core.source import located
@@ -39,7 +39,7 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-@composite
+@eager_jit
 def identity(x: ArrayLike) -> Array:
     """`x` itself."""
     return as_array(x)
@@ -56,7 +56,7 @@ def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Arr
     return y, select(greater(y, 0), tangents[0], 0)
 
 
-@composite
+@eager_jit
 def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`. Its slope at 0 is 0."""
     return _relu(*promote_numeric(x))
@@ -66,13 +66,13 @@ def _relu6(x: Array) -> Array:
     return select(bit_and(less(0, x), less(x, 6)), x, stop_gradient(clamp(0, x, 6)))
 
 
-@composite
+@eager_jit
 def relu6(x: ArrayLike) -> Array:
     """`x` kept between 0 and 6. Its slope at both is 0."""
     return _relu6(promote(x, 6.0)[0])
 
 
-@composite
+@eager_jit
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x`, times `negative_slope` where it is negative."""
 
@@ -82,7 +82,7 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     return rounded_once(formula, x, negative_slope)
 
 
-@composite
+@eager_jit
 def hard_tanh(x: ArrayLike) -> Array:
     """`x` kept between -1 and 1. Its slope at both is 1."""
     (x,) = promote_numeric(x)
@@ -93,25 +93,25 @@ def _hard_sigmoid(x: Array) -> Array:
     return div(_relu6(add(x, 3)), 6)
 
 
-@composite
+@eager_jit
 def hard_sigmoid(x: ArrayLike) -> Array:
     """`relu6(x + 3) / 6`."""
     return rounded_once(_hard_sigmoid, x)
 
 
-@composite
+@eager_jit
 def hard_silu(x: ArrayLike) -> Array:
     """`x * hard_sigmoid(x)`."""
     return rounded_once(lambda x: mul(maximum(x, -3), _hard_sigmoid(x)), x)
 
 
-@composite
+@eager_jit
 def sparse_sigmoid(x: ArrayLike) -> Array:
     """`(x + 1) / 2` kept between 0 and 1: the slope of `sparse_plus`."""
     return rounded_once(lambda x: mul(clamp(0, add(x, 1), 2), 0.5), x)
 
 
-@composite
+@eager_jit
 def sparse_plus(x: ArrayLike) -> Array:
     """0 up to -1, `x` from 1, and `(x + 1)**2 / 4` between."""
 
@@ -122,13 +122,13 @@ def sparse_plus(x: ArrayLike) -> Array:
     return rounded_once(formula, x)
 
 
-@composite
+@eager_jit
 def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
     return rounded_once(logistic, x)
 
 
-@composite
+@eager_jit
 def tanh(x: ArrayLike, /) -> Array:
     """The hyperbolic tangent."""
     return rounded_once(functions.tanh, x)
@@ -140,7 +140,7 @@ def _soft_sign(x: Array) -> Array:
     return div(x, add(absolute(x), 1))
 
 
-@composite
+@eager_jit
 def soft_sign(x: ArrayLike) -> Array:
     """`x / (|x| + 1)`."""
     return rounded_once(_soft_sign, x)
@@ -151,13 +151,13 @@ def _softplus(x: Array) -> Array:
     return add(maximum(x, 0), log1p(exp(neg(absolute(x)))))
 
 
-@composite
+@eager_jit
 def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`."""
     return rounded_once(_softplus, x)
 
 
-@composite
+@eager_jit
 def log_sigmoid(x: ArrayLike) -> Array:
     """`log(sigmoid(x))`."""
     return rounded_once(lambda x: neg(_softplus(neg(x))), x)
@@ -168,13 +168,13 @@ def _log1mexp(x: Array) -> Array:
     return select(less(x, math.log(2)), log(neg(expm1(neg(x)))), log1p(neg(exp(neg(x)))))
 
 
-@composite
+@eager_jit
 def log1mexp(x: ArrayLike) -> Array:
     """`log(1 - exp(-x))`, for `x` that is not negative."""
     return rounded_once(_log1mexp, x)
 
 
-@composite
+@eager_jit
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """`(x + sqrt(x**2 + b)) / 2`."""
 
@@ -196,19 +196,19 @@ def _elu(x: Array, alpha: Array | float, width: Array | None = None) -> Array:
     return select(positive, x, mul(alpha, expm1(low if width is None else div(low, width))))
 
 
-@composite
+@eager_jit
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return rounded_once(_elu, x, alpha)
 
 
-@composite
+@eager_jit
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     return rounded_once(lambda x, alpha: _elu(x, alpha, alpha), x, alpha)
 
 
-@composite
+@eager_jit
 def selu(x: ArrayLike) -> Array:
     """`elu` with the two constants that keep a mean of 0 and a variance of 1."""
     return rounded_once(lambda x: mul(_elu(x, _SELU_ALPHA), _SELU_SCALE), x)
@@ -249,25 +249,25 @@ _tanh_gelu = _gated(
 )
 
 
-@composite
+@eager_jit
 def silu(x: ArrayLike) -> Array:
     """`x * sigmoid(x)`."""
     return rounded_once(_silu, x)
 
 
-@composite
+@eager_jit
 def mish(x: ArrayLike) -> Array:
     """`x * tanh(softplus(x))`."""
     return rounded_once(_mish, x)
 
 
-@composite
+@eager_jit
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the normal distribution function of `x`, or its approximation by `tanh`."""
     return rounded_once(_tanh_gelu if approximate else _exact_gelu, x)
 
 
-@composite
+@eager_jit
 def glu(x: ArrayLike, axis: int = -1) -> Array:
     """The first half of an axis, times the sigmoid of the second."""
     x = as_array(x)

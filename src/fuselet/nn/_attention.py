@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 import fuselet.numpy as xp
 from fuselet import random
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.attention.options import Operands
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.attention.options import Operands
 from fuselet._primitives.elementwise import stop_gradient
 from fuselet.nn._attention_call import (
     as_bias,
@@ -39,7 +39,7 @@ __all__ = [
 ]
 
 
-@composite
+@eager_jit
 def dot_product_attention(
     query: ArrayLike,
     key: ArrayLike,
@@ -95,7 +95,7 @@ def dot_product_attention(
     return out, stop_gradient(lse).swapaxes(1, 2).astype(q.dtype).reshape(out.shape[:-1])
 
 
-@composite
+@eager_jit
 def attention(
     q: ArrayLike,
     k: ArrayLike,
@@ -188,7 +188,7 @@ def attention(
     return (out, _laid_out(lse.swapaxes(1, 2), layout)) if return_lse else out
 
 
-@composite
+@eager_jit
 def scaled_dot_product_attention(
     q: ArrayLike,
     k: ArrayLike,

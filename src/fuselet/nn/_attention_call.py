@@ -8,8 +8,9 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import fuselet.numpy as xp
-from fuselet._control.attention import Attention
-from fuselet._control.paged_attention import PagedAttention, gather_pages
+from fuselet._composite.attention.options import HEAD_MULTIPLE, LARGEST_HEAD, Operands, Options
+from fuselet._composite.attention.paged import PagedAttention, gather_pages
+from fuselet._composite.attention.primitives import Attention
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.config import context
@@ -18,7 +19,6 @@ from fuselet._core.tracer import Tracer
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import add
-from fuselet._primitives.attention.options import HEAD_MULTIPLE, LARGEST_HEAD, Operands, Options
 from fuselet._primitives.elementwise import convert
 from fuselet._primitives.movement import pad, slice_axis
 from fuselet._primitives.precision import is_exact

@@ -9,10 +9,10 @@ from __future__ import annotations
 import fuselet.numpy as xp
 from fuselet import _formats
 from fuselet._api.custom import custom_jvp
+from fuselet._composite.attention.options import Operands
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.config import context
-from fuselet._primitives.attention.options import Operands
 from fuselet._primitives.elementwise import stop_gradient
 from fuselet._primitives.packing import largest
 

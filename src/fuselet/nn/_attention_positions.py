@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import fuselet.numpy as xp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.source import located
@@ -23,7 +23,7 @@ def alibi_slopes(num_heads: int) -> Array:
     return xp.asarray([2 ** (-4 * step / count) for step in steps], dtypes.float32)
 
 
-@composite
+@eager_jit
 def rope(
     x: ArrayLike,
     positions: ArrayLike | None = None,

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -25,13 +25,13 @@ def _swish(x: Array, alpha: float) -> Array:
     return silu(alpha * x) * (1 / alpha) if alpha else x / 2
 
 
-@composite
+@eager_jit
 def qgelu(x: ArrayLike) -> Array:
     """The quick GELU, `x * sigmoid(1.702 * x)`."""
     return rounded_once(lambda x: _swish(x, _QUICK_GELU), x)
 
 
-@composite
+@eager_jit
 def srelu(x: ArrayLike) -> Array:
     """`max(x, 0)**2`."""
     return jnp.square(relu(x))
@@ -54,43 +54,43 @@ def _gated(gate: Callable[[Array], Array], x: ArrayLike, interleave: int | None)
     return rounded_once(lambda a, b: gate(a) * b, *_halves(as_floats(x), interleave))
 
 
-@composite
+@eager_jit
 def sigmoid_glu(x: ArrayLike, *, interleave: int | None = None) -> Array:
     """`sigmoid(a) * b`, for the halves `a` and `b` of the last axis. `glu` gates `b` instead."""
     return _gated(sigmoid, x, interleave)
 
 
-@composite
+@eager_jit
 def geglu(x: ArrayLike, *, interleave: int | None = None) -> Array:
     """`gelu(a) * b`, for the halves `a` and `b` of the last axis."""
     return _gated(gelu, x, interleave)
 
 
-@composite
+@eager_jit
 def qgeglu(x: ArrayLike, *, interleave: int | None = None) -> Array:
     """`qgelu(a) * b`, for the halves `a` and `b` of the last axis."""
     return _gated(qgelu, x, interleave)
 
 
-@composite
+@eager_jit
 def reglu(x: ArrayLike, *, interleave: int | None = None) -> Array:
     """`relu(a) * b`, for the halves `a` and `b` of the last axis."""
     return _gated(relu, x, interleave)
 
 
-@composite
+@eager_jit
 def sreglu(x: ArrayLike, *, interleave: int | None = None) -> Array:
     """`srelu(a) * b`, for the halves `a` and `b` of the last axis."""
     return _gated(srelu, x, interleave)
 
 
-@composite
+@eager_jit
 def swiglu(x: ArrayLike, *, interleave: int | None = None) -> Array:
     """`silu(a) * b`, for the halves `a` and `b` of the last axis."""
     return _gated(silu, x, interleave)
 
 
-@composite
+@eager_jit
 def clamped_swiglu(
     x: ArrayLike,
     *,
@@ -117,13 +117,13 @@ def _scaled(activation: Callable[[Array], Array], x: ArrayLike, scales: ArrayLik
     return like(y * parameter("scales", scales, x.shape[:-1], y)[..., None], x)
 
 
-@composite
+@eager_jit
 def scaled_swiglu(x: ArrayLike, scales: ArrayLike, *, interleave: int | None = None) -> Array:
     """`swiglu(x) * scales[..., None]`."""
     return _scaled(lambda x: swiglu(x, interleave=interleave), x, scales)
 
 
-@composite
+@eager_jit
 def scaled_clamped_qgeglu(
     x: ArrayLike,
     scales: ArrayLike,

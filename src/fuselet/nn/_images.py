@@ -14,7 +14,7 @@ import numpy as np
 
 from fuselet import lax
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import integers
 from fuselet._core.source import located
@@ -70,7 +70,7 @@ def convolution_padding(padding: Sizes | str, reach: Sequence[int], stride: Pair
     )
 
 
-@composite
+@eager_jit
 def conv2d(
     x: ArrayLike,
     weight: ArrayLike,
@@ -127,7 +127,7 @@ def _pooled(
     return channels_first(lax.reduce_window(images, start, combine, *geometry), x)
 
 
-@composite
+@eager_jit
 def max_pool2d(
     x: ArrayLike, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0
 ) -> Array:
@@ -137,7 +137,7 @@ def max_pool2d(
     return _pooled(x, lowest, lax.max, pooling_window(kernel_size, stride, padding))
 
 
-@composite
+@eager_jit
 def avg_pool2d(
     x: ArrayLike, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0
 ) -> Array:
@@ -158,7 +158,7 @@ def _binned(images: Array, axis: int, bins: int) -> Array:
     return jnp.where(inside, taps, 0).sum(axis + 1) / counts
 
 
-@composite
+@eager_jit
 def adaptive_avg_pool2d(x: ArrayLike, output_size: Sizes = 1) -> Array:
     """Means over bins. Bin i of n over length L spans `floor(i L / n)` to `ceil((i + 1) L / n)`."""
     x, (rows, columns) = as_floats(x), as_pair("output_size", output_size)

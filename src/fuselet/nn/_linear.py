@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from fuselet import lax, random
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -27,7 +27,7 @@ def parameter(name: str, value: ArrayLike, shape: tuple[int, ...], x: Array) -> 
     return value.astype(x.dtype)
 
 
-@composite
+@eager_jit
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Array:
     """`x @ weight.T + bias`, for `x[..., in]` and `weight[out, in]`."""
     x, weight = as_floats(x), as_array(weight)
@@ -46,7 +46,7 @@ def padding_row(padding_idx: int | None, rows: int) -> int | None:
     return None if padding_idx is None else padding_idx % rows
 
 
-@composite
+@eager_jit
 def embedding(weight: ArrayLike, indices: ArrayLike, padding_idx: int | None = None) -> Array:
     """The rows of `weight` at `indices`. The row `padding_idx` gets no gradient.
 
@@ -69,7 +69,7 @@ def check_probability(p: float) -> None:
         raise ValueError(located(f"the probability of dropout must be from 0 to 1, not {p}."))
 
 
-@composite
+@eager_jit
 def dropout(x: ArrayLike, p: float, *, key: ArrayLike | None, training: bool = True) -> Array:
     """Zero each element with probability `p`, and divide the others by `1 - p`."""
     check_probability(p)

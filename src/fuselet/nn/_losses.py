@@ -6,8 +6,8 @@ import math
 
 from fuselet import lax
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
-from fuselet._control.bounds import check_index
+from fuselet._api.eager_jit import eager_jit
+from fuselet._control.callback import check_index
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
 from fuselet._core.source import located
@@ -71,21 +71,21 @@ def _picked(scores: Array, labels: Array, ignore_index: int) -> Array:
     return jnp.where(labels < 0, math.nan, picked)
 
 
-@composite
+@eager_jit
 def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
     """The squared error. `reduction` is "mean", "sum" or "none"."""
     x, y = _alike("mse_loss", pred, target)
     return _reduced(jnp.square(x - y), reduction)
 
 
-@composite
+@eager_jit
 def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
     """The absolute error, whose slope at 0 is 0. `reduction` is "mean", "sum" or "none"."""
     x, y = _alike("l1_loss", pred, target)
     return _reduced((x - y) * jnp.sign(x - y), reduction)
 
 
-@composite
+@eager_jit
 def binary_cross_entropy_with_logits(
     logits: ArrayLike, targets: ArrayLike, reduction: str = "mean"
 ) -> Array:
@@ -97,7 +97,7 @@ def binary_cross_entropy_with_logits(
     return _reduced(jnp.where(is_certain, 0, y * softplus(-x) + (1 - y) * softplus(x)), reduction)
 
 
-@composite
+@eager_jit
 def nll_loss(
     log_probs: ArrayLike, targets: ArrayLike, ignore_index: int = -100, reduction: str = "mean"
 ) -> Array:
@@ -106,7 +106,7 @@ def nll_loss(
     return reduced_over_kept(-_picked(x, labels, ignore_index), labels, ignore_index, reduction)
 
 
-@composite
+@eager_jit
 def cross_entropy(
     logits: ArrayLike,
     targets: ArrayLike,
@@ -132,7 +132,7 @@ def cross_entropy(
     return reduced_over_kept(losses, labels, ignore_index, reduction)
 
 
-@composite
+@eager_jit
 def accuracy(logits: ArrayLike, targets: ArrayLike, ignore_index: int = -100) -> Array:
     """The fraction of rows whose largest logit is at their target, among those not ignored."""
     x, labels = labelled("accuracy", logits, targets)

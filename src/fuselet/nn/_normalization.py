@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fuselet import lax
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_shape
 from fuselet._core.source import located
@@ -21,7 +21,7 @@ def last_axes(x: Array, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(range(x.ndim - len(shape), x.ndim))
 
 
-@composite
+@eager_jit
 def layer_norm(
     x: ArrayLike,
     shape: int | Sequence[int],
@@ -40,7 +40,7 @@ def layer_norm(
     return like(y, x)
 
 
-@composite
+@eager_jit
 def scaled_by_rms(
     x: ArrayLike, shape: tuple[int, ...], weight: ArrayLike | None, eps: float
 ) -> Array:
@@ -57,7 +57,7 @@ def rms_norm(x: ArrayLike, weight: ArrayLike | None = None, eps: float = 1e-6) -
     return scaled_by_rms(x, shape, weight, eps)
 
 
-@composite
+@eager_jit
 def l2_normalize(x: ArrayLike, axis: int | Sequence[int] = -1, eps: float = 1e-6) -> Array:
     """`x * rsqrt(sum(x**2) + eps)` along `axis`."""
     x = as_floats(x)

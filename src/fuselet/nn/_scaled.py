@@ -11,9 +11,9 @@ from typing import Literal
 import numpy as np
 
 from fuselet import _formats, lax
-from fuselet._api.composite import composite
 from fuselet._api.custom import custom_vjp
-from fuselet._control.scaled import scaled_product
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.scaled_matmul import scaled_product
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
@@ -53,7 +53,7 @@ def _swapped(x: Array) -> Array:
     return transpose(x, (0, 2, 1))
 
 
-@composite
+@eager_jit
 def scaled_matmul(
     lhs: ArrayLike,
     rhs: ArrayLike,

@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from fuselet import lax
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import Axes, as_axes, as_axis
@@ -39,7 +39,7 @@ def one_hot(
     return _one_hot(labels, operator.index(num_classes), as_dtype(dtype, float), axis)
 
 
-@composite
+@eager_jit
 def _one_hot(x: ArrayLike, classes: int, dtype: DTypeLike, axis: int | Hashable) -> Array:
     labels = widen(as_array(x))
     if labels.dtype.itemsize < 4:  # A counter of the labels' own dtype would wrap.
@@ -67,7 +67,7 @@ def _mask(where: ArrayLike | None) -> Array | None:
     return None if where is None else convert(as_array(where), dtypes.bool_)
 
 
-@composite
+@eager_jit
 def logmeanexp(
     x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
@@ -80,7 +80,7 @@ def logmeanexp(
     return lax.expand_dims(result, axes) if keepdims else result
 
 
-@composite
+@eager_jit
 def standardize(
     x: ArrayLike,
     axis: Axes = -1,

@@ -7,7 +7,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.options import unsupported
@@ -23,33 +23,33 @@ from fuselet._primitives.promotion import like, promote, promote_inexact, promot
 from fuselet.numpy._logic import exactly_promoted, isfinite, signbit
 
 
-@composite
+@eager_jit
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x + y`. On booleans it is `or`."""
     a, b = promote(x, y)
     return bits.bit_or(a, b) if a.dtype == dtypes.bool_ else arithmetic.add(a, b)
 
 
-@composite
+@eager_jit
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x - y`."""
     return sub(*promote(x, y))
 
 
-@composite
+@eager_jit
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * y`. On booleans it is `and`."""
     a, b = promote(x, y)
     return bits.bit_and(a, b) if a.dtype == dtypes.bool_ else mul(a, b)
 
 
-@composite
+@eager_jit
 def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 / x2`, which is a float even for integers."""
     return div(*promote_inexact(x1, x2))
 
 
-@composite
+@eager_jit
 def negative(x: ArrayLike, /) -> Array:
     """`-x`."""
     return neg(as_array(x))
@@ -60,45 +60,45 @@ def positive(x: ArrayLike, /) -> Array:
     return as_array(x)
 
 
-@composite
+@eager_jit
 def reciprocal(x: ArrayLike, /) -> Array:
     """`1 / x`."""
     return div(1, *promote_inexact(x))
 
 
-@composite
+@eager_jit
 def square(x: ArrayLike, /) -> Array:
     """`x * x`."""
     return functions.square(*promote_numeric(x))
 
 
-@composite
+@eager_jit
 def absolute(x: ArrayLike, /) -> Array:
     """The magnitude."""
     a = as_array(x)
     return a if a.dtype.kind in "bu" else arithmetic.absolute(a)
 
 
-@composite
+@eager_jit
 def fabs(x: ArrayLike, /) -> Array:
     """The magnitude, as a float."""
     return arithmetic.absolute(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def sign(x: ArrayLike, /) -> Array:
     """-1, 0 or 1."""
     return arithmetic.sign(as_array(x))
 
 
-@composite
+@eager_jit
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The magnitude of `x1` with the sign of `x2`."""
     a, b = promote_inexact(x1, x2)
     return select(not_equal(signbit(a), signbit(b)), neg(a), a)
 
 
-@composite
+@eager_jit
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
     a, b = promote_inexact(x1, x2)
@@ -110,7 +110,7 @@ def _overshoots(truncated: Array, divisor: Array) -> Array:
     return bits.bit_and(not_equal(truncated, 0), not_equal(less(truncated, 0), less(divisor, 0)))
 
 
-@composite
+@eager_jit
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`, rounded down as in Python."""
     a, b = promote_numeric(x1, x2)
@@ -127,7 +127,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return like(select(equal(bottom, 0), ratio, copysign(whole, ratio)), a)
 
 
-@composite
+@eager_jit
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 % x2`, with the sign of `x2` as in Python."""
     a, b = promote_numeric(x1, x2)
@@ -139,7 +139,7 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return select(_overshoots(left, b), arithmetic.add(left, b), left)
 
 
-@composite
+@eager_jit
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder with the sign of `x1`, as in C. An integer modulo zero is zero."""
     a, b = promote_numeric(x1, x2)
@@ -147,18 +147,18 @@ def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return rem(a, b if is_safe else select(equal(b, 0), 1, b))
 
 
-@composite
+@eager_jit
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """`x1 // x2` and `x1 % x2`."""
     return floor_divide(x1, x2), remainder(x1, x2)
 
 
-@composite
+@eager_jit
 def _static_power(x: ArrayLike, exponent: int) -> Array:
     return integer_power(promote_numeric(x)[0], exponent)
 
 
-@composite
+@eager_jit
 def _traced_power(x1: ArrayLike, x2: ArrayLike) -> Array:
     base, exponent = promote_numeric(x1, x2)
     if base.dtype in dtypes.FLOATS:
@@ -179,39 +179,39 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return _traced_power(x1, x2)
 
 
-@composite
+@eager_jit
 def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x ** y`, as a float."""
     return functions.power(*promote_inexact(x, y))
 
 
-@composite
+@eager_jit
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The greater of each pair, or NaN if either is."""
     return arithmetic.maximum(*promote(x, y))
 
 
-@composite
+@eager_jit
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The lesser of each pair, or NaN if either is."""
     return arithmetic.minimum(*promote(x, y))
 
 
-@composite
+@eager_jit
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greater of each pair, ignoring NaN."""
     a, b = promote(x1, x2)
     return select(bits.bit_or(less(b, a), not_equal(b, b)), a, b)
 
 
-@composite
+@eager_jit
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The lesser of each pair, ignoring NaN."""
     a, b = promote(x1, x2)
     return select(bits.bit_or(less(a, b), not_equal(b, b)), a, b)
 
 
-@composite
+@eager_jit
 def clip(
     arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None
 ) -> Array:
@@ -230,26 +230,26 @@ def _rounded(rounding: elementwise.Elementwise, x: ArrayLike) -> Array:
     return rounding(a) if a.dtype in dtypes.FLOATS else a
 
 
-@composite
+@eager_jit
 def floor(x: ArrayLike, /) -> Array:
     """Round down. Integers stay as they are."""
     return _rounded(arithmetic.floor, x)
 
 
-@composite
+@eager_jit
 def ceil(x: ArrayLike, /) -> Array:
     """Round up. Integers stay as they are."""
     return _rounded(arithmetic.ceil, x)
 
 
-@composite
+@eager_jit
 def trunc(x: ArrayLike) -> Array:
     """Round towards zero. Integers stay as they are."""
     a = as_array(x)
     return select(less(a, 0), ceil(a), floor(a))
 
 
-@composite
+@eager_jit
 def rint(x: ArrayLike, /) -> Array:
     """Round to the nearest whole float, and halves to even."""
     a = as_array(x)
@@ -264,7 +264,7 @@ def _round_integers(x: Array, unit: int) -> Array:
     return mul(arithmetic.add(units, like(up, x)), unit)
 
 
-@composite
+@eager_jit
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places, and halves to even."""
     unsupported("round", out=out)
@@ -282,7 +282,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     return like(select(less(arithmetic.absolute(rounded), math.inf), rounded, wide), x)
 
 
-@composite
+@eager_jit
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the whole part, both with the sign of `x`."""
     unsupported("modf", out=out)

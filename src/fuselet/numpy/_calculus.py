@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes, as_axes, as_axis
@@ -25,7 +25,7 @@ from fuselet.numpy._joining import concatenate
 from fuselet.numpy._shapes import moveaxis, with_leading_axes
 
 
-@composite
+@eager_jit
 def diff(
     a: ArrayLike,
     n: int = 1,
@@ -69,7 +69,7 @@ def _slopes(x: Array, spacing: Array, axis: int) -> Array:
     return moveaxis(concatenate(pieces, -1), -1, axis)
 
 
-@composite
+@eager_jit
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None
 ) -> Any:
@@ -85,7 +85,7 @@ def gradient(
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-@composite
+@eager_jit
 def trapezoid(
     y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
 ) -> Array:

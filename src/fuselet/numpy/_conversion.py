@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuselet._api import transfer
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array, from_numpy
 from fuselet._core.dtypes import DType
@@ -48,7 +48,7 @@ def _stacked(nest: Any, dtype: DType) -> Array:
     return movement.concatenate([movement.reshape(row, (1, *row.shape)) for row in rows], 0)
 
 
-@composite
+@eager_jit
 def _from_arrays(nest: Sequence[ArrayLike], dtype: DType) -> Array:
     return _stacked(nest, dtype)
 
@@ -141,7 +141,7 @@ def astype(
     return placed(_duplicate(result) if copy and result is x else result, device)
 
 
-@composite
+@eager_jit
 def view(x: Array, dtype: DTypeLike | None = None, type: None = None) -> Array:
     """The same bytes as another dtype. If its width differs, the last axis changes in size."""
     unsupported("view", type=type)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_axis, as_shape
@@ -139,7 +139,7 @@ def _counting_dtype(dtype: DType) -> DType:
     return dtype if dtype.itemsize >= 4 else dtypes.int32
 
 
-@composite
+@eager_jit
 def _progression(start: Array | None, step: Array | None, size: int, dtype: DType) -> Array:
     values = iota(_counting_dtype(dtype), (size,))
     values = values if step is None else mul(values, step)
@@ -178,7 +178,7 @@ def arange(
     return placed(_progression(offset, scale, size, dtype), device)
 
 
-@composite
+@eager_jit
 def _spaced(
     start: ArrayLike, stop: ArrayLike, num: int, endpoint: bool, dtype: DType, axis: int
 ) -> tuple[Array, Array]:
@@ -221,7 +221,7 @@ def linspace(
     return (values, placed(step, device)) if retstep else values
 
 
-@composite
+@eager_jit
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -237,7 +237,7 @@ def logspace(
     return convert(functions.power(converted(base, exponents.dtype), exponents), dtype)
 
 
-@composite
+@eager_jit
 def geomspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -256,7 +256,7 @@ def geomspace(
     return movement.move_axis(values, 0, as_axis(axis, values.ndim))
 
 
-@composite
+@eager_jit
 def _band(compare: elementwise.Comparison, shape: Shape, k: ArrayLike, dtype: DType) -> Array:
     """`compare(column, row + k)` at each position of a matrix."""
     offset = as_array(k)

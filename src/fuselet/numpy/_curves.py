@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.options import one_of
@@ -28,7 +28,7 @@ from fuselet.numpy._joining import hstack, unstack
 from fuselet.numpy._sorting import searchsorted
 
 
-@composite
+@eager_jit
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """A polynomial with its highest coefficient first, by Horner's rule, always fully unrolled."""
     dtype, (coefficients, at) = wide_floats(p, x)
@@ -47,7 +47,7 @@ def _periodic(knots: Array, values: Array, length: Array) -> tuple[Array, Array]
     )
 
 
-@composite
+@eager_jit
 def _interpolate(
     x: ArrayLike,
     xp: ArrayLike,

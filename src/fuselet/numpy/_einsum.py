@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import unsupported
 from fuselet._core.source import located
@@ -87,7 +87,7 @@ def _path(terms: Sequence[Term], output: Labels, optimize: Any) -> Sequence[Sequ
     return list(opt_einsum.contract_path(formula, *shapes, shapes=True, optimize=method)[0])
 
 
-@composite
+@eager_jit
 def _einsum(
     subscripts: str,
     operands: Sequence[ArrayLike],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.source import located
@@ -99,7 +99,7 @@ class _Region:
             raise IndexError(located(f"indices of shapes {shapes} do not broadcast.")) from None
 
 
-@composite
+@eager_jit
 def read(
     x: Array,
     selection: Selection,
@@ -147,7 +147,7 @@ def scatter(
     return like(primitive(target, values, *positions), x)
 
 
-@composite
+@eager_jit
 def update(
     x: Array,
     values: ArrayLike,

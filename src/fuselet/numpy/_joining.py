@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axis, as_shape, integers, is_sequence
@@ -39,7 +39,7 @@ def _pieces(arrays: Any) -> list[Array]:
     return listed
 
 
-@composite
+@eager_jit
 def concatenate(
     arrays: Array | Sequence[ArrayLike], axis: int | None = 0, dtype: DTypeLike | None = None
 ) -> Array:
@@ -58,7 +58,7 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     return concatenate(arrays, axis)
 
 
-@composite
+@eager_jit
 def stack(
     arrays: Array | Sequence[ArrayLike],
     axis: int = 0,
@@ -73,32 +73,32 @@ def stack(
     return concatenate([expand_dims(x, axis) for x in pieces], axis, dtype)
 
 
-@composite
+@eager_jit
 def vstack(tup: Array | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> Array:
     """Join along the first axis, taking vectors as rows."""
     return concatenate([with_leading_axes(x, 2) for x in _pieces(tup)], 0, dtype)
 
 
-@composite
+@eager_jit
 def hstack(tup: Array | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> Array:
     """Join along the second axis, or vectors end to end."""
     pieces = [with_leading_axes(x, 1) for x in _pieces(tup)]
     return concatenate(pieces, min(pieces[0].ndim - 1, 1), dtype)
 
 
-@composite
+@eager_jit
 def dstack(tup: Array | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> Array:
     """Join along the third axis."""
     return concatenate([atleast_3d(x) for x in _pieces(tup)], 2, dtype)
 
 
-@composite
+@eager_jit
 def column_stack(tup: Array | Sequence[ArrayLike]) -> Array:
     """Join along the second axis, taking vectors as columns."""
     return concatenate([reshape(x, (x.size, 1)) if x.ndim < 2 else x for x in _pieces(tup)], 1)
 
 
-@composite
+@eager_jit
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     """Join two arrays along an axis, or by default flattened."""
     return concatenate([arr, values], axis)
@@ -122,7 +122,7 @@ def block(arrays: Any) -> Array:
     return concatenate([with_leading_axes(x, ndim) for x in pieces], -depth)
 
 
-@composite
+@eager_jit
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The slices along an axis: the inverse of `stack`."""
     a, axis = with_axis(at_least_axes("unstack", x, 1), axis)
@@ -130,7 +130,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(squeeze(piece, axis) for piece in pieces)
 
 
-@composite
+@eager_jit
 def _cut(x: Array, cuts: tuple[int, ...], axis: int) -> list[Array]:
     size = x.shape[axis]
     spans = [slice(*pair).indices(size)[:2] for pair in pairwise((0, *cuts, size))]
@@ -176,7 +176,7 @@ def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     return split(ary, indices_or_sections, 2)
 
 
-@composite
+@eager_jit
 def _tile(a: ArrayLike, counts: tuple[int, ...]) -> Array:
     x = with_leading_axes(a, len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
@@ -191,14 +191,14 @@ def tile(A: ArrayLike, reps: int | Sequence[int]) -> Array:
     return _tile(A, as_shape(reps))
 
 
-@composite
+@eager_jit
 def _repeat_evenly(x: Array, count: int, axis: int) -> Array:
     spread = expand_dims(x, axis + 1)
     copies = broadcast_to(spread, replaced(spread.shape, axis + 1, count))
     return reshape(copies, replaced(x.shape, axis, x.shape[axis] * count))
 
 
-@composite
+@eager_jit
 def _repeat_unevenly(x: Array, repeats: ArrayLike, axis: int, total: int) -> Array:
     counts = broadcast_to(converted(repeats, dtypes.int32), (x.shape[axis],))
     starts = arithmetic.sub(cumulative("sum", counts, 0), counts)
@@ -228,7 +228,7 @@ def repeat(
     return _repeat_unevenly(x, asarray(repeats), axis, operator.index(total_repeat_length))
 
 
-@composite
+@eager_jit
 def _roll_by_gather(x: Array, shift: ArrayLike, axis: int) -> Array:
     size = x.shape[axis]
     offset = converted(remainder(converted(shift, default_int()), size), dtypes.int32)
@@ -236,7 +236,7 @@ def _roll_by_gather(x: Array, shift: ArrayLike, axis: int) -> Array:
     return gather_axis(x, wrapped(positions, size), axis)
 
 
-@composite
+@eager_jit
 def _roll_by_slices(x: Array, shift: int, axis: int) -> Array:
     head, tail = movement.split(x, (x.shape[axis] - shift, shift), axis)
     return movement.concatenate([tail, head], axis)
@@ -262,7 +262,7 @@ def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> A
     return x
 
 
-@composite
+@eager_jit
 def resize(a: ArrayLike, new_shape: int | Sequence[int]) -> Array:
     """The flattened array, repeated or cut off to fill a new shape."""
     x, shape = ravel(a), as_shape(new_shape)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import unsupported
@@ -35,37 +35,37 @@ def exactly_promoted(*values: ArrayLike) -> list[Array]:
     return [converted(value, exact) for value in values]
 
 
-@composite
+@eager_jit
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x == y`."""
     return elementwise.equal(*exactly_promoted(x, y))
 
 
-@composite
+@eager_jit
 def not_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x != y`."""
     return elementwise.not_equal(*exactly_promoted(x, y))
 
 
-@composite
+@eager_jit
 def less(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x < y`."""
     return elementwise.less(*exactly_promoted(x, y))
 
 
-@composite
+@eager_jit
 def less_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x <= y`."""
     return elementwise.less_equal(*exactly_promoted(x, y))
 
 
-@composite
+@eager_jit
 def greater(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x > y`."""
     return less(y, x)
 
 
-@composite
+@eager_jit
 def greater_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x >= y`."""
     return less_equal(y, x)
@@ -78,39 +78,39 @@ def _test_floats(x: ArrayLike, test: Callable[[Array], Array], otherwise: bool =
     return movement.full(a.type.with_dtype(dtypes.bool_), otherwise)
 
 
-@composite
+@eager_jit
 def isnan(x: ArrayLike, /) -> Array:
     """Where it is NaN."""
     return _test_floats(x, lambda a: elementwise.not_equal(a, a))
 
 
-@composite
+@eager_jit
 def isinf(x: ArrayLike, /) -> Array:
     """Where it is infinite."""
     return _test_floats(x, lambda a: elementwise.equal(absolute(a), math.inf))
 
 
-@composite
+@eager_jit
 def isposinf(x: ArrayLike, /, out: None = None) -> Array:
     """Where it is positive infinity."""
     unsupported("isposinf", out=out)
     return _test_floats(x, lambda a: elementwise.equal(a, math.inf))
 
 
-@composite
+@eager_jit
 def isneginf(x: ArrayLike, /, out: None = None) -> Array:
     """Where it is negative infinity."""
     unsupported("isneginf", out=out)
     return _test_floats(x, lambda a: elementwise.equal(a, -math.inf))
 
 
-@composite
+@eager_jit
 def isfinite(x: ArrayLike, /) -> Array:
     """Where it is neither infinite nor NaN."""
     return _test_floats(x, lambda a: elementwise.less(absolute(a), math.inf), otherwise=True)
 
 
-@composite
+@eager_jit
 def signbit(x: ArrayLike, /) -> Array:
     """Where the sign bit is set, as it is in -0.0."""
     a = widen(as_array(x))
@@ -119,7 +119,7 @@ def signbit(x: ArrayLike, /) -> Array:
     return elementwise.less(a, 0)
 
 
-@composite
+@eager_jit
 def nan_to_num(
     x: ArrayLike,
     copy: bool = True,
@@ -141,7 +141,7 @@ def nan_to_num(
     return result
 
 
-@composite
+@eager_jit
 def isclose(
     a: ArrayLike,
     b: ArrayLike,
@@ -166,7 +166,7 @@ def _everywhere(x: Array) -> Array:
     return reduction.reduce_min(x, range(x.ndim))
 
 
-@composite
+@eager_jit
 def allclose(
     a: ArrayLike,
     b: ArrayLike,
@@ -178,7 +178,7 @@ def allclose(
     return _everywhere(isclose(a, b, rtol, atol, equal_nan))
 
 
-@composite
+@eager_jit
 def _same_elements(x: Array, y: Array, equal_nan: bool) -> Array:
     same = equal(x, y)
     return _everywhere(bit_or(same, bit_and(isnan(x), isnan(y))) if equal_nan else same)
@@ -190,61 +190,61 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     return _same_elements(x, y, equal_nan) if x.shape == y.shape else as_array(False)
 
 
-@composite
+@eager_jit
 def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Where neither is zero."""
     return bit_and(truth(x), truth(y))
 
 
-@composite
+@eager_jit
 def logical_or(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Where either is not zero."""
     return bit_or(truth(x), truth(y))
 
 
-@composite
+@eager_jit
 def logical_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Where exactly one is not zero."""
     return bit_xor(truth(x), truth(y))
 
 
-@composite
+@eager_jit
 def logical_not(x: ArrayLike, /) -> Array:
     """Where it is zero."""
     return bit_not(truth(x))
 
 
-@composite
+@eager_jit
 def bitwise_and(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x & y`."""
     return bit_and(*promote(x, y))
 
 
-@composite
+@eager_jit
 def bitwise_or(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x | y`."""
     return bit_or(*promote(x, y))
 
 
-@composite
+@eager_jit
 def bitwise_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x ^ y`."""
     return bit_xor(*promote(x, y))
 
 
-@composite
+@eager_jit
 def invert(x: ArrayLike, /) -> Array:
     """`~x`."""
     return bit_not(as_array(x))
 
 
-@composite
+@eager_jit
 def left_shift(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x << y`."""
     return bits.shift_left(*promote_numeric(x, y))
 
 
-@composite
+@eager_jit
 def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 >> x2`, which keeps the sign of a signed integer."""
     a, b = promote_numeric(x1, x2)
@@ -252,7 +252,7 @@ def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return (bits.shift_right_arithmetic if signed else bits.shift_right_logical)(a, b)
 
 
-@composite
+@eager_jit
 def bitwise_count(x: ArrayLike, /) -> Array:
     """The number of set bits in the magnitude, as uint8."""
     return convert(bits.population_count(absolute(*promote_numeric(x))), dtypes.uint8)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import bits, elementwise, functions, movement
@@ -16,134 +16,134 @@ from fuselet._primitives.elementwise import equal, less, select
 from fuselet._primitives.promotion import like, promote_inexact, widen
 
 
-@composite
+@eager_jit
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The angle of the point with ordinate `x1` and abscissa `x2`."""
     a, b = promote_inexact(x1, x2)
     return like(functions.atan2(widen(a), widen(b)), a)
 
 
-@composite
+@eager_jit
 def sqrt(x: ArrayLike, /) -> Array:
     """The square root."""
     return functions.sqrt(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def cbrt(x: ArrayLike, /) -> Array:
     """The cube root."""
     return functions.cbrt(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def exp(x: ArrayLike, /) -> Array:
     """`e ** x`."""
     return functions.exp(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def exp2(x: ArrayLike, /) -> Array:
     """`2 ** x`."""
     return functions.exp2(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def expm1(x: ArrayLike, /) -> Array:
     """`exp(x) - 1`, exact near zero."""
     return functions.expm1(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def log(x: ArrayLike, /) -> Array:
     """The natural logarithm."""
     return functions.log(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def log1p(x: ArrayLike, /) -> Array:
     """`log(1 + x)`, exact near zero."""
     return functions.log1p(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def log2(x: ArrayLike, /) -> Array:
     """The logarithm to base 2, exact at its powers."""
     return functions.log2(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def log10(x: ArrayLike, /) -> Array:
     """The logarithm to base 10."""
     return functions.log10(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def sin(x: ArrayLike, /) -> Array:
     """The sine."""
     return functions.sin(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def cos(x: ArrayLike, /) -> Array:
     """The cosine."""
     return functions.cos(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def tan(x: ArrayLike, /) -> Array:
     """The tangent."""
     return functions.tan(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def arcsin(x: ArrayLike, /) -> Array:
     """The inverse sine."""
     return functions.asin(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def arccos(x: ArrayLike, /) -> Array:
     """The inverse cosine."""
     return functions.acos(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def arctan(x: ArrayLike, /) -> Array:
     """The inverse tangent."""
     return functions.atan(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def sinh(x: ArrayLike, /) -> Array:
     """The hyperbolic sine."""
     return functions.sinh(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def cosh(x: ArrayLike, /) -> Array:
     """The hyperbolic cosine."""
     return functions.cosh(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def tanh(x: ArrayLike, /) -> Array:
     """The hyperbolic tangent."""
     return functions.tanh(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def arcsinh(x: ArrayLike, /) -> Array:
     """The inverse hyperbolic sine."""
     return functions.asinh(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def arccosh(x: ArrayLike, /) -> Array:
     """The inverse hyperbolic cosine."""
     return functions.acosh(*promote_inexact(x))
 
 
-@composite
+@eager_jit
 def arctanh(x: ArrayLike, /) -> Array:
     """The inverse hyperbolic tangent."""
     return functions.atanh(*promote_inexact(x))
@@ -154,13 +154,13 @@ def _scaled(x: ArrayLike, factor: float) -> Array:
     return like(mul(widen(a), factor), a)
 
 
-@composite
+@eager_jit
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees as radians."""
     return _scaled(x, math.pi / 180)
 
 
-@composite
+@eager_jit
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians as degrees."""
     return _scaled(x, 180 / math.pi)
@@ -182,19 +182,19 @@ def _log_of_sum(
     return like(add(high, excess if log_base == 1 else div(excess, log_base)), a)
 
 
-@composite
+@eager_jit
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     return _log_of_sum(x1, x2, functions.exp, 1)
 
 
-@composite
+@eager_jit
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, without overflow."""
     return _log_of_sum(x1, x2, functions.exp2, math.log(2))
 
 
-@composite
+@eager_jit
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow, and with a gradient of zero at the origin."""
     a, b = promote_inexact(x1, x2)
@@ -211,7 +211,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9))]
 
 
-@composite
+@eager_jit
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi * x) / (pi * x)`. Near zero it is a series, whose derivatives do not cancel."""
     (a,) = promote_inexact(x)
@@ -224,7 +224,7 @@ def sinc(x: ArrayLike, /) -> Array:
     return like(select(near, series, div(functions.sin(far), far)), a)
 
 
-@composite
+@eager_jit
 def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The next float after `x` in the direction of `y`."""
     return next_float(*promote_inexact(x, y))

@@ -7,7 +7,7 @@ import operator
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import unsupported
 from fuselet._core.source import located
@@ -25,21 +25,21 @@ from fuselet.numpy._reductions import sum
 from fuselet.numpy._shapes import moveaxis, ravel
 
 
-@composite
+@eager_jit
 def tril(m: ArrayLike, k: int = 0) -> Array:
     """Zero what lies above the `k`-th diagonal of the last two axes."""
     x = at_least_axes("tril", m, 2)
     return select(tri(x.shape[-2], x.shape[-1], k, bool), x, 0)
 
 
-@composite
+@eager_jit
 def triu(m: ArrayLike, k: int = 0) -> Array:
     """Zero what lies below the `k`-th diagonal of the last two axes."""
     x = at_least_axes("triu", m, 2)
     return select(tri(x.shape[-2], x.shape[-1], k - 1, bool), 0, x)
 
 
-@composite
+@eager_jit
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The diagonal of two axes, as a new last axis."""
     x = moveaxis(at_least_axes("diagonal", a, 2), (axis1, axis2), (-2, -1))
@@ -51,7 +51,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     return slice_axis(reshape(x, (*batch, rows * columns)), len(batch), start, stop, columns + 1)
 
 
-@composite
+@eager_jit
 def diag(v: ArrayLike, k: int = 0) -> Array:
     """The `k`-th diagonal of a matrix, or the matrix that has a vector as that diagonal."""
     x = as_array(v)
@@ -63,13 +63,13 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     return select(eye(by_column.size, k=k, dtype=bool), by_column, 0)
 
 
-@composite
+@eager_jit
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
     """The matrix that has the flattened array as its `k`-th diagonal."""
     return diag(ravel(v), k)
 
 
-@composite
+@eager_jit
 def trace(
     a: ArrayLike,
     offset: int = 0,
@@ -103,7 +103,7 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     return (arange(n),) * ndim
 
 
-@composite
+@eager_jit
 def fill_diagonal(
     a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
 ) -> Array:
@@ -119,7 +119,7 @@ def fill_diagonal(
     return reshape(Reference(ravel(x), places).set(values), x.shape)
 
 
-@composite
+@eager_jit
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """The matrix whose columns are the first `N` powers of a vector, by default highest first."""
     base = as_array(x)

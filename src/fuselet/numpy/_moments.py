@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from fuselet._api.composite import composite
 from fuselet._api.custom import custom_jvp
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import Axes, as_axes
@@ -38,7 +38,7 @@ def _count(x: Array, axis: Axes, keepdims: bool, where: ArrayLike | None) -> Arr
     return convert(sum(as_mask(where, x.shape), axis, keepdims=keepdims), x.dtype)
 
 
-@composite
+@eager_jit
 def mean(
     a: ArrayLike,
     axis: Axes = None,
@@ -98,7 +98,7 @@ def _variance(
     return div(total, select(elementwise.less(0, left), left, math.nan))
 
 
-@composite
+@eager_jit
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -117,7 +117,7 @@ def var(
     return convert(_variance(x, axis, ddof, keepdims, where, mean, correction), dtype)
 
 
-@composite
+@eager_jit
 def std(
     a: ArrayLike,
     axis: Axes = None,

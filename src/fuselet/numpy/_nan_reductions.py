@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes
@@ -25,7 +25,7 @@ def _filled(a: ArrayLike, value: float) -> Array:
     return select(isnan(x), value, x) if x.dtype in dtypes.FLOATS else x
 
 
-@composite
+@eager_jit
 def nansum(
     a: ArrayLike,
     axis: Axes = None,
@@ -39,7 +39,7 @@ def nansum(
     return _reductions.sum(_filled(a, 0), axis, dtype, out, keepdims, initial, where)
 
 
-@composite
+@eager_jit
 def nanprod(
     a: ArrayLike,
     axis: Axes = None,
@@ -53,7 +53,7 @@ def nanprod(
     return _reductions.prod(_filled(a, 1), axis, dtype, out, keepdims, initial, where)
 
 
-@composite
+@eager_jit
 def nancumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:
@@ -61,7 +61,7 @@ def nancumsum(
     return _reductions.cumsum(_filled(a, 0), axis, dtype, out)
 
 
-@composite
+@eager_jit
 def nancumprod(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:
@@ -77,7 +77,7 @@ def _unless_all_nan(
     return select(_reductions.all(isnan(a), axis, keepdims=bool(keepdims)), otherwise, result)
 
 
-@composite
+@eager_jit
 def nanmax(
     a: ArrayLike,
     axis: Axes = None,
@@ -91,7 +91,7 @@ def nanmax(
     return _unless_all_nan(result, math.nan, a, axis, keepdims) if initial is None else result
 
 
-@composite
+@eager_jit
 def nanmin(
     a: ArrayLike,
     axis: Axes = None,
@@ -105,7 +105,7 @@ def nanmin(
     return _unless_all_nan(result, math.nan, a, axis, keepdims) if initial is None else result
 
 
-@composite
+@eager_jit
 def nanargmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Array:
@@ -114,7 +114,7 @@ def nanargmax(
     return _unless_all_nan(result, -1, a, axis, keepdims)
 
 
-@composite
+@eager_jit
 def nanargmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Array:
@@ -123,7 +123,7 @@ def nanargmin(
     return _unless_all_nan(result, -1, a, axis, keepdims)
 
 
-@composite
+@eager_jit
 def nanmean(
     a: ArrayLike,
     axis: Axes = None,
@@ -136,7 +136,7 @@ def nanmean(
     return _moments.mean(a, axis, dtype, out, keepdims, where=_present(a, where))
 
 
-@composite
+@eager_jit
 def nanvar(
     a: ArrayLike,
     axis: Axes = None,
@@ -151,7 +151,7 @@ def nanvar(
     return _moments.var(a, axis, dtype, out, ddof, keepdims, where=_present(a, where), mean=mean)
 
 
-@composite
+@eager_jit
 def nanstd(
     a: ArrayLike,
     axis: Axes = None,

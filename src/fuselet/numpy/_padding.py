@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import integers, is_sequence
@@ -114,13 +114,13 @@ def _mirrored(x: Array, axis: int, widths: Sequence[int], repeat_edge: bool, odd
     return x
 
 
-@composite
+@eager_jit
 def _pad_with_number(x: Array, widths: Sequence[Shape], value: Any) -> Array:
     filler = known(converted(value, x.dtype), "pads with")[()]
     return movement.pad(x, filler, [(before, after, 0) for before, after in widths])
 
 
-@composite
+@eager_jit
 def _pad(
     x: Array,
     widths: Sequence[Shape],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axes, is_sequence
 from fuselet._core.options import unsupported
@@ -29,7 +29,7 @@ def _check_summed(name: str, a: Array, b: Array, left: Sequence[int], right: Seq
         raise TypeError(located(f"{name} cannot multiply {a.type} by {b.type}: {clash}."))
 
 
-@composite
+@eager_jit
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
@@ -48,7 +48,7 @@ def matmul(
     return contract((x, y), labels, output, precision, preferred_element_type)
 
 
-@composite
+@eager_jit
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
@@ -73,7 +73,7 @@ def tensordot(
     return contract((x, y), labels, output, precision, preferred_element_type)
 
 
-@composite
+@eager_jit
 def dot(
     a: ArrayLike,
     b: ArrayLike,
@@ -89,7 +89,7 @@ def dot(
     return tensordot(x, y, axes, precision=precision, preferred_element_type=preferred_element_type)
 
 
-@composite
+@eager_jit
 def inner(
     a: ArrayLike,
     b: ArrayLike,
@@ -103,7 +103,7 @@ def inner(
     return tensordot(x, y, axes, precision=precision, preferred_element_type=preferred_element_type)
 
 
-@composite
+@eager_jit
 def vdot(
     a: ArrayLike,
     b: ArrayLike,
@@ -116,7 +116,7 @@ def vdot(
     return dot(x, y, precision=precision, preferred_element_type=preferred_element_type)
 
 
-@composite
+@eager_jit
 def vecdot(
     x1: ArrayLike,
     x2: ArrayLike,
@@ -133,26 +133,26 @@ def vecdot(
     return contract((x, y), labels, output, precision, preferred_element_type)
 
 
-@composite
+@eager_jit
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Products of matrices with vectors. The leading axes broadcast."""
     return vecdot(x1, expand_dims(x2, -2))
 
 
-@composite
+@eager_jit
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Products of vectors with matrices. The leading axes broadcast."""
     return matvec(matrix_transpose(x2), x1)
 
 
-@composite
+@eager_jit
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """The matrix of all products of an element of `a` with one of `b`."""
     unsupported("outer", out=out)
     return multiply(expand_dims(ravel(a), 1), ravel(b))
 
 
-@composite
+@eager_jit
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
     """The Kronecker product: a copy of `b` scaled by each element of `a`."""
     ndim = max(as_array(a).ndim, as_array(b).ndim)
@@ -161,7 +161,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return reshape(blocks, [m * n for m, n in zip(x.shape, y.shape, strict=True)])
 
 
-@composite
+@eager_jit
 def cross(
     a: ArrayLike,
     b: ArrayLike,

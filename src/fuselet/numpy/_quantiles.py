@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.axes import Axes, as_axes
@@ -72,7 +72,7 @@ def _inverted_cdf(rows: Array, weights: Array, shares: Array, count: Array) -> A
     return select(valid, _ranked(ordered, ranks, count), math.nan)
 
 
-@composite
+@eager_jit
 def _quantile(
     a: ArrayLike,
     q: ArrayLike,

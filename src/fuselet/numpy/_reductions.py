@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes
@@ -76,7 +76,7 @@ def _accumulate(
     return convert(reduced(kind, convert(x, working), *options), dtype)
 
 
-@composite
+@eager_jit
 def sum(
     a: ArrayLike,
     axis: Axes = None,
@@ -92,7 +92,7 @@ def sum(
     return _accumulate(Sum, a, dtype, promote_integers, axis, keepdims, initial, where)
 
 
-@composite
+@eager_jit
 def prod(
     a: ArrayLike,
     axis: Axes = None,
@@ -123,7 +123,7 @@ def _extreme(
     return reduced(kind, x, axis, keepdims, initial, where)
 
 
-@composite
+@eager_jit
 def max(
     a: ArrayLike,
     axis: Axes = None,
@@ -137,7 +137,7 @@ def max(
     return _extreme(Maximum, a, axis, keepdims, initial, where)
 
 
-@composite
+@eager_jit
 def min(
     a: ArrayLike,
     axis: Axes = None,
@@ -151,13 +151,13 @@ def min(
     return _extreme(Minimum, a, axis, keepdims, initial, where)
 
 
-@composite
+@eager_jit
 def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
     """The distance from the least element to the greatest."""
     return sub(max(a, axis, out, keepdims), min(a, axis, out, keepdims))
 
 
-@composite
+@eager_jit
 def all(
     a: ArrayLike,
     axis: Axes = None,
@@ -171,7 +171,7 @@ def all(
     return reduced(Minimum, truth(a), axis, keepdims, where=where)
 
 
-@composite
+@eager_jit
 def any(
     a: ArrayLike,
     axis: Axes = None,
@@ -185,7 +185,7 @@ def any(
     return reduced(Maximum, truth(a), axis, keepdims, where=where)
 
 
-@composite
+@eager_jit
 def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
     """How many elements along some axes are not zero."""
     return sum(truth(a), axis, keepdims=keepdims)
@@ -202,7 +202,7 @@ def _position(
     return reshape(position, kept(shape, as_axes(axis, len(shape)))) if keepdims else position
 
 
-@composite
+@eager_jit
 def argmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Array:
@@ -211,7 +211,7 @@ def argmax(
     return _position(Maximum, a, axis, keepdims)
 
 
-@composite
+@eager_jit
 def argmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Array:
@@ -229,7 +229,7 @@ def running(kind: Kind, a: ArrayLike, axis: int | None, dtype: DTypeLike | None)
     return cumulative(kind, convert(x, dtype), along)
 
 
-@composite
+@eager_jit
 def cumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:
@@ -238,7 +238,7 @@ def cumsum(
     return running("sum", a, axis, dtype)
 
 
-@composite
+@eager_jit
 def cumprod(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
 ) -> Array:

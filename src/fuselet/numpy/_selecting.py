@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
-from fuselet._control.bounds import check_index
+from fuselet._api.eager_jit import eager_jit
+from fuselet._control.callback import check_index
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_shape
@@ -43,7 +43,7 @@ from fuselet.numpy._shapes import expand_dims, ravel, with_leading_axes
 _LONG_MASK = "calls compress with a condition longer than the axis, whose end must be false:"
 
 
-@composite
+@eager_jit
 def _where(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> Array:
     return elementwise.select(truth(condition), *promote(x, y))
 
@@ -65,7 +65,7 @@ def where(
     return _where(condition, x, y)
 
 
-@composite
+@eager_jit
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> Array:
@@ -78,7 +78,7 @@ def select(
     return result
 
 
-@composite
+@eager_jit
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -116,7 +116,7 @@ def _common_rows(x: Array, positions: Array) -> Shape:
     return common_shape(x.shape[:-1], positions.shape[:-1])
 
 
-@composite
+@eager_jit
 def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -140,7 +140,7 @@ def take_along_axis(
     return move_axis(gather(x, [positions], last, mode, fill_value), last, axis)
 
 
-@composite
+@eager_jit
 def put_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -170,7 +170,7 @@ def put_along_axis(
     return reshape(move_axis(result, last, along), as_array(arr).shape)
 
 
-@composite
+@eager_jit
 def first_positions(mask: Array, size: int) -> tuple[Array, Array]:
     """The first `size` positions at which a vector is true, then zeros, and which were found."""
     ones = convert(mask, default_int())
@@ -215,7 +215,7 @@ def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -
     return movement.slice_axis(rows, 1, 0, x.ndim)
 
 
-@composite
+@eager_jit
 def unravel_index(indices: ArrayLike, shape: Sequence[int]) -> tuple[Array, ...]:
     """The coordinates of flat positions in a shape. Those out of range are clamped."""
     sizes = as_shape(shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
 from fuselet._core.promotion import default_int
@@ -36,7 +36,7 @@ from fuselet.numpy._statistics import bincount
 _COMPARISONS = 64  # Up to this many, comparing with each takes about as long as bisecting.
 
 
-@composite
+@eager_jit
 def isin(
     element: ArrayLike,
     test_elements: ArrayLike,
@@ -56,7 +56,7 @@ def isin(
     return bits.bit_not(found) if invert else found
 
 
-@composite
+@eager_jit
 def _runs(x: Array, equal_nan: bool) -> tuple[Array, Array]:
     """The order that sorts the slices along the first axis, and where a new value starts in it."""
     rows = reshape(x, (len(x), math.prod(x.shape[1:])))
@@ -70,7 +70,7 @@ def _runs(x: Array, equal_nan: bool) -> tuple[Array, Array]:
     return convert(order, default_int()), starts
 
 
-@composite
+@eager_jit
 def _distinct(
     x: Array, order: Array, starts: Array, size: int, fill_value: ArrayLike | None
 ) -> tuple[Array, Array, Array, Array]:

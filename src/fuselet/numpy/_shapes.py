@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes, as_axis, as_shape, integers
 from fuselet._core.options import one_of, unsupported
@@ -171,7 +171,7 @@ def flipud(m: ArrayLike) -> Array:
     return flip(m, 0)
 
 
-@composite
+@eager_jit
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     """Turn `k` quarters in the plane of two axes, from the first towards the second."""
     x = as_array(m)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.options import one_of
@@ -48,7 +48,7 @@ def _slide(
     return movement.reverse(sums, [0] * (swapped and not flip))
 
 
-@composite
+@eager_jit
 def convolve(
     a: ArrayLike,
     v: ArrayLike,
@@ -61,7 +61,7 @@ def convolve(
     return _slide(a, v, mode, True, precision, preferred_element_type)
 
 
-@composite
+@eager_jit
 def correlate(
     a: ArrayLike,
     v: ArrayLike,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
@@ -38,7 +38,7 @@ def _refuse_numpy_options(function: str, kind: Any, order: Any) -> None:
         )
 
 
-@composite
+@eager_jit
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -54,7 +54,7 @@ def sort(
     return movement.reverse(sorting.sort([x], axis)[0], [axis] * descending)
 
 
-@composite
+@eager_jit
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -76,7 +76,7 @@ def argsort(
     return convert(sorting.argsort([x], axis, descending), dtype)
 
 
-@composite
+@eager_jit
 def lexsort(keys: Array | Sequence[ArrayLike], axis: int = -1) -> Array:
     """The positions that sort by the last key, then by the one before it, and so on."""
     arrays = unstack(keys) if isinstance(keys, Array | np.ndarray) else list(map(as_array, keys))
@@ -85,7 +85,7 @@ def lexsort(keys: Array | Sequence[ArrayLike], axis: int = -1) -> Array:
     return convert(sorting.argsort(arrays[::-1], as_axis(axis, arrays[0].ndim)), default_int())
 
 
-@composite
+@eager_jit
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The least elements up to number `kth` in rising order, and then the others, falling."""
     x, axis = with_axis(a, axis)
@@ -93,7 +93,7 @@ def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     return movement.concatenate([least, movement.reverse(others, [axis])], axis)
 
 
-@composite
+@eager_jit
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The positions of the least elements up to number `kth`, and then the others as they come."""
     x, axis = with_axis(a, axis)
@@ -108,7 +108,7 @@ def _cut_after(x: Array, kth: int, axis: int) -> Sequence[Array]:
     return movement.split(x, [kth % size + 1, size - kth % size - 1], axis)
 
 
-@composite
+@eager_jit
 def searchsorted(
     a: ArrayLike,
     v: ArrayLike,
@@ -138,7 +138,7 @@ def searchsorted(
     return count
 
 
-@composite
+@eager_jit
 def digitize(
     x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
 ) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, Literal
 from fuselet._core.axes import Axes, as_axes, as_shape
 from fuselet._core.options import unsupported
@@ -34,7 +34,7 @@ from fuselet.numpy._sorting import searchsorted
 from fuselet.numpy._types import ndim
 
 
-@composite
+@eager_jit
 def average(
     a: ArrayLike,
     axis: Axes = None,
@@ -56,7 +56,7 @@ def average(
     return (result, convert(total, dtype)) if returned else result
 
 
-@composite
+@eager_jit
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,
@@ -85,7 +85,7 @@ def cov(
     return convert(squeeze(div(scatter, freedom)), dtype_or(dtype, own))
 
 
-@composite
+@eager_jit
 def corrcoef(
     x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike | None = None
 ) -> Array:
@@ -97,7 +97,7 @@ def corrcoef(
     return convert(squeeze(result), dtype_or(dtype, own))
 
 
-@composite
+@eager_jit
 def _count_bins(x: Array, weights: ArrayLike | None, length: int) -> Array:
     masses = Literal(1, default_int()) if weights is None else promote_numeric(weights)[0]
     if weights is not None and masses.shape != x.shape:

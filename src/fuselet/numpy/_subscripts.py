@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from fuselet._control.bounds import check_index
+from fuselet._control.callback import check_index
 from fuselet._core import dtypes, errors
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located

@@ -15,16 +15,16 @@ import numpy as np
 import fuselet.numpy as jnp
 from fuselet import lax, random
 from fuselet._api.jit import jit
-from fuselet._api.spread import block_of, from_every_rank
-from fuselet._control.bodies import variables
+from fuselet._api.mesh_device import block_of, from_every_rank
 from fuselet._control.call import inlined
-from fuselet._control.collective import AxisIndex, OverAxis, Vary
-from fuselet._control.shards import Global, Local
 from fuselet._core import config, dtypes
 from fuselet._core.array import Array, Concrete
 from fuselet._core.program import Program, Variable
 from fuselet._core.source import located
 from fuselet._core.types import Shape
+from fuselet._spmd.collectives import AxisIndex, OverAxis, Vary
+from fuselet._spmd.shards import Global, Local
+from fuselet._transforms.edit import variables
 
 _SCRAMBLER = np.uint32(0x9E3779B1)
 _ROUNDING = 1e-5  # Of an array's norm. Ranks may add the terms of a product in different orders.

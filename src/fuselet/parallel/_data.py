@@ -8,14 +8,14 @@ from typing import Any
 
 from fuselet._api.jit import jit
 from fuselet._api.shard_map import Body, make_mesh, shardings
-from fuselet._compiler.partition import layout_of, partition
 from fuselet._control.call import inlined
-from fuselet._control.collective import AxisSum
-from fuselet._control.variance import check
 from fuselet._core import job
 from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec
 from fuselet._core.source import located
 from fuselet._core.types import Type
+from fuselet._spmd.collectives import AxisSum
+from fuselet._spmd.partition import layout_of, partition
+from fuselet._spmd.variance import check
 
 
 def _sliced(type: Type, mesh: Mesh, axis_name: str) -> NamedSharding:

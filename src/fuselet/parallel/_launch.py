@@ -93,7 +93,7 @@ def initialize(
     _end_job_on_errors(members)
     members.watch()
     if on_gpu:
-        from fuselet._cuda import nccl
+        from fuselet._cuda.libraries import nccl
 
         gpu: Any = default_device()
         gpu.driver.adopt()  # Calls are fastest on the GPU that is current.

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from fuselet._api.jit import Jitted
 from fuselet._api.stages import Compiled
-from fuselet._compiler.costs import step_bytes, step_name
-from fuselet._compiler.plan import Clear, Copy, Step
+from fuselet._compiler.plan import Clear, Copy, Step, step_bytes, step_name
 from fuselet._core.device import Device
 from fuselet._core.interpreter import state
 from fuselet._core.program import Equation
 from fuselet._core.source import Source, is_users_file, users_line
-from fuselet._cuda.profile import Transfer
+from fuselet._cuda.runtime.profile import Transfer
 
 _JIT_CALLS = Jitted.__call__.__code__, Compiled.__call__.__code__
 

@@ -8,14 +8,21 @@ from typing import Any, NamedTuple
 
 from fuselet._api import arguments
 from fuselet._api.jit import Jitted, jit
-from fuselet._api.spread import for_one_rank
+from fuselet._api.mesh_device import for_one_rank
 from fuselet._api.tracebacks import boundary
-from fuselet._codegen.lower import compile_program
-from fuselet._compiler.costs import peak_bytes, step_bytes, step_name
-from fuselet._compiler.plan import Step, Switch, Target, While
+from fuselet._compiler.plan import (
+    Step,
+    SwitchStep,
+    Target,
+    WhileStep,
+    peak_bytes,
+    step_bytes,
+    step_name,
+)
 from fuselet._core.device import default_device
-from fuselet._cuda.allocator import readable
+from fuselet._cuda.backend import compile_program
 from fuselet._cuda.device import CudaDevice
+from fuselet._cuda.memory.allocator import readable
 from fuselet.profiler._table import printable, table
 
 
@@ -63,11 +70,11 @@ class Explanation:
 
 def _listed(steps: Sequence[Step], depth: int = 0) -> Iterator[PlannedStep]:
     for step in steps:
-        nbytes = 0 if isinstance(step, While | Switch) else step_bytes(step)
+        nbytes = 0 if isinstance(step, WhileStep | SwitchStep) else step_bytes(step)
         yield PlannedStep(step_name(step), str(step.source or ""), nbytes, step.note, depth)
-        if isinstance(step, While):
+        if isinstance(step, WhileStep):
             yield from _listed(step.body, depth + 1)
-        elif isinstance(step, Switch):
+        elif isinstance(step, SwitchStep):
             for branch in step.branches:
                 yield from _listed(branch, depth + 1)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fuselet._cuda.allocator import readable
+from fuselet._cuda.memory.allocator import readable
 from fuselet.profiler._events import Event, now
 from fuselet.profiler._monitor import steps_between
 from fuselet.profiler._table import table

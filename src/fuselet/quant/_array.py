@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import pytree
 from fuselet._core.array import Array
 from fuselet._core.axes import as_axis
@@ -130,7 +130,7 @@ def along(q: QuantizedArray, axis: int) -> QuantizedArray:
     )
 
 
-@composite
+@eager_jit
 def quantize(
     x: ArrayLike,
     quantizer: Quantizer,
@@ -151,7 +151,7 @@ def quantize(
     return along(q, axis)
 
 
-@composite
+@eager_jit
 def quantize_both(
     x: ArrayLike,
     quantizer: Quantizer,

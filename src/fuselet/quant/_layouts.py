@@ -6,7 +6,7 @@ import math
 
 from fuselet import _formats, lax
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
@@ -46,14 +46,14 @@ def as_scalar(name: str, value: ArrayLike) -> Array:
     return value.astype(dtypes.float32).reshape(())
 
 
-@composite
+@eager_jit
 def saturating_cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     """Round to the nearest finite FP8 or FP4 value, where `astype` might give NaN or infinity."""
     dtype = one_of_dtypes("`dtype`", dtype, (*FP8, dtypes.float4_e2m1fn))
     return packing.saturate(as_array(x), dtype)
 
 
-@composite
+@eager_jit
 def pack_fp4(x: ArrayLike) -> Array:
     """Two FP4 values a byte along the last axis, the first in the low bits. Others are rounded."""
     x = as_array(x)
@@ -62,7 +62,7 @@ def pack_fp4(x: ArrayLike) -> Array:
     return packing.pack(x if x.dtype == fp4 else packing.saturate(x, fp4))
 
 
-@composite
+@eager_jit
 def unpack_fp4(data: ArrayLike) -> Array:
     """The float4_e2m1fn values of packed bytes."""
     data = jnp.atleast_1d(data)
@@ -70,7 +70,7 @@ def unpack_fp4(data: ArrayLike) -> Array:
     return packing.unpack(data)
 
 
-@composite
+@eager_jit
 def swizzle_scales(scale: ArrayLike) -> Array:
     """One-byte scales `[..., rows, blocks]` as the flat tiles of 128 by 4 that cuBLASLt reads."""
     scale = as_array(scale)
@@ -79,7 +79,7 @@ def swizzle_scales(scale: ArrayLike) -> Array:
     return packing.swizzle(scale.reshape(math.prod(scale.shape[:-2]), *scale.shape[-2:]))
 
 
-@composite
+@eager_jit
 def unswizzle_scales(flat: ArrayLike, rows: int, cols: int) -> Array:
     """Undo `swizzle_scales`. If `flat` holds several matrices, they are stacked."""
     flat, size = as_array(flat), packing.swizzled_size(rows, cols)
@@ -89,7 +89,7 @@ def unswizzle_scales(flat: ArrayLike, rows: int, cols: int) -> Array:
     return matrices[0] if flat.size == size else matrices
 
 
-@composite
+@eager_jit
 def hadamard_transform(x: ArrayLike, axis: int = -1, *, inverse: bool = False) -> Array:
     """Mix each run of 16 along an axis by an orthogonal matrix, which spreads outliers."""
     x = as_wide_floats("`x`", x)
@@ -108,7 +108,7 @@ def hadamard_transform(x: ArrayLike, axis: int = -1, *, inverse: bool = False) -
     return jnp.moveaxis(runs.astype(x.dtype).reshape(lines.shape), -1, axis)
 
 
-@composite
+@eager_jit
 def fused_relu2_quantize(
     x: ArrayLike, sf_scale: ArrayLike, sf_vec_size: int = 16
 ) -> tuple[Array, Array]:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from fuselet import _formats
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
-from fuselet._control.scaled import scaled_product
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.scaled_matmul import scaled_product
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
@@ -92,7 +92,7 @@ def _stacked_product(
     return result.reshape(*stack, a[0].shape[-2], b[0].shape[-2])
 
 
-@composite
+@eager_jit
 def _on_leaves(
     function: Callable[..., Any], structure: pytree.PyTreeDef, leaves: Sequence[Array], *static: Any
 ) -> Any:

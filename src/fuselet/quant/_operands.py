@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fuselet import nn
+from fuselet._composite.attention.options import LARGEST_FP8_VALUE, LARGEST_HEAD
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.attention.options import LARGEST_FP8_VALUE, LARGEST_HEAD
 from fuselet.quant import _context
 from fuselet.quant._array import Quantizer
 from fuselet.quant._linear import fake_quantize

@@ -9,8 +9,8 @@ from typing import Any
 
 from fuselet import _formats, lax, random
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
-from fuselet._control.scaled import decoded
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.scaled_matmul import decoded
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.integers import ceiling, rounded_up
@@ -128,7 +128,7 @@ class Float8CurrentScalingQuantizer(_Float8):
         return _formats.multiplier_for(amax, top, self.pow2_scale, self.amax_epsilon)
 
 
-@composite
+@eager_jit
 def quantize_keeping_overflow(
     x: Array,
     quantizer: Quantizer,

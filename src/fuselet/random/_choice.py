@@ -9,7 +9,7 @@ from typing import Any
 
 from fuselet import lax
 from fuselet import numpy as jnp
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis, as_shape
@@ -23,7 +23,7 @@ from fuselet.random._discrete import check_possible, randint
 from fuselet.random._keys import random_bits, single_key, subkeys
 
 
-@composite
+@eager_jit
 def _shuffled(key: ArrayLike, x: Array, axis: int) -> Array:
     """Sort by random words, often enough that no two elements are likely to tie in every round."""
     key = single_key(key)
@@ -51,7 +51,7 @@ def permutation(
     return jnp.take(x, _shuffled(key, jnp.arange(x.shape[axis]), 0), axis)
 
 
-@composite
+@eager_jit
 def _weighted(key: ArrayLike, p: ArrayLike, draws: int, replace: bool, mode: str | None) -> Array:
     # A running sum in a narrow float would stall, and never reach most positions.
     weights = widen(lax.stop_gradient(*promote_inexact(p)))

@@ -9,7 +9,7 @@ from typing import Any
 from ml_dtypes import finfo
 
 from fuselet import lax
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.axes import as_shape
@@ -29,7 +29,7 @@ from fuselet.random._keys import random_bits, single_key
 from fuselet.random._rounding import drawing_dtype, rounded, rounded_within
 
 
-@composite
+@eager_jit
 def uniform(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -71,7 +71,7 @@ def _positive(key: ArrayLike, shape: Sequence[int], dtype: DTypeLike | None) -> 
     return uniform(key, shape, wide, Literal(float(finfo(wide).tiny), wide), 1.0)
 
 
-@composite
+@eager_jit
 def normal(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -84,7 +84,7 @@ def normal(
     return rounded(mul(erf_inv(_centred(key, shape, dtype)), math.sqrt(2)), dtype)
 
 
-@composite
+@eager_jit
 def truncated_normal(
     key: ArrayLike,
     lower: ArrayLike,
@@ -105,7 +105,7 @@ def truncated_normal(
     return rounded_within(samples, dtype, low, high, includes_low=False)
 
 
-@composite
+@eager_jit
 def exponential(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -118,7 +118,7 @@ def exponential(
     return rounded(neg(log1p(neg(drawn))), dtype)
 
 
-@composite
+@eager_jit
 def laplace(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -132,7 +132,7 @@ def laplace(
     return rounded(mul(sign(drawn), log1p(neg(absolute(drawn)))), dtype)
 
 
-@composite
+@eager_jit
 def logistic(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -146,7 +146,7 @@ def logistic(
     return rounded(sub(log(drawn), log1p(neg(drawn))), dtype)
 
 
-@composite
+@eager_jit
 def cauchy(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -170,7 +170,7 @@ def _finest_exponential(key: Array, shape: Shape) -> Array:
     return neg(select(small, log1p(neg(distance)), log(distance)))
 
 
-@composite
+@eager_jit
 def gumbel(
     key: ArrayLike,
     shape: Sequence[int] = (),

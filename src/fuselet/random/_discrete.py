@@ -9,7 +9,7 @@ from typing import Any
 from ml_dtypes import finfo
 
 from fuselet import lax
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
@@ -42,7 +42,7 @@ def _saturated(x: Array, least: int, most: int, dtype: DType) -> Array:
     return convert(clamp(max(least, own_least), x, min(most, own_most)), dtype)
 
 
-@composite
+@eager_jit
 def randint(
     key: ArrayLike,
     shape: Sequence[int],
@@ -72,7 +72,7 @@ def randint(
     return add(low, convert(offset, dtype))
 
 
-@composite
+@eager_jit
 def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
@@ -94,7 +94,7 @@ def bernoulli(
     return less(mul(fine, 2.0 ** -finfo(p.dtype).nmant), sub(p, coarse))
 
 
-@composite
+@eager_jit
 def rademacher(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -138,7 +138,7 @@ def categorical(
     return drawn
 
 
-@composite
+@eager_jit
 def _categorical(
     key: ArrayLike,
     logits: ArrayLike,

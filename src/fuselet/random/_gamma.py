@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuselet import lax
-from fuselet._api.composite import composite
 from fuselet._api.custom import custom_jvp
+from fuselet._api.eager_jit import eager_jit
 from fuselet._api.vmap import vmap
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
@@ -121,7 +121,7 @@ def _drawn(
     return drawn
 
 
-@composite
+@eager_jit
 def gamma(
     key: ArrayLike,
     a: ArrayLike,
@@ -135,7 +135,7 @@ def gamma(
     return convert(_drawn(key, a, shape, dtype)[0], float_dtype(dtype))
 
 
-@composite
+@eager_jit
 def loggamma(
     key: ArrayLike,
     a: ArrayLike,
@@ -149,7 +149,7 @@ def loggamma(
     return convert(_drawn(key, a, shape, dtype)[1], float_dtype(dtype))
 
 
-@composite
+@eager_jit
 def beta(
     key: ArrayLike,
     a: ArrayLike,
@@ -167,7 +167,7 @@ def beta(
     return convert(logistic(log_odds), float_dtype(dtype))
 
 
-@composite
+@eager_jit
 def dirichlet(
     key: ArrayLike,
     alpha: ArrayLike,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_shape
@@ -97,7 +97,7 @@ def _check_implementation(impl: Any, dtype: Any = None) -> None:
             )
 
 
-@composite
+@eager_jit
 def _seeded(seed: ArrayLike) -> Array:
     seed = as_array(seed)
     if seed.shape or seed.dtype not in dtypes.INTEGERS:
@@ -119,14 +119,14 @@ def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
     return key_data(key(seed, impl=impl))
 
 
-@composite
+@eager_jit
 def key_data(keys: ArrayLike) -> Array:
     """The two uint32 words of each key, along a new last axis."""
     keys = _typed(keys)
     return concatenate(_halves(reshape(keys, (*keys.shape, 1))), keys.ndim)
 
 
-@composite
+@eager_jit
 def wrap_key_data(
     key_bits_array: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = None
 ) -> Array:
@@ -146,7 +146,7 @@ def clone(key: Array) -> Array:
     return key
 
 
-@composite
+@eager_jit
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
     """An array of new, independent keys, in the form of `key`."""
     return _in_form_of(key, _hashes(single_key(key), as_shape(num)))
@@ -165,7 +165,7 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     return _folded(key, np.uint32(data) if isinstance(data, int) else data)
 
 
-@composite
+@eager_jit
 def _folded(key: ArrayLike, data: ArrayLike) -> Array:
     word = converted(data, dtypes.uint32)
     if word.shape:
@@ -173,7 +173,7 @@ def _folded(key: ArrayLike, data: ArrayLike) -> Array:
     return _in_form_of(key, threefry(single_key(key), _zero(), word))
 
 
-@composite
+@eager_jit
 def bits(
     key: ArrayLike,
     shape: Sequence[int] = (),

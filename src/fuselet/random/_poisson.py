@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuselet import lax
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.options import unsupported
@@ -82,7 +82,7 @@ def _by_rejection(key: Array, rate: Array) -> Array:
     return end[1]
 
 
-@composite
+@eager_jit
 def poisson(
     key: ArrayLike,
     lam: ArrayLike,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
@@ -42,37 +42,37 @@ __all__ = [
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
-@composite
+@eager_jit
 def erf(x: ArrayLike) -> Array:
     """The error function."""
     return rounded_once(functions.erf, x)
 
 
-@composite
+@eager_jit
 def erfc(x: ArrayLike) -> Array:
     """`1 - erf(x)`, accurate in the tail."""
     return rounded_once(functions.erfc, x)
 
 
-@composite
+@eager_jit
 def erfinv(x: ArrayLike) -> Array:
     """The inverse of `erf`."""
     return rounded_once(functions.erf_inv, x)
 
 
-@composite
+@eager_jit
 def gammaln(x: ArrayLike) -> Array:
     """The logarithm of the gamma function's absolute value."""
     return rounded_once(functions.lgamma, x)
 
 
-@composite
+@eager_jit
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `gammaln`."""
     return rounded_once(functions.digamma, x)
 
 
-@composite
+@eager_jit
 def expit(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
     return rounded_once(functions.logistic, x)
@@ -85,7 +85,7 @@ def _logit(x: Array) -> Array:
     return select(less(absolute(centred), 0.5), near, log(div(x, sub(1, x))))
 
 
-@composite
+@eager_jit
 def logit(x: ArrayLike) -> Array:
     """`log(x / (1 - x))`: the inverse of `expit`."""
     return rounded_once(_logit, x)
@@ -99,13 +99,13 @@ def _times_logarithm(x: Array, y: Array, pole: int) -> Array:
     return add(product, 0)  # Turns -0.0 into 0.0.
 
 
-@composite
+@eager_jit
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log(y)`, but 0 where `x` is 0, unless `y` is NaN."""
     return rounded_once(lambda x, y: _times_logarithm(x, y, 0), x, y)
 
 
-@composite
+@eager_jit
 def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log1p(y)`, but 0 where `x` is 0, unless `y` is NaN."""
     return rounded_once(lambda x, y: _times_logarithm(x, y, -1), x, y)
@@ -116,7 +116,7 @@ def _entr(x: Array) -> Array:
     return select(less(x, 0), -math.inf, select(equal(x, 0), 0, neg(mul(x, log(x)))))
 
 
-@composite
+@eager_jit
 def entr(x: ArrayLike) -> Array:
     """`-x * log(x)`; 0 at 0, and -inf below."""
     return rounded_once(_entr, x)
@@ -126,7 +126,7 @@ def _ndtr(x: Array) -> Array:
     return mul(functions.erfc(mul(x, -math.sqrt(0.5))), 0.5)
 
 
-@composite
+@eager_jit
 def ndtr(x: ArrayLike) -> Array:
     """The distribution function of the standard normal distribution."""
     return rounded_once(_ndtr, x)
@@ -150,7 +150,7 @@ def _log_ndtr(x: Array, terms: int) -> Array:
     return select(less(x, edge), far, _log_ndtr_near(middle))
 
 
-@composite
+@eager_jit
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """`log(ndtr(x))`. Far below zero it is an asymptotic series of `series_order` terms."""
     if not isinstance(series_order, int) or not 0 <= series_order <= 30:
@@ -172,7 +172,7 @@ def _ndtri(p: Array) -> Array:
     return like(select(bit_and(less(0, wide), less(wide, 1e-2)), x, central), p)
 
 
-@composite
+@eager_jit
 def ndtri(p: ArrayLike) -> Array:
     """The inverse of `ndtr`."""
     return rounded_once(_ndtri, p)

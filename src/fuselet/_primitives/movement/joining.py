@@ -72,7 +72,7 @@ class Split(Primitive):
     def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
         return [piece.numpy(*operands) for piece in self._slices(operands[0].shape)]
 
-    def expand(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return [piece(*operands) for piece in self._slices(operands[0].shape)]
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:

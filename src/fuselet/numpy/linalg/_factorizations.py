@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite import linalg
+from fuselet._composite.linalg import transposed
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
@@ -12,9 +14,8 @@ from fuselet._core.options import one_of
 from fuselet._core.promotion import inexact
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives import arithmetic, elementwise, factorization
+from fuselet._primitives import arithmetic, elementwise
 from fuselet._primitives.elementwise import convert
-from fuselet._primitives.factorization import transposed
 from fuselet._primitives.movement import slice_axis
 from fuselet.numpy._arguments import at_least_axes
 from fuselet.numpy._matrices import tril
@@ -61,7 +62,7 @@ def matrices(function: str, a: ArrayLike, square: bool = False) -> tuple[Array, 
     return convert(x, dtypes.widened(dtype)), dtype
 
 
-def _factors(primitive: factorization.Factorization, x: Array, dtype: DType) -> list[Array]:
+def _factors(primitive: linalg.Factorization, x: Array, dtype: DType) -> list[Array]:
     return [convert(factor, dtype) for factor in primitive.bind(x)]
 
 
@@ -69,27 +70,25 @@ def symmetrized(x: Array) -> Array:
     return arithmetic.mul(arithmetic.add(x, transposed(x)), 0.5)
 
 
-@composite
+@eager_jit
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
     """The lower triangle `L` with `L @ L.T == a`, or its transpose. NaN unless `a` is definite."""
     x, dtype = matrices("cholesky", a, square=True)
-    (lower,) = _factors(factorization.Cholesky(), symmetrized(x) if symmetrize_input else x, dtype)
+    (lower,) = _factors(linalg.Cholesky(), symmetrized(x) if symmetrize_input else x, dtype)
     return transposed(tril(lower)) if upper else tril(lower)
 
 
-@composite
+@eager_jit
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Orthonormal `Q` and upper triangular `R` with `Q @ R == a`. The mode "r" gives `R` alone."""
     one_of("qr", "mode", mode, ("reduced", "complete", "full", "r", "raw"))
     x, dtype = matrices("qr", a)
-    primitive = (
-        factorization.Householder() if mode == "raw" else factorization.Qr(mode == "complete")
-    )
+    primitive = linalg.Householder() if mode == "raw" else linalg.Qr(mode == "complete")
     result = QRResult(*_factors(primitive, x, dtype))
     return result.R if mode == "r" else result
 
 
-@composite
+@eager_jit
 def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
     """The eigenvalues of a symmetric matrix in rising order, and its eigenvectors as columns."""
     one_of("eigh", "UPLO", UPLO, (None, "L", "U"))
@@ -98,10 +97,10 @@ def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -
         x = symmetrized(x)
     elif UPLO == "U":
         x = transposed(x)
-    return EighResult(*_factors(factorization.Eigh(), x, dtype))
+    return EighResult(*_factors(linalg.Eigh(), x, dtype))
 
 
-@composite
+@eager_jit
 def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
     """The eigenvalues of a symmetric matrix in rising order."""
     return eigh(a, UPLO, symmetrize_input).eigenvalues
@@ -111,12 +110,12 @@ def _symmetric_svd(x: Array) -> list[Array]:
     values, vectors = eigh(x)
     order = flip(argsort(arithmetic.absolute(values)), -1)
     values = take_along_axis(values, order)
-    u = take_along_axis(vectors, factorization.as_row(order))
-    v = elementwise.select(elementwise.less(factorization.as_row(values), 0), arithmetic.neg(u), u)
+    u = take_along_axis(vectors, linalg.as_row(order))
+    v = elementwise.select(elementwise.less(linalg.as_row(values), 0), arithmetic.neg(u), u)
     return [u, arithmetic.absolute(values), transposed(v)]
 
 
-@composite
+@eager_jit
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -126,7 +125,7 @@ def svd(
 ) -> Any:
     """`U`, falling `S` and `Vh` with `U * S @ Vh == a`, or without `compute_uv` only `S`."""
     x, dtype = matrices("svd", a, square=hermitian)
-    primitive = factorization.Svd(full_matrices and compute_uv)
+    primitive = linalg.Svd(full_matrices and compute_uv)
     u, s, vh = (convert(f, dtype) for f in (_symmetric_svd(x) if hermitian else primitive.bind(x)))
     if subset_by_index is not None and tuple(subset_by_index) != (0, s.shape[-1]):
         if primitive.complete:
@@ -136,23 +135,21 @@ def svd(
     return SVDResult(u, s, vh) if compute_uv else s
 
 
-@composite
+@eager_jit
 def svdvals(x: ArrayLike, /) -> Array:
     """The singular values in falling order."""
     values: Array = svd(x, compute_uv=False)
     return values
 
 
-@composite
+@eager_jit
 def det(a: ArrayLike) -> Array:
     """The determinant."""
-    return _factors(factorization.Determinant(), *matrices("det", a, square=True))[0]
+    return _factors(linalg.Determinant(), *matrices("det", a, square=True))[0]
 
 
-@composite
+@eager_jit
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its magnitude. Both methods use LU."""
     one_of("slogdet", "method", method, (None, "lu", "qr"))
-    return SlogdetResult(
-        *_factors(factorization.LogDeterminant(), *matrices("slogdet", a, square=True))
-    )
+    return SlogdetResult(*_factors(linalg.LogDeterminant(), *matrices("slogdet", a, square=True)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuselet._api.composite import composite
+from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes
 from fuselet._core.options import one_of
@@ -75,7 +75,7 @@ def _norm(
     return movement.reshape(result, kept(x.shape, axes)) if keepdims else result
 
 
-@composite
+@eager_jit
 def vector_norm(
     x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
@@ -83,13 +83,13 @@ def vector_norm(
     return _norm(lambda wide, axes: _vector_norm(wide, ord, axes), x, axis, keepdims)
 
 
-@composite
+@eager_jit
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
     """The norm of the matrices that the last two axes hold."""
     return norm(x, ord, (-2, -1), keepdims)
 
 
-@composite
+@eager_jit
 def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
     """A vector norm over one axis or a matrix norm over two. By default, that of all elements."""
     count = len(as_axes(axis, as_array(x).ndim))
@@ -102,7 +102,7 @@ def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = Fa
     )
 
 
-@composite
+@eager_jit
 def matrix_rank(
     M: ArrayLike,
     rtol: ArrayLike | None = None,
@@ -123,7 +123,7 @@ def matrix_rank(
     return count_nonzero(significant(values, max(x.shape[-2:]) * float(np.finfo(x.dtype).eps)), -1)
 
 
-@composite
+@eager_jit
 def cond(x: ArrayLike, p: Order = None) -> Array:
     """The condition number: the norm of a matrix times the norm of its inverse."""
     a, dtype = matrices("cond", x)

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuselet._api.composite import composite
 from fuselet._api.custom import custom_jvp
+from fuselet._api.eager_jit import eager_jit
+from fuselet._composite import linalg
+from fuselet._composite.linalg import as_row, product, transposed
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives import elementwise, factorization, functions, movement
+from fuselet._primitives import elementwise, functions, movement
 from fuselet._primitives.arithmetic import add, div, mul, sub
 from fuselet._primitives.elementwise import convert, less, select
-from fuselet._primitives.factorization import as_row, product, transposed
 from fuselet._primitives.movement import broadcast_to, reshape
 from fuselet._primitives.precision import PrecisionLike
 from fuselet._primitives.promotion import converted, promote_inexact
@@ -28,7 +29,7 @@ from fuselet.numpy._shapes import expand_dims, ravel
 from fuselet.numpy.linalg._factorizations import matrices, svd, symmetrized
 
 
-@composite
+@eager_jit
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """The `x` with `a @ x == b`, for a vector or matrices `b`. It is NaN if `a` is singular."""
     left, right = promote_inexact(a, b)
@@ -38,15 +39,15 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
         advice = "For a stack of vectors, pass b[..., None]."
         raise ValueError(located(f"cannot solve {x.type} for {right.type}. {advice}"))
     stack = np.broadcast_shapes(x.shape[:-2], columns.shape[:-2])
-    result = factorization.solve(*(broadcast_to(m, stack + m.shape[-2:]) for m in (x, columns)))
+    result = linalg.solve(*(broadcast_to(m, stack + m.shape[-2:]) for m in (x, columns)))
     return convert(reshape(result, result.shape[:-1]) if right.ndim == 1 else result, dtype)
 
 
-@composite
+@eager_jit
 def inv(a: ArrayLike) -> Array:
     """The inverse. It is NaN if `a` is singular."""
     x, dtype = matrices("inv", a, square=True)
-    return convert(factorization.inverse(x), dtype)
+    return convert(linalg.inverse(x), dtype)
 
 
 def significant(values: Array, ratio: ArrayLike) -> Array:
@@ -81,7 +82,7 @@ def _pseudo_inverse_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> 
     return p, sub(outside, product(product(p, dx), p))
 
 
-@composite
+@eager_jit
 def pinv(
     a: ArrayLike,
     rtol: ArrayLike | None = None,
@@ -118,7 +119,7 @@ def lstsq(
     return convert(solution, dtype), convert(residuals, dtype), rank, svd(left, compute_uv=False)
 
 
-@composite
+@eager_jit
 def matrix_power(a: ArrayLike, n: int) -> Array:
     """A square matrix multiplied by itself `n` times, or its inverse if `n` is negative."""
     matrices("matrix_power", a, square=True)
@@ -131,7 +132,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
     return result
 
 
-@composite
+@eager_jit
 def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -> Array:
     """The product of a chain of matrices in the cheapest order. Its ends may be vectors."""
     chain = list(map(as_array, arrays))

@@ -1,7 +1,7 @@
 // Host twins of Hopper's barriers. A load lands only when the barrier that counts it is polled.
 #pragma once
 
-#include "../types.cuh"
+#include "prelude/types.cuh"
 
 inline u32 shared_offset(const void* pointer) { return sim::shared_address(pointer); }
 

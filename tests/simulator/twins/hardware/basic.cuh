@@ -1,7 +1,7 @@
 // Host twins of the instructions that the prelude rests on.
 #pragma once
 
-#include "types.cuh"
+#include "prelude/types.cuh"
 
 namespace hardware {
 

@@ -1,7 +1,7 @@
 // Host twins of what the blocks of a cluster do to each other.
 #pragma once
 
-#include "tma.cuh"
+#include "hardware/tma.cuh"
 
 inline void sync_cluster() { sim::sync_cluster(); }
 

@@ -1,7 +1,7 @@
 // Host twins of the warp-wide tensor core instructions, with the PTX manual's fragment layouts.
 #pragma once
 
-#include "convert.cuh"
+#include "prelude/convert.cuh"
 
 namespace hardware {
 

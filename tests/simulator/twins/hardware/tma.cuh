@@ -2,7 +2,7 @@
 // store reads its box only when its thread waits for it.
 #pragma once
 
-#include "barrier.cuh"
+#include "hardware/barrier.cuh"
 
 using TensorMap = sim::TensorMap;
 

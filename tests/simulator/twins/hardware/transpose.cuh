@@ -1,7 +1,7 @@
 // The host twin of the transposing store of a fragment.
 #pragma once
 
-#include "barrier.cuh"
+#include "hardware/barrier.cuh"
 
 inline void store_fragment_transposed(void* row, const u32* a) {
   sim::check_aligned(row, 16);

@@ -1,7 +1,7 @@
 // The host twin of the load that passes by a cache.
 #pragma once
 
-#include "basic.cuh"
+#include "hardware/basic.cuh"
 
 namespace hardware {
 

@@ -2,8 +2,8 @@
 // them. A product reads shared memory and updates its accumulators only when it is waited for.
 #pragma once
 
-#include "../convert.cuh"
-#include "tma.cuh"
+#include "prelude/convert.cuh"
+#include "hardware/tma.cuh"
 
 template <bool Transposed> struct MatrixDescriptor { u64 bits; };
 

@@ -1,1 +1,0 @@
-"""Code generation: CUDA source and launches for each task that the compiler has planned."""

@@ -1,0 +1,1 @@
+"""Merging fusion nodes into kernels."""

@@ -1,0 +1,252 @@
+"""Fusion: merge each member with its producers and siblings, in order of the bytes that saves."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import or_
+
+from fuselet._compiler.fusion.block_reduce import block_layout_of, joined
+from fuselet._compiler.fusion.group import Domain, FusionGroup
+from fuselet._compiler.kernel_ir.index import Index
+from fuselet._compiler.lowering.nodes import KEPT, ExternCall, FusionNode, Task
+from fuselet._compiler.plan import Target
+from fuselet._compiler.tuning import Tuning
+from fuselet._core.program import Variable
+
+_RECENT = 6  # How many earlier readers, or neighbours, a member is tried with.
+
+
+def _elements(task: Task) -> int:
+    return task.domain.rows * task.domain.columns if isinstance(task, FusionGroup) else 0
+
+
+def _shared_domain(first: FusionGroup, second: FusionGroup) -> Domain | None:
+    if second.reduces and not first.reduces:
+        first, second = second, first
+    if not first.reduces or second.reduces:
+        return first.domain if first.domain == second.domain else None
+    rows, columns = first.domain
+    fits = second.domain.columns == rows * columns or (
+        second.domain.columns == rows and first.reduces_rows
+    )
+    return first.domain if fits else None
+
+
+def _fits_on_chip(nodes: Sequence[FusionNode], domain: Domain, tuning: Tuning) -> bool:
+    if (
+        len(nodes) > tuning.fusion_max_nodes
+        or sum(node.steps for node in nodes) > tuning.fusion_max_expressions
+    ):
+        return False
+    totals = sum(node.is_column_reduction for node in nodes)
+    if not totals or all(domain.level(node) != "row" for node in nodes):
+        return totals <= 4
+    wide = domain.columns * (1 if domain.columns % 8 == 0 else 4)  # Odd rows have narrow vectors.
+    return (
+        wide <= tuning.fusion_max_columns_with_sums
+        and totals * wide <= tuning.fusion_max_column_sums
+    )
+
+
+def _reads_in_place(reader: FusionGroup, writer: FusionGroup, domain: Domain) -> bool:
+    """Whether the reader needs only what the same thread, or the same row, has just made."""
+    if any(base in writer.made or base in writer.reads for base in reader.bases.values()):
+        return False
+    for node in reader.nodes:
+        for variable, index in domain.accesses(node, writer.made):
+            maker = writer.made[variable]
+            if (
+                maker.index
+                or maker.is_column_reduction
+                or index is not domain.counters(maker)[KEPT]
+            ):
+                return False
+    return True
+
+
+def _share_a_stream(first: FusionGroup, second: FusionGroup, domain: Domain) -> bool:
+    """Whether one of them loads, at each step, what the other is loading anyway."""
+    common = set(first.reads) & set(second.reads)
+    streams: list[set[tuple[Variable, Index]]] = [set(), set()]
+    for group, found in zip((first, second), streams, strict=True):
+        for node in group.nodes:
+            for x, index in domain.accesses(node, common):
+                found.add((x, domain.element if domain.picks_from_row(node, x, index) else index))
+    return any(index.counters == domain.element.counters for _, index in streams[0] & streams[1])
+
+
+class Fuser:
+    """The tasks so far, and how they depend on each other."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.tuning = target, target.tuning
+        self.producers: dict[Task, set[Task]] = {}
+        self.consumers: dict[Task, set[Task]] = {}
+        self.bits: dict[Task, int] = {}  # One bit for each unit of work in it.
+        self.known_ancestors: dict[Task, int] = {}  # With a task, it has all that come before.
+        self.successors: dict[Task, Task] = {}  # What a merged group became.
+        self.writers: dict[Variable, list[Task]] = defaultdict(list)
+        self.readers: dict[Variable, deque[Task]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        self.last_effect: list[Task] = []
+        self.count = 0
+
+    def current(self, tasks: Iterable[Task]) -> list[Task]:
+        found = []
+        for task in tasks:
+            while task in self.successors:
+                task = self.successors[task]
+            found.append(task)
+        return list(dict.fromkeys(found))
+
+    def _link(self, task: Task, bits: int, producers: set[Task], consumers: set[Task]) -> None:
+        self.bits[task], self.producers[task], self.consumers[task] = bits, producers, consumers
+        for producer in producers:
+            self.consumers[producer].add(task)
+        for consumer in consumers:
+            self.producers[consumer].add(task)
+        pending = list(consumers)
+        while pending:
+            if self.known_ancestors.pop(later := pending.pop(), None) is not None:
+                pending.extend(self.consumers[later])
+
+    def ancestors(self, task: Task) -> int:
+        """The bits of all that a task depends on.
+
+        They are found when asked for. Merges go through the program in order, and to renew all
+        later tasks after each would take quadratic time.
+        """
+        known, pending = self.known_ancestors, [task]
+        while pending:
+            producers = self.producers[last := pending.pop()]
+            if last in known:
+                continue
+            if missing := [producer for producer in producers if producer not in known]:
+                pending += [last, *missing]
+            else:
+                known[last] = reduce(or_, (known[x] | self.bits[x] for x in producers), 0)
+        return known[task]
+
+    def replace(self, parts: Sequence[Task], whole: Task) -> None:
+        producers = set().union(*map(self.producers.pop, parts)).difference(parts)
+        consumers = set().union(*map(self.consumers.pop, parts)).difference(parts)
+        for producer in producers:
+            self.consumers[producer].difference_update(parts)
+        for consumer in consumers:
+            self.producers[consumer].difference_update(parts)
+        for part in parts:
+            self.successors[part] = whole
+            self.known_ancestors.pop(part, None)
+        self._link(whole, sum(map(self.bits.pop, parts)), producers, consumers)
+
+    def would_form_cycle(self, start: Task, end: Task) -> bool:
+        """Whether one depends on the other through a third, so that merging would make a cycle."""
+        others = (task for task in self.producers[end] if task is not start)
+        return any(self.ancestors(task) & self.bits[start] for task in others)
+
+    def joint_domain(self, first: FusionGroup, second: FusionGroup) -> Domain | str:
+        """The domain of one kernel that does the work of both, or the reason that there is none."""
+        domain = _shared_domain(first, second)
+        if domain is None:
+            return "their loops have different shapes"
+        nodes = [*first.nodes, *second.nodes]
+        if domain.rows > 1 and any(
+            m.stores_transposed and domain.level(m) == "element" for m in nodes
+        ):
+            return "a transposed copy is made by tiles, not by rows"
+        if not _fits_on_chip(nodes, domain, self.tuning):
+            return "together they would not fit on chip"
+        for one, other in (first, second), (second, first):
+            if self.would_form_cycle(one, other):
+                return "a third step has to run between them"
+            if not _reads_in_place(one, other, domain):
+                return "one reads elements that other threads write"
+        return domain
+
+    def merge(self, first: Task, second: Task, *, for_launches: bool = False) -> FusionGroup | None:
+        (first,), (second,) = self.current([first]), self.current([second])
+        if first is second or not (
+            isinstance(first, FusionGroup) and isinstance(second, FusionGroup)
+        ):
+            return None
+        domain = self.joint_domain(first, second)
+        if isinstance(domain, str):
+            return None
+        adjacent = first in self.producers[second] or second in self.producers[first]
+        if not (for_launches or adjacent or _share_a_stream(first, second, domain)):
+            return None
+        self.replace([first, second], merged := FusionGroup([*first.nodes, *second.nodes], domain))
+        return merged
+
+    def add_all(self, work: Sequence[FusionNode | ExternCall]) -> None:
+        """Merges of small groups come last, since any merge may block another by making a cycle."""
+        sizes = (unit.size * unit.length for unit in work if isinstance(unit, FusionNode))
+        small, postponed = max(sizes, default=0) // self.tuning.negligible_group_ratio, []
+        for unit in work:
+            for pair in self._add(unit):
+                if all(_elements(task) <= small for task in self.current(pair)):
+                    postponed.append(pair)
+                else:
+                    self.merge(*pair)
+        for pair in postponed:
+            self.merge(*pair)
+        self._merge_by_tiles()
+
+    def _merge_by_tiles(self) -> None:
+        """Blocks that span lines go by tiles, with the other blocks and copies of their matrix."""
+        for first in self.tasks():
+            block_layout = block_layout_of(first) if isinstance(first, FusionGroup) else None
+            if not (block_layout and first in self.producers and (matrix := block_layout.matrix)):
+                continue
+            assert isinstance(first, FusionGroup)
+            if (tiled := joined(matrix, first, self.tuning)) is None:
+                continue
+            task: Task = first
+            if tiled.stores_transposed:
+                self.replace([first], task := tiled)
+            for other in self._sharing(task, block_layout.size):
+                if self.would_form_cycle(task, other) or self.would_form_cycle(other, task):
+                    continue
+                if (whole := joined(tiled, other, self.tuning)) and whole.stores_transposed:
+                    self.replace([task, other], task := (tiled := whole))
+
+    def _sharing(self, task: Task, size: int) -> list[FusionGroup]:
+        """The groups that make or read one of a task's arrays of at least some size."""
+        arrays = [x for x in (*task.reads, *task.writes) if x.type.size >= size]
+        users = self.current(user for x in arrays for user in (*self.writers[x], *self.readers[x]))
+        return [user for user in users if isinstance(user, FusionGroup) and user is not task]
+
+    def _add(self, unit: FusionNode | ExternCall) -> list[tuple[Task, Task]]:
+        """Make a task, and pair it with those that it might merge with, the best first."""
+        task: Task = FusionGroup([unit], Domain.of(unit)) if isinstance(unit, FusionNode) else unit
+        needed = sorted([*task.reads, *task.bases.values()], key=lambda x: -x.type.nbytes)
+        producers = [writer for variable in needed for writer in self.writers[variable]]
+        siblings = [reader for variable in needed for reader in reversed(self.readers[variable])]
+        if task.has_effects:
+            producers, self.last_effect = producers + self.last_effect, [task]
+        self._link(task, 1 << self.count, set(self.current(producers)), set())
+        self.count += 1
+        for variable in task.writes:
+            self.writers[variable].append(task)
+        if not isinstance(task, FusionGroup):
+            return []
+        for variable in task.reads:
+            if variable.type.size > 1:
+                self.readers[variable].append(task)
+        return [(other, task) for other in self.current([*producers, *siblings])]
+
+    def merge_neighbours(self) -> None:
+        """Small groups that are merely near each other and of one size still save a launch."""
+        recent: deque[Task] = deque(maxlen=_RECENT)
+        for task in self.tasks():
+            if 0 < _elements(task) <= self.tuning.launch_bound_elements:
+                for other in self.current(reversed(recent)):
+                    task = self.merge(other, task, for_launches=True) or task
+                recent.append(task)
+
+    def tasks(self) -> list[Task]:
+        return sorted(self.producers, key=self.rank)
+
+    def rank(self, task: Task) -> tuple[int, int]:
+        return task.position, self.bits[task].bit_length()

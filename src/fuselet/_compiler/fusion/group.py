@@ -1,0 +1,201 @@
+"""A group: members that share one kernel, which loops over rows and columns.
+
+A reduction fixes the rows and columns. Maps alone have one row, and adapt to whatever they join,
+as a value per element or as a value per row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from fuselet._compiler.kernel_ir import expression as ir
+from fuselet._compiler.kernel_ir.expression import (
+    COLUMN,
+    ROW,
+    TRUE,
+    Expression,
+    KernelBody,
+    KernelParameter,
+    Store,
+    Substitution,
+)
+from fuselet._compiler.kernel_ir.index import ZERO, Index, counter
+from fuselet._compiler.lowering.nodes import KEPT, REDUCED, FusionNode, Task
+from fuselet._compiler.plan import Buffer, Pointer
+from fuselet._core.dtypes import DType
+from fuselet._core.program import Variable
+
+_WIDEST_VECTOR = 8
+_LONGEST_RUN = 16
+_ANY_LENGTH = 1 << 30  # Stands for the length of a map that would be the same at every length.
+
+
+class Domain(NamedTuple):
+    rows: int
+    columns: int
+
+    @classmethod
+    def of(cls, node: FusionNode) -> Domain:
+        if node.reduction is None:
+            return cls(1, node.size)
+        sizes = node.size, node.length
+        return cls(*sizes[::-1]) if node.is_column_reduction else cls(*sizes)
+
+    @property
+    def element(self) -> Index:
+        return counter(ROW, self.rows) * self.columns + counter(COLUMN, self.columns)
+
+    def level(self, node: FusionNode) -> Literal["element", "row", "column"]:
+        if node.reduction:
+            return "column" if node.is_column_reduction else "row"
+        return "element" if node.size == self.rows * self.columns else "row"
+
+    def counters(self, node: FusionNode) -> dict[str, Index]:
+        """The member's own counters, as indices over the rows and columns."""
+        row, column = counter(ROW, self.rows), counter(COLUMN, self.columns)
+        level = self.level(node)
+        if level == "element":
+            return {KEPT: self.element}
+        return {KEPT: row, REDUCED: column} if level == "row" else {KEPT: column, REDUCED: row}
+
+    def accesses(
+        self, node: FusionNode, among: Container[Variable]
+    ) -> list[tuple[Variable, Index]]:
+        """Where a member loads some variables, as indices over the rows and columns."""
+        place = Substitution(self.counters(node)).index
+        return [(x.detail, place(x.index)) for x in node.loads if x.index and x.detail in among]
+
+    def picks_from_row(self, node: FusionNode, variable: Variable, index: Index) -> bool:
+        """Whether an access takes one element from the row that is being worked on."""
+        once = not node.reduction and self.level(node) == "row"
+        whole = variable.type.size == self.rows * self.columns
+        return once and whole and index // self.columns is counter(ROW, self.rows)
+
+
+class Argument(NamedTuple):
+    """What a slot points to: an element of a variable."""
+
+    variable: Variable
+    start: int
+
+
+class Parameters(dict[Argument, KernelParameter]):
+    """The arguments of a kernel, as its accesses are met. What it makes itself is `on_chip`."""
+
+    def __init__(self, first: int = 0, *, whole_arrays: bool = False) -> None:
+        self.first, self.whole_arrays = first, whole_arrays
+        self.on_chip: dict[Variable, Expression] = {}
+
+    def address(
+        self, variable: Variable, index: Index, guard: Expression
+    ) -> tuple[KernelParameter, Index]:
+        # A constant offset goes into the pointer, so that it makes no new kernel.
+        start = index.constant if index.constant == index.low >= 0 and guard is TRUE else 0
+        if self.whole_arrays:
+            start = 0
+        elif index.terms:  # Odd and even elements share vectors, and so do those of a short run.
+            term, step = index.terms[-1]
+            if step == 2 or (term.kind == "quotient" and term.size == step <= _LONGEST_RUN):
+                start -= start % step
+        alignment = math.gcd(variable.type.size, start, _WIDEST_VECTOR)
+        slot = KernelParameter(self.first + len(self), variable.type.dtype, alignment)
+        return self.setdefault(Argument(variable, start), slot), index - start
+
+    def load(self, variable: Variable, dtype: DType, index: Index, guard: Expression) -> Expression:
+        if variable in self.on_chip:
+            return self.on_chip[variable]
+        slot, index = self.address(variable, index, guard)
+        return ir.load(slot, dtype, index, guard)
+
+
+def pointers_to(arguments: Sequence[Argument], buffers: Mapping[Variable, Buffer]) -> list[Pointer]:
+    return [Pointer(buffers[x], start * x.type.dtype.itemsize) for x, start in arguments]
+
+
+class Fused(Task):
+    """Nodes that share one generated kernel. It reads from memory only what none of them makes."""
+
+    def __init__(self, nodes: Sequence[FusionNode]) -> None:
+        self.nodes = sorted(nodes, key=lambda node: node.position)
+        self.position, self.source = self.nodes[-1].position, self.nodes[-1].source
+        self.made = {node.variable: node for node in self.nodes}
+        read = dict.fromkeys(variable for node in self.nodes for variable in node.reads)
+        self.reads = [variable for variable in read if variable not in self.made]
+        self.writes = list(self.made)
+        self.bases = {node.variable: node.base for node in self.nodes if node.base}
+
+    def keep_only(self, needed: Container[Variable]) -> None:
+        self.writes = [variable for variable in self.made if variable in needed]
+
+
+class FusionGroup(Fused):
+    def __init__(self, nodes: Sequence[FusionNode], domain: Domain) -> None:
+        super().__init__(nodes)
+        self.domain = domain
+
+    @property
+    def reduces_rows(self) -> bool:
+        return any(node.reduction and not node.is_column_reduction for node in self.nodes)
+
+    @property
+    def reduces(self) -> bool:
+        return any(node.reduction for node in self.nodes)
+
+    def overwritable(self, result: Variable) -> Sequence[Variable]:
+        """Each element is loaded by the thread that stores it, or before its row is reduced."""
+        node, domain = self.made[result], self.domain
+        level, own = domain.level(node), domain.counters(node)[KEPT]
+        if node.index or level == "column":
+            return ()
+        size, width = result.type.size, result.type.dtype.itemsize
+        alike = {x for x in self.reads if (x.type.size, x.type.dtype.itemsize) == (size, width)}
+        for reader in self.nodes:
+            if level == "row":  # A guard might delay the load until after the row is reduced.
+                alike -= {load.detail for load in reader.loads if load.operands}
+            early = level == "element" and self.made.keys().isdisjoint(reader.reads)
+            for x, index in domain.accesses(reader, alike):
+                if index is not own and not (early and domain.picks_from_row(reader, x, index)):
+                    alike.discard(x)
+        return [variable for variable in self.reads if variable in alike]
+
+    def body(self, first_slot: int = 0) -> tuple[KernelBody, list[Argument]]:
+        """The kernel that makes `writes`, and what its slots point to."""
+        slots, stores, written = Parameters(first_slot), [], set(self.writes)
+        for node in self.nodes:
+            counters, level = self.domain.counters(node), self.domain.level(node)
+            place = Substitution(counters, slots.load)
+            value, guard = place(node.value), place(node.guard)
+            if node.reduction and level == "row":
+                value = ir.reduced(node.reduction, value)
+            slots.on_chip[node.variable] = value
+            if node.variable in written:
+                index = place.index(node.index) if node.index else counters[KEPT]
+                combiner = node.reduction if level == "column" else node.combiner
+                address = slots.address(node.variable, index, guard)
+                stores.append(Store(level, *address, value, guard, combiner))
+        return KernelBody(*self.domain, tuple(slots.values()), tuple(stores)), list(slots)
+
+
+def at_any_length(body: KernelBody) -> KernelBody | None:
+    """The body of a map without its length, if it accesses only its own element and scalars."""
+    if (
+        body.rows > 1
+        or body.columns > _ANY_LENGTH
+        or any(s.level != "element" for s in body.stores)
+    ):
+        return None
+    column = counter(COLUMN, body.columns)
+    for expression in body.expressions():
+        if expression.kind == "reduce" or expression.index not in (None, ZERO, column):
+            return None
+    if body.columns == 1 or any(store.offset is not column for store in body.stores):
+        return None
+    length = _ANY_LENGTH + math.gcd(body.columns, _WIDEST_VECTOR)  # It allows the same vectors.
+    endless = counter(COLUMN, length)
+    place = Substitution({COLUMN: endless})
+    stores = (
+        s._replace(offset=endless, value=place(s.value), guard=place(s.guard)) for s in body.stores
+    )
+    return KernelBody(1, length, body.slots, tuple(stores))

@@ -1,0 +1,46 @@
+"""Independent pointwise groups with one body become one kernel, as an optimiser's updates do.
+
+a2 = a - 0.1 * da;  b2 = b - 0.1 * db    becomes    one launch over a table of (a, da), (b, db)
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from fuselet._compiler.fusion.fuser import Fuser
+from fuselet._compiler.fusion.group import Argument, FusionGroup, at_any_length
+from fuselet._compiler.kernel_ir.expression import KernelBody
+from fuselet._compiler.lowering.nodes import Task
+from fuselet._core.program import Variable
+
+
+class MultiTensorApply(Task):
+    """Independent maps with one body and any lengths, run by one kernel: an optimiser, say."""
+
+    def __init__(self, body: KernelBody, parts: Mapping[FusionGroup, Sequence[Argument]]) -> None:
+        self.body, self.parts = body, parts
+        last = max(parts, key=lambda group: group.position)
+        self.position, self.source = last.position, last.source
+        self.readings = Counter(variable for group in parts for variable in group.reads)
+        self.writers = {variable: group for group in parts for variable in group.writes}
+        self.reads, self.writes, self.bases = list(self.readings), list(self.writers), {}
+
+    def overwritable(self, result: Variable) -> Sequence[Variable]:
+        return [x for x in self.writers[result].overwritable(result) if self.readings[x] == 1]
+
+
+def fuse_multi_tensor(fuser: Fuser) -> None:
+    """Maps that nothing follows, or that nothing precedes, can be batched without a cycle."""
+    for neighbours in (fuser.consumers, fuser.producers):
+        alike: dict[KernelBody, dict[FusionGroup, Sequence[Argument]]] = defaultdict(dict)
+        for task in fuser.tasks():
+            if not isinstance(task, FusionGroup) or not task.writes:
+                continue
+            if not (task.reduces or task.bases or neighbours[task]):
+                body, arguments = task.body()
+                if general := at_any_length(body):
+                    alike[general][task] = arguments
+        for body, parts in alike.items():
+            if len(parts) > 1:
+                fuser.replace(list(parts), MultiTensorApply(body, parts))

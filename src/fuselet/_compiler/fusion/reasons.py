@@ -1,0 +1,44 @@
+"""Why a task is not part of the one that feeds it, in words, for `profiler.explain`.
+
+Fusion's own test is put again to the finished tasks, so ordinary planning pays nothing for this.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fuselet._compiler.fusion.block_reduce import BlockReduce
+from fuselet._compiler.fusion.fuser import Fuser
+from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
+from fuselet._compiler.fusion.gemv import Gemv
+from fuselet._compiler.fusion.group import FusionGroup
+from fuselet._compiler.lowering.nodes import ExternCall, Task
+
+
+def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
+    if isinstance(consumer, ExternCall | GemmWithEpilogue):
+        call = consumer.call if isinstance(consumer, GemmWithEpilogue) else consumer
+        return f"`{call.primitive.name}` is a routine that reads its operands from memory"
+    if isinstance(producer, ExternCall):
+        return f"`{producer.primitive.name}` is a routine that cannot take this as an epilogue"
+    if isinstance(producer, GemmWithEpilogue):
+        return "that product already has an epilogue"
+    if isinstance(producer, Gemv) or isinstance(consumer, Gemv):
+        return "a thin product takes in only one small reduction before it, and maps after it"
+    if isinstance(producer, BlockReduce) or isinstance(consumer, BlockReduce):
+        return "a kernel by tiles takes only maxima of blocks within its tiles"
+    if not (isinstance(producer, FusionGroup) and isinstance(consumer, FusionGroup)):
+        return "one of them shares its launch with other maps of the same form"
+    verdict = fuser.joint_domain(producer, consumer)
+    return verdict if isinstance(verdict, str) else "they came to fit only after later merges"
+
+
+def note_reasons(fuser: Fuser, tasks: Sequence[Task]) -> None:
+    """Give each task a note about the last of its producers to run."""
+    places = {task: place for place, task in enumerate(tasks)}
+    for task in tasks:
+        if fuser.producers[task]:
+            producer = max(fuser.producers[task], key=places.__getitem__)
+            which = "the step before" if places[producer] == places[task] - 1 else "its producer"
+            where = f" ({producer.source})" if producer.source else ""
+            task.note = f"not fused with {which}{where}: {_reason(fuser, producer, task)}"

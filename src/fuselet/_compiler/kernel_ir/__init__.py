@@ -1,0 +1,1 @@
+"""The kernel IR: scalar expressions and symbolic indices, which generated kernels are made of."""

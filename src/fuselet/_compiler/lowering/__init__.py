@@ -1,0 +1,1 @@
+"""From a rewritten program to fusion nodes and calls of extern kernels."""

@@ -1,0 +1,234 @@
+"""Lowering to the loop IR: the expression for one element of a value, down to stored values.
+
+Views never run. They change the offset at which their operand is asked for, and may add a guard,
+without which no load below them is made.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from fuselet._compiler.kernel_ir import expression as ir
+from fuselet._compiler.kernel_ir.expression import (
+    TRUE,
+    Expression,
+    apply,
+    both,
+    constant,
+    converted,
+    inside,
+)
+from fuselet._compiler.kernel_ir.index import ZERO, Index, as_index, flatten, unflatten
+from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Copied, GemvSum, Graph
+from fuselet._core import dtypes
+from fuselet._core.array import Literal
+from fuselet._core.program import Atom, Variable
+from fuselet._core.source import located
+from fuselet._core.types import Shape
+from fuselet._primitives.arithmetic import Abs, Max, Min, Neg, add, maximum, minimum, mul
+from fuselet._primitives.elementwise import (
+    Bitcast,
+    Convert,
+    Elementwise,
+    Select,
+    less_equal,
+    select,
+)
+from fuselet._primitives.indexing import DynamicSlice, Gather
+from fuselet._primitives.movement import (
+    Concatenate,
+    Iota,
+    Reduction,
+    Reshape,
+    Sum,
+    View,
+    replaced,
+)
+from fuselet._primitives.packing import Saturate
+from fuselet._primitives.reduction import Maximum, Minimum, Product
+
+# A narrow result of these needs no rounding.
+_EXACT = (Abs, Bitcast, Convert, Max, Min, Neg, Saturate, Select)
+_COMBINERS = {Sum: add, GemvSum: add, Product: mul, Maximum: maximum, Minimum: minimum}
+_SLIVER = 16
+
+Position = tuple[Index, ...]
+
+
+class Place(NamedTuple):
+    """An element of an array, to be computed only where `guard` holds."""
+
+    offset: Index
+    guard: Expression = TRUE
+    position: Position | None = None  # The offset's coordinates, where they are known already.
+
+    @classmethod
+    def of(cls, position: Sequence[Index | int], shape: Shape, guard: Expression) -> Place:
+        return cls(flatten(position, shape), guard, tuple(map(as_index, position)))
+
+    def coordinates(self, shape: Shape) -> Position:
+        return self.position or unflatten(self.offset, shape)
+
+    def reshaped(self, old: Shape, new: Shape) -> Place:
+        """A last axis that stays keeps its coordinate, which under a guard may be out of range."""
+        if self.guard is TRUE or not self.position or old[-1:] != new[-1:]:
+            return Place(self.offset, self.guard)
+        leading = unflatten(flatten(self.position[:-1], old[:-1]), new[:-1])
+        return self._replace(position=(*leading, self.position[-1]))
+
+
+def interleaved(axes: Sequence[int], reduced: Sequence[Index | int], kept: Position) -> Position:
+    """The position that has `reduced` along `axes`, and `kept` along the others."""
+    along, across = iter(reduced), iter(kept)
+    count = len(reduced) + len(kept)
+    return tuple(as_index(next(along if axis in axes else across)) for axis in range(count))
+
+
+def _load(variable: Variable, at: Place) -> Expression:
+    """A guard that seldom fails saves nothing, so it is dropped if the load is safe anyway."""
+    tested = at.guard.index if at.guard.kind == "inside" else None
+    seldom = tested and tested.high - tested.low < at.guard.detail + _SLIVER
+    safe = inside(at.offset, variable.type.size) is TRUE
+    return ir.load(variable, variable.type.dtype, at.offset, TRUE if seldom and safe else at.guard)
+
+
+class Lowering:
+    def __init__(self, graph: Graph, materialized: set[Variable]) -> None:
+        self.graph, self.materialized = graph, materialized
+        self.known: dict[tuple[Variable, Index, Expression], Expression] = {}
+
+    def element(self, atom: Atom, at: Place) -> Expression:
+        if isinstance(atom, Literal):
+            return constant(atom._data, atom.dtype)
+        if atom.type.size == 1:
+            at = Place(ZERO)
+        if atom in self.materialized:
+            return _load(atom, at)
+        key = atom, at.offset, at.guard
+        if key not in self.known:
+            self.known[key] = self.computed(atom, at)
+        return self.known[key]
+
+    def computed(self, value: Variable, at: Place) -> Expression:
+        """The element from the value's own operands, even if it is stored."""
+        primitive, inputs, _, source = self.graph.producers[value]
+        dtype, shape = value.type.dtype, value.type.shape
+        if isinstance(primitive, Copied):
+            return self.element(inputs[0], at)
+        if isinstance(primitive, Elementwise):
+            operands = [self.element(x, at) for x in inputs]
+            exact = isinstance(primitive, _EXACT)
+            return converted(
+                apply(primitive, dtype if exact else dtypes.widened(dtype), *operands), dtype
+            )
+        if isinstance(primitive, Reshape):
+            return self.element(inputs[0], at.reshaped(shape, inputs[0].type.shape))
+        if isinstance(primitive, Iota):
+            counting = dtypes.int32 if primitive.size <= 2**31 else dtypes.int64
+            return converted(Expression("number", counting, index=at.offset), dtype)
+        for kind, lower in _BY_POSITION.items():
+            if isinstance(primitive, kind):
+                return lower(self, primitive, inputs, at.coordinates(shape), at.guard)
+        raise NotImplementedError(located(f"{primitive.name} (from {source}) has no GPU kernel."))
+
+    def view(
+        self, view: View, inputs: Sequence[Atom], at: Position, guard: Expression
+    ) -> Expression:
+        x, shape = inputs[0], inputs[0].type.shape
+        position = tuple(map(as_index, view.index(at, shape)))
+        if isinstance(view, PLAIN_VIEWS):
+            return self.element(x, Place.of(position, shape, guard))
+        found = both(
+            *map(inside, position, shape), *[inside(as_index(g), 1) for g in view.gaps(at)]
+        )
+        filler = self.element(inputs[1], Place(ZERO)) if inputs[1:] else constant(0, x.type.dtype)
+        inner = self.element(x, Place.of(position, shape, both(guard, found)))
+        return apply(select, x.type.dtype, found, inner, filler)
+
+    def concatenation(
+        self, join: Concatenate, pieces: Sequence[Atom], at: Position, guard: Expression
+    ) -> Expression:
+        choices, along = [], at[join.axis]
+        for piece in pieces:
+            size = piece.type.shape[join.axis]
+            if (here := inside(along, size)) is not ir.FALSE:
+                place = Place.of(
+                    replaced(at, join.axis, along), piece.type.shape, both(guard, here)
+                )
+                choices.append((here, self.element(piece, place)))
+            along -= size
+        result = choices.pop()[1] if choices else constant(0, pieces[0].type.dtype)
+        for here, value in choices:
+            result = apply(select, result.dtype, here, value, result)
+        return result
+
+    def unrolled(
+        self, reduction: Reduction, inputs: Sequence[Atom], at: Position, guard: Expression
+    ) -> Expression:
+        (x,), axes = inputs, reduction.axes
+        terms = (
+            self.element(x, Place.of(interleaved(axes, along, at), x.type.shape, guard))
+            for along in itertools.product(*[range(x.type.shape[axis]) for axis in axes])
+        )
+        combiner, wide = _COMBINERS[type(reduction)], dtypes.widened(x.type.dtype)
+        first = [constant(0, wide)] if combiner is add else []  # A sum of -0.0 is 0.0.
+        total = reduce(lambda a, b: apply(combiner, wide, a, b), [*first, *terms])
+        return converted(total, x.type.dtype)
+
+    def addressed(
+        self, batch: int, shape: Shape, indices: Sequence[Atom], at: Position, guard: Expression
+    ) -> tuple[Position, Expression]:
+        """Where pick `at` of a gather or scatter lies in the operand, and whether it is inside."""
+        picks = indices[0].type.shape
+        pick = Place.of(at[: len(picks)], picks, guard)
+        position, found = list(at[:batch]), TRUE
+        for index, size in zip(indices, shape[batch:], strict=False):
+            value = self.element(index, pick)
+            least, most = ir.bounds(value)
+            if least < 0 or most >= size:
+                zero, last = constant(0, value.dtype), constant(min(size - 1, most), value.dtype)
+                limits = (zero, value), (value, last)
+                fits = both(*[apply(less_equal, dtypes.bool_, *pair) for pair in limits])
+                value, found = apply(select, value.dtype, fits, value, zero), both(found, fits)
+            position.append(ir.as_position(value, size))
+        return (*position, *at[len(picks) :]), found
+
+    def gathered(
+        self, gather: Gather, inputs: Sequence[Atom], at: Position, guard: Expression
+    ) -> Expression:
+        x, *indices = inputs
+        position, found = self.addressed(gather.batch_axes, x.type.shape, indices, at, guard)
+        value = self.element(x, Place.of(position, x.type.shape, both(guard, found)))
+        return apply(select, value.dtype, found, value, constant(0, value.dtype))
+
+    def shifted(self, at: Position, starts: Sequence[Atom], block: Shape, whole: Shape) -> Position:
+        """Where element `at` of a block lies, once the block has been moved back to fit."""
+        position = []
+        for i, start, size, extent in zip(at, starts, block, whole, strict=True):
+            value, room = self.element(start, Place(ZERO)), extent - size
+            if value.kind == "constant":
+                position.append(i + min(max(int(ir.value_of(value)), 0), room))
+                continue
+            most = constant(min(room, dtypes.extremes(value.dtype)[1]), value.dtype)
+            value = apply(maximum, value.dtype, value, constant(0, value.dtype))
+            position.append(i + ir.as_position(apply(minimum, value.dtype, value, most), room + 1))
+        return tuple(position)
+
+    def block(
+        self, cut: DynamicSlice, inputs: Sequence[Atom], at: Position, guard: Expression
+    ) -> Expression:
+        x, *starts = inputs
+        position = self.shifted(at, starts, cut.sizes, x.type.shape)
+        return self.element(x, Place.of(position, x.type.shape, guard))
+
+
+_BY_POSITION: dict[type, Callable[..., Expression]] = {
+    View: Lowering.view,
+    Concatenate: Lowering.concatenation,
+    Reduction: Lowering.unrolled,
+    Gather: Lowering.gathered,
+    DynamicSlice: Lowering.block,
+}

@@ -1,0 +1,195 @@
+"""The compiler's passes, in order. A program goes in, and a plan of steps and buffers comes out.
+
+| Stage        | Passes                                                                    |
+| ------------ | ------------------------------------------------------------------------- |
+| `rewrites`   | Simplify and decompose. The backend's rules put GEMMs into their forms.   |
+| `loops`      | Take work out of loops.                                                   |
+| `lowering`   | Choose what to materialise, and write each such value as a fusion node.   |
+| `fusion`     | Merge nodes into kernels, and into the epilogues of GEMMs and GEMVs.      |
+| `scheduling` | Order the kernels, give out buffers and streams, and pack the arena.      |
+
+No pass times anything or remembers an earlier program. So a plan follows from the program, what is
+donated, the target and the settings alone.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from fuselet._compiler.backend import Backend, ExternKernel
+from fuselet._compiler.fusion.fuser import Fuser
+from fuselet._compiler.fusion.gemm_epilogue import fuse_gemm_epilogues
+from fuselet._compiler.fusion.gemv import fuse_gemvs
+from fuselet._compiler.fusion.multi_tensor import fuse_multi_tensor
+from fuselet._compiler.fusion.reasons import note_reasons
+from fuselet._compiler.loops import optimize_loops, unroll_limit
+from fuselet._compiler.lowering.bias_folding import fold_biases
+from fuselet._compiler.lowering.graph import Graph, with_own_buffers
+from fuselet._compiler.lowering.layouts import place_results
+from fuselet._compiler.lowering.materialize import choose_materialized
+from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task, find_work
+from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, Strided, walk
+from fuselet._compiler.rewrites.algebra import ALGEBRA
+from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER, SCATTER_ONTO_ADDEND
+from fuselet._compiler.rewrites.offload import plan_round_trips
+from fuselet._compiler.rewrites.rewriter import decomposition, rewrite, rewrite_deeply
+from fuselet._compiler.scheduling.control import control_kernel
+from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
+from fuselet._compiler.scheduling.order import drop_unread, in_order
+from fuselet._compiler.scheduling.streams import Join, busy, overlapped, synchronized
+from fuselet._core.primitive import Primitive
+from fuselet._core.program import Program, Variable
+from fuselet._core.types import Type
+from fuselet._primitives.constant import Constant, Held
+
+
+class Pipeline:
+    """Plans one program and the bodies of its loops.
+
+    `on_kernel` hears of each kernel early, so that compiling it can begin. If `explained`, steps
+    have notes that say why they were not fused.
+    """
+
+    def __init__(
+        self, backend: Backend, on_kernel: Callable[[Kernel], object] | None, explained: bool
+    ) -> None:
+        self.backend, self.on_kernel, self.explained = backend, on_kernel, explained
+        self.target, self.tuning = backend.target, backend.target.tuning
+        self.announced: set[str] = set()
+        self.constants: dict[Held, Buffer] = {}
+
+    def run(self, program: Program, donated: Mapping[int, int]) -> Plan:
+        collecting = gc.isenabled()
+        gc.disable()  # The passes make many objects and few cycles.
+        try:
+            return self._plan(program, donated, may_forward=True)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def _plan(self, program: Program, donated: Mapping[int, int], may_forward: bool) -> Plan:
+        graph, work = self._lower(self._rewrite(program), donated, may_forward)
+        inputs, outputs = graph.program.inputs, list(map(graph.unshaped, graph.program.outputs))
+        aliases = {outputs[n]: inputs[k] for k, n in donated.items()}
+        # Hand-written kernels take longest to compile, so they start before fusion does.
+        calls = {x.primitive: x for x in work if isinstance(x, ExternCall)}
+        for call in (call for call in calls.values() if not call.primitive.programs):
+            self._steps(call, Buffers())
+
+        fuser = self._fuse(work, inputs, set(outputs))
+        tasks = in_order(fuser, aliases)
+        drop_unread(tasks, outputs)
+        if self.explained:
+            note_reasons(fuser, tasks)
+        tasks = overlapped(tasks, fuser.producers, fuser.consumers)
+
+        memory = Assignment(tasks, inputs, outputs, aliases, self.tuning)
+        stages = [
+            [*copies, *self._steps(task, memory.buffers)]
+            for task, copies in zip(tasks, memory.copies, strict=True)
+        ]
+        self.backend.link(tasks, stages)
+        given, returned = (tuple(memory.buffers[x] for x in side) for side in (inputs, outputs))
+        elsewhere = {*given, *returned, *self.constants.values()}
+        offsets, arena_bytes = lay_out(busy(tasks, stages), elsewhere)
+        overwritten = (
+            given[k]
+            for k, n in donated.items()
+            if given[k] is returned[n] or memory.is_overwritten(inputs[k])
+        )
+        return Plan(
+            given,
+            returned,
+            program.output_types,
+            synchronized(tasks, stages),
+            constants={buffer: held.values for held, buffer in self.constants.items()},
+            overwritten=frozenset(overwritten),
+            offsets=offsets,
+            arena_bytes=arena_bytes,
+        )
+
+    def _rewrite(self, program: Program) -> Program:
+        """A program in which every primitive can be fused or has an extern kernel."""
+        backend = self.backend
+        early = (*ALGEBRA, *GATHER_SCATTER, *backend.early_rules, decomposition(self._kernel_for))
+        program = rewrite_deeply(program, early)
+        if any(equation.primitive.programs for equation in program.equations):
+            program = rewrite(optimize_loops(program, self.tuning), early)
+        if (fetching := plan_round_trips(program)) is not program:
+            program = rewrite(fetching, early)
+        # These come second because they ask how often a value is used, once equal ones are shared.
+        late = (*backend.late_rules, unroll_limit(self.tuning), SCATTER_ONTO_ADDEND)
+        return rewrite(program, (*early, *late))
+
+    def _lower(
+        self, program: Program, donated: Mapping[int, int], may_forward: bool
+    ) -> tuple[Graph, list[FusionNode | ExternCall]]:
+        graph_of = partial(Graph, kernel_for=self._kernel_for, target=self.target)
+        graph, donors = graph_of(program), {output: k for k, output in donated.items()}
+        forwarded = [
+            graph.is_input(atom, donors[n]) if n in donors else may_forward
+            for n, atom in enumerate(program.outputs)
+        ]
+        graph = graph_of(with_own_buffers(graph, forwarded))
+        materialized = choose_materialized(graph)
+        if folded := fold_biases(graph, materialized):
+            materialized = choose_materialized(graph := graph_of(folded))
+        rewritten, placed = place_results(graph, materialized)
+        if placed:
+            materialized = choose_materialized(graph := graph_of(rewritten))
+        return graph, find_work(graph, materialized, placed)
+
+    def _fuse(
+        self,
+        work: Sequence[FusionNode | ExternCall],
+        inputs: Sequence[Variable],
+        outputs: set[Variable],
+    ) -> Fuser:
+        fuser = Fuser(self.target)
+        fuser.add_all(work)
+        drop_unread(fuser.tasks(), outputs)
+        fuse_multi_tensor(fuser)
+        fuse_gemm_epilogues(fuser, outputs)
+        fuser.merge_neighbours()
+        drop_unread(fuser.tasks(), outputs)  # A GEMV's prologue stages only what is still read.
+        fuse_gemvs(fuser, inputs)
+        return fuser
+
+    def _kernel_for(self, primitive: Primitive, operands: Sequence[Type]) -> ExternKernel | None:
+        if isinstance(primitive, Constant):
+            return ExternKernel(self._copy_constant)
+        found = self.backend.kernel_for(primitive, operands)
+        return found or control_kernel(primitive, len(operands), self._plan_body)
+
+    def _copy_constant(
+        self, constant: Constant, operands: object, results: Sequence[Strided], target: object
+    ) -> list[Step]:
+        buffer = self.constants.setdefault(constant.held, Buffer(constant.held.type))
+        return [Copy(results[0].pointer, Pointer(buffer), buffer.type.nbytes)]
+
+    def _plan_body(self, program: Program, donated: Mapping[int, int]) -> Plan:
+        planned = self._plan(program, donated, may_forward=False)
+        if not any(step.stream for step in planned.steps):
+            return planned
+        # A body's steps are repeated and spliced into others, so they keep to one stream.
+        return replace(planned, steps=tuple(replace(s, stream=0, after=()) for s in planned.steps))
+
+    def _steps(self, task: Task, buffers: Buffers) -> list[Step]:
+        if isinstance(task, Join):
+            return []
+        if isinstance(task, ExternCall):
+            made = task.steps(buffers, self.target)
+        else:
+            made = self.backend.emit(task, buffers)
+        steps = [step if step.source else replace(step, source=task.source) for step in made]
+        if steps and task.note:
+            steps[0] = replace(steps[0], note=task.note)
+        if self.on_kernel:
+            for step in walk(steps):
+                if isinstance(step, Launch) and step.kernel.name not in self.announced:
+                    self.announced.add(step.kernel.name)
+                    self.on_kernel(step.kernel)
+        return steps

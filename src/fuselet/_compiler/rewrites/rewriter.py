@@ -1,0 +1,122 @@
+"""A stager that improves what it records, by rules that look at how their operands were made."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from fuselet._control.cond import Cond
+from fuselet._control.scan.primitive import Scan
+from fuselet._control.while_loop import While
+from fuselet._core.array import Array, Literal
+from fuselet._core.interpreter import pushed
+from fuselet._core.primitive import Primitive
+from fuselet._core.program import Atom, Equation, Program, Variable
+from fuselet._core.types import Type
+from fuselet._primitives.indexing import Scatter
+from fuselet._transforms.dce import without_dead_code
+from fuselet._transforms.stage import StagedTracer, Stager
+
+# Returns the results, made in a better way, or None to leave the primitive to the next rule.
+Rule = Callable[..., Array | Sequence[Array] | None]
+Rules = Sequence[tuple[Any, Rule]]  # With the class of primitives that each applies to.
+_Primitive = TypeVar("_Primitive", bound=Primitive)
+
+
+class Rewriter(Stager):
+    """Applies the first rule that fits, and records equal equations only once."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__("the compiler")
+        self.rules = rules
+        self.fitting: dict[type, list[Rule]] = {}
+        self.recorded: dict[Hashable, Sequence[Array]] = {}
+        self.producers: dict[Variable, Equation] = {}
+        self.uses: Counter[Variable] = Counter()  # In the program being rewritten.
+
+    def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
+        kind = type(primitive)
+        if kind not in self.fitting:
+            self.fitting[kind] = [rule for base, rule in self.rules if issubclass(kind, base)]
+        for rule in self.fitting[kind]:
+            better = rule(self, primitive, *operands)
+            if better is not None:
+                return [better] if isinstance(better, Array) else better
+        if primitive.has_effects:
+            return self.record(primitive, operands)
+        key = primitive, *map(self._identity, operands)
+        if key not in self.recorded:
+            self.recorded[key] = self.record(primitive, operands)
+        return self.recorded[key]
+
+    def record(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
+        results = super().record(primitive, operands)
+        self.producers.update(dict.fromkeys(self.equations[-1].outputs, self.equations[-1]))
+        return results
+
+    def _identity(self, array: Array) -> Hashable:
+        atom = self.atom(array)
+        return (atom.dtype, atom._data.tobytes()) if isinstance(atom, Literal) else atom
+
+    def _array(self, atom: Atom) -> Array:
+        return atom if isinstance(atom, Literal) else StagedTracer(self, atom)
+
+    def producer(
+        self, array: Array, kind: type[_Primitive]
+    ) -> tuple[_Primitive, list[Array]] | None:
+        """The primitive and the operands that gave an array, if the primitive is of that kind."""
+        maker = self.producers.get(array.variable) if isinstance(array, StagedTracer) else None
+        if maker is None or not isinstance(maker.primitive, kind):
+            return None
+        return maker.primitive, list(map(self._array, maker.inputs))
+
+    def is_shared(self, array: Array) -> bool:
+        return isinstance(array, StagedTracer) and self.uses[array.variable] > 1
+
+    def replay(self, program: Program) -> list[Array]:
+        def apply(equation: Equation, operands: list[Array]) -> Sequence[Array]:
+            results = self.apply(equation.primitive, operands)
+            for old, new in zip(equation.outputs, results, strict=True):
+                if isinstance(new, StagedTracer):
+                    self.uses[new.variable] += uses[old]
+            return results
+
+        uses = program.use_counts
+        return program.interpret([self.input(type) for type in program.input_types], apply)
+
+
+def rewrite(program: Program, rules: Rules) -> Program:
+    with pushed(Rewriter(rules)) as rewriter:
+        rewritten, captured = rewriter.finish(rewriter.replay(program))
+    assert not captured, "a rule captured an array"
+    return without_dead_code(rewritten)
+
+
+def rewrite_deeply(program: Program, rules: Rules) -> Program:
+    """As `rewrite`, in the bodies of loops and branches too."""
+
+    def rewritten(field: object) -> object:
+        if isinstance(field, Program):
+            return rewrite_deeply(field, rules)
+        return tuple(map(rewritten, field)) if isinstance(field, tuple) else field
+
+    def descend(rewriter: Rewriter, control: Primitive, *operands: Array) -> Sequence[Array]:
+        fields = {name: rewritten(field) for name, field in control.parameters.items()}
+        return rewriter.record(control.replace(**fields), operands)
+
+    return rewrite(program, (*rules, ((Scan, While, Cond), descend)))
+
+
+def decomposition(has_kernel: Callable[[Primitive, Sequence[Type]], object]) -> tuple[type, Rule]:
+    """The rule that decomposes a primitive, unless it has a kernel of its own."""
+
+    def decompose(_: Rewriter, primitive: Primitive, *operands: Array) -> Sequence[Array] | None:
+        if type(primitive).decompose is Primitive.decompose:
+            return None
+        # A scatter decomposes into simpler scatters, which may then have a kernel.
+        if not isinstance(primitive, Scatter) and has_kernel(primitive, [x.type for x in operands]):
+            return None
+        return primitive.decompose(*operands)
+
+    return Primitive, decompose

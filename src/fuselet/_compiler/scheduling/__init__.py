@@ -1,0 +1,1 @@
+"""The order of the kernels, their streams and their memory."""

@@ -1,0 +1,134 @@
+"""Give each stored value a buffer, reusing dead ones, and lay the temporaries in an arena."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from fuselet._compiler.lowering.nodes import ExternCall, Task
+from fuselet._compiler.plan import Buffer, Copy, Pointer, Step, pointers
+from fuselet._compiler.tuning import Tuning
+from fuselet._control.barrier import Barrier
+from fuselet._core.integers import ceiling
+from fuselet._core.program import Variable
+
+ALIGNMENT = 256
+_FOREVER = 1 << 60
+
+
+class Buffers(dict[Variable, Buffer]):
+    """An empty value has no task that writes it, and gets its buffer when it is asked for."""
+
+    def __missing__(self, variable: Variable) -> Buffer:
+        return self.setdefault(variable, Buffer(variable.type))
+
+
+class Assignment:
+    """The buffer of each variable, and for each task the copies that must be made before it."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        donated: Mapping[Variable, Variable],
+        tuning: Tuning,
+    ) -> None:
+        self.tuning = tuning
+        self.buffers = Buffers({variable: Buffer(variable.type) for variable in inputs})
+        self.copies: list[list[Step]] = [[] for _ in tasks]
+        self.roots: dict[Variable, Variable] = {}  # What a barrier's results are other names for.
+        self.last_use: dict[Variable, int] = {}
+        bases: dict[Variable, Variable] = {}
+        for time, task in enumerate(tasks):
+            if isinstance(task, ExternCall) and isinstance(task.primitive, Barrier):
+                self.roots.update(zip(task.writes, map(self.root, task.reads), strict=True))
+            bases.update(task.bases)
+            used = (*task.reads, *task.bases.values())
+            self.last_use.update(dict.fromkeys(map(self.root, used), time))
+        self.last_use.update(dict.fromkeys(map(self.root, outputs), _FOREVER))
+        self.inputs = set(self.buffers.values())
+        self.occupants = {buffer: variable for variable, buffer in self.buffers.items()}
+        # A donated buffer is for its output, and for what that output is an update of.
+        self.donated_buffers: dict[Variable, Buffer] = {}
+        for output, donated_input in donated.items():
+            self.donated_buffers[output], aliased = self.buffers[donated_input], bases.get(output)
+            while aliased is not None and self.last_use[self.root(aliased)] != _FOREVER:
+                self.donated_buffers[aliased] = self.buffers[donated_input]
+                aliased = bases.get(aliased)
+        for time, task in enumerate(tasks):
+            self._serve(time, task)
+
+    def is_overwritten(self, variable: Variable) -> bool:
+        return self.occupants[self.buffers[variable]] is not variable
+
+    def root(self, variable: Variable) -> Variable:
+        return self.roots.get(variable, variable)
+
+    def _serve(self, time: int, task: Task) -> None:
+        readings = Counter(map(self.root, (*task.reads, *task.bases.values())))
+        before = {base: self.buffers[base] for base in task.bases.values()}
+        for result in task.writes:
+            if result in self.roots:
+                self.buffers[result] = self.buffers[self.roots[result]]
+            elif result not in self.buffers:
+                if isinstance(task, ExternCall) and task.extern.pins:
+                    buffer = Buffer(result.type, pinned=True)
+                else:
+                    buffer = self._reusable(time, task, result, readings) or Buffer(result.type)
+                self.buffers[result], self.occupants[buffer] = buffer, result
+                self.last_use[result] = max(self.last_use.get(result, 0), time + 1)
+                if result in task.bases and buffer is not before[task.bases[result]]:
+                    old = before[task.bases[result]]
+                    copy = Copy(Pointer(buffer), Pointer(old), old.type.nbytes)
+                    self.copies[time] += [copy] * bool(copy.nbytes)
+
+    def _reusable(
+        self, time: int, task: Task, result: Variable, readings: Counter[Variable]
+    ) -> Buffer | None:
+        donated_buffer = self.donated_buffers.get(result)
+        if donated_buffer and self.last_use.get(self.occupants[donated_buffer], -1) < time:
+            return donated_buffer
+        if result in task.bases:
+            candidates: Sequence[Variable] = [task.bases[result]]
+        elif donated_buffer or result.type.nbytes >= self.tuning.overwrite_min_bytes:
+            candidates = task.overwritable(result)
+        else:
+            return None
+        dying = [
+            self.buffers[root]
+            for root in map(self.root, candidates)
+            if self.last_use[root] == time and readings[root] == 1
+            if self.occupants.get(self.buffers[root]) is root and not self.buffers[root].pinned
+        ]
+        if donated_buffer in dying:
+            return donated_buffer
+        return next((buffer for buffer in dying if buffer not in self.inputs), None)
+
+
+def lay_out(
+    stages: Sequence[Sequence[Step]], elsewhere: Collection[Buffer]
+) -> tuple[dict[Buffer, int], int]:
+    """Offsets for the buffers that the steps use, and the arena's size. The largest go first.
+
+    A buffer lives from the first stage that uses it to the last.
+    """
+    lives: dict[Buffer, tuple[int, int]] = {}
+    for time, steps in enumerate(stages):
+        for pointer in pointers(tuple(steps)):
+            if pointer.buffer not in elsewhere and not pointer.buffer.pinned:
+                lives[pointer.buffer] = lives.get(pointer.buffer, (time,))[0], time
+    buffers = sorted(lives, key=lambda buffer: -buffer.type.nbytes)
+    births, deaths = np.array([lives[buffer] for buffer in buffers], np.int64).reshape(-1, 2).T
+    starts, ends = np.zeros((2, len(buffers)), np.int64)
+    for k, buffer in enumerate(buffers):
+        size = ceiling(buffer.type.nbytes, ALIGNMENT) * ALIGNMENT
+        alive = np.flatnonzero((births[:k] <= deaths[k]) & (deaths[:k] >= births[k]))
+        alive = alive[np.argsort(starts[alive])]
+        floors = np.maximum.accumulate(np.append(0, ends[alive]))
+        fits = np.append(starts[alive], _FOREVER) - floors >= size
+        starts[k] = floors[fits.argmax()]
+        ends[k] = starts[k] + size
+    return dict(zip(buffers, starts.tolist(), strict=True)), int(ends.max(initial=0))

@@ -1,0 +1,51 @@
+"""From members and calls to the tasks that run, in the order in which they run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+
+from fuselet._compiler.fusion.fuser import Fuser
+from fuselet._compiler.lowering.nodes import ExternCall, Task
+from fuselet._core.program import Variable
+
+
+def drop_unread(tasks: Sequence[Task], outputs: Collection[Variable]) -> None:
+    """A value that only its own kernel reads stays on chip."""
+    needed = {*outputs, *chain.from_iterable((*t.reads, *t.bases.values()) for t in tasks)}
+    for task in tasks:
+        task.keep_only(needed)
+
+
+def in_order(fuser: Fuser, donated: Mapping[Variable, Variable]) -> list[Task]:
+    """The program's own order, which frees memory well, with two exceptions.
+
+    What needs only the inputs waits until it is needed. What overwrites a value waits, if it can,
+    for the value's other readers.
+    """
+    readers: dict[Variable, list[Task]] = defaultdict(list)
+    for task in fuser.tasks():
+        for variable in task.reads:
+            readers[variable].append(task)
+    done: dict[Task, None] = {}
+
+    def run(task: Task) -> None:
+        pending = [task]
+        while pending:
+            missing = [other for other in fuser.producers[pending[-1]] if other not in done]
+            if missing:
+                pending.extend(sorted(missing, key=fuser.rank, reverse=True))
+            else:
+                done.setdefault(pending.pop())
+
+    postponed = []
+    for task in fuser.tasks():
+        replaced = [*task.bases.values(), *(donated[x] for x in task.writes if x in donated)]
+        if any(r is not task and r not in done for x in replaced for r in readers[x]):
+            postponed.append(task)
+        elif fuser.producers[task] or not fuser.consumers[task] or isinstance(task, ExternCall):
+            run(task)
+    for task in postponed:
+        run(task)
+    return list(done)

@@ -1,0 +1,117 @@
+"""Routines on side streams, which run beside the kernels of the main stream.
+
+Such a task starts once the main stream has reached its place in the order, and is over by its
+`Join`. A join is a task without steps that reads all that the side task touches, so the memory
+planner keeps those buffers for as long as they may be in use.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from fuselet._compiler.lowering.nodes import ExternCall, Task
+from fuselet._compiler.plan import Step
+
+
+class Join(Task):
+    """The place from which the main stream waits for a side task."""
+
+    def __init__(self, side: ExternCall) -> None:
+        self.side, self.position, self.source = side, side.position, side.source
+        self.reads, self.writes, self.bases = [*side.reads, *side.writes], [], {}
+
+
+def _stream(task: Task) -> int:
+    return task.extern.stream if isinstance(task, ExternCall) else 0
+
+
+def _started_ahead(
+    tasks: Sequence[Task],
+    producers: Mapping[Task, Collection[Task]],
+    consumers: Mapping[Task, Collection[Task]],
+) -> list[Task]:
+    """Move each side task up to its operands, or to its `lead` before its first reader."""
+    main = [task for task in tasks if not _stream(task)]
+    times = {task: time for time, task in enumerate(main)}
+    sides = [task for task in tasks if isinstance(task, ExternCall) and task.extern.stream]
+    deadlines = dict(times)
+    for side in reversed(sides):
+        needed = min((deadlines[task] for task in consumers[side]), default=len(main))
+        deadlines[side] = needed - (side.extern.lead or 0)
+    starting: dict[int, list[Task]] = defaultdict(list)
+    ready = {task: time + 1 for task, time in times.items()}
+    for side in sides:
+        earliest = max((ready[task] for task in producers[side]), default=0)
+        ready[side] = earliest if side.extern.lead is None else max(earliest, deadlines[side])
+        starting[ready[side]].append(side)
+    ordered = [task for time, last in enumerate(main) for task in (*starting[time], last)]
+    return ordered + starting[len(main)]
+
+
+def _with_joins(tasks: Sequence[Task]) -> list[Task]:
+    ordered: list[Task] = []
+    running: dict[ExternCall, int] = {}  # With the number of main tasks that came before each.
+    time = 0
+    for task in tasks:
+        used = {*task.reads, *task.bases.values()}
+        due: dict[int, ExternCall] = {}
+        for side, start in running.items():
+            stream, lag = side.extern.stream, side.extern.lag
+            # The copy that an update may need is made on the main stream.
+            needed = used if stream != _stream(task) else set(task.bases.values())
+            if not needed.isdisjoint(side.writes) or (lag is not None and time - start >= lag):
+                due[stream] = side
+        for side in list(running):  # A stream is a queue: what was on it earlier is over too.
+            if (stream := side.extern.stream) in due:
+                ordered.append(Join(side))
+                del running[side]
+                if due[stream] is side:
+                    del due[stream]
+        ordered.append(task)
+        if isinstance(task, ExternCall) and task.extern.stream:
+            running[task] = time
+        else:
+            time += 1
+    return [*ordered, *map(Join, running)]
+
+
+def overlapped(
+    tasks: list[Task],
+    producers: Mapping[Task, Collection[Task]],
+    consumers: Mapping[Task, Collection[Task]],
+) -> list[Task]:
+    """The tasks with those of side streams moved, and a join for each."""
+    if not any(map(_stream, tasks)):
+        return tasks
+    return _with_joins(_started_ahead(tasks, producers, consumers))
+
+
+def busy(tasks: Sequence[Task], stages: Sequence[Sequence[Step]]) -> list[Sequence[Step]]:
+    """For each task, the steps whose buffers are in use when it runs."""
+    own = dict(zip(tasks, stages, strict=True))
+    return [own[task.side if isinstance(task, Join) else task] for task in tasks]
+
+
+def synchronized(tasks: Sequence[Task], stages: Sequence[Sequence[Step]]) -> tuple[Step, ...]:
+    """The steps of all tasks in one sequence, each with the steps that it waits for."""
+    steps: list[Step] = []
+    ends: dict[Task, int] = {}
+    behind: dict[int, int] = {}  # By stream, the last step that new work has to follow.
+    awaited: set[tuple[int, int]] = set()
+    for task, stage in zip(tasks, stages, strict=True):
+        if isinstance(task, Join) and task.side in ends:
+            behind[task.side.extern.stream] = ends[task.side]
+        for step in stage:
+            stream = step.stream
+            waits = [n for s, n in behind.items() if s != stream and (stream, n) not in awaited]
+            if waits:
+                awaited.update((stream, number) for number in waits)
+                step = replace(step, after=tuple(waits))
+            if stream:
+                ends[task] = len(steps)
+            else:
+                behind[0] = len(steps)
+            steps.append(step)
+    return tuple(steps)

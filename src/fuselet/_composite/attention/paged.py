@@ -1,0 +1,41 @@
+"""Attention over keys and values that lie in pages, as in a cache that many sequences share.
+
+It means attention over the gathered pages, and is differentiated and mapped as that. Only the
+forward kernels know better: they follow the table themselves, and copy nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fuselet._composite.attention.primitives import Attention, FusedAttention
+from fuselet._core.array import Array
+from fuselet._core.primitive import Axis
+from fuselet._core.types import Type
+from fuselet._primitives.arithmetic import clamp
+from fuselet._primitives.indexing import Gather
+from fuselet._primitives.movement import reshape
+from fuselet._transforms.batch import batch
+
+
+def gather_pages(pool: Array, table: Array) -> Array:
+    """`pool[pages, page_size, K, D]` as `[B, S, K, D]`. Page numbers are clamped to the pool."""
+    pages = Gather(0)(pool, clamp(0, table, pool.shape[0] - 1))
+    return reshape(pages, (table.shape[0], table.shape[1] * pool.shape[1], *pool.shape[2:]))
+
+
+class PagedAttention(FusedAttention):
+    """From (q, pool of k, pool of v, *extras, table i32[B, pages]) to `Attention`'s results."""
+
+    def types(self, *operands: Type) -> Sequence[Type]:
+        return Attention(self.options).types(*operands)
+
+    def composed(self, *operands: Array) -> Sequence[Array]:
+        q, k, v, *extras, table = operands
+        k, v = gather_pages(k, table), gather_pages(v, table)
+        return Attention(self.options).bind(q, k, v, *extras)
+
+    def batch(
+        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        return batch(self.composed, operands, mapped, axis)

@@ -1,0 +1,180 @@
+"""The fused attention primitives, each of which stands for a part of the plain composition.
+
+Differentiating `Attention` gives the linear `AttentionJvp`, which transposes to
+`AttentionBackward`. So `grad` runs two fused kernels and keeps only the output and its log-sum-exp.
+Forward mode and higher derivatives go through the composition. The operands are described in
+`_primitives/attention/options.py`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import cast
+
+import numpy as np
+
+from fuselet._composite.attention.decomposition import (
+    SWAP_ROWS_AND_HEADS,
+    Decomposition,
+    expanded,
+    summed_to,
+)
+from fuselet._composite.attention.options import Options
+from fuselet._core import dtypes
+from fuselet._core.array import Array
+from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
+from fuselet._core.program import Program
+from fuselet._core.types import Shape, Type
+from fuselet._primitives.arithmetic import add, mul, sub
+from fuselet._primitives.elementwise import convert, equal, select
+from fuselet._primitives.functions import exp
+from fuselet._primitives.movement import broadcast_to, or_zeros, reshape, stacked, transpose
+from fuselet._transforms.jvp import jvp
+from fuselet._transforms.stage import stage_closed
+
+
+class FusedAttention(Primitive):
+    """A primitive with kernels of its own, which is defined by a composition of others."""
+
+    options: Options
+
+    def composed(self, *operands: Array) -> Sequence[Array]:
+        """The same results from the plain composition."""
+        raise NotImplementedError
+
+    def plain(self, operands: Sequence[Array]) -> Decomposition:
+        return Decomposition(self.options, self.options.named(operands))
+
+    def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
+        return _composition(self, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)
+
+    def decompose(self, *operands: Array) -> Sequence[Array]:
+        return self.composed(*operands)
+
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        return jvp(self.composed, primals, tangents)
+
+    def batch(
+        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        """The mapped axis joins the batch axis."""
+        rows = operands[0].shape[mapped[0]]
+        names = ("q", "k", "v", *self.options.extras, *[""] * len(operands))
+
+        def joined(name: str, x: Array, is_mapped: bool) -> Array:
+            if name in ("bias", "mask") and not is_mapped and x.shape[0] == 1:
+                return x
+            x = x if is_mapped else stacked(x, axis.size)
+            rest = x.shape[2:]
+            return reshape(broadcast_to(x, (axis.size, rows, *rest)), (axis.size * rows, *rest))
+
+        results = self.over(axis.size * rows).bind(*map(joined, names, operands, mapped))
+        types = self.types(
+            *(x.type.with_shape(x.shape[flag:]) for x, flag in zip(operands, mapped, strict=True))
+        )
+        parted = [
+            summed_to(reshape(y, (axis.size, rows, *y.shape[1:])), (axis.size, *type.shape))
+            for y, type in zip(results, types, strict=True)
+        ]
+        return parted, [True] * len(parted)
+
+    def over(self, rows: int) -> Primitive:
+        """The primitive whose results have an entry for each of so many batch rows."""
+        return self
+
+
+@lru_cache(256)
+def _composition(primitive: FusedAttention, *types: Type) -> Program:
+    return stage_closed(primitive.composed, types)
+
+
+def _forward_types(q: Type, v: Type) -> list[Type]:
+    batches, queries, heads, _ = q.shape
+    out = Type((batches, queries, heads, v.shape[3]), q.dtype)
+    return [out, Type((batches, heads, queries), dtypes.widened(q.dtype))]
+
+
+class Attention(FusedAttention):
+    """From (q, k, v, *extras) to (out, lse, [peak])."""
+
+    def types(self, *operands: Type) -> Sequence[Type]:
+        out, lse = _forward_types(operands[0], operands[2])
+        return [out if name == "out" else lse for name in self.options.results]
+
+    def composed(self, *operands: Array) -> Sequence[Array]:
+        return self.plain(operands).forward()
+
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        out, lse, *peak = results = self.bind(*primals)
+        given, moving = self.options.named(primals), self.options.named(tangents)
+        dqkv = [or_zeros(dx, x.type) for x, dx in zip(primals[:3], tangents, strict=False)]
+        dbias = [] if moving.bias is None else [convert(moving.bias, lse.dtype)]
+        if moving.slopes is not None:
+            dbias = [reduce(add, dbias, self.plain(primals).alibi(moving.slopes))]
+        dout, dlse = AttentionJvp(self.options).bind(*primals, *results, *dqkv, *dbias)
+        if given.sinks is not None and moving.sinks is not None:
+            dsink = mul(_share(given.sinks, lse, *peak), expanded(moving.sinks))
+            lost = mul(convert(out, lse.dtype), transpose(dsink, SWAP_ROWS_AND_HEADS))
+            lost = select(equal(out, 0), 0, lost)  # The cotangent of padding may be NaN.
+            dout, dlse = sub(dout, convert(lost, out.dtype)), add(dlse, reshape(dsink, lse.shape))
+        return results, (dout, dlse, *[None] * len(peak))
+
+
+def _share(sinks: Array, lse: Array, *peak: Array) -> Array:
+    """The probability that each query gives to its sink, [B, H, T, 1]."""
+    terms = (*peak, select(equal(lse, -math.inf), 0, lse))
+    return exp(reduce(sub, map(expanded, terms), expanded(sinks)))
+
+
+class AttentionJvp(FusedAttention):
+    """From (q, k, v, *extras, out, lse, [peak], dq, dk, dv, [dbias]) to (dout, dlse)."""
+
+    def types(self, *operands: Type) -> Sequence[Type]:
+        return _forward_types(operands[0], operands[2])
+
+    def composed(self, *operands: Array) -> Sequence[Array]:
+        return self.plain(operands).tangents(*operands[self.options.saved :])
+
+    def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
+        count = self.options.saved
+        saved, linear = cast(Sequence[Array], operands[:count]), operands[count:]
+        dout, dlse = cotangents
+        bias_shape = linear[3].shape if len(linear) > 3 else None
+        if bias_shape and self.options.deterministic:  # The kernels would sum with atomics.
+            bias_shape = (*saved[-1].shape, saved[1].shape[1])
+        incoming = [
+            or_zeros(dout, saved[self.options.arity].type),
+            *([] if dlse is None else [dlse]),
+        ]
+        gradients = AttentionBackward(self.options, bias_shape).bind(*saved, *incoming)
+        pairs = zip(gradients, linear, strict=True)
+        wanted = [summed_to(g, x.shape) if isinstance(x, Type) else None for g, x in pairs]
+        return [*[None] * count, *wanted]
+
+
+class AttentionBackward(FusedAttention):
+    """From (q, k, v, *extras, out, lse, [peak], dout, [dlse]) to (dq, dk, dv, [dbias])."""
+
+    bias_shape: Shape | None = None  # That of dbias, if it is wanted.
+
+    def types(self, *operands: Type) -> Sequence[Type]:
+        wide = dtypes.widened(operands[0].dtype)
+        dbias = [Type(self.bias_shape, wide)] if self.bias_shape else []
+        return [*(x.strong for x in operands[:3]), *dbias]
+
+    def composed(self, *operands: Array) -> Sequence[Array]:
+        dout, *dlse = operands[self.options.saved :]
+        out = operands[self.options.arity]
+        return self.plain(operands).gradients(out, dout, dlse[0] if dlse else None, self.bias_shape)
+
+    def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
+        count = self.options.saved
+        saved, linear = cast(Sequence[Array], operands[:count]), operands[count:]
+        incoming = map(or_zeros, cotangents, self.types(*(x.type for x in saved)))
+        pairs = zip(AttentionJvp(self.options).bind(*saved, *incoming), linear, strict=False)
+        return [*[None] * count, *(dx if isinstance(x, Type) else None for dx, x in pairs)]
+
+    def over(self, rows: int) -> Primitive:
+        return self.replace(bias_shape=(rows, *self.bias_shape[1:])) if self.bias_shape else self

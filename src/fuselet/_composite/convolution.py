@@ -1,0 +1,152 @@
+"""Convolution of `[N, *space, C]` with `[*taps, C / groups, O]`, which gives `[N, *places, O]`.
+
+It is linear in both operands. Its transpose in the image is another convolution, and that in the
+filter is `FilterGradient`. Both are one matrix product with the image's patches.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuselet._core import dtypes
+from fuselet._core.array import Array, Concrete, from_numpy, to_numpy
+from fuselet._core.device import Registry
+from fuselet._core.dtypes import DType
+from fuselet._core.interpreter import evaluator, using
+from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.types import Shape, Type
+from fuselet._primitives.arithmetic import known_factor, product_rule
+from fuselet._primitives.elementwise import convert
+from fuselet._primitives.matmul import Matmul, swap_last
+from fuselet._primitives.movement import (
+    all_mapped,
+    dilated,
+    merge_into,
+    move_axis,
+    reshape,
+    reverse,
+    split_axis,
+    transpose,
+)
+from fuselet._primitives.window import Window, windows_of
+
+
+class _Bilinear(Operation):
+    """What a convolution and its filter's gradient share. The first operand is the image."""
+
+    windows: tuple[Window, ...]  # One per spatial axis.
+    groups: int  # Each group of output channels sees one group of input channels.
+    dtype: DType  # Of the result. The operands share theirs.
+    exact: bool = False  # Whether float32 operands must not be rounded to TF32.
+
+    def __call__(self, *operands: Array) -> Array:
+        a, b = operands
+        if a.dtype != b.dtype:
+            common = dtypes.float64 if dtypes.float64 in (a.dtype, b.dtype) else dtypes.float32
+            a, b = convert(a, common), convert(b, common)
+        return super().__call__(a, b)
+
+    def sibling(self, kind: type[_Bilinear], dtype: DType) -> _Bilinear:
+        return kind(self.windows, self.groups, dtype, self.exact)
+
+    @property
+    def taps(self) -> Shape:
+        return tuple(window.size for window in self.windows)
+
+    def places(self, image: Shape) -> Shape:
+        return tuple(w.places(n) for w, n in zip(self.windows, image[1:-1], strict=True))
+
+    def patches(self, image: Array) -> Array:
+        """`[groups, N * places, taps * C / groups]`: a row holds all that one output sees."""
+        grouped = split_axis(image, image.ndim - 1, self.groups)
+        seen = windows_of(grouped, [Window(), *self.windows, Window(), Window()])
+        end = seen.ndim - 4  # Where the axes of the groups and channels begin.
+        order = [end, *range(0, end, 2), *range(1, seen.ndim, 2), end + 2]
+        rows = image.shape[0] * math.prod(self.places(image.shape))
+        columns = math.prod(self.taps) * grouped.shape[-1]
+        return reshape(transpose(seen, order), (self.groups, rows, columns))
+
+    def by_groups(self, x: Array) -> Array:
+        """`[..., O]` as `[groups, rows, O / groups]`."""
+        matrix = reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+        return move_axis(split_axis(matrix, 1, self.groups), 1, 0)
+
+    def left_factor(self, patches: Array) -> Array:
+        return patches
+
+    def decompose(self, *operands: Array) -> Sequence[Array]:
+        image, other = operands
+        a, b = self.patches(image), self.by_groups(other)
+        if self.groups == 1:
+            a, b = reshape(a, a.shape[1:]), reshape(b, b.shape[1:])
+        product = Matmul(self.dtype, self.exact)(self.left_factor(a), b)
+        if self.groups > 1:
+            product = move_axis(product, 0, 1)
+        result = reshape(product, self.type(image.type, other.type).shape)
+        return [convert(result, self.dtype)]
+
+    def numpy(self, *operands: np.ndarray) -> np.ndarray:
+        with using(evaluator):
+            (result,) = self.decompose(*[from_numpy(x, Registry.host()) for x in operands])
+        assert isinstance(result, Concrete)
+        return to_numpy(result)
+
+    def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
+        return product_rule(self, primals, tangents)
+
+    def image_gradient(self, outputs: Array, filters: Array, image: Type) -> Array:
+        """Spread the outputs by the strides, and convolve them with the filters turned around."""
+        windows = []
+        for w, length, places in zip(
+            self.windows, image.shape[1:], outputs.shape[1:], strict=False
+        ):
+            before = w.reach - 1 - w.before
+            after = dilated(length, w.spread) + w.reach - 1 - dilated(places, w.stride) - before
+            windows.append(Window(w.size, w.spread, w.dilation, before, after, w.stride))
+        rank = len(windows)
+        turned = split_axis(reverse(filters, range(rank)), rank + 1, self.groups)
+        turned = merge_into(move_axis(turned, rank, rank + 2), rank, rank + 1)
+        return Convolution(tuple(windows), self.groups, image.dtype, self.exact)(outputs, turned)
+
+    def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
+        """Each mapped element becomes groups of its own."""
+        a, b = (merge_into(x, 0, x.ndim - 2) for x in all_mapped(operands, mapped, size))
+        result = self.replace(groups=self.groups * size)(a, b)
+        return move_axis(split_axis(result, result.ndim - 1, size), result.ndim - 1, 0)
+
+
+class Convolution(_Bilinear):
+    """`convolution(image, filters)`. As in all of deep learning, the filters are not flipped."""
+
+    def type(self, image: Type, filters: Type) -> Type:
+        return Type((image.shape[0], *self.places(image.shape), filters.shape[-1]), self.dtype)
+
+    def cotangents(self, cotangent: Array, image: Any, filters: Any) -> Tangents:
+        if isinstance(image, Type):
+            return [self.image_gradient(cotangent, known_factor(self.name, filters), image)]
+        return [None, self.sibling(FilterGradient, filters.dtype)(image, cotangent)]
+
+    def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
+        if mapped[1]:
+            return super().batched(operands, mapped, size)
+        result = self(merge_into(operands[0], 0, 0), operands[1])
+        return reshape(result, (*operands[0].shape[:2], *result.shape[1:]))
+
+
+class FilterGradient(_Bilinear):
+    """`filter_gradient(image, outputs)`: each tap times the outputs, summed over places."""
+
+    def type(self, image: Type, outputs: Type) -> Type:
+        return Type((*self.taps, image.shape[-1] // self.groups, outputs.shape[-1]), self.dtype)
+
+    def left_factor(self, patches: Array) -> Array:
+        return swap_last(patches)
+
+    def cotangents(self, cotangent: Array, image: Any, outputs: Any) -> Tangents:
+        if isinstance(image, Type):
+            return [self.image_gradient(known_factor(self.name, outputs), cotangent, image)]
+        return [None, self.sibling(Convolution, outputs.dtype)(image, cotangent)]

@@ -1,0 +1,85 @@
+"""The product of scaled operands, which tensor cores may run, and its plain composition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from fuselet._core import dtypes
+from fuselet._core.array import Array
+from fuselet._core.config import context
+from fuselet._core.dtypes import DType
+from fuselet._core.primitive import Axis, Operation, Tangents
+from fuselet._core.program import Program
+from fuselet._core.types import Type
+from fuselet._primitives.arithmetic import mul
+from fuselet._primitives.elementwise import convert
+from fuselet._primitives.matmul import matmul, swap_last
+from fuselet._primitives.movement import reshape
+from fuselet._primitives.packing import repeated
+from fuselet._transforms.batch import batch
+from fuselet._transforms.jvp import jvp
+from fuselet._transforms.stage import stage_closed
+
+
+def decoded(data: Array, scales: Array) -> Array:
+    """Float32 values, with each scale applied to its block."""
+    return mul(convert(data, dtypes.float32), repeated(convert(scales, dtypes.float32), data.shape))
+
+
+def _factors(data: Array, scales: Array) -> tuple[Array, list[Array]]:
+    """What enters the plain product, and the scales of its rows if those can wait until after."""
+    if scales.dtype not in dtypes.BYTE_FLOATS and scales.shape[-1] == 1:
+        return data, [repeated(convert(scales, dtypes.float32), (*data.shape[:-1], 1))]
+    exact = {data.dtype, scales.dtype} <= dtypes.BYTE_FLOATS  # 8 digits fit two factors of 4.
+    return convert(decoded(data, scales), dtypes.bfloat16 if exact else dtypes.float32), []
+
+
+class ScaledMatmul(Operation):
+    """From (a[B, M, K], b[B, N, K], a's scales, b's scales) to `[B, M, N]`, or all without B.
+
+    Scales have the rank of their data, which they divide into equal blocks, one for each.
+    """
+
+    dtype: DType
+    fast: bool = False  # Whether tensor cores may keep all partial sums in their own few bits.
+    blackwell: bool = False  # Whether MXFP8 and NVFP4 may go to tensor cores that have them.
+
+    def type(self, a: Type, b: Type, *scales: Type) -> Type:
+        return Type((*a.shape[:-1], b.shape[-2]), self.dtype)
+
+    def decompose(self, *operands: Array) -> Sequence[Array]:
+        exact = not {x.dtype for x in operands[:2]} & dtypes.BYTE_FLOATS
+        return [self.by(lambda a, b: matmul(a, swap_last(b), dtypes.float32, exact), operands)]
+
+    def by(self, multiply: Callable[[Array, Array], Array], operands: Sequence[Array]) -> Array:
+        """The result, given a way to take `a[..., M, K]` and `b[..., N, K]` to float32."""
+        (a, rows), (b, columns) = _factors(*operands[::2]), _factors(*operands[1::2])
+        product = multiply(a, b)
+        for scales in rows + [reshape(x, (*x.shape[:-2], 1, x.shape[-2])) for x in columns]:
+            product = mul(product, scales)
+        return convert(product, self.dtype)
+
+    def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
+        return _composition(self, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)
+
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        return jvp(self.decompose, primals, tangents)
+
+    def batch(
+        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        return batch(self.decompose, operands, mapped, axis)
+
+
+@lru_cache(256)
+def _composition(primitive: ScaledMatmul, *types: Type) -> Program:
+    return stage_closed(primitive.decompose, types)
+
+
+def scaled_product(
+    a: Array, b: Array, a_scales: Array, b_scales: Array, dtype: DType, fast: bool = False
+) -> Array:
+    return ScaledMatmul(dtype, fast, context().blackwell_formats)(a, b, a_scales, b_scales)

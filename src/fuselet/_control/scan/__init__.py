@@ -1,0 +1,1 @@
+"""`scan`: the primitive, its partial evaluation, and the choice of what its derivative stacks."""

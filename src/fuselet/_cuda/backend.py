@@ -1,0 +1,202 @@
+"""What NVIDIA's GPUs supply to the compiler: rewrite rules, extern kernels and generated kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.fusion.block_reduce import BlockReduce
+from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
+from fuselet._compiler.fusion.gemv import Gemv
+from fuselet._compiler.fusion.group import FusionGroup, pointers_to
+from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
+from fuselet._compiler.lowering.nodes import Task
+from fuselet._compiler.pipeline import Pipeline
+from fuselet._compiler.plan import (
+    Buffer,
+    Collective,
+    Host,
+    Kernel,
+    Launch,
+    Plan,
+    Pointer,
+    Step,
+    Strided,
+    Swap,
+    Target,
+)
+from fuselet._compiler.rewrites.rewriter import Rules
+from fuselet._composite.attention.primitives import FusedAttention
+from fuselet._composite.ragged import Ragged
+from fuselet._composite.user_kernel import UserKernel
+from fuselet._control.barrier import Barrier
+from fuselet._control.offload import Placement, ToDevice, ToHost
+from fuselet._core.primitive import Primitive
+from fuselet._core.program import Program, Variable
+from fuselet._core.types import Type
+from fuselet._cuda.codegen.block_reduce import launch_block_reduce
+from fuselet._cuda.codegen.column_reduce import launch_column_reduce
+from fuselet._cuda.codegen.gemv import launch_gemv, parts_of
+from fuselet._cuda.codegen.pointwise import launch_multi_tensor, launch_pointwise
+from fuselet._cuda.codegen.row_reduce import launch_row_reduce
+from fuselet._cuda.codegen.transpose import launch_transpose
+from fuselet._cuda.kernels import attention
+from fuselet._cuda.kernels.exact_scatter import EXACT_SCATTER, beats_sorting
+from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
+from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
+from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
+from fuselet._cuda.kernels.gemm.select import MATMUL, SCALED_MATMUL, CublasScaledMatmul
+from fuselet._cuda.kernels.scan import CUMULATIVE
+from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
+from fuselet._cuda.kernels.sort import ARG_SORT
+from fuselet._cuda.kernels.user_kernel import USER_KERNEL
+from fuselet._cuda.rewrites import convolution, fast_math, fp8, matmul, reduction
+from fuselet._primitives.cumulative import Cumulative
+from fuselet._primitives.host import OnHost
+from fuselet._primitives.indexing import Scatter
+from fuselet._primitives.matmul import Matmul
+from fuselet._primitives.sort import ArgSort
+from fuselet._spmd.collectives import Exchange
+
+Views = Sequence[Strided]
+Buffers = Mapping[Variable, Buffer]
+
+# All collectives share a stream, since every rank must run them in one order. Each direction of
+# offloading has its own, as it has its own copy engine.
+_COLLECTIVE_STREAM, _OUTWARD_STREAM, _INWARD_STREAM = 3, 8, 9
+
+
+def _on_host(primitive: OnHost, operands: Views, results: Views, target: Target) -> list[Step]:
+    def typed(views: Views) -> tuple[tuple[Pointer, Type], ...]:
+        return tuple((view.pointer, Type(view.shape, view.dtype)) for view in views)
+
+    return [Host(primitive.run, typed(operands), typed(results))]
+
+
+def _exchange(exchange: Exchange, operands: Views, results: Views, target: Target) -> list[Step]:
+    (x,), (y,), kind = operands, results, exchange.kind
+    count = math.prod(x.shape[kind in ("reduce_scatter", "all_to_all") :])
+    return [Collective(kind, exchange.groups, y.pointer, x.pointer, x.dtype, count, exchange.pairs)]
+
+
+def _swap(move: Placement, operands: Views, results: Views, target: Target) -> list[Step]:
+    (x,), (result,) = operands, results
+    return [Swap(result.pointer, x.pointer, Type(x.shape, x.dtype).nbytes)]
+
+
+_KERNELS: dict[type, ExternKernel] = {
+    Matmul: MATMUL,
+    CublasScaledMatmul: SCALED_MATMUL,
+    **attention.KERNELS,
+    ArgSort: ARG_SORT,
+    Cumulative: CUMULATIVE,
+    UserKernel: USER_KERNEL,
+    Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
+    OnHost: ExternKernel(_on_host),
+    Barrier: ExternKernel(lambda *_: ()),  # Its results are given its operands' buffers.
+}
+
+
+def _group(task: FusionGroup, buffers: Buffers, target: Target) -> Sequence[Step]:
+    body, arguments = task.body()
+    pointers = pointers_to(arguments, buffers)
+    if task.reduces_rows:
+        return launch_row_reduce(body, pointers, target)
+    if task.reduces:
+        return launch_column_reduce(body, pointers, target)
+    return [launch_transpose(body, pointers) or launch_pointwise(body, pointers, target)]
+
+
+def _block_reduce(task: BlockReduce, buffers: Buffers, target: Target) -> Sequence[Step]:
+    body, arguments = task.body()
+    return [launch_block_reduce(body, pointers_to(arguments, buffers))]
+
+
+def _multi_tensor(task: MultiTensorApply, buffers: Buffers, target: Target) -> Sequence[Step]:
+    parts = [(x.domain.columns, pointers_to(each, buffers)) for x, each in task.parts.items()]
+    return list(launch_multi_tensor(task.body, parts))
+
+
+def _gemv(task: Gemv, buffers: Buffers, target: Target) -> Sequence[Step]:
+    parts, arguments = parts_of(task)
+    return [launch_gemv(parts, pointers_to(arguments, buffers), target)]
+
+
+def _gemm(task: GemmWithEpilogue, buffers: Buffers, target: Target) -> Sequence[Step]:
+    body, arguments = task.group.body()
+    halves = sorted((x.start, k) for k, x in enumerate(arguments) if x.variable is task.product)
+    operands = [view.over(buffers[view.variable]) for view in task.call.operands]
+    kept = Pointer(buffers[task.product]) if task.product in task.writes else None
+    pointers, numbers = pointers_to(arguments, buffers), tuple(number for _, number in halves)
+    return launch_with_epilogue(operands, body, pointers, numbers, kept, target)
+
+
+_EMITTERS: dict[type, Callable[..., Sequence[Step]]] = {
+    FusionGroup: _group,
+    BlockReduce: _block_reduce,
+    MultiTensorApply: _multi_tensor,
+    Gemv: _gemv,
+    GemmWithEpilogue: _gemm,
+}
+
+
+class CudaBackend:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.early_rules: Rules = (*fp8.lowering_rules(target), *convolution.early_rules(target))
+        self.late_rules: Rules = (
+            *matmul.rules(target),
+            *fp8.CASTS,
+            *convolution.late_rules(target),
+            *fast_math.RULES,
+            *reduction.rules(target),
+            *matmul.PADDED_ROWS,
+        )
+
+    def kernel_for(self, primitive: Primitive, operands: Sequence[Type]) -> ExternKernel | None:
+        tuning = self.target.tuning
+        match primitive:
+            case Scatter() if needs_order(primitive, operands[0]):
+                is_exact = beats_sorting(tuning, primitive, *operands)
+                return EXACT_SCATTER if is_exact else ORDERED_SCATTER
+            case FusedAttention() if not primitive.options.fused:
+                return None
+            case Ragged():
+                return grouped_kernel(primitive, operands, self.target)
+            case ToHost():
+                return ExternKernel(
+                    _swap, stream=_OUTWARD_STREAM, lag=tuning.offload_lag, pins=True
+                )
+            case ToDevice():
+                return ExternKernel(_swap, stream=_INWARD_STREAM, lead=tuning.offload_lead)
+        listed = (_KERNELS[kind] for kind in type(primitive).__mro__ if kind in _KERNELS)
+        return next(listed, None) or convolution_kernel(primitive, operands, self.target)
+
+    def emit(self, task: Task, buffers: Buffers) -> Sequence[Step]:
+        # A task writes nothing if all its readers turned out to look only at padding.
+        return _EMITTERS[type(task)](task, buffers, self.target) if task.writes else ()
+
+    def link(self, tasks: Sequence[Task], stages: Sequence[list[Step]]) -> None:
+        """A GEMV loads its weights while the step before it runs, so all earlier steps must be over.
+
+        A kernel of our own sees to that. Nothing is known of cuBLASLt's, or of another plan's.
+        """
+        previous: Step | None = None
+        for task, stage in zip(tasks, stages, strict=True):
+            for k, step in enumerate(stage):
+                if isinstance(task, Gemv) and isinstance(step, Launch):
+                    stage[k] = replace(step, dependent_launch=isinstance(previous, Launch))
+                previous = previous if step.stream else step
+
+
+def compile_program(
+    program: Program,
+    donated: Mapping[int, int],
+    target: Target,
+    on_kernel: Callable[[Kernel], object] | None = None,
+    explained: bool = False,
+) -> Plan:
+    """Plan a program for a GPU, which need not be present. `Pipeline` describes the options."""
+    return Pipeline(CudaBackend(target), on_kernel, explained).run(program, donated)

@@ -1,0 +1,1 @@
+"""The caches of compiled kernels and of plans, in memory and on disk."""

@@ -1,0 +1,123 @@
+"""Finished plans on disk, so that a second process only traces, hashes and loads.
+
+A wrong hit would be a wrong answer. So the key holds all that decides a plan, and a program with
+anything that cannot be spelled by value is planned afresh each time.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from fuselet._compiler.plan import Kernel, Plan, Target
+from fuselet._core import IMPORTED_AT, job
+from fuselet._core.config import context
+from fuselet._core.interpreter import state
+from fuselet._core.program import Program
+from fuselet._core.source import users_line
+from fuselet._cuda import backend
+from fuselet._cuda.cache import serialize
+from fuselet._cuda.cache.disk import DiskCache, digest
+from fuselet._cuda.cache.serialize import Serializer, UnserializableError
+
+# A smaller program is planned in under 50 ms. A miss adds a quarter to that, which every new length
+# would pay, and the first look of a process has to hash the compiler's files.
+_LEAST_EQUATIONS = 256
+_ROOT = Path(__file__).parent.parent
+
+
+def _size(program: Program) -> int:
+    """How many equations a program has, those of its bodies included."""
+    bodies = (body for equation in program.equations for body in equation.primitive.programs)
+    return len(program.equations) + sum(map(_size, bodies))
+
+
+@cache
+def _own_files() -> list[Path]:
+    paths = (path for package in serialize.PACKAGES for path in (_ROOT / package).rglob("*"))
+    return sorted(path for path in paths if path.suffix in (".py", ".cu", ".cuh"))
+
+
+def _is_unedited() -> bool:
+    """Whether the files are still those that this process runs. An upgrade may replace them."""
+    try:
+        return all(path.stat().st_ctime_ns < IMPORTED_AT for path in _own_files())
+    except OSError:
+        return False
+
+
+@cache
+def _own_code() -> str | None:
+    """A hash of the code that plans, or None if the files do not show what that is."""
+    code = hashlib.blake2b()
+    with suppress(OSError):
+        for path in _own_files():
+            text = path.read_bytes()
+            code.update(f"{path.relative_to(_ROOT).as_posix()} {len(text)}\n".encode() + text)
+        if Path(__file__) in _own_files() and _is_unedited():
+            return code.hexdigest()
+    return None
+
+
+class Entry:
+    """The place of one program's plan in the cache. Making one may raise `UnserializableError`."""
+
+    def __init__(self, program: Program, donated: Mapping[int, int], target: Target) -> None:
+        # Both of these do their work in the layers above, before there is a program.
+        settings = replace(context().settings, default_device=None, quantization=None)
+        callers = state.source, users_line()  # An equation without a line gets one of these.
+        speller = Serializer()
+        speller.add((program, dict(donated), target, settings, callers))
+        versions = _own_code(), sys.version, np.__version__, ml_dtypes.__version__
+        rank = job.current.rank, job.current.size
+        self.key = digest(list(speller.rows), versions, rank)
+        self._sources = speller.sources
+
+    def read(self, disk: DiskCache) -> Plan | None:
+        stored = disk.read(self.key)
+        with suppress(UnserializableError, ValueError, TypeError, LookupError, AttributeError):
+            if stored and isinstance(
+                plan := serialize.read(json.loads(stored), self._sources), Plan
+            ):
+                return plan
+        return None
+
+    def write(self, disk: DiskCache, plan: Plan) -> None:
+        speller = Serializer(self._sources)
+        with suppress(UnserializableError):
+            speller.add(plan)
+            disk.write(self.key, json.dumps(list(speller.rows), separators=(",", ":")).encode())
+
+
+def _entry(program: Program, donated: Mapping[int, int], target: Target) -> Entry | None:
+    wanted = os.environ.get("FUSELET_PLAN_CACHE") != "0" and _size(program) >= _LEAST_EQUATIONS
+    with suppress(UnserializableError):
+        return Entry(program, donated, target) if wanted and _own_code() else None
+    return None
+
+
+def plan_for(
+    program: Program,
+    donated: Mapping[int, int],
+    target: Target,
+    disk: DiskCache,
+    on_kernel: Callable[[Kernel], object] | None = None,
+) -> Plan:
+    """As `compile_program`, but from the disk if any process has planned the same before."""
+    entry = _entry(program, donated, target)
+    if entry and (stored := entry.read(disk)):
+        return stored
+    plan = backend.compile_program(program, donated, target, on_kernel)
+    if entry and _is_unedited():
+        entry.write(disk, plan)
+    return plan

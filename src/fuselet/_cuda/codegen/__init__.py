@@ -1,0 +1,1 @@
+"""Generated kernels: CUDA source for each kind of fusion group."""

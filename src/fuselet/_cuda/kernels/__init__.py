@@ -1,0 +1,1 @@
+"""Hand-written kernels. Each `.cuh` file lies beside the Python that launches it."""

@@ -1,0 +1,187 @@
+// Attention for a few queries, where reading the keys and values is all that takes time.
+//
+// The rows of a block are the queries of every head that shares a key head, so a cache is read
+// once. The visible keys are split over blocks and then over warps, and each part keeps its own
+// softmax. A block merges the parts of its warps, and a second kernel those of the blocks.
+#pragma once
+
+#include "attention/sm80/softmax.cuh"
+
+namespace attention::portable {
+
+// Four channels of an unfinished output row.
+template <class Options> struct Part {
+  Denominator<Options> denominator;
+  float sums[4] = {};
+
+  // Parts are laid out as their CHANNELS sums, and then a peak, a mass and two words of padding.
+  template <int CHANNELS> static Part merged(const float* first, int count, int channel) {
+    Part total;
+    // Eight parts are loaded before any is used, so that their latencies overlap.
+    for (int start = 0; start < count; start += 8) {
+      Vector<float, 4> sums[8];
+      float peaks[8], masses[8], top = -infinity();
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float* part = first + min(start + i, count - 1) * (CHANNELS + 4);
+        const auto ends = load<2>(part + CHANNELS);
+        sums[i] = load<4>(part + channel), masses[i] = ends.get(1);
+        peaks[i] = start + i < count ? ends.get(0) : -infinity();
+        top = fmaxf(top, peaks[i]);
+      }
+      const float factor = total.denominator.raise(top);
+#pragma unroll
+      for (float& sum : total.sums) sum *= factor;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float share = weight<Options>(peaks[i] - finite_peak(total.denominator.peak));
+        total.denominator.mass = fmaf(share, masses[i], total.denominator.mass);
+#pragma unroll
+        for (int c = 0; c < 4; ++c) total.sums[c] = fmaf(share, sums[i].get(c), total.sums[c]);
+      }
+    }
+    return total;
+  }
+
+  template <int CHANNELS> void save(float* part, int channel) const {
+    store(part + channel, Vector<float, 4>::of(sums));
+    if (channel == 0) part[CHANNELS] = denominator.peak, part[CHANNELS + 1] = denominator.mass;
+  }
+
+  template <class T>
+  void finish(const Policy<Options>& policy, const ForwardTensors<T>& tensors, int query,
+              int channel) {
+    const float factor = denominator.close(policy);
+#pragma unroll
+    for (float& sum : sums) sum *= factor;
+    store(tensors.out.at(policy.batch, query, policy.head) + channel, Vector<T, 4>::of(sums));
+    const int slot = policy.batch * policy.call.heads + policy.head;
+    if (channel == 0)
+      tensors.lse[slot * policy.call.queries + query] = denominator.logarithm(policy, query);
+  }
+};
+
+// A warp merges the parts of one row, and stores the output.
+template <class Options, class T>
+inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& tensors, int query,
+                       const float* parts, int count) {
+  constexpr int CHANNELS = Options::value_size;
+  bool suspect = false;
+#pragma unroll 1
+  for (int channel = 4 * lane(); channel < CHANNELS + 4 * lane(); channel += 128) {
+    Part<Options> part;
+    if (channel < CHANNELS) {
+      part = Part<Options>::template merged<CHANNELS>(parts, count, channel);
+      part.finish(policy, tensors, query, channel);
+    }
+    suspect |= may_be_spoiled<Options>(part.sums);
+  }
+  if (suspect) repair_output(policy, tensors, {query, query + 1});
+}
+
+// `parts` is [batch, head, query, split], and is not used if there is only one split.
+template <class Options, int WARPS>
+inline void decode(const Parameters& call, const ForwardTensors<typename Options::Element>& tensors,
+                   float* parts) {
+  using T = typename Options::Element;
+  constexpr int ROWS = 16, KEYS = 16 * WARPS, THREADS = 32 * WARPS;
+  constexpr int CHANNELS = Options::value_size, PART = CHANNELS + 4;
+  const Tile<T, Options::head_size> q{dynamic_shared<T>()}, k = q.from(ROWS);
+  const Tile<T, CHANNELS> v{k.at(2 * KEYS)};
+
+  const int key_heads = call.heads / call.group, split = blockIdx.y, splits = gridDim.y;
+  const int batch = blockIdx.x / key_heads, key_head = blockIdx.x % key_heads;
+  const int first = blockIdx.z * ROWS, rows = min(ROWS, call.group * call.queries - first);
+  auto head_of = [&](int row) {
+    return key_head * call.group + (first + min(row, rows - 1)) / call.queries;
+  };
+  auto query_of = [&](int row) { return (first + row) % call.queries; };
+  const int queries[2] = {query_of(lane() / 4), query_of(lane() / 4 + 8)};
+  const int heads[2] = {head_of(lane() / 4), head_of(lane() / 4 + 8)};
+  wait_for_predecessor();
+
+  Policy<Options> policy(call, batch, heads[0]);
+  auto policy_of = [&](int head) {
+    Policy<Options> copy = policy;
+    copy.head = head;
+    return copy;
+  };
+  q.template fetch<ROWS, THREADS>(
+      rows, [&](int row) { return tensors.q.at(batch, query_of(row), head_of(row)); });
+  const Span seen = policy.keys_of_any({0, call.queries});
+  const int share = (max(seen.end - seen.first, 0) + 16 * splits - 1) / (16 * splits) * 16;
+  const Span mine = {seen.first + split * share, min(seen.first + (split + 1) * share, seen.end)};
+  auto fetch_keys = [&](int start, int stage) {
+    auto fetch = [&](auto tile, const Tensor<const T>& tensor) {
+      tile.template fetch_keys<KEYS, THREADS, Options::page_size>(call, tensor, batch, key_head,
+                                                                  start, mine.end);
+    };
+    if (start < mine.end) fetch(k.from(stage), tensors.k), fetch(v.from(stage), tensors.v);
+    commit_copies();
+  };
+  fetch_keys(mine.first, 0);
+
+  RunningSoftmax<Options, ROWS> softmax;
+  for (int start = mine.first, stage = 0; start < mine.end; start += KEYS, stage ^= KEYS) {
+    fetch_keys(start + KEYS, stage ^ KEYS);
+    wait_copies<1>();
+    __syncthreads();
+    auto scores = dot_rows<Options, ROWS, 16>(q, k.from(stage + 16 * warp()));
+    auto each_pair = [&](auto visit) {
+      scores.each([&](int r, int c) {
+        const int key = start + 16 * warp() + scores.column(c);
+        visit(scores.values[r][c], policy_of(heads[r]), queries[r], key);
+      });
+    };
+    each_pair([&](float& x, const Policy<Options>& rules, int query, int key) {
+      x = key < mine.end && rules.visible(query, key) ? rules.score(x, query, key) : -infinity();
+    });
+    softmax.weigh(scores, policy.exponent_scale());
+    each_pair([&](float& x, const Policy<Options>& rules, int query, int key) {
+      x = rules.keeps(query, key) ? x : 0.0f;
+    });
+    add_weighted_rows<Options>(softmax.out, scores, v.from(stage + 16 * warp()));
+    __syncthreads();
+  }
+  wait_copies<0>();
+
+  // The warps' parts, [row, warp], take the place of the keys and values.
+  float* const warp_parts = reinterpret_cast<float*>(k.data);
+  softmax.gather();
+  softmax.out.each([&](int r, int c) {
+    const int row = softmax.out.row(r), channel = softmax.out.column(c);
+    float* part = warp_parts + (row * WARPS + warp()) * PART;
+    if (row < rows && channel < CHANNELS) part[channel] = softmax.out.values[r][c];
+    if (row < rows && channel == 0)
+      part[CHANNELS] = softmax.rows[r].peak, part[CHANNELS + 1] = softmax.rows[r].mass;
+  });
+  __syncthreads();
+  if (splits > 1) {
+    for (int i = 4 * threadIdx.x; i < rows * CHANNELS; i += 4 * THREADS) {
+      const int row = i / CHANNELS, channel = i % CHANNELS;
+      const i64 slot = i64(blockIdx.x) * call.group * call.queries + first + row;
+      Part<Options>::template merged<CHANNELS>(warp_parts + row * WARPS * PART, WARPS, channel)
+          .template save<CHANNELS>(parts + (slot * splits + split) * PART, channel);
+    }
+  } else {
+    for (int row = warp(); row < rows; row += WARPS)
+      finish_row(policy_of(head_of(row)), tensors, query_of(row), warp_parts + row * WARPS * PART,
+                 WARPS);
+  }
+}
+
+// A warp takes one row.
+template <class Options>
+inline void merge_splits(const Parameters& call,
+                         const ForwardTensors<typename Options::Element>& tensors,
+                         const float* parts, int splits) {
+  const int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+  const int slot = row / call.queries, query = row % call.queries;
+  const int batch = slot / call.heads, head = slot % call.heads;
+  wait_for_predecessor();
+  if (batch >= call.batches) return;
+  const float* row_parts = parts + i64(row) * splits * (Options::value_size + 4);
+  finish_row(Policy<Options>(call, batch, head), tensors, query, row_parts, splits);
+}
+
+}  // namespace attention::portable

@@ -1,0 +1,192 @@
+"""One call of attention over views of memory, and what each of its kernels is told about it.
+
+A kernel's source begins with `Problem.options_source`, the constants for `Policy<Options>` in
+`attention/policy.cuh`, and takes `Problem.parameters` by value as an `attention::Parameters`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fuselet._compiler.plan import Argument, Buffer, Kernel, Pointer, Scalar, Strided, Struct
+from fuselet._composite.attention.options import Operands, Options
+from fuselet._core import dtypes
+from fuselet._core.dtypes import DType
+from fuselet._core.types import Shape, Type, dense_strides
+from fuselet._cuda.launch import named_kernel
+
+C_TYPES = {dtypes.bfloat16: "bf16", dtypes.float16: "f16", dtypes.float32: "float"}
+NULL = Scalar("Q", 0)
+_VECTORS = ("slopes", "sinks", "q_lengths", "kv_lengths", "spans")
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """What the backward pass has besides the forward pass's operands and results."""
+
+    dout: Strided
+    dq: Strided
+    dk: Strided
+    dv: Strided
+    dlse: Strided | None = None  # Dense. `passes.prepare` folds it into delta.
+    dbias: Strided | None = None  # Dense float32, and already cleared when the kernels run.
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Shapes are those of `_primitives/attention/options.py`, and none of them is empty.
+
+    In q, k, v, out and their gradients, channels are contiguous and each head vector starts at a
+    multiple of 16 bytes; operands may have strides of 0. Head sizes are multiples of 8. `bias` and
+    `mask` have any strides, and all else is dense. Kernels write every row of their results.
+    """
+
+    options: Options
+    operands: Operands[Strided]
+    out: Strided
+    lse: Strided
+    gradients: Gradients | None = None
+    page_table: Strided | None = None  # With one, k and v are [pages, page_size, K, D].
+    peak: Strided | None = None  # There is one if there is a bias.
+
+    @property
+    def dtype(self) -> DType:
+        return self.out.dtype
+
+    @property
+    def is_fp8(self) -> bool:
+        """Whether q, k and v are e4m3, as `Fp8Attention` lays them out."""
+        return self.operands.q.dtype == dtypes.float8_e4m3fn
+
+    @property
+    def batches(self) -> int:
+        return self.out.shape[0]
+
+    @property
+    def queries(self) -> int:
+        return self.out.shape[1]
+
+    @property
+    def heads(self) -> int:
+        return self.out.shape[2]
+
+    @property
+    def keys(self) -> int:
+        return self.operands.k.shape[1] * (self.page_table.shape[1] if self.page_table else 1)
+
+    @property
+    def key_heads(self) -> int:
+        return self.operands.k.shape[2]
+
+    @property
+    def group(self) -> int:
+        """How many query heads share a key head."""
+        return self.heads // self.key_heads
+
+    @property
+    def head_size(self) -> int:
+        return self.operands.k.shape[3]
+
+    @property
+    def value_size(self) -> int:
+        return self.out.shape[3]
+
+    @property
+    def dbias(self) -> Strided | None:
+        return self.gradients.dbias if self.gradients else None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether each product takes three passes of TF32, to be as accurate as float32."""
+        return self.options.exact and self.dtype == dtypes.float32
+
+    @property
+    def changes_scores(self) -> bool:
+        """Whether a score is anything but a positive multiple of `q . k`."""
+        return bool(self.operands.bias or self.operands.slopes) or not self.options.scale > 0
+
+    @property
+    def options_source(self) -> str:
+        """The C++ definition of `struct Options`."""
+        options, bias = self.options, self.operands.bias
+        flags = {f"has_{name}": name in options.extras for name in ("bias", "mask", *_VECTORS)} | {
+            "has_left": options.left is not None,
+            "has_right": options.right is not None,
+            "has_dropout": options.dropout > 0,
+            "has_bias_gradient": self.dbias is not None,
+            "bottom_right": options.bottom_right,
+            "changes_scores": self.changes_scores,
+            "exact": self.is_exact,
+        }
+        return struct_source(
+            "Options",
+            Element=C_TYPES[self.dtype],
+            Bias=C_TYPES[bias.dtype] if bias else "float",
+            head_size=self.head_size,
+            value_size=self.value_size,
+            page_size=self.operands.k.shape[1] if self.page_table else 0,
+            **flags,
+        )
+
+    @property
+    def parameters(self) -> Struct:
+        """The value of `attention::Parameters`."""
+        options, operands = self.options, self.operands
+        reach = self.queries + self.keys  # A wider window hides no more, and could overflow.
+        window = (min(side or 0, reach) for side in (options.left, options.right))
+        sizes = (self.batches, self.heads, self.group, self.queries, self.keys, *window)
+        vectors = (getattr(operands, name) for name in (*_VECTORS, "seeds"))
+        return Struct(
+            (
+                *(Scalar("i", size) for size in sizes),
+                Scalar("f", options.scale),
+                Scalar("I", options.drop_below),
+                Scalar("f", options.kept_scale),
+                *map(_table, (operands.bias, operands.mask, self.dbias)),
+                *map(address, (*vectors, self.page_table)),
+                Scalar("q", operands.k.shape[0] - 1),
+                address(self.peak),
+            )
+        )
+
+    @property
+    def forward_tensors(self) -> Struct:
+        """The value of `attention::ForwardTensors`."""
+        q, k, v = self.operands[:3]
+        views = map(tensor, (q, k, v, self.out))
+        return Struct((*views, self.lse.pointer, address(self.operands.scales)))
+
+    def kernel(self, stem: str, source: str, *headers: str) -> Kernel:
+        """A slow-to-compile kernel whose source follows this call's `Options`."""
+        needed = ("attention/policy.cuh", *headers)
+        return named_kernel(stem, self.options_source + source, needed, slow_to_compile=True)
+
+
+def struct_source(name: str, **members: str | int | bool) -> str:
+    """A C++ struct of constants, in which a string names a type."""
+
+    def declaration(member: str, value: str | int | bool) -> str:
+        if isinstance(value, str):
+            return f"  using {member} = {value};\n"
+        return f"  static constexpr {type(value).__name__} {member} = {str(value).lower()};\n"
+
+    return f"struct {name} {{\n{''.join(map(declaration, members, members.values()))}}};\n"
+
+
+def address(view: Strided | None) -> Argument:
+    return view.pointer if view else NULL
+
+
+def tensor(view: Strided) -> Struct:
+    """The value of `attention::Tensor` for a view [batch, row, head, channel]."""
+    return Struct((view.pointer, *(Scalar("q", stride) for stride in view.strides[:3])))
+
+
+def _table(view: Strided | None) -> Struct:
+    axes = zip(view.shape, view.strides, strict=True) if view else [(1, 0)] * 4
+    return Struct((address(view), *(Scalar("q", step if size > 1 else 0) for size, step in axes)))
+
+
+def scratch(shape: Shape, dtype: DType = dtypes.float32) -> Strided:
+    """A dense view of a fresh buffer."""
+    return Strided(Pointer(Buffer(Type(shape, dtype))), dtype, shape, dense_strides(shape))

@@ -1,0 +1,115 @@
+"""Which views the kernels take, and which kernels run a call: decoding, Hopper's or portable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.plan import Clear, Step, Strided, Target
+from fuselet._composite.attention.options import Options
+from fuselet._composite.attention.paged import PagedAttention
+from fuselet._composite.attention.primitives import Attention, AttentionBackward, FusedAttention
+from fuselet._core.primitive import Primitive
+from fuselet._core.types import Type
+from fuselet._cuda.kernels.attention import decode, sm80, sm90
+from fuselet._cuda.kernels.attention.problem import Gradients, Problem
+
+
+class Fp8Attention(Primitive):
+    """An `Attention` with scales, on e4m3 `q`, `k` and `v[B, E, K, S]`, for Hopper's kernel."""
+
+    options: Options
+    results: tuple[Type, ...]
+
+    def types(self, *operands: Type) -> Sequence[Type]:
+        return self.results
+
+
+def _problem(options: Options, views: Sequence[Strided], **rest: Any) -> Problem:
+    """From the forward pass's operands and then its results."""
+    out, lse, *peak = views[options.arity : options.saved]
+    return Problem(options, options.named(views), out, lse, peak=next(iter(peak), None), **rest)
+
+
+def _forward(
+    primitive: Attention, operands: Sequence[Strided], results: Sequence[Strided], target: Target
+) -> Sequence[Step]:
+    problem = _problem(primitive.options, [*operands, *results])
+    if decode.suits(problem):
+        return decode.forward(problem, target)
+    if sm90.supports(problem, target):
+        return sm90.forward(problem, target)
+    return sm80.forward(problem, target)
+
+
+def _fp8_forward(
+    primitive: Fp8Attention, operands: Sequence[Strided], results: Sequence[Strided], target: Target
+) -> Sequence[Step]:
+    return sm90.forward(_problem(primitive.options, [*operands, *results]), target)
+
+
+def _paged_forward(
+    primitive: PagedAttention,
+    operands: Sequence[Strided],
+    results: Sequence[Strided],
+    target: Target,
+) -> Sequence[Step]:
+    problem = _problem(primitive.options, [*operands[:-1], *results], page_table=operands[-1])
+    return (decode if decode.suits(problem) else sm80).forward(problem, target)
+
+
+def _backward(
+    primitive: AttentionBackward,
+    operands: Sequence[Strided],
+    results: Sequence[Strided],
+    target: Target,
+) -> Sequence[Step]:
+    options = primitive.options
+    dout, *dlse = operands[options.saved :]
+    dq, dk, dv, *dbias = results
+    gradients = Gradients(dout, dq, dk, dv, next(iter(dlse), None), next(iter(dbias), None))
+    problem = _problem(options, operands, gradients=gradients)
+    cleared = [Clear(view.pointer, 4 * math.prod(view.shape)) for view in dbias]
+    if sm90.supports(problem, target):
+        return [*cleared, *sm90.backward(problem, target)]
+    return [*cleared, *sm80.backward(problem, target)]
+
+
+def _has_aligned_heads(view: Strided, target: Target) -> bool:
+    """Whether a view [batch, row, head, channel] can be moved 16 bytes at a time."""
+    axes = zip(view.shape[:3], view.strides, strict=False)
+    steps = [stride * view.dtype.itemsize for size, stride in axes if size > 1]
+    # Hopper's copy engine only steps forwards, and a copy costs less than doing without it.
+    if target.is_hopper and view.dtype.itemsize <= 2 and any(step <= 0 for step in steps):
+        return False
+    return view.strides[3] == 1 and all(count % 16 == 0 for count in (view.pointer.offset, *steps))
+
+
+def _reads(
+    primitive: FusedAttention | Fp8Attention, position: int, view: Strided, target: Target
+) -> bool:
+    options = primitive.options
+    name = ("q", "k", "v", *options.extras, *options.results, "dout", "dlse")[position]
+    if name in ("q", "k", "v", "out", "dout"):
+        return _has_aligned_heads(view, target)
+    return name in ("bias", "mask")
+
+
+def _paged_reads(primitive: PagedAttention, position: int, view: Strided, target: Target) -> bool:
+    is_table = position == primitive.options.arity
+    return not is_table and _reads(Attention(primitive.options), position, view, target)
+
+
+def _writes(primitive: Primitive, position: int, view: Strided, target: Target) -> bool:
+    count = 3 if isinstance(primitive, AttentionBackward) else 1
+    return position < count and _has_aligned_heads(view, target)
+
+
+KERNELS: dict[type[Primitive], ExternKernel] = {
+    Attention: ExternKernel(_forward, _reads, _writes),
+    Fp8Attention: ExternKernel(_fp8_forward, _reads, _writes),
+    PagedAttention: ExternKernel(_paged_forward, _paged_reads, _writes),
+    AttentionBackward: ExternKernel(_backward, _reads, _writes),
+}

@@ -1,0 +1,179 @@
+// The portable backward kernels: one keeps queries and streams keys, and the other the reverse.
+//
+// Both recompute the probabilities. In exchange, each gradient is summed in the registers of one
+// warp, in a fixed order, with no atomics and no float32 copy of dq.
+#pragma once
+
+#include "attention/sm80/tiles.cuh"
+
+namespace attention::portable {
+
+// Turn `q . k` into the probability that weighs v, and `dout . v` into the score's gradient.
+template <class Options>
+inline void differentiate(const Policy<Options>& policy, int query, int key, float lse2,
+                          float delta, float& score, float& gradient) {
+  const float probability = policy.probability(score, query, lse2);
+  gradient = policy.score_gradient(probability, gradient, delta, query, key);
+  score = policy.keeps(query, key) ? probability : 0.0f;
+}
+
+template <class Options, class Tiling>
+inline void query_gradient(const Parameters& call,
+                           const BackwardTensors<typename Options::Element>& tensors, int section) {
+  using T = typename Options::Element;
+  constexpr int ROWS = Tiling::warp_rows, QUERIES = Tiling::warps * ROWS, KEYS = Tiling::streamed;
+  constexpr int THREADS = 32 * Tiling::warps;
+  const Tile<T, Options::head_size> q{dynamic_shared<T>()}, k = q.from(QUERIES);
+  const Tile<T, Options::value_size> dout{k.at(2 * KEYS)}, v = dout.from(QUERIES);
+
+  const int tile_count = (call.queries + QUERIES - 1) / QUERIES;
+  const Turn turn(call.batches, call.heads, tile_count, section);
+  const int batch = turn.batch, head = turn.head, first = (tile_count - 1 - turn.rank) * QUERIES;
+  wait_for_predecessor();
+
+  const Policy<Options> policy(call, batch, head);
+  const Span seen = policy.keys_of_any({first, first + QUERIES});
+  const Span mine = {first + warp() * ROWS, first + (warp() + 1) * ROWS};
+  const int key_head = policy.key_head();
+  auto fetch_keys = [&](int start, int stage) {
+    k.from(stage).template fetch<KEYS, THREADS>(tensors.k, batch, key_head, start, seen.end);
+    v.from(stage).template fetch<KEYS, THREADS>(tensors.v, batch, key_head, start, seen.end);
+    commit_copies();
+  };
+  if (!seen.empty()) {
+    q.template fetch<QUERIES, THREADS>(tensors.q, batch, head, first, policy.queries);
+    dout.template fetch<QUERIES, THREADS>(tensors.dout, batch, head, first, policy.queries);
+    fetch_keys(seen.first, 0);
+  }
+
+  Sums<ROWS, q.WIDTH> dq;
+  float lse2[ROWS / 8], delta[ROWS / 8];
+#pragma unroll
+  for (int r = 0; r < ROWS / 8; ++r) {
+    i64 at = i64(batch * call.heads + head) * tensors.padded_queries + mine.first + dq.row(r);
+    lse2[r] = tensors.lse2[at], delta[r] = tensors.delta[at];
+  }
+
+  for (int start = seen.first, stage = 0; start < seen.end; start += KEYS, stage ^= KEYS) {
+    wait_copies<0>();
+    __syncthreads();
+    if (start + KEYS < seen.end) fetch_keys(start + KEYS, stage ^ KEYS);
+    auto scores = dot_rows<Options, ROWS, KEYS>(q.from(warp() * ROWS), k.from(stage));
+    auto each_pair = [&](auto visit) {
+      scores.each([&](int r, int c) {
+        visit(r, c, scores.values[r][c], mine.first + scores.row(r), start + scores.column(c));
+      });
+    };
+    if constexpr (Options::changes_scores)
+      each_pair([&](int, int, float& x, int query, int key) { x = policy.score(x, query, key); });
+    if (policy.needs_mask(mine, {start, start + KEYS}))
+      each_pair([&](int, int, float& x, int query, int key) {
+        x = policy.visible(query, key) ? x : -infinity();
+      });
+    auto gradients = dot_rows<Options, ROWS, KEYS>(dout.from(warp() * ROWS), v.from(stage));
+    each_pair([&](int r, int c, float& x, int query, int key) {
+      differentiate(policy, query, key, lse2[r], delta[r], x, gradients.values[r][c]);
+      policy.add_bias_gradient(query, key, gradients.values[r][c]);
+    });
+    add_weighted_rows<Options>(dq, gradients, k.from(stage));
+  }
+
+  const bool suspect = dq.template are_suspect<Options>();
+  __syncthreads();
+  dq.put(q.from(warp() * ROWS), [&](int) { return call.scale; });
+  __syncthreads();
+  q.template send<QUERIES, THREADS>(tensors.dq, batch, head, first, call.queries);
+  if constexpr (hides_pairs<Options>) __syncthreads();
+  if (!suspect) return;
+  // The shuffles keep the compiler from holding the main loop's addresses until here.
+  const Policy<Options> afresh(call, shuffle(batch, 0), shuffle(head, 0));
+  repair_dq(afresh, tensors, {shuffle(mine.first, 0), shuffle(mine.end, 0)});
+}
+
+// Scores are transposed here: a row is a key. The block goes through every query head of its group.
+// Wide heads leave registers for only one of dk and dv, and then take a launch for each.
+template <class Options, class Tiling, bool DK, bool DV>
+inline void key_gradients(const Parameters& call,
+                          const BackwardTensors<typename Options::Element>& tensors, int section) {
+  using T = typename Options::Element;
+  constexpr int ROWS = Tiling::warp_rows, KEYS = Tiling::warps * ROWS, QUERIES = Tiling::streamed;
+  constexpr int THREADS = 32 * Tiling::warps;
+  const Tile<T, Options::head_size> k{dynamic_shared<T>()}, q = k.from(KEYS);
+  const Tile<T, Options::value_size> v{q.at(2 * QUERIES)}, dout = v.from(KEYS);
+  float* const lse2 = reinterpret_cast<float*>(dout.at(2 * QUERIES));
+  float* const delta = lse2 + 2 * QUERIES;
+
+  // Under a causal mask the first tiles are the longest.
+  const Turn turn(call.batches, call.heads / call.group, (call.keys + KEYS - 1) / KEYS, section);
+  const int batch = turn.batch, key_head = turn.head, first = turn.rank * KEYS;
+  wait_for_predecessor();
+
+  Policy<Options> policy(call, batch, key_head * call.group);
+  const Span tiles = policy.queries_of_any({first, first + KEYS}).tiles(QUERIES);
+  const Span mine = {first + warp() * ROWS, first + (warp() + 1) * ROWS};
+  auto fetch_queries = [&](int head, int tile, int stage) {
+    const int start = tile * QUERIES, end = policy.queries, offset = 4 * threadIdx.x;
+    q.from(stage).template fetch<QUERIES, THREADS>(tensors.q, batch, head, start, end);
+    dout.from(stage).template fetch<QUERIES, THREADS>(tensors.dout, batch, head, start, end);
+    if (offset < QUERIES) {
+      i64 at = i64(batch * call.heads + head) * tensors.padded_queries + start + offset;
+      copy_async16(lse2 + stage + offset, tensors.lse2 + at);
+      copy_async16(delta + stage + offset, tensors.delta + at);
+    }
+    commit_copies();
+  };
+  if (!tiles.empty()) {
+    k.template fetch<KEYS, THREADS>(tensors.k, batch, key_head, first, policy.keys);
+    if (DK) v.template fetch<KEYS, THREADS>(tensors.v, batch, key_head, first, policy.keys);
+    fetch_queries(policy.head, tiles.first, 0);
+  }
+
+  Sums<ROWS, k.WIDTH> dk;
+  Sums<ROWS, v.WIDTH> dv;
+  const int end_head = tiles.empty() ? 0 : policy.head + call.group;
+  for (int tile = tiles.first, stage = 0; policy.head < end_head; stage ^= QUERIES) {
+    const bool wraps = tile + 1 == tiles.end;
+    const int start = tile * QUERIES, next_head = policy.head + wraps;
+    tile = wraps ? tiles.first : tile + 1;
+    wait_copies<0>();
+    __syncthreads();
+    if (next_head < end_head) fetch_queries(next_head, tile, stage ^ QUERIES);
+
+    auto scores = dot_rows<Options, ROWS, QUERIES>(k.from(warp() * ROWS), q.from(stage));
+    auto each_pair = [&](auto visit) {
+      scores.each([&](int r, int c) {
+        visit(r, c, scores.values[r][c], start + scores.column(c), mine.first + scores.row(r));
+      });
+    };
+    if constexpr (Options::changes_scores)
+      each_pair([&](int, int, float& x, int query, int key) { x = policy.score(x, query, key); });
+    if (policy.needs_mask({start, start + QUERIES}, mine))
+      each_pair([&](int, int, float& x, int query, int key) {
+        x = policy.visible(query, key) ? x : -infinity();
+      });
+    Sums<ROWS, QUERIES> gradients;
+    if constexpr (DK)
+      gradients = dot_rows<Options, ROWS, QUERIES>(v.from(warp() * ROWS), dout.from(stage));
+    each_pair([&](int r, int c, float& x, int query, int key) {
+      const int at = stage + scores.column(c);
+      differentiate(policy, query, key, lse2[at], delta[at], x, gradients.values[r][c]);
+    });
+    if constexpr (DV) add_weighted_rows<Options>(dv, scores, dout.from(stage));
+    if constexpr (DK) add_weighted_rows<Options>(dk, gradients, q.from(stage));
+    policy.head = next_head;
+  }
+
+  __syncthreads();
+  if (DK) dk.put(k.from(warp() * ROWS), [&](int) { return call.scale; });
+  if (DV) dv.put(v.from(warp() * ROWS), [&](int) { return policy.kept_scale(); });
+  __syncthreads();
+  if (DK) k.template send<KEYS, THREADS>(tensors.dk, batch, key_head, first, call.keys);
+  if (DV) v.template send<KEYS, THREADS>(tensors.dv, batch, key_head, first, call.keys);
+  if constexpr (hides_pairs<Options>) __syncthreads();
+  const bool repairs_dk = DK && dk.template are_suspect<Options>();
+  const bool repairs_dv = DV && dv.template are_suspect<Options>();
+  if (repairs_dk) repair_key_gradient<Options>(call, tensors, batch, key_head, mine, false);
+  if (repairs_dv) repair_key_gradient<Options>(call, tensors, batch, key_head, mine, true);
+}
+
+}  // namespace attention::portable

@@ -1,0 +1,1 @@
+"""GEMMs. Dense, grouped and convolution kernels share one mainloop for Hopper."""

@@ -1,0 +1,45 @@
+// The operands of a plain product: two matrices, each contiguous along either axis.
+#pragma once
+
+#include "gemm/mainloop.cuh"
+
+namespace product {
+
+// With two HALVES, a tile's blocks come alternately from the left and the right half of `b`.
+template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct Matrices {
+  static constexpr bool A_TRANSPOSED = TRANSPOSED_A, B_TRANSPOSED = TRANSPOSED_B;
+  static constexpr int LOADER_REGISTERS = 24;
+
+  TensorMap a, b;
+  int half_columns;
+
+  void prefetch() const { prefetch_map(a), prefetch_map(b); }
+
+  struct Reader {
+    const Matrices& from;
+    int top, left, k;
+
+    Reader(const Matrices& from, Task task)
+        : from(from),
+          top(task.row * Tiles::ROW_BLOCKS * BLOCK),
+          left(task.column * (Tiles::COLUMN_BLOCKS / HALVES) * BLOCK),
+          k(task.first_step * BLOCK) {}
+
+    void load(Stage<Tiles>& stage, Barrier& landed) {
+#pragma unroll
+      for (int i = 0; i < Tiles::ROW_BLOCKS; ++i) {
+        const int row = top + i * BLOCK;
+        tma_load(&stage.a[i], from.a, landed, A_TRANSPOSED ? row : k, A_TRANSPOSED ? k : row);
+      }
+#pragma unroll
+      for (int i = 0; i < Tiles::COLUMN_BLOCKS; ++i) {
+        const int column = left + i / HALVES * BLOCK + i % HALVES * from.half_columns;
+        load_share<Tiles>(stage.b[i], from.b, landed, B_TRANSPOSED ? column : k,
+                          (B_TRANSPOSED ? k : column) + first_shared_line<Tiles>());
+      }
+      k += BLOCK;
+    }
+  };
+};
+
+}  // namespace product

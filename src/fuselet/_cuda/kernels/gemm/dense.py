@@ -1,0 +1,143 @@
+"""The product of two matrices, whose result goes to an epilogue instead of to memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from fuselet._compiler.plan import (
+    Argument,
+    Pointer,
+    Scalar,
+    Step,
+    Strided,
+    Struct,
+    Target,
+    TensorMap,
+)
+from fuselet._core.integers import ceiling
+from fuselet._cuda.kernels.gemm.mainloop import (
+    BLOCK,
+    BLOCK_BYTES,
+    ELEMENTS,
+    Part,
+    TileConfig,
+    Work,
+    cheapest,
+    integers,
+    launch,
+)
+
+MOST_SUMS = 4
+_LEAST_ROWS = 128  # Blocks. Fewer are tiled alike, so that a new length needs no new kernel.
+_NO_SUMS = (Scalar("Q", 0),)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of the product. With T the operands' element type, `source` defines
+
+        struct Epilogue {
+          ...  // One data member for each of `arguments`, in order, and at least one.
+          struct Loaded { ... };
+          Loaded fetch(u32 row, u32 vector) const;
+          void finish(u32 row, u32 vector, Vector<T, 8> product, const Loaded& loaded,
+                      f32 (&sums)[SUMS][8]) const;
+        };
+
+    Both functions work on the eight columns from `8 * vector`, and are called only within the
+    result. `fetch` does nothing but load, since it runs well ahead and may run more than once.
+    Eight `Loaded` are in registers at a time, so one should hold at most 64 bytes. `finish` runs
+    once: it computes, stores, and adds to `sums`. SUMS is `max(1, len(sums))`.
+
+    Each of `sums` points at float32 [parts(M, paired), columns], which receives partial sums over
+    the rows. If `paired`, the result has N / 2 columns, and `finish` takes two vectors in place of
+    `product`: those at column c and at column c + N / 2.
+    """
+
+    source: str
+    arguments: tuple[Argument, ...]
+    sums: tuple[Pointer, ...] = ()
+    paired: bool = False
+
+
+def supports(a: Strided, b: Strided, target: Target, paired: bool = False) -> bool:
+    """Whether `steps` can multiply a[M, K] by b[K, N]."""
+    return (
+        target.is_hopper
+        and a.dtype == b.dtype
+        and a.dtype in ELEMENTS
+        and b.shape[1] % (16 if paired else 8) == 0
+        and all(_inner_axis(view) is not None for view in (a, b))
+    )
+
+
+def parts(rows: int, paired: bool = False) -> int:
+    """How many partial sums each column has."""
+    return ceiling(rows, BLOCK * _row_blocks(paired))
+
+
+def steps(
+    a: Strided, b: Strided, epilogue: Epilogue, target: Target, tiles: TileConfig | None = None
+) -> list[Step]:
+    """The steps that give `a @ b`, rounded to the operands' dtype, to the epilogue."""
+    (rows, depth), halves = a.shape, 1 + epilogue.paired
+    columns = b.shape[1] // halves
+    work = Work(ceiling(rows, BLOCK), halves * ceiling(columns, BLOCK), ceiling(depth, BLOCK))
+    typical = replace(work, rows=max(work.rows, _LEAST_ROWS))
+    tiles = tiles or cheapest(_choices(epilogue.paired), typical, target)
+    orders = f"{int(_inner_axis(a) == 0)}, {int(_inner_axis(b) == 1)}"
+    operands = Part(
+        f"Matrices<Tiles, {orders}, {halves}>",
+        "gemm/dense.cuh",
+        (_map(a, BLOCK), _map(b, BLOCK // tiles.cluster), *integers(columns)),
+    )
+    output = through(epilogue, rows, columns, tiles, any_rows=work.rows < _LEAST_ROWS)
+    return [launch("gemm", a.dtype, work, tiles, operands, output, target)]
+
+
+def through(
+    epilogue: Epilogue, rows: int, columns: int, tiles: TileConfig, any_rows: bool = False
+) -> Part:
+    """The output that hands a result of this size to an epilogue.
+
+    With `any_rows`, its type does not depend on whether the rows fill whole warps.
+    """
+    halves, sums = 1 + epilogue.paired, len(epilogue.sums)
+    assert sums <= MOST_SUMS
+    sum_bytes = 4 * 4 * sums * BLOCK * tiles.column_blocks // halves
+    return Part(
+        f"Finisher<Tiles, Epilogue, {halves}, {sums}, {int(any_rows or rows % 16 > 0)}>",
+        "gemm/epilogue.cuh",
+        (Struct(epilogue.arguments), *integers(rows, columns // 8), *(epilogue.sums or _NO_SUMS)),
+        2 * (halves * BLOCK_BYTES + 1024 * ceiling(max(sum_bytes, 1), 1024)),
+        epilogue.source,
+    )
+
+
+def _row_blocks(paired: bool) -> int:
+    return 3 if paired else 2
+
+
+def _choices(paired: bool) -> list[TileConfig]:
+    widths = (2,) if paired else (3, 2, 1)
+    return [
+        TileConfig(_row_blocks(paired), width, cluster) for width in widths for cluster in (1, 2)
+    ]
+
+
+def _inner_axis(view: Strided) -> int | None:
+    """The contiguous axis of a matrix, if the copy engine can read it."""
+    if view.pointer.offset % 16 == 0 and all(0 < size < 2**31 for size in view.shape):
+        for axis in (1, 0):
+            pitch = view.strides[1 - axis]
+            if view.strides[axis] == 1 and pitch >= view.shape[axis] and pitch % 8 == 0:
+                return axis
+    return None
+
+
+def _map(view: Strided, lines: int) -> TensorMap:
+    inner = _inner_axis(view)
+    assert inner is not None
+    sizes = (view.shape[inner], view.shape[1 - inner], 1, 1)
+    strides = (2 * view.strides[1 - inner],) * 3
+    return TensorMap(view.pointer, view.dtype, sizes, strides, (BLOCK, lines, 1, 1))

@@ -1,0 +1,178 @@
+// The output that hands a tile to an epilogue, in vectors of eight neighbouring columns.
+//
+// The tile is rounded, which frees half of its registers, and then passes through shared memory one
+// block at a time, so that eight lanes come to hold a 128-byte line. The loop over blocks is not
+// unrolled, which keeps the epilogue's code short. What it loads is fetched one block ahead.
+#pragma once
+
+#include "hardware/transpose.cuh"
+#include "gemm/mainloop.cuh"
+
+namespace product {
+
+// RAGGED says that the result may end within a warp's 16 rows.
+template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct Finisher {
+  using T = typename Tiles::Element;
+  using Loaded = typename Epilogue::Loaded;
+  static constexpr bool TRANSPOSED = Accumulators<Tiles>::TRANSPOSED;
+  static constexpr int ROW_BLOCKS = Tiles::ROW_BLOCKS, PANELS = Tiles::COLUMN_BLOCKS / HALVES;
+  static constexpr int BLOCKS = ROW_BLOCKS * PANELS, SLOTS = SUMS ? SUMS : 1;
+  static constexpr int ITEMS = 4;  // A thread's vectors in a block, which lie four rows apart.
+
+  struct Shared {
+    Block<Tiles> staging[HALVES];
+    f32 sums[SUMS ? SUMS * 4 * PANELS * BLOCK : 1];  // By sum, warp and column.
+  };
+
+  // Blocks are numbered down each panel of columns.
+  using Rounded = u32[BLOCKS][HALVES][16];
+
+  Epilogue epilogue;
+  u32 rows, vectors;
+  f32* partial_sums[SLOTS];
+
+  static u32 lane() { return threadIdx.x % 32; }
+  static u32 warp() { return threadIdx.x / 32 % 4; }
+  static u32 own_row() { return 16 * warp() + lane() / 8; }
+
+  static u32 row_of(Task task, u32 block) {
+    return (task.row * ROW_BLOCKS + block % ROW_BLOCKS) * BLOCK + own_row();
+  }
+
+  static u32 vector_of(Task task, u32 block) {
+    return (task.column * PANELS + block / ROW_BLOCKS) * 8 + lane() % 8;
+  }
+
+  void write(const Accumulators<Tiles>& tile, Task task, Shared& shared, int group) const {
+    Rounded rounded;
+    round(rounded, tile);
+    Loaded next[ITEMS];
+    fetch(next, task, 0);
+    stage(rounded[0], shared);
+    f32 sums[SLOTS][8] = {};
+#pragma unroll 1
+    for (u32 block = 0; block < BLOCKS; ++block) {
+      Vector<T, 8> products[ITEMS][HALVES];
+      collect(products, shared, group);
+      Loaded loaded[ITEMS];
+#pragma unroll
+      for (int item = 0; item < ITEMS; ++item) loaded[item] = next[item];
+      if (block + 1 < BLOCKS) fetch(next, task, block + 1);
+      stage_following(block, rounded, shared);
+      finish(products, loaded, sums, row_of(task, block), vector_of(task, block));
+      if constexpr (SUMS > 0)
+        if (block % ROW_BLOCKS == ROW_BLOCKS - 1) sum_warp(sums, block / ROW_BLOCKS, shared);
+    }
+    if constexpr (SUMS > 0) sync_warpgroup(group), store_sums(task, shared);
+  }
+
+  static void round(Rounded& rounded, const Accumulators<Tiles>& tile) {
+#pragma unroll
+    for (int block = 0; block < BLOCKS; ++block)
+#pragma unroll
+      for (int half = 0; half < HALVES; ++half) {
+        const f32* values = tile.block(block % ROW_BLOCKS, block / ROW_BLOCKS * HALVES + half);
+#pragma unroll
+        for (int i = 0; i < 16; ++i)
+          rounded[block][half][i] = pack<T>(values[2 * i], values[2 * i + 1]);
+        pin(rounded[block][half]);
+      }
+  }
+
+  static void stage(const u32 (&block)[HALVES][16], Shared& shared) {
+    const u32 row = lane() % 16, column = lane() / 16 * 8, own = 16 * warp();
+#pragma unroll
+    for (int half = 0; half < HALVES; ++half)
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        Block<Tiles>& staging = shared.staging[half];
+        const u32* fragment = block[half] + 4 * i;
+        if (TRANSPOSED) store_fragment_transposed(staging.at(16 * i + row, own + column), fragment);
+        else store_fragment(staging.at(own + row, 16 * i + column), fragment);
+      }
+  }
+
+  // Registers can be indexed only by constants, and a loop here is turned into an index.
+  template <int BLOCK_INDEX = 1>
+  static void stage_following(u32 block, const Rounded& rounded, Shared& shared) {
+    if constexpr (BLOCK_INDEX < BLOCKS) {
+      if (block + 1 == BLOCK_INDEX) stage(rounded[BLOCK_INDEX], shared);
+      stage_following<BLOCK_INDEX + 1>(block, rounded, shared);
+    }
+  }
+
+  // Unless the tile is transposed, a warp reads only what it has staged itself.
+  static void collect(Vector<T, 8> (&products)[ITEMS][HALVES], Shared& shared, int group) {
+    const u32 column = lane() % 8 * 8;
+    TRANSPOSED ? sync_warpgroup(group) : __syncwarp();
+#pragma unroll
+    for (int item = 0; item < ITEMS; ++item)
+#pragma unroll
+      for (int half = 0; half < HALVES; ++half)
+        products[item][half] = load<8>(shared.staging[half].at(own_row() + 4 * item, column));
+    TRANSPOSED ? sync_warpgroup(group) : __syncwarp();
+  }
+
+  // Places outside the result are moved into it. Without branches, equal loads become one.
+  void fetch(Loaded (&loaded)[ITEMS], Task task, u32 block) const {
+    const u32 wanted = row_of(task, block), row = wanted < rows ? wanted : 0;
+    const u32 vector = min(vector_of(task, block), vectors - 1);
+#pragma unroll
+    for (int item = 0; item < ITEMS; ++item) {
+      const u32 own = row + 4 * item;
+      loaded[item] = epilogue.fetch(RAGGED ? min(own, rows - 1) : own, vector);
+    }
+  }
+
+  void finish(const Vector<T, 8> (&products)[ITEMS][HALVES], const Loaded (&loaded)[ITEMS],
+              f32 (&sums)[SLOTS][8], u32 first_row, u32 vector) const {
+    if (first_row >= rows || vector >= vectors) return;
+#pragma unroll
+    for (int item = 0; item < ITEMS; ++item) {
+      const u32 row = first_row + 4 * item;
+      const auto& product = products[item];
+      if (RAGGED && row >= rows) return;
+      if constexpr (HALVES == 1) epilogue.finish(row, vector, product[0], loaded[item], sums);
+      else epilogue.finish(row, vector, product[0], product[1], loaded[item], sums);
+    }
+  }
+
+  // Lanes that share a vector swap halves of it, so that each ends with the sums of two columns.
+  static void sum_warp(f32 (&sums)[SLOTS][8], u32 panel, Shared& shared) {
+    const u32 column = panel * BLOCK + lane() % 8 * 8 + lane() / 8 * 2;
+#pragma unroll
+    for (int sum = 0; sum < SUMS; ++sum) {
+      f32(&values)[8] = sums[sum];
+#pragma unroll
+      for (int width = 4; width >= 2; width /= 2)
+#pragma unroll
+        for (int i = 0; i < width; ++i) {
+          const bool keeps_upper = lane() & 4 * width;
+          const f32 lower = values[i], upper = values[i + width];
+          const u32 other = hardware::shuffle_xor(bits_of(keeps_upper ? lower : upper), 4 * width);
+          values[i] = (keeps_upper ? upper : lower) + bit_cast<f32>(other);
+        }
+      f32* own = shared.sums + (4 * sum + warp()) * PANELS * BLOCK + column;
+      own[0] = values[0], own[1] = values[1];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = 0;
+    }
+  }
+
+  // The warpgroup meets again, to await its turn, before it next writes to these sums.
+  void store_sums(Task task, const Shared& shared) const {
+    constexpr int WIDTH = PANELS * BLOCK;
+    const u32 own = threadIdx.x % WARPGROUP * 2, column = task.column * WIDTH + own;
+    if (own >= WIDTH || column >= 8 * vectors || task.row * ROW_BLOCKS * BLOCK >= rows) return;
+#pragma unroll
+    for (int sum = 0; sum < SUMS; ++sum) {
+      f32 totals[2] = {};
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        totals[i % 2] += shared.sums[(4 * sum + i / 2) * WIDTH + own + i % 2];
+      store(partial_sums[sum] + u64(task.row) * 8 * vectors + column, Vector<f32, 2>::of(totals));
+    }
+  }
+};
+
+}  // namespace product

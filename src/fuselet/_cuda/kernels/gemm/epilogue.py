@@ -1,0 +1,93 @@
+"""The epilogue of a product of our own, generated from the group that is anchored on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
+from fuselet._compiler.plan import Pointer, Step, Strided, Target
+from fuselet._cuda.codegen.column_reduce import combine_parts, partial_buffers
+from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.codegen.vectorize import (
+    VECTOR,
+    Total,
+    Vectorized,
+    load_bytes,
+    load_type,
+    vector_type,
+)
+from fuselet._cuda.codegen.writer import Writer, pointer
+from fuselet._cuda.kernels.gemm import dense
+from fuselet._primitives.movement import Sum
+
+_LANES = 8
+_FETCHED_BYTES = 64  # What the product has registers for, for each vector that it fetches ahead.
+
+
+def _method(writer: Writer, header: str) -> str:
+    return f"  {header} const {{\n{writer.text(indent=2)}\n  }}\n"
+
+
+@lru_cache(128)
+def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> str:
+    """`halves` are the numbers of the slots that stand for the product."""
+    code = Vectorized(body, _LANES)
+    given = {
+        x: f"product{halves.index(x.detail[0].number)}"
+        for x in code.streams(set())
+        if x.detail[0].number in halves
+    }
+    fetched: dict[Expression, str] = {}
+    for load in code.streams({ROW, VECTOR}) + code.streams({VECTOR}):
+        if load not in given | fetched and load_bytes([*fetched, load]) <= _FETCHED_BYTES:
+            fetched[load] = f"ahead{len(fetched)}"
+
+    fetch = Writer(code.offset_type, ROW, VECTOR)
+    fetch.line(f"return {{{', '.join(map(fetch.value, fetched))}}};")
+
+    finish = Writer(code.offset_type, ROW, VECTOR)
+    for load, name in (given | {x: f"loaded.{name}" for x, name in fetched.items()}).items():
+        finish.bind(load, name)
+    sums = [
+        Total(f"sums[{k}][lane]", Sum, store.value) for k, store in enumerate(code.at("column"))
+    ]
+    code.sweep(finish, sums, code.at("element"))
+    dtype = body.slots[halves[0]].dtype
+    for half in range(len(halves) * keeps_product):
+        offset = (
+            f"u64(row) * {len(halves) * body.columns} + {half * body.columns} + vector * {_LANES}"
+        )
+        finish.line(f"store(kept + ({offset}), product{half});")
+
+    members = [f"{c_type(s.dtype)}* {pointer(s)};" for s in body.slots if s.number not in halves]
+    members += [f"{c_type(dtype)}* kept;"] * keeps_product
+    loaded = " ".join(f"{load_type(load)} {name};" for load, name in fetched.items())
+    place = f"{code.offset_type} row, {code.offset_type} vector"
+    products = "".join(f"{vector_type(dtype, _LANES)} product{k}, " for k in range(len(halves)))
+    totals = f"f32 (&sums)[{max(1, len(sums))}][{_LANES}]"
+    return (
+        f"struct Epilogue {{\n  {' '.join(members)}\n  struct Loaded {{ {loaded} }};\n"
+        + _method(fetch, f"Loaded fetch({place})")
+        + _method(finish, f"void finish({place}, {products}const Loaded& loaded, {totals})")
+        + "};"
+    )
+
+
+def launch_with_epilogue(
+    operands: Sequence[Strided],
+    body: KernelBody,
+    pointers: Sequence[Pointer],
+    halves: tuple[int, ...],
+    kept: Pointer | None,
+    target: Target,
+) -> list[Step]:
+    """Multiply the operands, run the body on the result, and store that too if it is `kept`."""
+    paired, totals = len(halves) == 2, [store for store in body.stores if store.level == "column"]
+    partials = partial_buffers(totals, dense.parts(body.rows, paired), body.columns)
+    arguments = [address for number, address in enumerate(pointers) if number not in halves]
+    source = _source(body, halves, kept is not None)
+    epilogue = dense.Epilogue(source, (*arguments, *filter(None, [kept])), tuple(partials), paired)
+    steps = dense.steps(operands[0], operands[1], epilogue, target)
+    results = [pointers[store.slot.number] for store in totals]
+    return [*steps, *combine_parts(totals, partials, results, target)] if totals else steps

@@ -1,0 +1,152 @@
+"""Which kernel runs a matmul of [M, K] by [K, N]. The first row that applies decides.
+
+| The matmul                                 | Runs as                            | Test             |
+| ------------------------------------------ | ---------------------------------- | ---------------- |
+| has few rows or columns, and one matrix    | a GEMV                             | `as_sum`         |
+| has few rows, is tiny, or holds integers   | a fused multiply and sum           | `as_sum`         |
+| is large, and a pointwise group follows it | our own GEMM with that as epilogue | `fuses_epilogue` |
+| is small                                   | our own `mma.sync` kernel          | `is_small`       |
+| is any other                               | cuBLASLt                           |                  |
+
+A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and else runs as a GEMV if
+`scaled_as_gemv`. No kernel copies a strided matrix.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.lowering.bias_folding import MatmulPlus
+from fuselet._compiler.lowering.graph import GemvSum
+from fuselet._compiler.plan import GemmStep, Scaling, Step, Strided, Target
+from fuselet._compiler.tuning import Tuning
+from fuselet._core import dtypes
+from fuselet._core.array import Array
+from fuselet._core.dtypes import DType
+from fuselet._core.primitive import Operation
+from fuselet._core.types import Type, dense_strides
+from fuselet._cuda.kernels.gemm import dense, small
+from fuselet._primitives.matmul import Matmul
+from fuselet._primitives.movement import Sum
+
+ALIGNED_BYTES = 16  # The fast kernels need rows of whole vectors of this size.
+
+
+class CublasScaledMatmul(Operation):
+    """A `ScaledMatmul` whose sizes, packing and scales are as cuBLASLt wants them."""
+
+    dtype: DType
+    scalings: tuple[Scaling, Scaling]
+    fast: bool
+
+    def type(self, a: Type, b: Type, *scales: Type) -> Type:
+        return Type((*a.shape[:-1], b.shape[-2]), self.dtype)
+
+    def transposed(self, a: Array, b: Array, a_scales: Array, b_scales: Array) -> Array:
+        return self.replace(scalings=self.scalings[::-1])(b, a, b_scales, a_scales)
+
+
+def as_sum(matmul: Matmul, a: Type, b: Type, tuning: Tuning) -> type[Sum] | None:
+    """The kind of sum that a matmul becomes, to fuse with its neighbours, or None for a GEMM."""
+    *stack, m, k = a.shape
+    n = b.shape[-1]
+    if min(m, n) <= tuning.gemv_max_rows:
+        return GemvSum if math.prod(stack) * min(m, n) <= 2 * tuning.gemv_max_rows else Sum
+    is_tiny = k == 1 or a.size * n <= tuning.fused_matmul_max_multiplies
+    return Sum if is_tiny or not {a.dtype, matmul.dtype} <= dtypes.FLOATS else None
+
+
+def fuses_epilogue(
+    matmul: Matmul, operands: Sequence[Strided], paired: bool, target: Target
+) -> bool:
+    (a, b, *_), tuning = operands, target.tuning
+    if type(matmul) is not Matmul or len(a.shape) != 2 or matmul.dtype != a.dtype:
+        return False
+    (m, k), n = a.shape, b.shape[1]
+    # A tile's epilogue hides behind the next tile's mainloop, so each SM needs several tiles.
+    enough_tiles = m * n >= target.sm_count * tuning.epilogue_min_elements_per_sm
+    # With a long K, the pass over the result that fusion saves is too small to matter.
+    return enough_tiles and k <= tuning.epilogue_max_k and dense.supports(a, b, target, paired)
+
+
+def is_small(step: GemmStep, tuning: Tuning) -> bool:
+    (batch, m, k), n = step.a.shape, step.b.shape[2]
+    multiplies = batch * max(m, 16) * k * max(n, 8)  # An MMA has 16 rows and 8 columns.
+    fits = multiplies <= tuning.small_gemm_max_multiplies and k <= tuning.small_gemm_max_k
+    return fits and small.supports(step)
+
+
+def scaled_on_tensor_cores(m: int, n: int, dtype: DType, tuning: Tuning) -> bool:
+    results = dtypes.bfloat16, dtypes.float16, dtypes.float32
+    return min(m, n) > tuning.gemv_max_rows and dtype in results
+
+
+def scaled_as_gemv(a: Type, tuning: Tuning) -> bool:
+    """A GEMV decodes the weights as it reads them."""
+    return a.ndim == 2 and a.shape[0] <= tuning.scaled_gemv_max_rows
+
+
+def _stacked(matrix: Strided) -> Strided:
+    if len(matrix.shape) == 3:
+        return matrix
+    return replace(matrix, shape=(1, *matrix.shape), strides=(0, *matrix.strides))
+
+
+def _is_matrix(view: Strided, inner: int, tuning: Tuning) -> bool:
+    """Whether axis `inner`, -1 or -2, is contiguous, and as aligned as a copy would be."""
+    leading = view.strides[-3 - inner]
+    if view.strides[inner] != 1 or leading < view.shape[inner] or min(view.strides) < 0:
+        return False
+    steps = (leading, *view.strides[:-2])
+    sizes = [view.pointer.offset, *(step * view.dtype.itemsize for step in steps)]
+    copy_aligned = view.shape[-1] * view.dtype.itemsize % ALIGNED_BYTES == 0
+    worth_copying = copy_aligned and math.prod(view.shape) >= tuning.align_operand_min_elements
+    return not worth_copying or all(size % ALIGNED_BYTES == 0 for size in sizes)
+
+
+def _reads(matmul: Matmul, position: int, view: Strided, target: Target) -> bool:
+    return position < 2 and any(_is_matrix(view, inner, target.tuning) for inner in (-1, -2))
+
+
+def _writes(matmul: Matmul, position: int, view: Strided, target: Target) -> bool:
+    return _is_matrix(view, -1, target.tuning)
+
+
+def _steps(
+    matmul: Matmul, operands: Sequence[Strided], results: Sequence[Strided], target: Target
+) -> list[Step]:
+    (a, b, *extras), out = operands, _stacked(results[0])
+    fast = a.dtype in dtypes.BYTE_FLOATS and not matmul.exact  # As in JAX.
+    step = GemmStep(_stacked(a), _stacked(b), out, tf32=not matmul.exact, fast=fast)
+    if isinstance(matmul, MatmulPlus) and matmul.has_bias:
+        step = replace(step, bias=extras[0].pointer)
+    if isinstance(matmul, MatmulPlus) and matmul.has_addend:
+        addend = Strided(extras[-1].pointer, out.dtype, out.shape, dense_strides(out.shape))
+        step = replace(step, addend=addend)
+    return [small.launch(step, target) if is_small(step, target.tuning) else step]
+
+
+def _scaled_steps(
+    scaled: CublasScaledMatmul,
+    operands: Sequence[Strided],
+    results: Sequence[Strided],
+    target: Target,
+) -> list[Step]:
+    def matrix(view: Strided) -> Strided:
+        if view.dtype == dtypes.uint8:  # A byte holds two FP4 values.
+            shape = (*view.shape[:-1], 2 * view.shape[-1])
+            view = Strided(view.pointer, dtypes.float4_e2m1fn, shape, dense_strides(shape))
+        return _stacked(view)
+
+    a, b = map(matrix, operands[:2])
+    (batch, n, k), (apart, across, along) = b.shape, b.strides
+    b = replace(b, shape=(batch, k, n), strides=(apart, along, across))
+    scales, out = tuple(view.pointer for view in operands[2:]), _stacked(results[0])
+    return [GemmStep(a, b, out, scales=scales, scalings=scaled.scalings, fast=scaled.fast)]
+
+
+MATMUL = ExternKernel(_steps, _reads, _writes, fuses_epilogue)
+SCALED_MATMUL = ExternKernel(_scaled_steps)

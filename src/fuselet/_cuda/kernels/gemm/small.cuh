@@ -1,0 +1,110 @@
+// A product so small that latency is all its cost. A block takes 16 rows of a few columns, and its
+// warps share out the depth. Fragments come straight from global memory, all asked for at once.
+//
+// Which row, column or depth a lane holds is ours to choose, as long as the operands agree. Giving
+// each lane neighbours along every axis lets it load vectors whichever axis is contiguous.
+#pragma once
+
+#include "prelude/generated.cuh"
+#include "hardware/mma.cuh"
+
+namespace small_product {
+
+constexpr int ROWS = 16, STEP = 16;
+
+// An operand as `lines` (rows of a, columns of b) by `depth`. Vectors of WIDTH elements are aligned.
+template <class T, bool DEPTH_CONTIGUOUS, int WIDTH> struct Operand {
+  const T* data;
+  int lines, pitch, batch_pitch;
+
+  // LINES neighbouring lines by four neighbouring depths, as TF32. That holds 16-bit floats exactly.
+  template <int LINES> void load_patch(u32 (&patch)[LINES][4], int line, int k, int depth) const {
+    const T* matrix = data + blockIdx.z * batch_pitch;
+#pragma unroll
+    for (int i = 0; i < LINES; i += DEPTH_CONTIGUOUS ? 1 : WIDTH) {
+#pragma unroll
+      for (int j = 0; j < 4; j += DEPTH_CONTIGUOUS ? WIDTH : 1) {
+        int offset = DEPTH_CONTIGUOUS ? (line + i) * pitch + k + j : (k + j) * pitch + line + i;
+        bool inside = line + i < lines && k + j < depth;
+        auto vector = inside ? load<WIDTH>(matrix + offset) : Vector<T, WIDTH>{};
+#pragma unroll
+        for (int w = 0; w < WIDTH; ++w)
+          patch[i + (DEPTH_CONTIGUOUS ? 0 : w)][j + (DEPTH_CONTIGUOUS ? w : 0)] =
+              hardware::to_tf32(vector.get(w));
+      }
+    }
+  }
+};
+
+template <class T> struct Result {
+  T* data;
+  const T *bias, *addend;  // Either may be null.
+  int pitch, batch_pitch;
+};
+
+// A block has 8 * TILES columns, and a warp takes STEPS steps of the depth at a time.
+template <int TILES, int WARPS, int STEPS, class A, class B, class T>
+inline void multiply(const A& a, const B& b, const Result<T>& out, int depth) {
+  constexpr int COLUMNS = 8 * TILES;
+  __shared__ f32 partials[WARPS][ROWS][COLUMNS + 1];
+  const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+  const int top = blockIdx.y * ROWS, left = blockIdx.x * COLUMNS;
+
+  if (int row = top + threadIdx.x; out.addend && threadIdx.x < ROWS && row < a.lines)
+    prefetch_line(out.addend + (blockIdx.z * a.lines + row) * b.lines + left);
+  wait_for_predecessor();
+
+  f32 sums[TILES][4] = {};
+  for (int first = warp * STEPS * STEP; first < depth; first += WARPS * STEPS * STEP) {
+    u32 x[STEPS][2][4], y[STEPS][TILES][4];
+#pragma unroll
+    for (int step = 0; step < STEPS; ++step) {
+      a.load_patch(x[step], top + 2 * group, first + step * STEP + 4 * member, depth);
+      b.load_patch(y[step], left + TILES * group, first + step * STEP + 4 * member, depth);
+    }
+#pragma unroll
+    for (int step = 0; step < STEPS; ++step) {
+#pragma unroll
+      for (int j = 0; j < 4; j += 2) {
+        const u32 rows[4] = {x[step][0][j], x[step][1][j], x[step][0][j + 1], x[step][1][j + 1]};
+#pragma unroll
+        for (int tile = 0; tile < TILES; ++tile) {
+          f32(&c)[4] = sums[tile];
+          hardware::mma<f32>(c[0], c[1], c[2], c[3], rows, y[step][tile][j], y[step][tile][j + 1]);
+        }
+      }
+    }
+  }
+#pragma unroll
+  for (int tile = 0; tile < TILES; ++tile) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      partials[warp][2 * group + i / 2][TILES * (2 * member + i % 2) + tile] = sums[tile][i];
+  }
+
+  // What is added comes from memory while the slowest warp finishes.
+  constexpr int TURNS = (ROWS * COLUMNS + 32 * WARPS - 1) / (32 * WARPS);
+  auto each_result = [&](auto visit) {
+#pragma unroll
+    for (int turn = 0; turn < TURNS; ++turn) {
+      int at = turn * 32 * WARPS + threadIdx.x, row = at / COLUMNS, column = at % COLUMNS;
+      if (row < ROWS && top + row < a.lines && left + column < b.lines) visit(turn, row, column);
+    }
+  };
+  f32 totals[TURNS] = {};
+  each_result([&](int turn, int row, int column) {
+    int at = (blockIdx.z * a.lines + top + row) * b.lines + left + column;
+    if (out.bias) totals[turn] = widen(out.bias[left + column]);
+    if (out.addend) totals[turn] += widen(out.addend[at]);
+  });
+  __syncthreads();
+  each_result([&](int turn, int row, int column) {
+    f32 total = 0;
+#pragma unroll
+    for (int other = 0; other < WARPS; ++other) total += partials[other][row][column];
+    int at = blockIdx.z * out.batch_pitch + (top + row) * out.pitch + left + column;
+    out.data[at] = narrow<T>(total + totals[turn]);
+  });
+}
+
+}  // namespace small_product

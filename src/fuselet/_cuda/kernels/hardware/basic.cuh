@@ -1,0 +1,190 @@
+// The instructions that the prelude rests on, one function each.
+#pragma once
+
+#include "prelude/types.cuh"
+
+namespace hardware {
+
+// Conversions round to nearest even, and put `low` in the low bits.
+inline u32 to_bf16_pair(f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+inline u32 to_f16_pair(f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+inline f32 from_f16(u16 bits) {
+  f32 x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+// Towards zero, and then to an odd last bit if any of the low 16 bits was set. Rounding that to a
+// few bits gives what rounding the f32 would. NaN becomes positive.
+inline u32 to_sticky_f16_pair(f32 low, f32 high) {
+  u32 pair, dropped = __byte_perm(bits_of(low), bits_of(high), 0x5410);
+  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#if __CUDA_ARCH__ >= 900
+  asm("min.u16x2 %0, %0, %1;" : "+r"(dropped) : "r"(0x10001));
+  return pair | dropped;
+#else
+  return pair | min(dropped & 0xffff, 1u) | min(dropped >> 16, 1u) << 16;
+#endif
+}
+
+// a * b + c for each half of pairs of f16. Subnormals count.
+inline u32 fma_f16_pair(u32 a, u32 b, u32 c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// Likewise |a| * b + c, clamped to [0, 1]. NaN gives 0.
+inline u32 ramp_f16_pair(u32 a, u32 b, u32 c) {
+  asm("abs.f16x2 %0, %0; fma.rn.sat.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// These two saturate, and need sm_89.
+inline u32 to_e4m3_pair(f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+inline u32 to_e5m2_pair(f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Two e4m3 codes as two f16, exactly. It needs sm_89.
+inline u32 from_e4m3_pair(u16 codes) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+  return pair;
+}
+
+// The special function unit. All but `tanh` take subnormal operands and results for zero.
+#define APPROXIMATION(name, instruction)           \
+  inline f32 name(f32 x) {                         \
+    asm(instruction " %0, %0;" : "+f"(x));         \
+    return x;                                      \
+  }
+APPROXIMATION(exp2, "ex2.approx.ftz.f32")
+APPROXIMATION(log2, "lg2.approx.ftz.f32")
+APPROXIMATION(reciprocal, "rcp.approx.ftz.f32")
+APPROXIMATION(rsqrt, "rsqrt.approx.ftz.f32")
+APPROXIMATION(sqrt, "sqrt.approx.ftz.f32")
+APPROXIMATION(tanh, "tanh.approx.f32")
+#undef APPROXIMATION
+
+// Clamp to [0, 1]. NaN gives 0.
+inline f32 clamp_to_unit(f32 x) { return __saturatef(x); }
+
+inline f32 max_or_nan(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline f32 min_or_nan(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// For each half of two pairs of bf16 or f16, the greater magnitude or NaN, with either sign.
+template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 860
+  if constexpr (is_same<T, bf16>) asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+#else
+  return max(a & 0x7fff, b & 0x7fff) | max(a & 0x7fff0000, b & 0x7fff0000);
+#endif
+}
+
+inline int count_ones(u64 x) { return __popcll(x); }
+inline int count_leading_zeros(u64 x) { return __clzll(x); }
+
+// Every lane of the warp that has not returned must take part in an exchange.
+inline u32 shuffle(u32 x, int lane, int width) { return __shfl_sync(~0u, x, lane, width); }
+inline u32 shuffle_xor(u32 x, int mask) { return __shfl_xor_sync(~0u, x, mask); }
+inline u32 shuffle_up(u32 x, int by, int width) { return __shfl_up_sync(~0u, x, by, width); }
+
+template <int BYTES> inline Chunk<BYTES> read(const void* address) {
+  return *static_cast<const Chunk<BYTES>*>(address);
+}
+
+template <int BYTES> inline void write(void* address, Chunk<BYTES> chunk) {
+  // Left to itself, NVRTC 13.0 splits some 16-byte stores to global memory into four words.
+  if constexpr (BYTES == 16) {
+    if (__isGlobal(address)) {
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(chunk.words[0]),
+                   "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]) : "memory");
+      return;
+    }
+  }
+  *static_cast<Chunk<BYTES>*>(address) = chunk;
+}
+
+template <class T> inline void atomic_add(T* address, T x) { atomicAdd(address, x); }
+template <class T> inline void atomic_max(T* address, T x) { atomicMax(address, x); }
+template <class T> inline void atomic_min(T* address, T x) { atomicMin(address, x); }
+
+inline void atomic_add(f16* address, f16 x) {
+  asm volatile("red.add.noftz.f16 [%0], %1;" ::"l"(address), "h"(x.bits) : "memory");
+}
+
+// This one needs sm_90.
+inline void atomic_add(bf16* address, bf16 x) {
+  asm volatile("red.add.noftz.bf16 [%0], %1;" ::"l"(address), "h"(x.bits) : "memory");
+}
+
+template <class T> inline T compare_and_swap(T* address, T expected, T desired) {
+  return atomicCAS(address, expected, desired);
+}
+
+}  // namespace hardware
+
+// Bit n of the result is lane n's vote.
+inline u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }
+
+// The block's dynamic shared memory, aligned as swizzled tiles need it.
+template <class T> inline T* dynamic_shared() {
+  extern __shared__ __align__(1024) u8 dynamic_shared_bytes[];
+  return reinterpret_cast<T*>(dynamic_shared_bytes);
+}
+
+// Dependent launch: wait until the previous kernel has ended and its writes can be seen.
+// The next kernel may then start, and run as far as this call. Letting it start sooner lets a whole
+// chain of waiting kernels pile up: an LSTM's step took 3.2 ms that way on an H200, and 2.5 so.
+inline void wait_for_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Ask for a line to be brought into L2. It is only a hint, so it may come before that wait.
+inline void prefetch_line(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+// Start copying 16 aligned bytes. If not `valid`, nothing is read and zeros are written.
+inline void copy_async16(void* shared, const void* global, bool valid = true) {
+  u32 destination = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(global),
+               "r"(valid ? 16 : 0)
+               : "memory");
+}
+
+// Close a group: the copies that this thread has started since the last one.
+inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Wait until at most PENDING of this thread's groups are unfinished.
+template <int PENDING> inline void wait_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}

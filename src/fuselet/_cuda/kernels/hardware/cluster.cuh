@@ -1,0 +1,33 @@
+// Thread blocks that run together as a cluster, and reach into each other's shared memory.
+//
+// A block must outlive every access that the others make to it.
+#pragma once
+
+#include "hardware/tma.cuh"
+
+// Every thread of the cluster calls this. Barriers initialized before it may then be used by all.
+inline void sync_cluster() {
+  asm volatile(
+      "fence.mbarrier_init.release.cluster;\n"
+      "barrier.cluster.arrive;\n"
+      "barrier.cluster.wait;" ::: "memory");
+}
+
+// Arrives at the barrier that lies in the same place in the block of that rank.
+inline void arrive_in_block(Barrier& barrier, int rank) {
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_offset(&barrier)),
+      "r"(rank) : "memory");
+}
+
+// One `tma_load` that lands in each of the first `Blocks` blocks, and counts on each one's barrier.
+template <int Blocks>
+inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z,
+                          int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_offset(box)),
+      "l"(&map), "r"(shared_offset(&landed)), "r"(x), "r"(y), "r"(z), "r"(w),
+      "h"(u16((1 << Blocks) - 1)) : "memory");
+}

@@ -1,0 +1,75 @@
+// Combining updates into an array in a fixed order, without atomics.
+//
+// The items are sorted by their key, the row that they update, so each row's updates form a run.
+// The runs are cut at every multiple of CHUNK. The first piece of a run goes into the array, which
+// gives each row one writer. The total of each later piece becomes an update of the next launch.
+#pragma once
+
+#include "sort.cuh"
+
+namespace ordered_scatter {
+
+constexpr u32 CHUNK = 32;
+constexpr u32 BATCH = 4;  // Updates that a thread loads at once.
+
+// The key of an update that is dropped.
+template <class Key> constexpr Key nowhere = ~Key(0);
+
+// A key with one more axis taken in.
+template <class Key> inline Key extended(Key key, i64 index, u64 size) {
+  return key == nowhere<Key> || u64(index) >= size ? nowhere<Key> : Key(key * size + index);
+}
+
+// Combine into `totals` the updates of the items from `first` on that have its key, up to `end`.
+template <class Op, int WIDTH, class Key, class T>
+inline void combine_piece(T (&totals)[WIDTH], const sorting::Item<Key>* items, u32 first, u32 end,
+                          const T* updates, u64 columns) {
+  const Key key = items[first].key;
+  for (u32 next = first; next < end && items[next].key == key; next += BATCH) {
+    Vector<T, WIDTH> vectors[BATCH] = {};
+    bool belongs[BATCH];
+#pragma unroll
+    for (u32 k = 0; k < BATCH; ++k) {
+      const sorting::Item<Key> item = items[min(next + k, end - 1)];
+      belongs[k] = next + k < end && item.key == key;
+      if (belongs[k]) vectors[k] = load<WIDTH>(updates + item.position * columns);
+    }
+#pragma unroll
+    for (u32 k = 0; k < BATCH; ++k) {
+#pragma unroll
+      for (int i = 0; i < WIDTH; ++i)
+        if (belongs[k]) totals[i] = Op::combine(totals[i], vectors[k].get(i));
+    }
+  }
+}
+
+// There is a thread for each vector of each item. Those at the start of a piece do its work.
+// Every chunk leaves one item in `later_items`, and a row in `later_updates` unless it is dropped.
+template <class Op, int WIDTH, class Key, class T>
+inline void combine_runs(T* out, const sorting::Item<Key>* items, const T* updates,
+                         sorting::Item<Key>* later_items, T* later_updates, u32 count, u64 columns,
+                         T identity) {
+  const u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x, vectors = columns / WIDTH;
+  if (thread >= count * vectors) return;
+  const u32 first = thread / vectors, chunk = first / CHUNK;
+  const u64 column = (thread - first * vectors) * WIDTH;
+  const Key key = items[first].key;
+  const bool starts_run = first == 0 || items[first - 1].key != key;
+  const bool starts_chunk = first % CHUNK == 0;
+  if (starts_chunk && column == 0) later_items[chunk] = {starts_run ? nowhere<Key> : key, chunk};
+  if (key == nowhere<Key> || !(starts_run || starts_chunk)) return;
+
+  T* destination = (starts_run ? out + key * columns : later_updates + chunk * columns) + column;
+  T totals[WIDTH];
+  fill(totals, identity);
+  if (starts_run) {
+    const auto old = load<WIDTH>(destination);
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i) totals[i] = old.get(i);
+  }
+  const u32 end = min(count, (chunk + 1) * CHUNK);
+  combine_piece<Op>(totals, items, first, end, updates + column, columns);
+  store(destination, Vector<T, WIDTH>::of(totals));
+}
+
+}  // namespace ordered_scatter

@@ -1,0 +1,108 @@
+"""Copies between the host and the GPU.
+
+Uploads that run beside the main stream's work, for a thread that loads data ahead of its use.
+
+A fresh block may still be read by work that is queued on the main stream, so the feed's stream
+first waits for that work. The main stream in turn waits for the copies when they are received,
+which must happen before their blocks are dropped and become free for others.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fuselet._core import dtypes
+from fuselet._core.types import Type
+from fuselet._cuda.libraries.gpu import Gpu
+from fuselet._cuda.memory.allocator import MIB, Allocator, Block
+
+_INLINE_BYTES = 64 * 1024  # The driver puts a copy this small into the stream itself.
+_STAGE_BYTES = 4 * MIB
+_MOST_STAGES = 32
+
+
+class Transfers:
+    """Larger uploads pass through pinned stages; from other memory they wait for queued work."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._stages: deque[tuple[int, int]] = deque()  # Addresses and events, oldest use first.
+
+    def upload(self, address: int, values: np.ndarray) -> None:
+        """The caller holds the GPU's lock, and may change `values` as soon as this returns."""
+        gpu, nbytes = self._gpu, values.nbytes
+        if nbytes > _INLINE_BYTES:
+            self.stage(address, values, gpu.stream)
+        elif nbytes:  # The values may lie in pinned memory, which their copy does not.
+            gpu.driver.upload(address, values.tobytes(), nbytes, gpu.stream)
+
+    def stage(self, address: int, values: np.ndarray, stream: int) -> None:
+        """Upload through pinned memory, on any stream. Only one thread may do so at a time."""
+        driver, values = self._gpu.driver, np.ascontiguousarray(values)
+        origin, nbytes = values.ctypes.data, values.nbytes
+        for start in range(0, nbytes, _STAGE_BYTES):
+            count = min(_STAGE_BYTES, nbytes - start)
+            stage, event = self._free_stage()
+            ctypes.memmove(stage, origin + start, count)
+            driver.upload(address + start, stage, count, stream)
+            driver.record(event, stream)
+
+    def _free_stage(self) -> tuple[int, int]:
+        driver, stages = self._gpu.driver, self._stages
+        if stages and (len(stages) == _MOST_STAGES or driver.has_happened(stages[0][1])):
+            driver.synchronize_event(stages[0][1])
+            stages.rotate(-1)
+        else:
+            # Pinning may wait for the whole GPU, which would break a capture.
+            with self._gpu.turn():
+                stages.append((driver.allocate_pinned(_STAGE_BYTES), driver.create_event()))
+        return stages[-1]
+
+    def download(self, address: int, type: Type, stream: int) -> np.ndarray:
+        """Wait for a stream, and return a copy of the array at an address."""
+        values = np.empty(type.shape, dtypes.storage(type.dtype))
+        if values.nbytes:
+            self._gpu.driver.download(values.ctypes.data, address, values.nbytes, stream)
+            self._gpu.driver.synchronize(stream)
+        return values
+
+
+class Feed:
+    def __init__(self, gpu: Gpu, allocator: Allocator) -> None:
+        self._gpu, self._allocator = gpu, allocator
+        self._transfers = Transfers(gpu)
+        self._sending = threading.Lock()  # Not the GPU's, so that launches go on during a copy.
+        self._spare_events: list[int] = []
+
+    def send(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Block]]:
+        """Start the copies, and return the function that receives them."""
+        gpu = self._gpu
+        with gpu.turn():
+            stream = gpu.side_stream("feed")
+            copied = self._spare_events.pop() if self._spare_events else gpu.driver.create_event()
+            blocks = [self._allocator.allocate(values.nbytes) for values in arrays]
+            gpu.order(gpu.stream, stream)
+
+        def receive() -> list[Block]:
+            with gpu.turn():
+                gpu.driver.wait(gpu.stream, copied)
+                self._spare_events.append(copied)
+            received = blocks.copy()
+            blocks.clear()  # The caller becomes their sole owner, and so may donate them.
+            return received
+
+        try:
+            with gpu.current(), self._sending:
+                for block, values in zip(blocks, arrays, strict=True):
+                    self._transfers.stage(block.address, values, stream)
+                gpu.driver.record(copied, stream)
+        except BaseException:
+            with gpu.turn():
+                gpu.order(stream, gpu.stream)
+            raise
+        return receive

@@ -1,0 +1,258 @@
+"""Turning each step of a plan into a function that queues it, given a call's addresses.
+
+The same functions serve for launching directly and for recording a graph, so the two cannot
+disagree. Only loops and branches look at which of the two is going on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fuselet._compiler.plan import (
+    Clear,
+    Collective,
+    Copy,
+    GemmStep,
+    Host,
+    Launch,
+    Pointer,
+    Scalar,
+    Step,
+    Swap,
+    SwitchStep,
+    TensorMap,
+    WhileStep,
+    walk,
+)
+from fuselet._core import dtypes
+from fuselet._core.types import Type
+from fuselet._cuda.libraries import nccl
+from fuselet._cuda.runtime import arguments, builtin, gemm_call, graphs
+from fuselet._cuda.runtime.layout import Layout
+from fuselet._cuda.runtime.runtime import Runtime
+from fuselet._cuda.runtime.streams import Run, chain, concurrent
+
+_BYTE, _INDEX = Type((), dtypes.uint8), Type((), dtypes.int32)
+
+
+def is_capturable(step: Step) -> bool:
+    """Whether a step can be part of a graph: it calls neither Python nor NCCL.
+
+    NCCL would need all ranks to capture in the same call and then to replay the same recording,
+    whereas each rank records when its own arrays move. Nor do its nodes fit in a conditional one.
+    """
+    return not any(isinstance(inner, Host | Collective) for inner in walk([step]))
+
+
+def is_kernel(step: Step) -> bool:
+    """Whether a step is sure to end with a kernel."""
+    if isinstance(step, Launch):
+        return 0 not in step.grid
+    return isinstance(step, GemmStep) and 0 not in step.out.shape
+
+
+def _nothing(addresses: list[int], stream: int) -> None:
+    pass
+
+
+class Linker:
+    """Prepares the steps of one plan. Making one chooses the algorithms of the plan's products."""
+
+    def __init__(self, runtime: Runtime, layout: Layout, steps: Sequence[Step]) -> None:
+        self._runtime, self._gpu, self._layout = runtime, runtime.gpu, layout
+        products = [step for step in walk(steps) if isinstance(step, GemmStep)]
+        if products:
+            runtime.finish_warming()
+        self._lowered = {
+            id(step): gemm_call.lower(step, partial(runtime.tuner.choose, resized=resized))
+            for step, resized in zip(products, runtime.tuner.seen.note(products), strict=True)
+        }
+        parts = [part for parts in self._lowered.values() for part in parts]
+        runtime.kernels.start([part.kernel for part in parts if isinstance(part, Launch)])
+        calls = (part for part in parts if isinstance(part, gemm_call.LibraryCall))
+        self._workspace_bytes = max((call.algorithm.workspace_bytes for call in calls), default=0)
+        self._workspaces: dict[tuple[int, ...], Pointer] = {}
+
+    def sequence(self, steps: Sequence[Step], first: int = 0, lane: tuple[int, ...] = ()) -> Run:
+        """Steps that are numbered from `first`, inside control steps on the streams of `lane`."""
+        follows_kernel: dict[int, bool] = {}
+        runs = []
+        for step in steps:
+            # A graph can only let a kernel overlap with one other kernel.
+            early = follows_kernel.get(step.stream, False) and not step.after
+            runs.append(self.step(step, early, (*lane, step.stream)))
+            follows_kernel[step.stream] = is_kernel(step)
+        return concurrent(self._gpu, steps, runs, first, depth=len(lane))
+
+    def step(self, step: Step, early: bool = False, lane: tuple[int, ...] = (0,)) -> Run:
+        match step:
+            case Launch():
+                return self._launch(step, early)
+            case GemmStep():
+                parts = self._lowered[id(step)]
+                return chain([self._product_part(part, lane) for part in parts])
+            case Copy():
+                return self._copy(step)
+            case Clear():
+                return self._clear(step)
+            case Collective():
+                return self._collective(step)
+            case Host():
+                return self._host(step)
+            case WhileStep():
+                return self._while(step, lane)
+            case SwitchStep():
+                return self._switch(step, lane)
+        raise TypeError(f"the runtime cannot run a {type(step).__name__}.")
+
+    def _launch(self, step: Launch, early: bool = False) -> Run:
+        if not is_kernel(step):
+            return _nothing
+        leaves: list[arguments.Leaf] = []
+        room = arguments.parameters(id(self._gpu), arguments.flatten(step.arguments, leaves))
+        launch, find = self._runtime.kernels.launcher(step, early), self._layout.find
+        values: list[Any] = [leaf.value if isinstance(leaf, Scalar) else None for leaf in leaves]
+        pointers = [
+            (at, *find(leaf)) for at, leaf in enumerate(leaves) if isinstance(leaf, Pointer)
+        ]
+        maps = [
+            (at, *find(leaf.pointer), self._runtime.kernels.encoder(leaf))
+            for at, leaf in enumerate(leaves)
+            if isinstance(leaf, TensorMap)
+        ]
+
+        def run(addresses: list[int], stream: int) -> None:
+            for at, slot, offset in pointers:
+                values[at] = addresses[slot] + offset
+            for at, slot, offset, encode in maps:
+                values[at] = encode(addresses[slot] + offset)
+            room.pack(room.values, 0, *values)
+            launch(room.address, stream)
+
+        return run
+
+    def _product_part(self, part: gemm_call.LibraryCall | Launch, lane: tuple[int, ...]) -> Run:
+        if isinstance(part, Launch):
+            return self._launch(part)
+        step, product, algorithm = part
+        while lane and lane[-1] == 0:  # A body's stream 0 is the stream of its loop or branch.
+            lane = lane[:-1]
+        if lane not in self._workspaces:
+            self._workspaces[lane] = self._layout.scratch(self._workspace_bytes)
+        beta, out = float(step.addend is not None), step.out.pointer
+        multiply = self._runtime.tuner.multiplier(product, algorithm, step.alpha, beta)
+        addend = step.addend.pointer if step.addend else out
+        pointers = step.b.pointer, step.a.pointer, addend, out, step.bias or out
+        places = [self._layout.find(pointer) for pointer in (*pointers, self._workspaces[lane])]
+        places += map(self._layout.find, step.scales[::-1])
+
+        def run(addresses: list[int], stream: int) -> None:
+            a, b, c, d, bias, workspace, *scales = [addresses[slot] + at for slot, at in places]
+            multiply(a, b, c, d, bias, workspace, stream, *scales)
+
+        return run
+
+    def _locator(self, pointer: Pointer) -> Callable[[list[int]], int]:
+        slot, offset = self._layout.find(pointer)
+        return lambda addresses: addresses[slot] + offset
+
+    def _copy(self, step: Copy) -> Run:
+        if not step.nbytes or step.destination == step.origin:
+            return _nothing
+        destination, origin = self._locator(step.destination), self._locator(step.origin)
+        driver, nbytes = self._gpu.driver, step.nbytes
+        copy = driver.swap if isinstance(step, Swap) else driver.copy
+        return lambda at, stream: copy(destination(at), origin(at), nbytes, stream)
+
+    def _clear(self, step: Clear) -> Run:
+        if not step.nbytes:
+            return _nothing
+        destination, fill = self._locator(step.destination), self._gpu.driver.fill
+        return lambda at, stream: fill(destination(at), 0, 1, step.nbytes, stream)
+
+    def _collective(self, step: Collective) -> Run:
+        destination, origin = self._locator(step.destination), self._locator(step.origin)
+        queue = nccl.link_for(step).prepare(step)
+        return lambda at, stream: queue(origin(at), destination(at), stream)
+
+    def _host(self, step: Host) -> Run:
+        operands = [(self._locator(pointer), type) for pointer, type in step.operands]
+        results = [(self._locator(pointer), type) for pointer, type in step.results]
+        gpu, transfers, layout = self._gpu, self._runtime.transfers, self._layout
+        arena, start = self._runtime.arena, self._locator(Pointer(layout.arena))
+
+        def run(addresses: list[int], stream: int) -> None:
+            gpu.driver.synchronize(stream)
+            values = [transfers.download(at(addresses), type, stream) for at, type in operands]
+            # The function may wait for a thread that needs the GPU, such as a data loader's.
+            with arena.holding(start(addresses), layout.arena_bytes), gpu.away():
+                returned = [np.asarray(value) for value in step.function(*values)]
+            for value, (at, type) in zip(returned, results, strict=True):
+                if value.shape != type.shape or value.dtype != dtypes.storage(type.dtype):
+                    raise TypeError(
+                        f"{step.source or 'fuselet'}: a callback was declared to return {type}, "
+                        f"but it returned {Type(value.shape, value.dtype)}."
+                    )
+                transfers.upload(at(addresses), value)
+            if stream != gpu.stream:
+                gpu.order(gpu.stream, stream)
+
+        return run
+
+    def _while(self, step: WhileStep, lane: tuple[int, ...]) -> Run:
+        body, condition = self.sequence(step.body, lane=lane), self._locator(step.condition)
+        record = self._conditional(step, [body], step.condition, "u8", len(lane))
+        gpu, download = self._gpu, self._runtime.transfers.download
+
+        def run(addresses: list[int], stream: int) -> None:
+            if gpu.capturing:
+                record(addresses, stream)
+            else:
+                while download(condition(addresses), _BYTE, stream):
+                    body(addresses, stream)
+
+        return run
+
+    def _switch(self, step: SwitchStep, lane: tuple[int, ...]) -> Run:
+        branches = [self.sequence(branch, lane=lane) for branch in step.branches]
+        record = self._conditional(step, branches, step.index, "i32", len(lane))
+        gpu, download = self._gpu, self._runtime.transfers.download
+        index = self._locator(step.index)
+
+        def run(addresses: list[int], stream: int) -> None:
+            if gpu.capturing:
+                record(addresses, stream)
+            else:
+                branches[int(download(index(addresses), _INDEX, stream))](addresses, stream)
+
+        return run
+
+    def _conditional(
+        self,
+        step: WhileStep | SwitchStep,
+        bodies: list[Run],
+        value: Pointer,
+        c_type: str,
+        depth: int,
+    ) -> Run:
+        """The function that adds a loop or a branch to the graph being captured."""
+        if not (is_capturable(step) and self._runtime.replays):
+            return _nothing
+        gpu, loops = self._gpu, isinstance(step, WhileStep)
+        tell = self._launch(builtin.set_condition(Pointer(self._layout.handle), value, c_type))
+        slot, inner = self._layout.slots[self._layout.handle], gpu.side_stream(("body", depth))
+
+        def record(addresses: list[int], stream: int) -> None:
+            addresses = addresses.copy()
+            addresses[slot] = handle = gpu.driver.create_condition(stream)
+            tell(addresses, stream)
+            empty = gpu.driver.add_conditional(stream, handle, None if loops else len(bodies))
+            for graph, body in zip(empty, bodies, strict=True):
+                queue = partial(chain([body, tell]) if loops else body, addresses)
+                graphs.capture(gpu, inner, queue, graph)
+
+        return record

@@ -1,0 +1,69 @@
+"""The parts that run plans on one GPU, put together."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import wait
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fuselet._compiler.plan import Buffer
+from fuselet._cuda.cache.disk import DiskCache, default_folder
+from fuselet._cuda.cache.kernels import Kernels
+from fuselet._cuda.libraries.gpu import Gpu
+from fuselet._cuda.memory.allocator import Allocator, Bin, Block, PinnedAllocator
+from fuselet._cuda.memory.arena import Arena
+from fuselet._cuda.memory.transfer import Transfers
+from fuselet._cuda.runtime import builtin
+from fuselet._cuda.runtime.autotune import Autotuner
+from fuselet._cuda.runtime.profile import Observer
+
+if TYPE_CHECKING:
+    from fuselet._cuda.libraries.cublaslt import Blas
+    from fuselet._cuda.libraries.driver import Driver
+    from fuselet._cuda.libraries.nvrtc import Compiler
+
+
+class Runtime:
+    def __init__(self, driver: Driver, compiler: Compiler, blas: Blas) -> None:
+        self.disk = disk = DiskCache(default_folder())
+        self.gpu = gpu = Gpu(driver)
+        self.allocator = Allocator(gpu, os.environ.get("FUSELET_SEPARATE_BUFFERS") == "1")
+        self.pinned = PinnedAllocator(gpu)
+        self.arena = Arena(gpu, self.allocator)
+        self.transfers = Transfers(gpu)
+        self.kernels = Kernels(gpu, compiler, disk)
+        self.tuner = Autotuner(gpu, blas, self.arena, disk)
+        self.replays = os.environ.get("FUSELET_GRAPHS") != "0" and not self.allocator.separate
+        self.observer: Observer | None = None  # Not None while profiling.
+        self.graph_hits = self.graph_misses = 0
+        self.dead_graphs: list[int] = []  # A finalizer may run mid-capture, so it only lists them.
+        self.allocator.shrinkers.append(self.destroy_dead_graphs)
+        # NVRTC's first program takes 0.18 s. If this one is on disk, the others probably are too.
+        self.kernels.start([builtin.move_kernel()])
+        self._warming = self.kernels.workers.submit(self.tuner.warm_up)
+
+    def bin_for(self, buffer: Buffer) -> Bin:
+        return (self.pinned if buffer.pinned else self.allocator).bin(buffer.type.nbytes)
+
+    def finish_warming(self) -> None:
+        """Starting cuBLASLt may wait for the whole GPU, which would break a capture."""
+        wait([self._warming])
+
+    def destroy_dead_graphs(self) -> None:
+        while self.dead_graphs:
+            self.gpu.driver.destroy_executable(self.dead_graphs.pop())
+
+    def upload(self, values: np.ndarray) -> Block:
+        with self.gpu.turn():
+            block = self.allocator.allocate(values.nbytes)
+            self.transfers.upload(block.address, values)
+            return block
+
+    def duplicate(self, block: Block, nbytes: int) -> Block:
+        with self.gpu.turn():
+            copy = self.allocator.allocate(nbytes)
+            if nbytes:
+                self.gpu.driver.copy(copy.address, block.address, nbytes, self.gpu.stream)
+            return copy

@@ -1,1 +1,0 @@
-"""What attention computes. The primitives that stand for it are in `_control/attention.py`."""

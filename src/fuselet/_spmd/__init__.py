@@ -1,0 +1,1 @@
+"""Programs that run on every rank of a mesh: collectives, shards, and their partitioning."""
