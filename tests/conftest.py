@@ -6,6 +6,7 @@ so that one tolerance serves every backend.
 
 import os
 import random
+from contextlib import ExitStack
 from functools import cache
 
 import hypothesis
@@ -84,6 +85,15 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and _real_gpu(item.config) is None:
         pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def tune(cuda_device):
+    """Sets fields of the GPU's `Tuning` for the rest of the test."""
+    from compiler.planning import tuned
+
+    with ExitStack() as stack:
+        yield lambda **thresholds: stack.enter_context(tuned(cuda_device, **thresholds))
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_transformations():
 
 def test_one_kernel():
     run = lambda: fusion.execute("gelu(a * b + 1) / b", a=jnp.ones((512, 1024)), b=jnp.ones(1024))
-    assert census(plan_of(run)) == {"map": 1}
+    assert census(plan_of(run)) == {"pointwise": 1}
 
 
 def test_the_cache():

@@ -31,7 +31,7 @@ def output(*arguments):
 
 def test_import_loads_nothing_heavy():
     code = "import sys, fuselet.numpy, fuselet.nn, fuselet.random; print(*sys.modules)"
-    heavy = "cuda", "scipy", "opt_einsum", "jax", "fuselet._cuda", "fuselet._codegen"
+    heavy = "cuda", "scipy", "opt_einsum", "jax", "fuselet._cuda", "fuselet._compiler.pipeline"
     assert [name for name in output("-c", code).split() if name.startswith(heavy)] == []
 
 

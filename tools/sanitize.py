@@ -20,8 +20,8 @@ import fuselet as fl
 import fuselet.numpy as xp
 from fuselet import lax, nn, quant
 from fuselet._compiler.plan import Launch, Scalar, walk
+from fuselet._compiler.tuning import Tuning
 from fuselet._cuda.backend import compile_program
-from fuselet._cuda.kernels.gemm import select
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
 SHARES = 8  # Processes for each tool, which divide the programs among them.
@@ -97,7 +97,8 @@ def differentiated():
 
 
 def run_every_kind(share):
-    select._HOSTED_ELEMENTS = 1  # So that a small product takes an epilogue too.
+    gpu = fl.devices()[0]  # A small GEMM is to take an epilogue too.
+    gpu.target = replace(gpu.target, tuning=Tuning(epilogue_min_elements_per_sm=1))
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))
     programs.append((lambda x: quant.quantize_both(x, quant.MXFP8Quantizer()), normal(128, 256)))

@@ -131,7 +131,7 @@ def planned(size=128, dtype=bfloat16, target=None, attend=attention, **options):
 
 def test_hopper_multiplies_bytes_and_turns_the_values_by_tiles():
     counts = census(planned())
-    assert (counts["attention_fp8"], counts["attention"], counts["tiles"]) == (1, 0, 1)
+    assert (counts["attention_fp8"], counts["attention"], counts["transpose"]) == (1, 0, 1)
 
 
 @pytest.mark.parametrize(

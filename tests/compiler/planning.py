@@ -3,7 +3,9 @@
 import importlib
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from fuselet._compiler.plan import Launch, Target, walk
 from fuselet._core import config
@@ -47,6 +49,12 @@ def plan_of(run, target=None):
     with config.override(default_device=planner, default_matmul_precision=None):
         run()
         return compile_program(*planner.last, planner.target)
+
+
+def tuned(device, **thresholds):
+    """A context in which a device plans with other thresholds."""
+    tuning = replace(device.target.tuning, **thresholds)
+    return mock.patch.object(device, "target", replace(device.target, tuning=tuning))
 
 
 def workloads():

@@ -14,12 +14,12 @@ from fuselet._cuda.runtime.arguments import flatten
 from fuzzing.cases import thresholds_lowered
 
 ROWS, COLUMNS = 2**21 + 8, 2048  # More than 2^32 elements.
-GENERATED = {"map", "rows", "columns"}
+GENERATED = {"pointwise", "row_reduce", "column_reduce"}
 FUNCTIONS = {
-    "map": lambda x, i: -x,
+    "pointwise": lambda x, i: -x,
     "transpose": lambda x, i: x.T + 1,
-    "rows": lambda x, i: fl.nn.softmax(x),
-    "columns": lambda x, i: x.max(0),
+    "row_reduce": lambda x, i: fl.nn.softmax(x),
+    "column_reduce": lambda x, i: x.max(0),
     "total": lambda x, i: x.sum(),
     "gather": lambda x, i: x[i],
     "flat gather": lambda x, i: x.ravel()[i],

@@ -7,7 +7,6 @@ import fuselet as fl
 import fuselet.numpy as xp
 from compiler.comparing import bf16, check, integers, normal
 from fuselet import lax, nn
-from fuselet._cuda.rewrites import matmul
 
 pytestmark = pytest.mark.usefixtures("cuda_device")
 
@@ -185,11 +184,11 @@ def test_small_products_in_every_layout(sizes, dtype):
         check(products, a, b, a.T, b.T, b[0])
 
 
-def test_a_padded_product_and_its_cross_entropy(monkeypatch):
+def test_a_padded_product_and_its_cross_entropy(tune):
     def loss(x, table, labels):
         return cross_entropy(x @ table.T.astype(x.dtype), labels)
 
-    monkeypatch.setattr(matmul, "_WORTH_PADDING", 1)
+    tune(pad_gemm_min_multiplies=1)
     x, table = normal(3, 13, 27, dtype=bf16), normal(1027, 27) / 8
     check(lambda *xs: fl.grad(loss, (0, 1))(*xs)[1].astype(bf16), x, table, integers(1027, 3, 13))
 
@@ -217,14 +216,14 @@ def test_indices_that_count_rows_or_nearly_do(rows):
 
 
 @pytest.mark.parametrize("classes", [1, 6, 1027])
-def test_a_bias_after_a_padded_product(monkeypatch, classes):
+def test_a_bias_after_a_padded_product(tune, classes):
     def both(x, weight, bias, labels):
         def loss(bias):
             return cross_entropy(x @ weight + bias, labels)
 
         return fl.value_and_grad(loss)(bias), (x @ weight + bias).max((0, 1))
 
-    monkeypatch.setattr(matmul, "_WORTH_PADDING", 1)
+    tune(pad_gemm_min_multiplies=1)
     operands = normal(3, 13, 27), normal(27, classes) / 8, normal(classes)
     check(both, *operands, integers(classes, 3, 13))
 

@@ -9,13 +9,7 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as xp
-from compiler.planning import (
-    census,
-    kind,
-    plan_of,
-    workload_plan,
-    workloads,
-)
+from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet._compiler.fusion import fuser
 from fuselet._compiler.plan import GemmStep, Target, peak_bytes, step_bytes
 from fuselet._cuda.libraries.nvrtc import Compiler
@@ -37,12 +31,12 @@ def gpt2_with(monkeypatch, **changes):
 @pytest.mark.parametrize(
     ("name", "kinds", "least_bytes"),
     [
-        ("softmax", ["rows"], 0.537 * GB),
-        ("layernorm_bwd", ["rows", "columns"], 1.074 * GB),
-        ("swiglu_bwd", ["map"], 1.611 * GB),
-        ("xent_bwd", ["rows", "rows"], 6.594 * GB),
-        ("matmul_bf16", ["Matmul"], 0.403 * GB),
-        ("matmul_fp8", ["Matmul"], 0.268 * GB),
+        ("softmax", ["row_reduce"], 0.537 * GB),
+        ("layernorm_bwd", ["row_reduce", "column_reduce"], 1.074 * GB),
+        ("swiglu_bwd", ["pointwise"], 1.611 * GB),
+        ("xent_bwd", ["row_reduce", "row_reduce"], 6.594 * GB),
+        ("matmul_bf16", ["GemmStep"], 0.403 * GB),
+        ("matmul_fp8", ["GemmStep"], 0.268 * GB),
     ],
 )
 def test_each_array_is_moved_once(name, kinds, least_bytes):
@@ -54,11 +48,11 @@ def test_each_array_is_moved_once(name, kinds, least_bytes):
 def test_gpt2_is_products_attention_and_few_passes():
     plan = planned("gpt2_train")
     counts = census(plan)
-    assert counts["Matmul"] + counts["product"] == 12 * 12 + 3
-    assert counts["product"] == 2 * 12  # GELU and its gradient are epilogues.
-    assert counts["rows"] == 2 * 25 + 2  # Each norm in each direction, the loss and its mean.
-    assert counts["map"] <= 2
-    assert counts["batch"] == 3  # The casts, and AdamW for gradients of each dtype.
+    assert counts["GemmStep"] + counts["gemm"] == 12 * 12 + 3
+    assert counts["gemm"] == 2 * 12  # GELU and its gradient are epilogues.
+    assert counts["row_reduce"] == 2 * 25 + 2  # Each norm in each direction, the loss and its mean.
+    assert counts["pointwise"] <= 2
+    assert counts["multi_tensor"] == 3  # The casts, and AdamW for gradients of each dtype.
     assert counts["Copy"] == 0
     assert len(plan.kernels) <= 40
     assert peak_bytes(plan) < 7.8 * GiB
@@ -132,7 +126,7 @@ def test_attention_by_hand_copies_each_operand_once_and_no_scores(length):
     def run():
         fl.jit(fl.grad(loss, (0, 1, 2)))(*[xp.zeros((16, length, 12, 64), xp.bfloat16)] * 3)
 
-    assert census(plan_of(run)) == {"Matmul": 6, "rows": 2, "map": 7}
+    assert census(plan_of(run)) == {"GemmStep": 6, "row_reduce": 2, "pointwise": 7}
 
 
 def test_more_layers_build_no_more_kernels_and_fusion_stays_linear(monkeypatch):
@@ -144,15 +138,15 @@ def test_more_layers_build_no_more_kernels_and_fusion_stays_linear(monkeypatch):
 
 def test_llama_has_swiglu_in_its_products():
     counts = census(planned("llama_train"))
-    assert counts["product"] == 2 * 16
-    assert counts["map"] <= 4 * 16 + 3  # Rotations of queries and keys, in each direction.
+    assert counts["gemm"] == 2 * 16
+    assert counts["pointwise"] <= 4 * 16 + 3  # Rotations of queries and keys, in each direction.
 
 
 def test_decoding_reads_each_weight_once_and_copies_no_cache():
     plan = planned("gpt2_decode")
     assert len(plan.steps) <= 6 * 12 + 3
     assert len(plan.overwritten) == 2 * 12
-    assert not {"Matmul", "Copy"} & set(census(plan))
+    assert not {"GemmStep", "Copy"} & set(census(plan))
 
 
 @pytest.mark.parametrize(("precision", "fast"), [(None, True), ("highest", False)])

@@ -15,13 +15,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import simulator
-from compiler.planning import kind
-from fuselet._compiler import pipeline, plan
+from compiler.planning import Planner, kind
+from fuselet._compiler import plan
 from fuselet._compiler.fusion import fuser, group
 from fuselet._compiler.lowering import elements
 from fuselet._compiler.plan import Step, walk
 from fuselet._compiler.scheduling import memory
 from fuselet._core.primitive import Primitive
+from fuselet._cuda import backend
 from fuselet._cuda.backend import compile_program
 from fuselet._primitives.elementwise import Convert
 from fuselet._transforms.stage import Stager
@@ -53,7 +54,7 @@ def test_a_case_that_hypothesis_can_shrink(cuda_device, case):
 def test_alike_maps_whose_results_nothing_reads_are_not_batched(cuda_device):
     names = "reduce", "pad", "reshape", "scatter", "functions", "join", "functions"
     seeds = 691754, 383083, 795957, 624929, 390344, 730546, 596537
-    steps, lowered = tuple(zip(names, seeds, strict=True)), ("_compiler.lowering.materialize",)
+    steps, lowered = tuple(zip(names, seeds, strict=True)), ("materialising",)
     Case(85837, (24,), ("float32",), steps, ("grad",), (), lowered, False).check_compiled(
         cuda_device
     )
@@ -67,13 +68,16 @@ def test_a_row_kernel_whose_reductions_nothing_reads(cuda_device):
 
 def planned(case):
     trace = case.traced()
-    with case.settings():
-        return compile_program(trace._program, trace._donated, simulator.SMALL)
+    device = Planner(simulator.SMALL)
+    with case.settings(device):
+        return compile_program(trace._program, trace._donated, device.target)
 
 
 def primitives():
     """The classes that have no subclasses, among those that tracing can make."""
-    for package in "fuselet._primitives", "fuselet._control":
+    for package in (
+        f"fuselet.{name}" for name in ("_primitives", "_control", "_composite", "_spmd")
+    ):
         for module in pkgutil.walk_packages(
             importlib.import_module(package).__path__, f"{package}."
         ):
@@ -100,7 +104,8 @@ def schedules():
     """Every kind of step and of kernel. They are read from the source, so none is forgotten."""
     classes = (value for value in vars(plan).values() if isinstance(value, type))
     yield from {each.__name__ for each in classes if issubclass(each, Step)} - {"Step", "Launch"}
-    for path in Path(pipeline.__file__).parent.rglob("*.py"):
+    root = Path(backend.__file__).parent
+    for path in [*root.glob("codegen/**/*.py"), *root.glob("kernels/**/*.py")]:
         yield from kernel_names(ast.parse(path.read_text()))
     yield from ("attention_dq", "attention_dk", "attention_dv", "attention_dk_dv", "flip")
     yield from ("bias", "addend", "tensor", "row", "1x128", "128x128")  # Of cuBLASLt's products.

@@ -7,8 +7,8 @@ import pytest
 
 import fuselet
 import fuselet.numpy as xp
+from compiler.test_loops import optimized
 from control.reference import assert_close, composed, gradient, jitted, mapped, normal, tangent
-from control.test_hoist import optimized
 from fuselet import lax
 
 SIMPLE = [

@@ -126,8 +126,8 @@ def test_hopper_runs_all_three_products_in_place(capability, own):
 
     plan = plan_of(run, Target(capability))
     counts = census(plan)
-    assert (counts["ragged"], counts["ragged_outer"]) == ((2, 1) if own else (0, 0))
-    assert plan.arena_bytes < 2**20 if own else counts["Matmul"] == 3
+    assert (counts["grouped_gemm"], counts["grouped_gemm_outer"]) == ((2, 1) if own else (0, 0))
+    assert plan.arena_bytes < 2**20 if own else counts["GemmStep"] == 3
 
 
 def test_bad_input():

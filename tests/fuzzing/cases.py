@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 import fuselet as fl
+from compiler.planning import tuned
 from fuselet._core import config
 from fuzzing.inexact_steps import INEXACT
 from fuzzing.special_steps import SPECIAL
@@ -25,34 +26,31 @@ PALETTES = [["float32"], ["float32", "int32", "int8"], ["bfloat16", "float32"]]
 PALETTES += [["float16", "bfloat16", "float32", "int16"], ["float64", "float32", "int64"]]
 # With these, small arrays take the paths that are meant for large ones.
 LOWERED = {
-    "_compiler.rewrites.prepare": {"_LONG_ROW": 200, "_PART": 64, "_MOST_UNROLLED": 4},
-    "_compiler.scheduling.memory": {"_WORTH_OVERWRITING": 1},
-    "_compiler.lowering.graph": {"_CHEAP": 16},
-    "_compiler.lowering.materialize": {"_SMALL": 8, "_LARGE": 64, "_RECOMPUTED": 6},
-    "_compiler.fusion.fuser": {"_LAUNCH_BOUND": 16, "_MOST_MEMBERS": 4},
-    "_cuda.rewrites.matmul": {"_WORTH_PADDING": 1, "_TINY": 1},
-    "_cuda.codegen.vectorize": {"_NARROW_REACH": 1},
-    "_cuda.codegen.column_reduce": {"_ONE_PASS": 128},
-    "_cuda.codegen.row_reduce": {"_HELD_BYTES": 16, "_MOST_HELD_BYTES": 16},
-    "_cuda.kernels.gemm.select": {"_HOSTED_ELEMENTS": 1, "_WORTH_ALIGNING": 1},
-    "_cuda.kernels.gemm.small": {"_MOST_MULTIPLICATIONS": 1},
-    "_cuda.kernels.scan": {"_UNSPLIT_TILES": 1},
-    "_cuda.kernels.exact_scatter": {"_FEWEST_PICKS": 1, "_FEWEST_ELEMENTS": 1, "_MOST_COLUMNS": 64},
-    "_cuda.kernels.attention.decode": {"_UNSPLIT_BYTES": 1},
-    "_compiler.lowering.nodes": {"_WORTH_TURNING": 1},
-    "_compiler.fusion.gemv": {"_LEAST_TERMS": 2, "_multiplies_weights": lambda *_: True},
-    "_cuda.rewrites.fp8": {"_WORTH_ROWS": 1},
-    "_compiler.loops.body": {"STEP_LIMIT": 256},
-    "_compiler.rewrites.offload": {"SMALL_BYTES": 1},
-    "_control.offload": {"SMALL_BYTES": 1},
-    "_api.offload": {"SMALL_BYTES": 1},
+    "long rows": {"split_row_min_length": 200, "split_row_part": 64, "unroll_max_launches": 4},
+    "overwriting": {"overwrite_min_bytes": 1},
+    "slices": {"sliced_operand_max_elements": 16},
+    "materialising": {"small_elements": 8, "large_elements": 64, "recompute_max_cost": 6},
+    "fusion": {"launch_bound_elements": 16, "fusion_max_nodes": 4},
+    "padding": {"pad_gemm_min_multiplies": 1, "fused_matmul_max_multiplies": 1},
+    "wide offsets": {"_cuda.codegen.vectorize._NARROW_REACH": 1},
+    "columns": {"column_one_pass_elements": 128},
+    "rows": {"row_held_bytes": 16, "row_max_held_bytes": 16},
+    "epilogues": {"epilogue_min_elements_per_sm": 1, "align_operand_min_elements": 1},
+    "small GEMMs": {"small_gemm_max_multiplies": 1},
+    "scans": {"scan_unsplit_tiles": 1},
+    "exact scatters": {f"exact_scatter_min_{what}": 1 for what in ("updates", "elements")}
+    | {"exact_scatter_max_columns": 64},
+    "decoding": {"decode_unsplit_bytes": 1},
+    "transposes": {"transpose_min_elements": 1},
+    "GEMVs": {"gemv_min_k": 2, "_compiler.fusion.gemv._streams_weights": lambda *_: True},
+    "amaxes": {"amax_by_rows_min_elements": 1},
+    "hoisting": {"hoist_max_step_bytes": 256},
+    "offloading": {
+        f"{module}.offload.SMALL_BYTES": 1 for module in ("_compiler.rewrites", "_control", "_api")
+    },
 }
 # Without these, a step would seldom reach what it is there for.
-NEEDED = {
-    "tensor_cores": ["_cuda.kernels.gemm.select"],
-    "turn_bytes": ["_compiler.lowering.nodes"],
-    "offloaded": ["_compiler.rewrites.offload", "_control.offload", "_api.offload"],
-}
+NEEDED = {"tensor_cores": ["epilogues"], "turn_bytes": ["transposes"], "offloaded": ["offloading"]}
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Case:
         steps = [draw.choice(WEIGHTED).__name__ for _ in range(draw.randint(1, 10))]
         stack = ["jit", "grad", "grad", "vmap", "jvp"]
         lowered = draw.sample(list(LOWERED), draw.choice([0, 5, 12]))
-        lowered += [module for name in steps for module in NEEDED.get(name, ())]
+        lowered += [group for name in steps for group in NEEDED.get(name, ())]
         return cls(
             draw.randrange(10**6),
             tuple(shape),
@@ -144,7 +142,7 @@ class Case:
         with (
             config.override(**options),
             fl.default_device(device),
-            thresholds_lowered(self.lowered),
+            thresholds_lowered(self.lowered, device),
         ):
             yield
 
@@ -205,18 +203,23 @@ class Case:
 
 
 @contextmanager
-def thresholds_lowered(modules):
+def thresholds_lowered(names, device):
+    """Most are fields of the device's tuning. Those with a dotted path are patched."""
+    values = {key: value for name in names for key, value in LOWERED[name].items()}
+    patched = {path: values.pop(path) for path in list(values) if "." in path}
     with ExitStack() as stack:
-        if modules:
+        if patched:
             clear_bounded_caches()
             stack.callback(clear_bounded_caches)
-        for module in modules:
-            stack.enter_context(mock.patch.multiple(f"fuselet.{module}", **LOWERED[module]))
+        for path, value in patched.items():
+            stack.enter_context(mock.patch(f"fuselet.{path}", value))
+        if hasattr(device, "target"):
+            stack.enter_context(tuned(device, **values))
         yield
 
 
 def clear_bounded_caches():
-    """Empty the compiler's caches that have a limit. Their keys say nothing of the thresholds."""
+    """Empty the compiler's caches that have a limit. Their keys say nothing of patches."""
     for cached in _bounded_caches(len(sys.modules)):
         cached.cache_clear()
 
@@ -224,7 +227,7 @@ def clear_bounded_caches():
 @lru_cache(1)
 def _bounded_caches(module_count):
     """The search is slow, and can find more only after an import."""
-    packages = "fuselet._codegen", "fuselet._compiler"
+    packages = "fuselet._cuda.codegen", "fuselet._cuda.kernels", "fuselet._compiler"
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(packages)]
     values = (value for module in modules for value in vars(module).values())
     return [x for x in values if hasattr(x, "cache_clear") and x.cache_parameters()["maxsize"]]

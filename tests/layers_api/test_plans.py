@@ -73,7 +73,7 @@ def traffic(plan):
 
 def test_gpt2_plans_like_the_hand_written_one():
     ours, theirs = plan_of(gpt2_step), workload_plan("gpt2_train")
-    counting_the_targets = {"rows": 1}
+    counting_the_targets = {"row_reduce": 1}
     assert dict(census(ours) - census(theirs)) == counting_the_targets
     assert traffic(ours) <= 1.001 * traffic(theirs)
     assert peak_bytes(ours) <= 1.001 * peak_bytes(theirs)

@@ -39,23 +39,23 @@ def normalized(function):
 
 
 CASES = {
-    "1x128": (quantizing(quant.Float8BlockQuantizer()), ["rows"], 3.04),
-    "128x128": (quantizing(quant.Float8BlockQuantizer(block=(128, 128))), ["rows"], 3.01),
-    "mxfp8": (quantizing(quant.MXFP8Quantizer()), ["rows"], 3.04),
-    "nvfp4": (quantizing(FP4, multiplier=2.0), ["rows"], 2.57),
-    "relu2": (lambda x: quant.fused_relu2_quantize(x, 2.0), ["rows"], 2.57),
-    "given scale": (both(quant.Float8Quantizer(), multiplier=2.0), ["tiles"], 4.01),
-    "1x128 down": (quantizing(quant.Float8BlockQuantizer(), axis=0), ["tiled"], 3.04),
-    "1x128 both": (both(quant.Float8BlockQuantizer()), ["tiled"], 4.07),
-    "128x128 both": (both(quant.Float8BlockQuantizer(block=(128, 128))), ["tiled", "map"], 4.01),
-    "mxfp8 both": (both(quant.MXFP8Quantizer()), ["tiled"], 4.07),
-    "nvfp4 down": (quantizing(FP4, axis=0, multiplier=2.0), ["tiled"], 2.57),
-    "nvfp4 both": (both(FP4, multiplier=2.0), ["tiled"], 3.13),
-    "hadamard": (quantizing(HADAMARD), ["rows"] * 4, 6.63),
-    "hadamard down": (quantizing(HADAMARD, axis=0), ["tiled", *["rows"] * 3], 6.63),
-    "norm, 1x128": (normalized(both(quant.Float8BlockQuantizer())), ["rows", "tiled"], 6.07),
+    "1x128": (quantizing(quant.Float8BlockQuantizer()), ["row_reduce"], 3.04),
+    "128x128": (quantizing(quant.Float8BlockQuantizer(block=(128, 128))), ["row_reduce"], 3.01),
+    "mxfp8": (quantizing(quant.MXFP8Quantizer()), ["row_reduce"], 3.04),
+    "nvfp4": (quantizing(FP4, multiplier=2.0), ["row_reduce"], 2.57),
+    "relu2": (lambda x: quant.fused_relu2_quantize(x, 2.0), ["row_reduce"], 2.57),
+    "given scale": (both(quant.Float8Quantizer(), multiplier=2.0), ["transpose"], 4.01),
+    "1x128 down": (quantizing(quant.Float8BlockQuantizer(), axis=0), ["block_reduce"], 3.04),
+    "1x128 both": (both(quant.Float8BlockQuantizer()), ["block_reduce"], 4.07),
+    "128x128 both": (both(quant.Float8BlockQuantizer(block=(128, 128))), ["block_reduce", "pointwise"], 4.01),
+    "mxfp8 both": (both(quant.MXFP8Quantizer()), ["block_reduce"], 4.07),
+    "nvfp4 down": (quantizing(FP4, axis=0, multiplier=2.0), ["block_reduce"], 2.57),
+    "nvfp4 both": (both(FP4, multiplier=2.0), ["block_reduce"], 3.13),
+    "hadamard": (quantizing(HADAMARD), ["row_reduce"] * 4, 6.63),
+    "hadamard down": (quantizing(HADAMARD, axis=0), ["block_reduce", *["row_reduce"] * 3], 6.63),
+    "norm, 1x128": (normalized(both(quant.Float8BlockQuantizer())), ["row_reduce", "block_reduce"], 6.07),
     "norm": (
-        normalized(both(quant.Float8CurrentScalingQuantizer())), ["rows", "rows", "tiles"], 6.01
+        normalized(both(quant.Float8CurrentScalingQuantizer())), ["row_reduce", "row_reduce", "transpose"], 6.01
     ),
 }  # fmt: skip
 
@@ -77,7 +77,7 @@ def test_the_fused_quantiser_is_one_kernel_for_every_shape(rows, columns):
     plan = plan_of(
         lambda: quant.fused_relu2_quantize(jnp.zeros((rows, columns), jnp.float16), jnp.ones(1))
     )
-    assert list(map(kind, plan.steps)) == ["rows"]
+    assert list(map(kind, plan.steps)) == ["row_reduce"]
 
 
 def test_casts_use_the_pair_conversion_and_whole_vectors():
@@ -97,7 +97,7 @@ def test_a_tile_is_loaded_once_by_vectors_and_stays_packed(name):
 def test_random_bits_are_not_written_out_for_a_whole_tile():
     quantizer = quant.NVFP4Quantizer(stochastic_rounding=True)
     plan = plan_of(lambda: quant.quantize(matrix(), quantizer, axis=0, key=random.key(0)))
-    assert "tiled" not in census(plan)
+    assert "block_reduce" not in census(plan)
 
 
 def test_totals_that_outgrow_shared_memory_do_not_go_by_tiles():
@@ -105,7 +105,7 @@ def test_totals_that_outgrow_shared_memory_do_not_go_by_tiles():
         return [(x.T.reshape(COLUMNS, -1, 8) * (n + 2)).max(-1) for n in range(count)]
 
     plans = [plan_of(lambda n=n: fuselet.jit(peaks, static_argnums=1)(matrix(), n)) for n in (2, 7)]
-    assert [list(census(plan)) for plan in plans] == [["tiled"], ["rows"]]
+    assert [list(census(plan)) for plan in plans] == [["block_reduce"], ["row_reduce"]]
 
 
 def test_the_hadamard_transform_loads_whole_runs_and_no_matrix():
@@ -115,7 +115,9 @@ def test_the_hadamard_transform_loads_whole_runs_and_no_matrix():
 def test_a_thread_computes_only_its_own_part_of_a_concatenation():
     cast = both(quant.Float8Quantizer(), multiplier=2.0)
     join = fuselet.jit(lambda x: cast(jnp.concatenate([jnp.exp(x), nn.sigmoid(x)], 1)))
-    (kernel,) = (k for k in plan_of(lambda: join(matrix())).kernels if k.name.startswith("tiles"))
+    (kernel,) = (
+        k for k in plan_of(lambda: join(matrix())).kernels if k.name.startswith("transpose")
+    )
     first, second = kernel.source.split("else {")
     assert ["exp" in part for part in (first, second)] == [True, False]
     assert ["logistic" in part for part in (first, second)] == [False, True]
@@ -131,7 +133,7 @@ def test_decoding_reads_narrow_weights_directly(rows, quantizer, size):
         lambda: fuselet.jit(quant.linear)(matrix(rows), quant.quantize(matrix(), quantizer))
     )
     assert bytes_per_element(plan) < size + 0.04
-    assert "Matmul" not in census(plan)
+    assert "GemmStep" not in census(plan)
 
 
 @pytest.fixture
@@ -144,8 +146,8 @@ def test_llama_casts_each_tensor_once_and_stores_no_float32_copy(llama):
     products = [step for step in plan.steps if isinstance(step, GemmStep) and step.scales]
     assert len(products) == 2 * 12
     assert sum(step.fast for step in products) == 2 * 4
-    assert census(plan)["tiles"] == 2 * 12  # Input, weight and gradient of four layers.
-    assert census(plan)["map"] <= 2 * 4 + 4  # Rotations, and no transposes.
+    assert census(plan)["transpose"] == 2 * 12  # Input, weight and gradient of four layers.
+    assert census(plan)["pointwise"] <= 2 * 4 + 4  # Rotations, and no transposes.
     wide = {b.type.shape for b in plan.offsets if b.type.dtype == jnp.float32}
     assert not {shape for shape in wide if shape[:1] == (tokens,) and len(shape) > 1}
     assert sum(map(step_bytes, plan.steps)) < 19e9

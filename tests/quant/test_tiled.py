@@ -26,7 +26,7 @@ def spread(shape, dtype=BF16):
 
 
 def check(function, *arguments):
-    assert census(plan_of(lambda: fuselet.jit(function)(*arguments)))["tiled"] == 1
+    assert census(plan_of(lambda: fuselet.jit(function)(*arguments)))["block_reduce"] == 1
     found = fuselet.jit(function)(*arguments)
     with fuselet.default_device("cpu"):
         expected = function(*arguments)

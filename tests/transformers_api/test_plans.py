@@ -25,7 +25,7 @@ def test_a_stack_of_layers_plans_like_gpt2_train():
         workloads().trainer(layers.GPT.compute_loss, gpt2(jnp.float32), *batch)()
 
     ours, theirs = plan_of(run), planned("gpt2_train")
-    counting_the_targets = {"rows": 1}
+    counting_the_targets = {"row_reduce": 1}
     assert dict(census(ours) - census(theirs)) == counting_the_targets
     assert sum(map(step_bytes, ours.steps)) <= 1.001 * sum(map(step_bytes, theirs.steps))
     assert peak_bytes(ours) <= 1.001 * peak_bytes(theirs)
@@ -38,7 +38,7 @@ def test_a_step_of_generate_plans_like_gpt2_decode(page_size):
     (loop,) = (step for step in plan.steps if isinstance(step, WhileStep))
     keeping_count = 1 if page_size is None else 2  # Of the loop's turns, and of the pages.
     assert len(loop.body) <= len(planned("gpt2_decode").steps) + keeping_count
-    assert "Matmul" not in map(kind, loop.body)
+    assert "GemmStep" not in map(kind, loop.body)
     assert not any(isinstance(step, Copy) for step in loop.body)
     one_cache = 12 * 2 * 768 * 768 * 2
     assert plan.arena_bytes < 1.2 * one_cache

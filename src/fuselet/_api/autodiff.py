@@ -13,7 +13,6 @@ from typing import Any
 from fuselet._api import arguments
 from fuselet._api.abstract import type_of
 from fuselet._api.tracebacks import boundary
-from fuselet._control.peaks import combining_peaks
 from fuselet._core import dtypes, nodes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.config import context
@@ -26,6 +25,7 @@ from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.elementwise import Convert
 from fuselet._primitives.movement import zeros
+from fuselet._spmd.peaks import combining_peaks
 from fuselet._spmd.variance import with_fixed_replication
 from fuselet._transforms import jvp as forward
 from fuselet._transforms import partial_eval

@@ -33,9 +33,9 @@ class ExternKernel:
     arena. It is not called when every result is empty, unless the primitive has effects.
 
     `reads` and `writes` say whether the operand or result at a position may be a given view, whose
-    strides may be negative; a dense view is always acceptable. `fuses_epilogue(primitive, operands, paired,
-    target)` says whether a group of maps is best run as its epilogue. `updates` maps a result to
-    the operand whose values it holds when the steps begin; they must not read that operand itself.
+    strides may be negative; a dense view is always acceptable. `fuses_epilogue` says whether a
+    pointwise group is best run as its epilogue. `updates` maps a result to the operand whose values
+    it holds when the steps begin; they must not read that operand itself.
 
     With a `stream` other than 0, the steps run beside other work, except in a loop or a branch.
     They start as soon as their operands are made, or with a `lead`, so many tasks before their

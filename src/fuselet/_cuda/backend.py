@@ -1,4 +1,4 @@
-"""What NVIDIA's GPUs supply to the compiler: rewrite rules, extern kernels and generated kernels."""
+"""The compiler's backend for NVIDIA GPUs: rewrite rules, extern kernels and generated kernels."""
 
 from __future__ import annotations
 
@@ -179,7 +179,7 @@ class CudaBackend:
         return _EMITTERS[type(task)](task, buffers, self.target) if task.writes else ()
 
     def link(self, tasks: Sequence[Task], stages: Sequence[list[Step]]) -> None:
-        """A GEMV loads its weights while the step before it runs, so all earlier steps must be over.
+        """A GEMV loads its weights while the step before it runs, so earlier steps must be over.
 
         A kernel of our own sees to that. Nothing is known of cuBLASLt's, or of another plan's.
         """

@@ -10,10 +10,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, bits, elementwise, functions
-from fuselet._primitives.compositions import (
-    integer_power,
-    next_float,
-)
+from fuselet._primitives.compositions import integer_power, next_float
 from fuselet._primitives.elementwise import convert, less, select
 from fuselet._primitives.promotion import like, widen
 from fuselet.lax._arguments import agreeing, as_dtype

@@ -16,9 +16,7 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import elementwise
 from fuselet._primitives.arithmetic import mul
 from fuselet._primitives.bits import bit_and, shift_left, shift_right_logical
-from fuselet._primitives.compositions import (
-    unsigned_like,
-)
+from fuselet._primitives.compositions import unsigned_like
 from fuselet._primitives.elementwise import bitcast, convert
 from fuselet._primitives.movement import iota, reduce_sum, reshape
 from fuselet._primitives.promotion import converted

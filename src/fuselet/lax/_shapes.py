@@ -14,11 +14,7 @@ from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import elementwise, movement
-from fuselet._primitives.compositions import (
-    common_shape,
-    with_unit_axes,
-    without_unit_axes,
-)
+from fuselet._primitives.compositions import common_shape, with_unit_axes, without_unit_axes
 from fuselet._primitives.promotion import converted
 from fuselet.lax._arguments import agreeing, as_dtype
 

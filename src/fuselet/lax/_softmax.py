@@ -18,9 +18,7 @@ from fuselet._core.axes import Axes, as_axes
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import absolute, add, div, mul, sign, sub
 from fuselet._primitives.bits import bit_or
-from fuselet._primitives.compositions import (
-    with_unit_axes,
-)
+from fuselet._primitives.compositions import with_unit_axes
 from fuselet._primitives.elementwise import convert, equal, less, not_equal, select, stop_gradient
 from fuselet._primitives.functions import exp, log
 from fuselet._primitives.movement import reduce_sum

@@ -15,9 +15,7 @@ from fuselet._core.promotion import common_kind, default_float, kind_of
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import arithmetic, bits, elementwise, functions, movement
 from fuselet._primitives.arithmetic import div, mul, neg, rem, sub
-from fuselet._primitives.compositions import (
-    integer_power,
-)
+from fuselet._primitives.compositions import integer_power
 from fuselet._primitives.elementwise import convert, equal, less, not_equal, select, stop_gradient
 from fuselet._primitives.promotion import like, promote, promote_inexact, promote_numeric, widen
 from fuselet.numpy._logic import exactly_promoted, isfinite, signbit

@@ -18,9 +18,7 @@ from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, bits, elementwise, movement
-from fuselet._primitives.compositions import (
-    unsigned_like,
-)
+from fuselet._primitives.compositions import unsigned_like
 from fuselet._primitives.promotion import converted
 from fuselet.numpy._arguments import dtype_or, placed
 

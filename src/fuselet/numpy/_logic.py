@@ -17,9 +17,7 @@ from fuselet._core.typing import ArrayLike
 from fuselet._primitives import bits, elementwise, movement, reduction
 from fuselet._primitives.arithmetic import absolute, add, maximum, minimum, mul, sub
 from fuselet._primitives.bits import bit_and, bit_not, bit_or, bit_xor
-from fuselet._primitives.compositions import (
-    unsigned_like,
-)
+from fuselet._primitives.compositions import unsigned_like
 from fuselet._primitives.elementwise import bitcast, convert, select
 from fuselet._primitives.promotion import converted, promote, promote_numeric, widen
 from fuselet.numpy._arguments import truth

@@ -9,9 +9,7 @@ from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import bits, elementwise, functions, movement
 from fuselet._primitives.arithmetic import absolute, add, div, mul, sub
-from fuselet._primitives.compositions import (
-    next_float,
-)
+from fuselet._primitives.compositions import next_float
 from fuselet._primitives.elementwise import equal, less, select
 from fuselet._primitives.promotion import like, promote_inexact, widen
 

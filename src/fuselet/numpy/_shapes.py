@@ -14,11 +14,7 @@ from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import movement
-from fuselet._primitives.compositions import (
-    common_shape,
-    with_unit_axes,
-    without_unit_axes,
-)
+from fuselet._primitives.compositions import common_shape, with_unit_axes, without_unit_axes
 from fuselet.numpy._arguments import ShapeLike, at_least_axes
 from fuselet.numpy._conversion import array
 

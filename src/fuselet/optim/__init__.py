@@ -12,13 +12,7 @@ An optimiser is a pair of pure functions. Under `jit`, its work on all leaves be
 """
 
 from fuselet.optim._accumulation import MultiSteps
-from fuselet.optim._base import (
-    GradientTransformation,
-    OptState,
-    Schedule,
-    apply_updates,
-    chain,
-)
+from fuselet.optim._base import GradientTransformation, OptState, Schedule, apply_updates, chain
 from fuselet.optim._clipping import clip_by_global_norm, clip_grad_norm, global_norm
 from fuselet.optim._hyperparameters import get_lr, inject_hyperparams, num_steps, set_lr
 from fuselet.optim._optimizers import adam, adamw, amsgrad, rmsprop, sgd

@@ -4,15 +4,7 @@ from fuselet.profiler._explain import Explanation, PlannedStep, explain
 from fuselet.profiler._gpu import gpu_stats
 from fuselet.profiler._monitor import record_step, step_records
 from fuselet.profiler._profile import Profile
-from fuselet.profiler._session import (
-    nvtx_range,
-    profile,
-    report,
-    reset,
-    save_trace,
-    timer,
-    to_dict,
-)
+from fuselet.profiler._session import nvtx_range, profile, report, reset, save_trace, timer, to_dict
 
 __all__ = [
     "Explanation", "PlannedStep", "Profile", "explain", "gpu_stats", "nvtx_range", "profile",

@@ -15,12 +15,12 @@ from fuselet import _formats, nn, random, tree
 from fuselet import numpy as jnp
 from fuselet._api.custom import custom_vjp
 from fuselet._api.custom_site import SymbolicZero
-from fuselet._control.peaks import as_peak, expecting_peaks
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.packing import largest
+from fuselet._spmd.peaks import as_peak, expecting_peaks
 from fuselet.nn._linear import as_floats, parameter
 from fuselet.quant import _context
 from fuselet.quant._array import QuantizedArray, Quantizer

@@ -12,13 +12,13 @@ from fuselet import numpy as jnp
 from fuselet._api import gradients
 from fuselet._api.autodiff import vjp
 from fuselet._api.vmap import vmap
-from fuselet._control.peaks import expecting_peaks
 from fuselet._core import pytree
 from fuselet._core.array import Array
 from fuselet._core.config import context
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._module import Module, changed, is_inexact_array, named_leaves, trainable_flags
+from fuselet._spmd.peaks import expecting_peaks
 from fuselet.quant import _context
 from fuselet.quant._array import QuantizedArray, Quantizer, along, quantize, quantize_both
 from fuselet.quant._linear import project

@@ -18,9 +18,7 @@ from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import absolute, add, clamp, div, maximum, mul, neg, sign, sub
 from fuselet._primitives.bits import bit_or, shift_left, shift_right_logical
-from fuselet._primitives.compositions import (
-    unsigned_like,
-)
+from fuselet._primitives.compositions import unsigned_like
 from fuselet._primitives.elementwise import bitcast, convert, less, select
 from fuselet._primitives.functions import erf, erf_inv, log, log1p, tan
 from fuselet._primitives.promotion import converted

@@ -49,11 +49,18 @@ class Gemv(Task):
         self.writes = [variable for variable in self.writes if variable in needed]
 
 
-def _matrix(node: FusionNode) -> Variable:
-    """The array of which a reduction reads the widest stretch."""
+def _streams_weights(node: FusionNode, inputs: Container[Variable], tuning: Tuning) -> bool:
+    """Whether a reduction's matrix is an input, which may be read before earlier kernels end.
+
+    Beside the matmuls that were chosen as GEMVs, that suits a user's own reduction of a matrix with
+    a vector, such as `logsumexp(costs + potentials, 1)`.
+    """
     along = (x for x in node.loads if x.index and REDUCED in x.index.counters)
     spans = {x.detail: x.index.high - x.index.low for x in along if x.index}
-    return max(spans, key=spans.__getitem__, default=node.variable)
+    has_vector = node.is_gemv or any(
+        n < 2 * tuning.gemv_max_rows * node.length for n in spans.values()
+    )
+    return has_vector and max(spans, key=spans.__getitem__, default=None) in inputs
 
 
 def _as_gemv(group: FusionGroup, inputs: set[Variable], tuning: Tuning) -> Gemv | None:
@@ -66,7 +73,7 @@ def _as_gemv(group: FusionGroup, inputs: set[Variable], tuning: Tuning) -> Gemv 
         suits &= tuning.gemv_min_k <= columns <= tuning.gemv_wide_max_k
     else:
         suits = rows >= tuning.gemv_min_k and tuning.gemv_is_one_pass(rows, columns)
-    if not suits or not any(node.is_gemv and _matrix(node) in inputs for node in reductions):
+    if not suits or not any(_streams_weights(node, inputs, tuning) for node in reductions):
         return None
     level = "row" if group.reduces_rows else "column"
     if any(group.domain.level(node) != level for node in group.nodes):

@@ -38,15 +38,7 @@ from fuselet._primitives.elementwise import (
     select,
 )
 from fuselet._primitives.indexing import DynamicSlice, Gather
-from fuselet._primitives.movement import (
-    Concatenate,
-    Iota,
-    Reduction,
-    Reshape,
-    Sum,
-    View,
-    replaced,
-)
+from fuselet._primitives.movement import Concatenate, Iota, Reduction, Reshape, Sum, View, replaced
 from fuselet._primitives.packing import Saturate
 from fuselet._primitives.reduction import Maximum, Minimum, Product
 

@@ -21,12 +21,7 @@ from fuselet._core.array import Array
 from fuselet._core.integers import rounded_up
 from fuselet._cuda.rewrites.fp8 import untransposed
 from fuselet._primitives.elementwise import convert
-from fuselet._primitives.movement import (
-    Reduction,
-    reshape,
-    transpose,
-    without,
-)
+from fuselet._primitives.movement import Reduction, reshape, transpose, without
 from fuselet._primitives.packing import padded
 from fuselet._primitives.reduction import Maximum, reduce_max
 

@@ -16,13 +16,7 @@ from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
-from fuselet._primitives.movement.views import (
-    Position,
-    View,
-    reshape,
-    shifted,
-    without,
-)
+from fuselet._primitives.movement.views import Position, View, reshape, shifted, without
 
 # Every device sums an axis of up to so many in order, unless it is the last: one GPU thread does.
 SHORT_AXIS = 16

@@ -11,15 +11,9 @@ from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Linear, Operation, Primitive, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
-from fuselet._primitives.movement.broadcasting import (
-    all_mapped,
-    or_zeros,
-)
+from fuselet._primitives.movement.broadcasting import all_mapped, or_zeros
 from fuselet._primitives.movement.slicing import Slice
-from fuselet._primitives.movement.views import (
-    replaced,
-    without,
-)
+from fuselet._primitives.movement.views import replaced, without
 
 
 class Concatenate(Operation):

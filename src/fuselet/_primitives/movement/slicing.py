@@ -11,11 +11,7 @@ from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
-from fuselet._primitives.movement.views import (
-    Position,
-    View,
-    replaced,
-)
+from fuselet._primitives.movement.views import Position, View, replaced
 
 
 def dilated(size: int, step: int) -> int:

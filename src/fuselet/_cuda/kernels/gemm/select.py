@@ -1,12 +1,12 @@
 """Which kernel runs a matmul of [M, K] by [K, N]. The first row that applies decides.
 
-| The matmul                                 | Runs as                            | Test             |
-| ------------------------------------------ | ---------------------------------- | ---------------- |
-| has few rows or columns, and one matrix    | a GEMV                             | `as_sum`         |
-| has few rows, is tiny, or holds integers   | a fused multiply and sum           | `as_sum`         |
-| is large, and a pointwise group follows it | our own GEMM with that as epilogue | `fuses_epilogue` |
-| is small                                   | our own `mma.sync` kernel          | `is_small`       |
-| is any other                               | cuBLASLt                           |                  |
+| The matmul                               | Runs as                          | Test             |
+| ---------------------------------------- | -------------------------------- | ---------------- |
+| has few rows or columns, and one matrix  | a GEMV                           | `as_sum`         |
+| has few rows, is tiny, or holds integers | a fused multiply and sum         | `as_sum`         |
+| is large, and a pointwise group follows  | our GEMM, with that as epilogue  | `fuses_epilogue` |
+| is small                                 | our `mma.sync` kernel            | `is_small`       |
+| is any other                             | cuBLASLt                         |                  |
 
 A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and else runs as a GEMV if
 `scaled_as_gemv`. No kernel copies a strided matrix.

@@ -11,6 +11,7 @@ from fuselet._compiler.loops import optimize_loops
 from fuselet._compiler.loops.as_while import scan_as_while
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.rewriter import rewrite
+from fuselet._compiler.tuning import Tuning
 from fuselet._control.cond import Cond
 from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import While
@@ -45,7 +46,7 @@ def staged(function, *args):
 def optimized(function, *args, tolerance=2e-5):
     """The improved program of a function, once its results have been checked."""
     program = staged(function, *args)
-    better = optimize_loops(program)
+    better = optimize_loops(program, Tuning())
     with np.errstate(all="ignore"):  # As on a device: a branch that is not taken may divide by 0.
         assert_close(better.run(*args), program.run(*args), tolerance)
     return better
@@ -252,9 +253,9 @@ def test_large_steps_and_long_scans_are_left_alone(steps, batch, width):
 
     shaped = lambda *shape: fuselet.ShapeDtypeStruct(shape, "float32")
     narrow = staged(projected, shaped(1, width), shaped(steps, batch, 1))
-    assert per_step(optimize_loops(narrow), Matmul) == [1]
+    assert per_step(optimize_loops(narrow, Tuning()), Matmul) == [1]
     trained = staged(fuselet.grad(layers), shaped(width, width), shaped(batch, width))
-    assert per_step(optimize_loops(trained), Matmul) == [1, 2]
+    assert per_step(optimize_loops(trained, Tuning()), Matmul) == [1, 2]
 
 
 def test_a_checkpointed_step_stacks_nothing_more():

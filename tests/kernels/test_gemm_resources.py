@@ -11,7 +11,7 @@ from fuselet._cuda.kernels.gemm import dense
 from fuselet._cuda.kernels.gemm.conv import implicit
 from fuselet._cuda.kernels.gemm.conv.images import Axis
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
-from product.test_matrices import epilogue_source
+from kernels.test_dense_gemm import epilogue_source
 
 nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fuselet
-from attention.hopper_steps import run
+from attention.sm90_steps import run
 from fuselet._compiler.plan import Launch, Strided, Target
 from fuselet._composite.convolution import Convolution, FilterGradient
 from fuselet._core import config, dtypes
@@ -12,7 +12,7 @@ from fuselet._core.types import Type
 from fuselet._cuda.kernels.attention.problem import scratch
 from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._primitives.window import Window
-from product.test_implicit import draw
+from kernels.test_implicit_gemm import draw
 
 SAME = Window(3, before=1, after=1)
 IN_FLOAT32 = Convolution((SAME, SAME), 1, dtypes.float32)
@@ -52,13 +52,13 @@ def check_exactly(device, shape, windows, dtype):
 @pytest.mark.parametrize(("shape", "windows"), [*IMAGES, ((3, 20, 8), (Window(4, 3, before=2),))])
 def test_all_three_directions(cuda_device, shape, windows):
     stems = check_exactly(cuda_device, shape, windows, dtypes.bfloat16)
-    assert stems - {"filter_sum", "map"} == {"convolution", "filter_gradient"}
+    assert stems - {"filter_sum", "pointwise"} == {"convolution", "filter_gradient"}
 
 
 @pytest.mark.parametrize(("shape", "windows"), [*IMAGES, ((3, 20, 8), (Window(5, 3, before=2),))])
 def test_all_three_directions_in_float32(cuda_device, shape, windows):
     stems = check_exactly(cuda_device, shape, windows, dtypes.float32)
-    assert stems - {"filter_sum", "map", "batch"} == {"convolution", "filter_gradient"}
+    assert stems - {"filter_sum", "pointwise", "multi_tensor"} == {"convolution", "filter_gradient"}
 
 
 def test_a_float32_result_of_narrow_operands_is_not_rounded(cuda_device):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from attention.hopper_steps import run
+from attention.sm90_steps import run
 from fuselet._compiler.plan import Clear, Target
 from fuselet._composite.attention.options import Operands, Options
 from fuselet._core import dtypes

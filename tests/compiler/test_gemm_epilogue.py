@@ -7,7 +7,6 @@ import fuselet.numpy as xp
 from compiler.comparing import bf16, check, normal
 from compiler.planning import census, plan_of
 from fuselet import nn
-from fuselet._cuda.kernels.gemm import select
 
 
 def gelu_block(x, up, bias, down):
@@ -21,12 +20,10 @@ def swiglu_block(x, up, bias, down):
 
 @pytest.mark.parametrize("block", [gelu_block, swiglu_block])
 @pytest.mark.parametrize(("rows", "width", "hidden"), [(2 * 100, 72, 272), (2 * 192, 128, 384)])
-def test_both_directions_of_a_feed_forward_block(
-    cuda_device, monkeypatch, block, rows, width, hidden
-):
+def test_both_directions_of_a_feed_forward_block(cuda_device, tune, block, rows, width, hidden):
     if not cuda_device.target.is_hopper:
         pytest.skip("our own product needs Hopper")
-    monkeypatch.setattr(select, "_HOSTED_ELEMENTS", 1)
+    tune(epilogue_min_elements_per_sm=1)
 
     def both(*arguments):
         out, pullback = fl.vjp(block, *arguments)
@@ -34,5 +31,5 @@ def test_both_directions_of_a_feed_forward_block(
 
     x, up = normal(2, rows // 2, width, dtype=bf16), (normal(width, hidden) / 8).astype(bf16)
     arguments = x, up, normal(hidden, dtype=bf16), normal(hidden, width, dtype=bf16)
-    assert census(plan_of(lambda: fl.jit(both)(*arguments)))["product"] == 2
+    assert census(plan_of(lambda: fl.jit(both)(*arguments)))["gemm"] == 2
     check(both, *arguments)

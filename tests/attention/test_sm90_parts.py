@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from attention.hopper_steps import run
+from attention.sm90_steps import run
 from fuselet._compiler.plan import Launch, TensorMap
 from fuselet._core import dtypes
 from fuselet._cuda.kernels.attention.problem import scratch

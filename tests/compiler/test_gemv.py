@@ -49,7 +49,7 @@ def counted(function, *arguments, **options):
 )
 def test_a_feed_forward_block_is_two_kernels(cuda_device, block, rows, width, hidden, dtype):
     arguments = block_arguments(rows, width, hidden, dtype)
-    assert counted(block, *arguments) == {"thin": 2}
+    assert counted(block, *arguments) == {"gemv": 2}
     check(block, *arguments)
 
 
@@ -69,8 +69,8 @@ def test_parts_of_the_result_go_straight_into_caches(cuda_device, donated, trans
 
     caches = normal(9, 40), normal(9, 40, seed=1)
     arguments = normal(1, 64), normal(64), normal(64, 120), *caches, np.int32(5)
-    assert counted(project, *arguments, donate_argnums=donated)["thin"] == 1
-    assert "map" not in counted(project, *arguments, donate_argnums=donated)
+    assert counted(project, *arguments, donate_argnums=donated)["gemv"] == 1
+    assert "pointwise" not in counted(project, *arguments, donate_argnums=donated)
     check(project, *arguments, donate_argnums=donated)
 
 
@@ -80,7 +80,7 @@ def test_parts_of_the_result_go_straight_into_caches(cuda_device, donated, trans
 )
 def test_a_map_that_reads_across_columns_stays_apart(cuda_device, after):
     function, arguments = lambda x, w: after(x @ w), (normal(1, 96), normal(96, 64))
-    assert counted(function, *arguments) == {"thin": 1, "map": 1}
+    assert counted(function, *arguments) == {"gemv": 1, "pointwise": 1}
     check(function, *arguments)
 
 
@@ -106,7 +106,7 @@ def test_in_a_loop(cuda_device):
         return lax.fori_loop(0, count, lambda _, x: gelu_block(x, *weights) / 2, x)
 
     arguments = np.int32(3), *block_arguments(1, 64, 128, np.float32)
-    assert counted(repeat, *arguments)["thin"] == 2
+    assert counted(repeat, *arguments)["gemv"] == 2
     check(repeat, *arguments)
 
 
@@ -116,7 +116,7 @@ def test_weights_are_read_early_only_behind_a_kernel_of_our_own():
     first = lambda x, big, w: xp.tanh(x @ w) @ w
     for function in chained, first:
         steps = list(walk(plan_of(lambda f=function: fl.jit(f)(*arguments)).steps))
-        assert [step.dependent_launch for step in steps if kind(step) == "thin"] == [False, True]
+        assert [step.dependent_launch for step in steps if kind(step) == "gemv"] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,6 @@ def test_a_decoder_layer_is_six_kernels_that_do_not_spill(target):
     plan = workload_plan("gpt2_decode", target)
     assert len(plan.steps) <= 6 * 12 + 3
     assert len(plan.overwritten) == 2 * 12
-    kernels = [kernel for kernel in plan.kernels if kernel.name.startswith("thin")]
+    kernels = [kernel for kernel in plan.kernels if kernel.name.startswith("gemv")]
     usage = Compiler().report(kernels, target.architecture)
     assert {name: used for name, used in usage.items() if used.spilled_bytes} == {}

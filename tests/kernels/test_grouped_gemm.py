@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from attention.hopper_steps import run
+from attention.sm90_steps import run
 from fuselet._compiler.plan import Plan, Target
 from fuselet._composite.ragged import RaggedMatmul, RaggedOuter
 from fuselet._core import dtypes
