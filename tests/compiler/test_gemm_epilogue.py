@@ -31,5 +31,5 @@ def test_both_directions_of_a_feed_forward_block(cuda_device, tune, block, rows,
 
     x, up = normal(2, rows // 2, width, dtype=bf16), (normal(width, hidden) / 8).astype(bf16)
     arguments = x, up, normal(hidden, dtype=bf16), normal(hidden, width, dtype=bf16)
-    assert census(plan_of(lambda: fl.jit(both)(*arguments)))["gemm"] == 2
+    assert census(plan_of(lambda: fl.jit(both)(*arguments), cuda_device.target))["gemm"] == 2
     check(both, *arguments)

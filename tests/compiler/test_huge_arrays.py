@@ -78,7 +78,7 @@ def test_positions_past_32_bits_in_an_array_that_is_never_stored(cuda_device):
 
 
 def test_a_lane_with_a_negative_weight_among_wide_offsets(cuda_device):
-    with thresholds_lowered(["_cuda.codegen.vectorize"]):
+    with thresholds_lowered(["wide offsets"], cuda_device):
         check(lambda x: x[::-1, ::-1] + x.T, normal(8, 8))
 
 

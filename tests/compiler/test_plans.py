@@ -86,7 +86,7 @@ def test_the_bias_of_an_odd_vocabulary_is_read_and_summed_in_whole_vectors():
     assert not any("? load<1>" in source or "load<2>" in source for source in sources)
 
 
-def test_exact_gelu_of_narrow_floats_takes_the_rough_erfc():
+def test_exact_gelu_of_narrow_floats_takes_the_approximate_erfc():
     def source(dtype):
         plan = plan_of(lambda: fl.nn.gelu(xp.zeros(1024, dtype), approximate=False))
         return plan.kernels[0].source

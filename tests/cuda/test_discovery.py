@@ -35,7 +35,7 @@ def discover(monkeypatch, status=0, version=13000, capabilities=((9, 0),), maps=
         "nvrtc": SimpleNamespace(Compiler=object),
     }
     for name, module in (working | modules).items():
-        monkeypatch.setitem(sys.modules, f"fuselet._cuda.{name}", module)
+        monkeypatch.setitem(sys.modules, f"fuselet._cuda.libraries.{name}", module)
     return discovery._open.__wrapped__()
 
 
@@ -45,7 +45,7 @@ def test_no_gpu_is_no_error(monkeypatch):
 
 def test_every_gpu_that_is_new_enough_is_listed_but_not_started(monkeypatch):
     cards = (7, 5), (9, 0), (8, 0)
-    found = discover(monkeypatch, capabilities=cards, blas=SimpleNamespace(Blas=object))
+    found = discover(monkeypatch, capabilities=cards, cublaslt=SimpleNamespace(Blas=object))
     assert [(device.id, device.started) for device in found] == [(1, False), (2, False)]
 
 
@@ -58,8 +58,8 @@ def test_every_gpu_that_is_new_enough_is_listed_but_not_started(monkeypatch):
         ({"maps": False}, "Old Card has no virtual memory management.*vGPU"),
         ({"driver": None}, "cuda-bindings.*pip install"),
         ({"nvrtc": SimpleNamespace(Compiler=missing_library)}, "NVRTC.*pip install"),
-        ({"blas": None}, "cuBLAS.*pip install"),
-        ({"blas": SimpleNamespace(Blas=missing_library)}, "cuBLAS.*pip install"),
+        ({"cublaslt": None}, "cuBLAS.*pip install"),
+        ({"cublaslt": SimpleNamespace(Blas=missing_library)}, "cuBLAS.*pip install"),
     ],
 )
 def test_the_missing_piece_is_named(monkeypatch, fault, message):
@@ -83,12 +83,12 @@ def test_windows_is_refused_only_where_there_is_a_gpu(monkeypatch):
 # For each library: the class that uses it, and the functions by which version 12 would answer.
 OLD_LIBRARIES = {
     "nvrtc": (
-        "from fuselet._cuda.nvrtc import Compiler; print(Compiler().version[0])",
+        "from fuselet._cuda.libraries.nvrtc import Compiler; print(Compiler().version[0])",
         "int nvrtcVersion(int* major, int* minor) { *major = 12, *minor = 8; return 0; }"
         "void nvrtcGetErrorString() {}",
     ),
     "cublasLt": (
-        "from fuselet._cuda.blas import Blas; print(Blas().version // 10_000)",
+        "from fuselet._cuda.libraries.cublaslt import Blas; print(Blas().version // 10_000)",
         "long cublasLtGetVersion() { return 120804; } void cublasLtGetStatusString() {}",
     ),
 }
@@ -104,9 +104,9 @@ def with_old_library(name, file, before):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("name", "module"), [("nvrtc", "nvrtc"), ("cublasLt", "blas")])
+@pytest.mark.parametrize(("name", "module"), [("nvrtc", "nvrtc"), ("cublasLt", "cublaslt")])
 def test_a_cuda_12_library_that_is_already_loaded_is_not_used(tmp_path, name, module):
-    pytest.importorskip(f"fuselet._cuda.{module}")
+    pytest.importorskip(f"fuselet._cuda.libraries.{module}")
     file = tmp_path / f"lib{name}.so.12"
     ran = with_old_library(name, file, f"ctypes.CDLL('{file}', ctypes.RTLD_GLOBAL)")
     assert ran.stdout == "13\n", ran.stderr

@@ -1,7 +1,6 @@
 """Plans on disk: a hit gives the very plan that the compiler would make, and all else misses."""
 
 import dataclasses
-import importlib
 import json
 import os
 import shutil
@@ -16,10 +15,10 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as xp
 from compiler.planning import Planner, workloads
-from fuselet._compiler import pipeline
 from fuselet._compiler.plan import Buffer, Target, walk
 from fuselet._core import config, job
 from fuselet._core.source import Source
+from fuselet._cuda import backend
 from fuselet._cuda.cache import plans
 from fuselet._cuda.cache.disk import DiskCache
 from fuselet._cuda.cache.serialize import Serializer, UnserializableError
@@ -31,7 +30,7 @@ X = fl.ShapeDtypeStruct((4, 8), xp.float32)
 @pytest.fixture
 def planned(monkeypatch):
     """The plans that the compiler has made, with the cache on for programs of any size."""
-    made, compile_program = [], pipeline.compile_program
+    made, compile_program = [], backend.compile_program
 
     def noting(*arguments):
         made.append(compile_program(*arguments))
@@ -40,7 +39,7 @@ def planned(monkeypatch):
     monkeypatch.delenv("FUSELET_PLAN_CACHE")
     monkeypatch.setattr(plans, "_LEAST_EQUATIONS", 0)
     monkeypatch.setattr(plans, "IMPORTED_AT", time.time_ns() * 2)  # Editing may go on meanwhile.
-    monkeypatch.setattr(pipeline, "compile_program", noting)
+    monkeypatch.setattr(backend, "compile_program", noting)
     plans._own_code.cache_clear()
     yield made
     plans._own_code.cache_clear()
@@ -170,7 +169,6 @@ def test_the_surroundings_change_the_key(planned, monkeypatch):
         with config.override(**change):
             note()
     for patch in (
-        (importlib.import_module("fuselet._compiler.rewrites.prepare"), "_LONG_ROW", 1),
         (job, "current", job.Job(1, 2)),
         (np, "__version__", "0"),
         (sys, "version", "0"),
@@ -254,9 +252,9 @@ def test_the_cache_stands_aside_for(reason, planned, monkeypatch, tmp_path):
 
 PROCESS = """
 import fuselet as fl
-from fuselet._codegen import lower
 from fuselet._compiler.plan import Target
-from fuselet._cuda import disk, plans
+from fuselet._cuda import backend
+from fuselet._cuda.cache import disk, plans
 
 def loss(x):
     for _ in range(60):
@@ -264,8 +262,8 @@ def loss(x):
     return x.sum()
 
 program = fl.jit(fl.grad(loss)).trace(fl.ShapeDtypeStruct((64, 64), "float32"))._program
-compile_program = pipeline.compile_program
-pipeline.compile_program = lambda *arguments: print("planned") or compile_program(*arguments)
+compile_program = backend.compile_program
+backend.compile_program = lambda *arguments: print("planned") or compile_program(*arguments)
 print(len(plans.plan_for(program, {}, Target(), disk.DiskCache(disk.default_folder())).steps))
 """
 
@@ -285,6 +283,6 @@ def test_a_second_process_plans_nothing_until_the_compiler_is_edited(tmp_path):
 
     said, steps = output()
     assert said == b"planned" and output() == [steps]
-    with (copy / "_compiler" / "fuse.py").open("a") as file:
+    with (copy / "_compiler" / "pipeline.py").open("a") as file:
         file.write("\n")
     assert output() == [b"planned", steps]

@@ -50,7 +50,12 @@ LOWERED = {
     },
 }
 # Without these, a step would seldom reach what it is there for.
-NEEDED = {"tensor_cores": ["epilogues"], "turn_bytes": ["transposes"], "offloaded": ["offloading"]}
+NEEDED = {
+    "tensor_cores": ["epilogues"],
+    "turn_bytes": ["transposes"],
+    "offloaded": ["offloading"],
+    "scatter": ["exact scatters"],
+}
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,8 @@ class Case:
         steps = tuple((name, draw.randrange(10**6)) for _ in range(6))
         dtypes = ("bfloat16", "float32") if turn < 2 else ("float32",)
         lowered = tuple(sorted({*case.lowered, *NEEDED.get(name, ())}))
-        return replace(case, steps=steps, stack=stack, dtypes=dtypes, lowered=lowered)
+        case = replace(case, steps=steps, stack=stack, dtypes=dtypes, lowered=lowered)
+        return replace(case, deterministic=case.deterministic or turn == 2)
 
     @property
     def derivatives(self):

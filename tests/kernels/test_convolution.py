@@ -46,7 +46,7 @@ def check_exactly(device, shape, windows, dtype):
     for got, wanted in beside_numpy(convolution, *values):
         np.testing.assert_array_equal(got, wanted)
     steps = [step for step, _ in device.profile(lambda: directions(convolution, *values))]
-    return {step.kernel.name[:-11] if isinstance(step, Launch) else step for step in steps}
+    return {step.kernel.kind if isinstance(step, Launch) else step for step in steps}
 
 
 @pytest.mark.parametrize(("shape", "windows"), [*IMAGES, ((3, 20, 8), (Window(4, 3, before=2),))])

@@ -252,12 +252,12 @@ def test_functions_whose_references_are_less_exact(cuda_device, dtype):
         np.testing.assert_allclose(actual, reference(x.astype(np.float64)), 100 * ulp, floor)
 
 
-def test_rough_functions(cuda_device):
+def test_approximate_functions(cuda_device):
     x = np.array([*np.linspace(-30, 30, 1000), 0, np.inf, -np.inf, np.nan], np.float32)
     functions = {
         name: (CLOSE | EXACT)[name] for name in ["exp", "logistic", "tanh", "log", "rsqrt", "sqrt"]
     }
-    for name, reference, actual in apply(cuda_device, functions, [x], "rough"):
+    for name, reference, actual in apply(cuda_device, functions, [x], "approximate"):
         relative, absolute = 5e-4 if name == "tanh" else 4e-6, 3e-7 if name == "log" else 0
         expected = reference(x.astype(np.float64))
         np.testing.assert_allclose(actual, expected, relative, absolute, err_msg=name)
@@ -267,7 +267,7 @@ def test_rough_functions(cuda_device):
     )
 
 
-def test_the_rough_erfc_keeps_its_tail(cuda_device):
+def test_the_approximate_erfc_keeps_its_tail(cuda_device):
     x = np.array([*np.linspace(-9, 9, 4001), 30, 1e30, np.inf, -np.inf, np.nan], np.float32)
     (actual,) = evaluate(cuda_device, ["approximate::erfc(a[i])"], [x], x.dtype)
     expected, near = special.erfc(x.astype(np.float64)), x < 4

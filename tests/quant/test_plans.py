@@ -47,15 +47,20 @@ CASES = {
     "given scale": (both(quant.Float8Quantizer(), multiplier=2.0), ["transpose"], 4.01),
     "1x128 down": (quantizing(quant.Float8BlockQuantizer(), axis=0), ["block_reduce"], 3.04),
     "1x128 both": (both(quant.Float8BlockQuantizer()), ["block_reduce"], 4.07),
-    "128x128 both": (both(quant.Float8BlockQuantizer(block=(128, 128))), ["block_reduce", "pointwise"], 4.01),
+    "128x128 both": (
+        both(quant.Float8BlockQuantizer(block=(128, 128))), ["block_reduce", "pointwise"], 4.01
+    ),
     "mxfp8 both": (both(quant.MXFP8Quantizer()), ["block_reduce"], 4.07),
     "nvfp4 down": (quantizing(FP4, axis=0, multiplier=2.0), ["block_reduce"], 2.57),
     "nvfp4 both": (both(FP4, multiplier=2.0), ["block_reduce"], 3.13),
     "hadamard": (quantizing(HADAMARD), ["row_reduce"] * 4, 6.63),
     "hadamard down": (quantizing(HADAMARD, axis=0), ["block_reduce", *["row_reduce"] * 3], 6.63),
-    "norm, 1x128": (normalized(both(quant.Float8BlockQuantizer())), ["row_reduce", "block_reduce"], 6.07),
+    "norm, 1x128": (
+        normalized(both(quant.Float8BlockQuantizer())), ["row_reduce", "block_reduce"], 6.07
+    ),
     "norm": (
-        normalized(both(quant.Float8CurrentScalingQuantizer())), ["row_reduce", "row_reduce", "transpose"], 6.01
+        normalized(both(quant.Float8CurrentScalingQuantizer())),
+        ["row_reduce", "row_reduce", "transpose"], 6.01,
     ),
 }  # fmt: skip
 
@@ -118,7 +123,7 @@ def test_a_thread_computes_only_its_own_part_of_a_concatenation():
     (kernel,) = (
         k for k in plan_of(lambda: join(matrix())).kernels if k.name.startswith("transpose")
     )
-    first, second = kernel.source.split("else {")
+    first, second = kernel.source.replace(kernel.name, "").split("else {")
     assert ["exp" in part for part in (first, second)] == [True, False]
     assert ["logistic" in part for part in (first, second)] == [False, True]
 

@@ -1,4 +1,4 @@
-"""Stands in for `fuselet._cuda.blas`: NumPy products, from the raw addresses and strides."""
+"""Stands in for `fuselet._cuda.libraries.cublaslt`, with NumPy on the raw addresses."""
 
 import ctypes
 

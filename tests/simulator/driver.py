@@ -1,4 +1,4 @@
-"""Stands in for `fuselet._cuda.driver`, method for method."""
+"""Stands in for `fuselet._cuda.libraries.driver`, method for method."""
 
 import ctypes
 import threading

@@ -1,4 +1,4 @@
-"""Stands in for `fuselet._cuda.nvrtc`."""
+"""Stands in for `fuselet._cuda.libraries.nvrtc`."""
 
 import pickle
 

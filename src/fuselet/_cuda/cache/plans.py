@@ -33,7 +33,7 @@ from fuselet._cuda.cache.serialize import Serializer, UnserializableError
 # A smaller program is planned in under 50 ms. A miss adds a quarter to that, which every new length
 # would pay, and the first look of a process has to hash the compiler's files.
 _LEAST_EQUATIONS = 256
-_ROOT = Path(__file__).parent.parent
+_ROOT = Path(__file__).parents[2]
 
 
 def _size(program: Program) -> int:
