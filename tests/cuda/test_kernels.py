@@ -100,7 +100,7 @@ def test_the_runtimes_own_kernels_compile_without_spills(architecture):
     steps = [
         builtin.set_condition(at, at, "u8"),
         builtin.gather(at, at, 2, [(3, 1), (2, 3)]),
-        builtin.product(GemmStep(a, a, out, out, at, activation="relu")),
+        builtin.product(GemmStep(a, a, out, out, at)),
     ]
     kernels = [builtin.move_kernel(), *(step.kernel for step in steps)]
     report = nvrtc.Compiler().report(kernels, architecture)

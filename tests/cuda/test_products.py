@@ -34,20 +34,18 @@ class Operand:
         return strided.astype(np.float64)
 
 
-def check(device, a, b, out, addend=None, bias=None, alpha=1.0, relu=False):
+def check(device, a, b, out, addend=None, bias=None):
     """`out` is an input as well, so that what lies between its rows can be seen to survive."""
     result = buffer(out.memory.size, dtype=out.view.dtype)
     place = Pointer(result, out.view.pointer.offset)
     target = Strided(place, out.view.dtype, out.view.shape, out.view.strides)
     added = target if addend is out else addend and addend.view
-    activation = "relu" if relu else None
-    step = GemmStep(a.view, b.view, target, added, bias and bias.view.pointer, alpha, activation)
+    step = GemmStep(a.view, b.view, target, added, bias and bias.view.pointer)
     steps = [Copy(Pointer(result), Pointer(out.buffer), out.memory.nbytes), step] * 2
     given = list(dict.fromkeys(filter(None, (a, b, out, addend, bias))))
     run = device.load(plan([each.buffer for each in given], [result], steps))
     arrays = [from_numpy(each.memory, device) for each in given]
-    expected = alpha * a.values() @ b.values() + sum(x.values() for x in (addend, bias) if x)
-    expected = np.maximum(expected, 0) if relu else expected
+    expected = a.values() @ b.values() + sum(x.values() for x in (addend, bias) if x)
     for _ in range(3):
         memory = to_numpy(run(arrays)[0])
         np.testing.assert_array_equal(out.values(memory), expected.astype(out.view.dtype))
@@ -93,14 +91,14 @@ def test_dtypes(cuda_device, left, right, result, epilogue):
     a, b = Operand(left, (1, 16, 32)), Operand(right, (1, 32, 48), (0, 1, 32))
     out = Operand(result, (1, 16, 48))
     bias = Operand(result, (1, 1, 48))
-    check(cuda_device, a, b, out, *((out, bias, -0.5, True) if epilogue else ()))
+    check(cuda_device, a, b, out, *((out, bias) if epilogue else ()))
 
 
 @pytest.mark.parametrize("strides", [(0, 8, 1), (0, 0, 1), (100, 12, 1)])
 def test_addends(cuda_device, strides):
     a, b, out = (Operand(float32, shape) for shape in [(2, 4, 6), (2, 6, 8), (2, 4, 8)])
     addend, bias = Operand(float32, (2, 4, 8), strides), Operand(float32, (1, 1, 8))
-    check(cuda_device, a, b, out, addend, bias, 2.0, True)
+    check(cuda_device, a, b, out, addend, bias)
 
 
 @pytest.mark.parametrize(("depth", "strides"), [(0, (0, 1, 1)), (6, (0, 0, 1)), (6, (0, 2, 1))])

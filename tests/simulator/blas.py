@@ -67,7 +67,7 @@ def _is_supported(product, capability):
     return not product.scalings and a.dtype == b.dtype and d.dtype in _RESULTS.get(a.dtype, ())
 
 
-def _multiply(product, alpha, beta, addresses, bias, scales_at):
+def _multiply(product, beta, addresses, bias, scales_at):
     a, b, c, d = (_view(m, product.batch, at) for m, at in zip(product[:4], addresses, strict=True))
     wide = np.float64 if a.dtype == np.float64 else np.float32
     a, b = a.astype(wide), b.astype(wide)
@@ -75,14 +75,14 @@ def _multiply(product, alpha, beta, addresses, bias, scales_at):
         if product.scalings:
             left, right = map(scales.read, product.scalings, product[:2], scales_at)
             a, b = a * left, b * right.T
-        result = wide(alpha) * (_to_tf32(a) @ _to_tf32(b) if product.tf32 else a @ b)
+        result = _to_tf32(a) @ _to_tf32(b) if product.tf32 else a @ b
         if beta:
             result += wide(beta) * c.astype(wide)
         if product.bias_alignment:
             column = product.d._replace(columns=1)
             result += _view(column, 1, bias).astype(wide)
         require(result.shape == d.shape, f"the shapes of {product} do not agree")
-        d[...] = np.maximum(result, 0) if product.relu else result
+        d[...] = result
 
 
 class Blas:
@@ -96,7 +96,7 @@ class Blas:
         supported = _is_supported(product, self._driver.target.capability)
         return [Algorithm(bytes(64), min(workspace_bytes, 256))] if supported else []
 
-    def multiplier(self, product, algorithm, alpha, beta):
+    def multiplier(self, product, algorithm, beta):
         def multiply(a, b, c, d, bias, workspace, stream, *scales_at):
             addresses, ranges = (
                 (a, b, c if beta else d, d),
@@ -116,7 +116,7 @@ class Blas:
 
             def work():
                 ctypes.memset(workspace, 0xFF, algorithm.workspace_bytes)
-                _multiply(product, alpha, beta, addresses, bias, scales_at)
+                _multiply(product, beta, addresses, bias, scales_at)
 
             self._driver.submit(stream, "matmul", work, *ranges)
 

@@ -149,11 +149,11 @@ def test_a_product_is_column_major_with_a_bias_for_each_row(driver):
     )
     result = Matrix("float32", 3, 5, 3, 15, 4)
     operands = Matrix("float32", 4, 3, 4, 0, 4, True), Matrix("float32", 4, 5, 4, 20, 4)
-    product, blas = Gemm(*operands, result, result, 2, True, 4, True), simulator.Blas(driver)
+    product, blas = Gemm(*operands, result, result, 2, True, 4), simulator.Blas(driver)
     (algorithm,) = blas.algorithms(product, 1024, 8)
     *inputs, out, bias_at = (put(driver, values) for values in (a, b, c, bias))
-    blas.multiplier(product, algorithm, 2, 1)(*inputs, out, out, bias_at, driver.allocate(1024), 0)
-    expected = np.maximum(2 * b @ a.T + c + bias, 0)
+    blas.multiplier(product, algorithm, 1)(*inputs, out, out, bias_at, driver.allocate(1024), 0)
+    expected = b @ a.T + c + bias
     np.testing.assert_array_equal(get(driver, out, c.shape, c.dtype), expected)
     assert not blas.algorithms(product._replace(d=result._replace(leading=2)), 1024, 8)
 

@@ -153,7 +153,7 @@ Scaling = Literal["tensor", "row", "1x128", "128x128", "1x32", "1x16"]
 
 @dataclass(frozen=True)
 class GemmStep(Step):
-    """cuBLASLt's `out = activation(alpha * a @ b + addend + bias)`.
+    """cuBLASLt's `out = a @ b + addend + bias`.
 
     Shapes are a[B, M, K], b[B, K, N], out and addend [B, M, N], and bias[N]. In `a` and `b` one of
     the last two strides is 1; in `out` and `addend` the last one is. `addend` may be `out` itself.
@@ -166,8 +166,6 @@ class GemmStep(Step):
     out: Strided
     addend: Strided | None = None
     bias: Pointer | None = None
-    alpha: float = 1.0
-    activation: Literal["relu"] | None = None
     tf32: bool = True  # Whether float32 operands may be rounded for the tensor cores.
     scales: tuple[Pointer, ...] = ()  # Of `a` and `b`, like `scalings`.
     scalings: tuple[Scaling, ...] = ()
@@ -309,7 +307,7 @@ def step_name(step: Step) -> str:
         sizes = "x".join(map(str, (*step.a.shape, step.b.shape[2])))
         orders = "".join("NT"[x.strides[2] != 1] for x in (step.a, step.b))
         extras = "+bias" * bool(step.bias) + "+addend" * bool(step.addend)
-        return f"matmul {sizes} {orders}{extras}" + "+relu" * bool(step.activation)
+        return f"matmul {sizes} {orders}{extras}"
     if isinstance(step, Collective):
         return step.kind
     return (

@@ -28,7 +28,7 @@ _PLACEHOLDER = 2**32  # The heuristic only looks at how an address is aligned.
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 _PARTIAL_SUMS_IN_COMPUTE_TYPE = 2
-_RELU, _BIAS, _NO_EPILOGUE = 2, 4, 1  # Values of `cublasLtEpilogue_t`. The first two combine.
+_BIAS, _NO_EPILOGUE = 4, 1  # Values of `cublasLtEpilogue_t`.
 
 # No function has `argtypes`, which would slow each product. So an argument is a plain int only
 # where C has an `int` or an enum.
@@ -122,10 +122,9 @@ class _Descriptors:
         scale_type = _DATA_TYPES["float64" if double else "float32"]
         self.operation = _create(_library.cublasLtMatmulDescCreate, compute, scale_type)
         self.layouts = [_layout(matrix, product.batch) for matrix in product[:4]]
-        epilogue = _BIAS * (product.bias_alignment > 0) | _RELU * product.relu
         self.set(_Operation.TRANSA, c_int32(product.a.transposed))
         self.set(_Operation.TRANSB, c_int32(product.b.transposed))
-        self.set(_Operation.EPILOGUE, c_uint32(epilogue or _NO_EPILOGUE))
+        self.set(_Operation.EPILOGUE, c_uint32(_BIAS if product.bias_alignment else _NO_EPILOGUE))
         if product.bias_alignment and product.a.dtype.startswith("float8"):
             self.set(_Operation.BIAS_DATA_TYPE, c_int32(_DATA_TYPES[product.d.dtype]))
         modes = _Operation.A_SCALE_MODE, _Operation.B_SCALE_MODE
@@ -195,9 +194,7 @@ class Blas:
         usable = (result for result in results[: found.value] if result.state == 0)
         return [Algorithm(bytes(each.algorithm), each.workspace_bytes) for each in usable]
 
-    def multiplier(
-        self, product: Gemm, algorithm: Algorithm, alpha: float, beta: float
-    ) -> Multiply:
+    def multiplier(self, product: Gemm, algorithm: Algorithm, beta: float) -> Multiply:
         """A function that queues the product. `c` may be `d`, and is not read if `beta` is 0.
 
         Its arguments pass through cells of its own, so only one thread may call it at a time.
@@ -207,7 +204,7 @@ class Blas:
         a_at, b_at, c_at, d_at, workspace_at, queue = (c_void_p() for _ in range(6))
         matmul = partial(
             _library.cublasLtMatmul, self._handle, described.operation,
-            byref(described.scale(alpha)), a_at, a_layout, b_at, b_layout,
+            byref(described.scale(1.0)), a_at, a_layout, b_at, b_layout,
             byref(described.scale(beta)), c_at, c_layout, d_at, d_layout,
             byref(_Algorithm.from_buffer_copy(algorithm.data)),
             workspace_at, c_size_t(algorithm.workspace_bytes), queue,

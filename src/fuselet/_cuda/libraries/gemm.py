@@ -1,4 +1,4 @@
-"""A matrix product in cuBLASLt's own terms: `d = relu(alpha * op(a) @ op(b) + beta * c + bias)`.
+"""A matrix product in cuBLASLt's own terms: `d = op(a) @ op(b) + beta * c + bias`.
 
 Matrices are column-major here, and `bias` has one entry for each row of `d`, in the dtype of `d`.
 """
@@ -31,7 +31,6 @@ class Gemm(NamedTuple):
     batch: int
     tf32: bool  # Only ever set for float32 operands.
     bias_alignment: int  # 0 if there is no bias.
-    relu: bool
     scalings: tuple[str, ...] = ()  # Of `a` and `b`, if they have scales: see `plan.Scaling`.
     fast: bool = False
 

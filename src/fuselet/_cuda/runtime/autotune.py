@@ -106,7 +106,7 @@ class Autotuner:
         """Have the library do its slow first-time work. This may run in any thread."""
         square = Matrix("bfloat16", 256, 256, 256, 0, ALIGNMENT)
         with self._gpu.current():
-            self._blas.algorithms(Gemm(square, square, square, square, 1, False, 0, False), 0, 1)
+            self._blas.algorithms(Gemm(square, square, square, square, 1, False, 0), 0, 1)
 
     def choose(self, product: Gemm, resized: bool = False) -> Algorithm | None:
         """The algorithm to use, or None if the library has none.
@@ -178,7 +178,7 @@ class Autotuner:
         # Through graphs, since the host takes longer to launch a small product than it runs.
         recorded = {}
         for algorithm in candidates:
-            general = self._blas.multiplier(product, algorithm, 1.0, 0.0)
+            general = self._blas.multiplier(product, algorithm, 0.0)
             multiply = partial(run, general)
             with suppress(CudaError):
                 multiply(gpu.stream)

@@ -84,7 +84,7 @@ def _view(array: Strided) -> Struct:
 
 
 def product(step: GemmStep, finishing: bool = False) -> Launch:
-    """The whole of a product, or if `finishing` only its addend, bias and activation."""
+    """The whole of a product, or if `finishing` only its addend and bias."""
     a, b, out, addend = step.a, step.b, step.out, step.addend or step.out
     types = {"A": a, "B": b, "Out": out, "Addend": addend}
     kernel = _kernel(
@@ -93,12 +93,10 @@ def product(step: GemmStep, finishing: bool = False) -> Launch:
         FINISHING=finishing,
         HAS_ADDEND=step.addend is not None,
         HAS_BIAS=step.bias is not None,
-        RELU=step.activation == "relu",
     )
     arguments: tuple[Argument, ...] = (
         *map(_view, (a, b, addend, out)),
         step.bias or out.pointer,
-        Scalar("d", step.alpha),
         *_integers(*out.shape, a.shape[2]),
     )
     return Launch(kernel, (_blocks(math.prod(out.shape)), 1, 1), _THREADS, arguments)

@@ -9,7 +9,7 @@ template <class T> struct View {
 using Sum = Choose<is_same<A, f64>, f64, Wide<Out>>;
 
 extern "C" __global__ void KERNEL(View<const A> a, View<const B> b, View<const Addend> addend,
-                                  View<Out> out, const Out* bias, f64 alpha, i64 batches, i64 rows,
+                                  View<Out> out, const Out* bias, i64 batches, i64 rows,
                                   i64 columns, i64 depth) {
   i64 count = batches * rows * columns, step = i64(gridDim.x) * blockDim.x;
   for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < count; at += step) {
@@ -20,10 +20,9 @@ extern "C" __global__ void KERNEL(View<const A> a, View<const B> b, View<const A
     } else {
       for (i64 k = 0; k < depth; ++k)
         sum += Sum(widen(a.at(batch, i, k))) * Sum(widen(b.at(batch, k, j)));
-      sum *= Sum(alpha);
     }
     if constexpr (HAS_ADDEND) sum += widen(addend.at(batch, i, j));
     if constexpr (HAS_BIAS) sum += widen(bias[j]);
-    out.at(batch, i, j) = narrow<Out>(RELU && sum < 0 ? 0 : sum);
+    out.at(batch, i, j) = narrow<Out>(sum);
   }
 }

@@ -71,14 +71,14 @@ def describe(step: GemmStep) -> Gemm | None:
         return None  # The library offers an algorithm for this, which writes the wider type.
     tf32 = step.tf32 and step.a.dtype == dtypes.float32
     bias_alignment = _alignment(step.bias) if step.bias else 0
-    relu, scalings = step.activation == "relu", step.scalings[::-1]
-    return Gemm(a, b, c, d, step.out.shape[0], tf32, bias_alignment, relu, scalings, step.fast)
+    scalings = step.scalings[::-1]
+    return Gemm(a, b, c, d, step.out.shape[0], tf32, bias_alignment, scalings, step.fast)
 
 
 def _divisions(step: GemmStep) -> Iterator[tuple[GemmStep, GemmStep | None]]:
     """Ways to share the work, best first: the library's part, and what is left to finish."""
     yield step, None
-    bare = replace(step, bias=None, activation=None)
+    bare = replace(step, bias=None)
     if bare != step:
         yield bare, replace(step, addend=None)
     if step.addend and step.addend.pointer.buffer is not step.out.pointer.buffer:

@@ -144,7 +144,7 @@ class Linker:
         if lane not in self._workspaces:
             self._workspaces[lane] = self._layout.scratch(self._workspace_bytes)
         beta, out = float(step.addend is not None), step.out.pointer
-        multiply = self._runtime.tuner.multiplier(product, algorithm, step.alpha, beta)
+        multiply = self._runtime.tuner.multiplier(product, algorithm, beta)
         addend = step.addend.pointer if step.addend else out
         pointers = step.b.pointer, step.a.pointer, addend, out, step.bias or out
         places = [self._layout.find(pointer) for pointer in (*pointers, self._workspaces[lane])]
