@@ -93,7 +93,7 @@ def test_casts_use_the_pair_conversion_and_whole_vectors():
 @pytest.mark.parametrize("name", ["1x128 both", "128x128 both", "mxfp8 both", "nvfp4 both"])
 def test_a_tile_is_loaded_once_by_vectors_and_stays_packed(name):
     kernel = planned(name).kernels[0]
-    loads = re.findall(r"load<(\d+)>\(p\d+ \+ \(band", kernel.source)
+    loads = re.findall(r"load<(\d+)>\(p\d+ \+ \(tile_row", kernel.source)
     assert loads == ["8"] * (16 if name == "nvfp4 both" else 8)
     registers = Compiler().report([kernel], Target().architecture)[kernel.name].registers
     assert registers <= 10 * len(loads)  # Three blocks fit a multiprocessor.

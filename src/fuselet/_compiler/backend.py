@@ -43,8 +43,8 @@ class ExternKernel:
     """
 
     steps: Callable[[Any, Sequence[Strided], Sequence[Strided], Target], Sequence[Step]]
-    reads: Callable[[Any, int, Strided, Target], bool] = only_dense
-    writes: Callable[[Any, int, Strided, Target], bool] = only_dense
+    can_read: Callable[[Any, int, Strided, Target], bool] = only_dense
+    can_write: Callable[[Any, int, Strided, Target], bool] = only_dense
     fuses_epilogue: Callable[[Any, Sequence[Strided], bool, Target], bool] = lambda *_: False
     updates: Mapping[int, int] = field(default_factory=dict)
     stream: int = 0

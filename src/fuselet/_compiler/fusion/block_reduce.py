@@ -71,7 +71,7 @@ class BlockReduce(Fused):
         return KernelBody(*self.matrix, tuple(slots.values()), tuple(stores)), list(slots)
 
 
-def row_of(value: Expression, offset: Index = ZERO) -> Index | None:
+def block_of(value: Expression, offset: Index = ZERO) -> Index | None:
     """The row whose totals a value is made from, if it is the same all over that row."""
     rows = {x.index for x in ir.ordered([value], stop="reduce") if x.kind == "reduce"}
     if len(rows) != 1 or (row := rows.pop()) is None or ir.loaded_by(offset):
@@ -81,14 +81,14 @@ def row_of(value: Expression, offset: Index = ZERO) -> Index | None:
     )
 
 
-def row_values(stores: Sequence[Store]) -> dict[Expression, Index]:
+def per_block_values(stores: Sequence[Store]) -> dict[Expression, Index]:
     """The largest parts of some stores that are the same all over a row, and those rows."""
     found, seen = {}, set()
     pending = [root for s in stores for root in (s.value, *ir.loaded_by(s.offset))]
     while pending:
         if (value := pending.pop()).phase and value not in seen:
             seen.add(value)
-            if row := row_of(value):
+            if row := block_of(value):
                 found[value] = row
             else:
                 pending.extend(value.parts())
@@ -103,8 +103,8 @@ def _fits_on_chip(body: KernelBody, tuning: Tuning) -> bool:
         x.phase > 1 for x in expressions
     ):
         return False
-    by_elements = [store for store in body.stores if not row_of(store.value, store.offset)]
-    arrays = [(x, row.counters) for x, row in row_values(by_elements).items()]
+    by_elements = [store for store in body.stores if not block_of(store.value, store.offset)]
+    arrays = [(x, row.counters) for x, row in per_block_values(by_elements).items()]
     arrays += [(x, x.counters | matrix.warp_bits) for x in expressions if x.kind == "reduce"]
     sizes = (widened(x.dtype).itemsize << len(bits - {TILE_ROW, TILE_COLUMN}) for x, bits in arrays)
     return sum(sizes) <= _SHARED_BYTES
@@ -132,7 +132,7 @@ def _places(group: FusionGroup, matrix: Matrix) -> _Places | None:
         if counters and not group.reduces:
             counters = {COLUMN: counters[ROW] * (block_layout.column.high + 1) + counters[COLUMN]}
     else:
-        is_copy = group.domain == (1, matrix.lines * matrix.length) and not group.reduces
+        is_copy = group.domain == (1, matrix.rows * matrix.columns) and not group.reduces
         stores_transposed = any(node.stores_transposed for node in group.nodes)
         counters = {COLUMN: matrix.position} if is_copy and stores_transposed else None
     if counters is None:

@@ -34,15 +34,15 @@ class Gemv(Task):
     epilogues: tuple[Epilogue, ...] = ()
 
     def __post_init__(self) -> None:
-        self.position, self.source = max(part.position for part in self.parts), self.group.source
-        self.made = {variable for part in self.parts for variable in part.made}
-        read = dict.fromkeys(chain.from_iterable(part.reads for part in self.parts))
+        self.position, self.source = max(part.position for part in self.groups), self.group.source
+        self.made = {variable for part in self.groups for variable in part.made}
+        read = dict.fromkeys(chain.from_iterable(part.reads for part in self.groups))
         self.reads = [variable for variable in read if variable not in self.made]
-        self.writes = list(dict.fromkeys(chain.from_iterable(p.writes for p in self.parts)))
-        self.bases = {new: old for part in self.parts for new, old in part.bases.items()}
+        self.writes = list(dict.fromkeys(chain.from_iterable(p.writes for p in self.groups)))
+        self.bases = {new: old for part in self.groups for new, old in part.bases.items()}
 
     @property
-    def parts(self) -> list[FusionGroup]:
+    def groups(self) -> list[FusionGroup]:
         return [*filter(None, [self.prologue]), self.group, *(x.group for x in self.epilogues)]
 
     def keep_only(self, needed: Container[Variable]) -> None:

@@ -160,9 +160,9 @@ class FusionGroup(Fused):
                     alike.discard(x)
         return [variable for variable in self.reads if variable in alike]
 
-    def body(self, first_slot: int = 0) -> tuple[KernelBody, list[Argument]]:
+    def body(self, first_parameter: int = 0) -> tuple[KernelBody, list[Argument]]:
         """The kernel that makes `writes`, and what its slots point to."""
-        slots, stores, written = Parameters(first_slot), [], set(self.writes)
+        slots, stores, written = Parameters(first_parameter), [], set(self.writes)
         for node in self.nodes:
             counters, level = self.domain.counters(node), self.domain.level(node)
             place = Substitution(counters, slots.load)
@@ -198,4 +198,4 @@ def at_any_length(body: KernelBody) -> KernelBody | None:
     stores = (
         s._replace(offset=endless, value=place(s.value), guard=place(s.guard)) for s in body.stores
     )
-    return KernelBody(1, length, body.slots, tuple(stores))
+    return KernelBody(1, length, body.parameters, tuple(stores))

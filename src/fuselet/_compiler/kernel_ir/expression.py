@@ -229,7 +229,7 @@ class Store(NamedTuple):
     """What a kernel writes: a value per `element` or per `row`, or a total per `column`."""
 
     level: Literal["element", "row", "column"]
-    slot: KernelParameter
+    parameter: KernelParameter
     offset: Index
     value: Expression
     guard: Expression = TRUE
@@ -241,7 +241,7 @@ class KernelBody(NamedTuple):
 
     rows: int
     columns: int
-    slots: tuple[KernelParameter, ...]
+    parameters: tuple[KernelParameter, ...]
     stores: tuple[Store, ...]
 
     def expressions(self) -> list[Expression]:

@@ -110,7 +110,7 @@ class Index:
         alone = len(self.terms) == 1 and self.terms[0][1] == 1 and not self.constant
         return self.terms[0][0] if alone else None
 
-    def follows(self, name: str) -> bool:
+    def is_contiguous_in(self, name: str) -> bool:
         """Whether it goes up by one with a counter, at least until some remainder wraps."""
         plain = (term for term, weight in self.terms if weight == 1 and "//" not in term.order)
         return any(term.counters == {name} and term.kind != "loaded" for term in plain)
@@ -131,9 +131,9 @@ class Index:
         return total
 
     @property
-    def reach(self) -> int:
+    def max_magnitude(self) -> int:
         """The largest magnitude that computing it may meet, in what it divides too."""
-        divided = (term.base.reach for term, _ in self.terms if isinstance(term.base, Index))
+        divided = (term.base.max_magnitude for term, _ in self.terms if isinstance(term.base, Index))
         return max(self.high, -self.low, *divided)
 
     def leaves(self) -> Iterable[Term]:

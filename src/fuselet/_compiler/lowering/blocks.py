@@ -17,19 +17,19 @@ from fuselet._primitives.arithmetic import Mul
 from fuselet._primitives.elementwise import Convert, Elementwise
 from fuselet._primitives.movement import Broadcast, Reshape, Slice, Sum, Transpose, View
 
-TILE_ROW, TILE_COLUMN = "band", "place"  # A tile's number down the matrix, and along it.
+TILE_ROW, TILE_COLUMN = "tile_row", "tile_column"  # A tile's number down the matrix, and along it.
 _POSITION = "position"
 _SIDE = 128  # Of a tile, where the matrix allows it.
 _LEAST_SIDE = 64  # What a warp needs, to use whole sectors both ways.
 
 
 class Matrix(NamedTuple):
-    lines: int
-    length: int
+    rows: int
+    columns: int
 
     @property
     def tile(self) -> tuple[int, int]:
-        return math.gcd(self.lines, _SIDE), math.gcd(self.length, _SIDE)
+        return math.gcd(self.rows, _SIDE), math.gcd(self.columns, _SIDE)
 
     @property
     def bits(self) -> tuple[list[str], list[str]]:
@@ -47,8 +47,8 @@ class Matrix(NamedTuple):
     def position(self) -> Index:
         """The offset of any element."""
         (down, along), (y, x) = self.tile, map(binary, self.bits)
-        line = counter(TILE_ROW, self.lines // down) * down + y
-        return line * self.length + counter(TILE_COLUMN, self.length // along) * along + x
+        line = counter(TILE_ROW, self.rows // down) * down + y
+        return line * self.columns + counter(TILE_COLUMN, self.columns // along) * along + x
 
     def weights(self, index: Index) -> dict[str, int] | None:
         """What each bit adds to an index, the least first, if that is the same in every tile."""
@@ -87,7 +87,7 @@ class BlockLayout(NamedTuple):
 
     def within(self, matrix: Matrix) -> dict[str, Index] | None:
         """The row and the column over a matrix's counters, if every block lies within one tile."""
-        if matrix.lines * matrix.length != self.size or min(matrix.tile) < _LEAST_SIDE:
+        if matrix.rows * matrix.columns != self.size or min(matrix.tile) < _LEAST_SIDE:
             return None
         row, column = map(Substitution({_POSITION: matrix.position}).index, (self.row, self.column))
         kept, reduced = matrix.weights(row), matrix.weights(column)

@@ -151,7 +151,9 @@ class Graph:
         if operand.type.size and position not in extern.updates.values():
             for found in reversed(list(self._windows(operand))):
                 primitive = equation.primitive
-                if found.is_dense or extern.reads(primitive, position, found.over(), self.target):
+                if found.is_dense or extern.can_read(
+                    primitive, position, found.over(), self.target
+                ):
                     return found
         return StridedView.dense(self.unshaped(operand), operand.type)
 

@@ -39,7 +39,7 @@ def _writable(graph: Graph, result: Variable, views: Sequence[Equation]) -> Stri
     position = maker.outputs.index(result)
     if not window or window.is_dense or position in extern.updates:
         return None
-    accepted = extern.writes(maker.primitive, position, window.over(), graph.target)
+    accepted = extern.can_write(maker.primitive, position, window.over(), graph.target)
     return window if accepted else None
 
 

@@ -111,11 +111,13 @@ class FusionNode:
 def _bytes_contiguous(loads: Sequence[Expression], name: str) -> int:
     """How much is loaded, anew for every element, at offsets that go up by one with a counter."""
     whole = (x for x in loads if x.index and x.index.counters == {KEPT, REDUCED})
-    return sum(x.detail.type.nbytes for x in whole if x.index and x.index.follows(name))
+    return sum(x.detail.type.nbytes for x in whole if x.index and x.index.is_contiguous_in(name))
 
 
 def _bytes_in_order(node: FusionNode) -> int:
-    return sum(x.detail.type.nbytes for x in node.loads if x.index and x.index.follows(KEPT))
+    return sum(
+        x.detail.type.nbytes for x in node.loads if x.index and x.index.is_contiguous_in(KEPT)
+    )
 
 
 class _Builder:
@@ -295,7 +297,7 @@ class _Builder:
             return False
         window = StridedView.at(whole, result.type, place(flatten(axis_counters(shape), shape)))
         k = call.writes.index(result)
-        if not window or not call.extern.writes(
+        if not window or not call.extern.can_write(
             call.primitive, k, window.over(), self.graph.target
         ):
             return False

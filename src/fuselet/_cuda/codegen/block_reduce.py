@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
-from fuselet._compiler.fusion.block_reduce import row_of, row_values
+from fuselet._compiler.fusion.block_reduce import block_of, per_block_values
 from fuselet._compiler.kernel_ir import expression as ir
 from fuselet._compiler.kernel_ir.expression import (
     Expression,
@@ -126,7 +126,7 @@ class Accesses:
 
     def store(self, stores: Sequence[Store], condition: str = "") -> None:
         """Make some stores of single elements, each vector as soon as its last lane comes."""
-        writer, values = self.writer, {(s.slot, s.offset, None): s.value for s in stores}
+        writer, values = self.writer, {(s.parameter, s.offset, None): s.value for s in stores}
         self.load(root for s in stores for root in (*ir.loaded_by(s.offset), s.value))
         widths = filled_widths(values)
         for slot, offset, _ in values:
@@ -197,7 +197,7 @@ class _TiledKernel:
         self.own = along[:3] + down[:height]
         # A warp is 8 threads across and 4 down, and so uses whole sectors both ways.
         self.spread = along[3:6] + down[height : height + 2] + along[6:] + down[height + 2 :]
-        self.threads, self.arrays = 1 << len(self.spread), len(body.slots)
+        self.threads, self.arrays = 1 << len(self.spread), len(body.parameters)
         self.elements = _settings(self.own)
         self.writer = Writer(
             offset_type(body, body.expressions()), TILE_ROW, TILE_COLUMN, *self.spread
@@ -243,7 +243,7 @@ class _TiledKernel:
     def _stage(self, stores: Sequence[Store]) -> tuple[list[Store], list[Store]]:
         """Stores to shared memory of what is the same for a whole row, and stores that read it."""
         staged, read = [], Substitution({})
-        for value, row in row_values(stores).items():
+        for value, row in per_block_values(stores).items():
             slot, at = self._array(value.dtype, self._bits(row)), binary(self._bits(row))
             staged.append(Store("row", slot, at, value))
             read.done[value] = ir.converted(ir.load(slot, slot.dtype, at), value.dtype)
@@ -267,8 +267,9 @@ class _TiledKernel:
 
     def _write(self) -> None:
         writer, stores, expressions = self.writer, self.body.stores, self.body.expressions()
-        offset, across = writer.offset_type, self.matrix.length // self.matrix.tile[1]
-        writer.line(f"const {offset} band = blockIdx.x / {across}, place = blockIdx.x % {across};")
+        offset, across = writer.offset_type, self.matrix.columns // self.matrix.tile[1]
+        writer.line(f"const {offset} {TILE_ROW} = blockIdx.x / {across};")
+        writer.line(f"const {offset} {TILE_COLUMN} = blockIdx.x % {across};")
         for k, bit in enumerate(self.spread):
             writer.line(f"const u32 {bit} = threadIdx.x >> {k} & 1;")
         totals = [x for x in expressions if x.kind == "reduce"]
@@ -281,10 +282,10 @@ class _TiledKernel:
         finished = {total: self._post(total) for total in totals}
         writer.line("__syncthreads();")
 
-        per_row = [store for store in stores if row_of(store.value, store.offset)]
+        per_row = [store for store in stores if block_of(store.value, store.offset)]
         staged, last = self._stage([store for store in stores if store not in early + per_row])
         for row in dict.fromkeys(total.index for total in totals if total.index):
-            self._finish(row, [s for s in per_row + staged if row_of(s.value) is row], finished)
+            self._finish(row, [s for s in per_row + staged if block_of(s.value) is row], finished)
         writer.line("__syncthreads();")
 
         self._store_elements(last)
@@ -293,7 +294,7 @@ class _TiledKernel:
 @lru_cache(256)
 def _tiled_kernel(body: KernelBody) -> tuple[Kernel, int]:
     made = _TiledKernel(body)
-    parameters = [f"{c_type(slot.dtype)}* {pointer(slot)}" for slot in body.slots]
+    parameters = [f"{c_type(slot.dtype)}* {pointer(slot)}" for slot in body.parameters]
     return finish_kernel("block_reduce", made.writer, parameters, str(made.threads)), made.threads
 
 

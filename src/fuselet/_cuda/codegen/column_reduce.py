@@ -43,12 +43,12 @@ class ColumnTotals:
         self.stores = {writer.fresh("totals"): store for store in code.at("column")}
         self.retyped: dict[KernelParameter, DType] = {}
         for name, store in self.stores.items():
-            dtype = store.slot.dtype
+            dtype = store.parameter.dtype
             writer.line(f"{register_type(dtype)} {name}[{chunks}][{code.width}];")
             start = identity(store.combiner, dtype)
             writer.line(*(f"fill({name}[{chunk}], {start});" for chunk in range(chunks)))
             if partial:
-                self.retyped[store.slot] = dtypes.widened(dtype)
+                self.retyped[store.parameter] = dtypes.widened(dtype)
 
     def running(self, chunk: str, condition: str = "") -> list[Total]:
         return [
@@ -62,7 +62,7 @@ class ColumnTotals:
         if not self.stores:
             return
         width, columns = self.code.width, self.code.vectors * self.code.width
-        itemsize = max(dtypes.widened(s.slot.dtype).itemsize for s in self.stores.values())
+        itemsize = max(dtypes.widened(s.parameter.dtype).itemsize for s in self.stores.values())
         words = 1 if threads == across else ceiling(threads * width * itemsize, 8)
         self.writer.line(f"__shared__ u64 meeting[{words}];")
         for name, store in self.stores.items():
@@ -70,7 +70,7 @@ class ColumnTotals:
             call = f"store_totals<{FUNCTORS[store.combiner]}, {threads}, {across}>"
             for chunk in range(self.chunks):
                 first = f"({first_vector} + {chunk * across}) * {width}"
-                out = f"{pointer(store.slot)} + u64({part}) * {columns} + {first}"
+                out = f"{pointer(store.parameter)} + u64({part}) * {columns} + {first}"
                 self.writer.line(f"{call}({out}, {columns} - {first}, {name}[{chunk}], meeting);")
 
 
@@ -160,13 +160,15 @@ def in_parts(
         return [launch(pointers)]
     redirected, partials = list(pointers), partial_buffers(totals, parts, body.columns)
     for store, partial in zip(totals, partials, strict=True):
-        redirected[store.slot.number] = partial
-    results = [pointers[store.slot.number] for store in totals]
+        redirected[store.parameter.number] = partial
+    results = [pointers[store.parameter.number] for store in totals]
     return [launch(redirected), *combine_parts(totals, partials, results, target)]
 
 
 def partial_buffers(totals: Sequence[Store], parts: int, columns: int) -> list[Pointer]:
-    return [Pointer(Buffer(Type((parts, columns), dtypes.widened(s.slot.dtype)))) for s in totals]
+    return [
+        Pointer(Buffer(Type((parts, columns), dtypes.widened(s.parameter.dtype)))) for s in totals
+    ]
 
 
 def combine_parts(
@@ -177,18 +179,20 @@ def combine_parts(
     column, count = counter(COLUMN, columns), len(totals)
     element = counter(ROW, parts) * columns + column
     sources = [
-        KernelParameter(k, dtypes.widened(s.slot.dtype), s.slot.alignment)
+        KernelParameter(k, dtypes.widened(s.parameter.dtype), s.parameter.alignment)
         for k, s in enumerate(totals)
     ]
     stores = [
         Store(
             "column",
-            store.slot._replace(number=count + source.number),
+            store.parameter._replace(number=count + source.number),
             column,
             ir.load(source, source.dtype, element),
             combiner=store.combiner,
         )
         for store, source in zip(totals, sources, strict=True)
     ]
-    body = KernelBody(parts, columns, (*sources, *(store.slot for store in stores)), tuple(stores))
+    body = KernelBody(
+        parts, columns, (*sources, *(store.parameter for store in stores)), tuple(stores)
+    )
     return launch_column_reduce(body, [*partials, *results], target, one_pass=True)

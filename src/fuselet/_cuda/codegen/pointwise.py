@@ -113,7 +113,7 @@ def _batch_kernel(body: KernelBody, capacity: int) -> tuple[Kernel, int]:
     writer = Writer(code.offset_type)
     writer.line("const u32 which = find_array(table.first_blocks);")
     writer.line("const u32 vectors = table.lengths[which];")
-    for slot in body.slots:
+    for slot in body.parameters:
         writer.line(f"auto* const {pointer(slot)} = table.arrays[which].{pointer(slot)};")
     _write_map(code, writer, "blockIdx.x - table.first_blocks[which]")
     preamble = (
@@ -129,7 +129,7 @@ def launch_multi_tensor(
     body: KernelBody, parts: Sequence[tuple[int, Sequence[Pointer]]]
 ) -> Iterator[Launch]:
     """Run one body over many (length, pointers). Each block looks its own up in a table."""
-    most = power_of_two(_PARAMETER_BYTES // (8 * len(body.slots) + 8) + 1) // 2
+    most = power_of_two(_PARAMETER_BYTES // (8 * len(body.parameters) + 8) + 1) // 2
     capacity = min(power_of_two(len(parts)), most)
     kernel, width = _batch_kernel(body, capacity)
     for start in range(0, len(parts), capacity):

@@ -43,7 +43,7 @@ _THREAD, _FIRST, _LINE = "thread", "first", "line"
 def _line_length(body: KernelBody) -> int | None:
     """How many elements lie between two that some store of bytes puts side by side."""
     for store in body.stores:
-        for term, weight in store.offset.terms if store.slot.dtype.itemsize == 1 else ():
+        for term, weight in store.offset.terms if store.parameter.dtype.itemsize == 1 else ():
             digit = term.base.sole_term if term.kind == "remainder" else term
             if weight == 1 and digit and digit.kind == "quotient":
                 return digit.size
@@ -69,7 +69,7 @@ def _is_turned(store: Store, bands: int, across: int) -> bool:
     """Whether a lane's elements from a thread's lines make one aligned vector."""
     start = Substitution({VECTOR: _vector(bands, across)}).index(store.offset)
     start -= counter(_LINE, TILE)
-    plain = store.guard is TRUE and not store.combiner and store.slot.dtype.itemsize == 1
+    plain = store.guard is TRUE and not store.combiner and store.parameter.dtype.itemsize == 1
     return plain and _LINE not in start.counters and start.is_multiple_of(TILE)
 
 
@@ -107,7 +107,7 @@ def _write_lines(code: Vectorized, writer: Writer, turned: dict[Store, str], acr
                 writer.bind(load, f"{name}[turn]")
             with writer.block(f"for (u32 lane = 0; lane < {TILE}; ++lane)", LANE, unroll=0):
                 for store, name in turned.items():
-                    byte = writer.narrowed(store.value, store.slot.dtype)
+                    byte = writer.narrowed(store.value, store.parameter.dtype)
                     writer.line(f"{name}[lane].lay(line + turn, bits_of({byte}));")
             code.sweep(writer, (), [store for store in code.stores if store not in turned])
 
@@ -116,12 +116,12 @@ def _write_tile(body: KernelBody, writer: Writer, bands: int, across: int) -> No
     code = Vectorized(body, TILE)
     turned = {s: writer.fresh("turned") for s in code.stores if _is_turned(s, bands, across)}
     for store, name in turned.items():
-        writer.line(f"{vector_type(store.slot.dtype, TILE)} {name}[{TILE}] = {{}};")
+        writer.line(f"{vector_type(store.parameter.dtype, TILE)} {name}[{TILE}] = {{}};")
     _write_lines(code, writer, turned, across)
     with writer.block(f"for (u32 lane = 0; lane < {TILE}; ++lane)", LANE, VECTOR, unroll=0):
         writer.line(f"const {writer.offset_type} vector = first;")
         for store, name in turned.items():
-            address = f"{pointer(store.slot)} + ({writer.index(store.offset)})"
+            address = f"{pointer(store.parameter)} + ({writer.index(store.offset)})"
             writer.line(f"store({address}, {name}[lane]);")
 
 
@@ -130,7 +130,7 @@ def _tile_kernel(body: KernelBody) -> Kernel | None:
     length = _line_length(body)
     if not length or length % TILE or body.columns % (length * TILE):
         return None
-    if any(store.slot.alignment < TILE for store in body.stores):
+    if any(store.parameter.alignment < TILE for store in body.stores):
         return None
     code, bands, across = Vectorized(body, TILE), body.columns // length // TILE, length // TILE
     if not any(_is_turned(store, bands, across) for store in code.stores):

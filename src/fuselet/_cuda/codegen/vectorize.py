@@ -22,7 +22,7 @@ from fuselet._compiler.plan import Kernel
 from fuselet._core.dtypes import DType
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, register_type
 from fuselet._cuda.codegen.writer import Writer, pointer
-from fuselet._cuda.launch import ENTRY, named_kernel
+from fuselet._cuda.launch import entry_point, named_kernel
 from fuselet._primitives.movement import Reduction
 from fuselet._primitives.packing import Saturate
 
@@ -38,14 +38,16 @@ Access = tuple[KernelParameter, Index, Hashable]  # The last is its guard.
 def vector_width(body: KernelBody) -> int:
     """As many lanes as make one instruction of the element size that moves the most bytes."""
     loads = [(x.detail, x.index) for x in body.expressions() if x.kind == "load"]
-    stores = [(store.slot, store.offset) for store in body.stores if store.level == "element"]
-    streams = [(slot, index) for slot, index in loads + stores if index and index.follows(COLUMN)]
+    stores = [(store.parameter, store.offset) for store in body.stores if store.level == "element"]
+    streams = [
+        (slot, index) for slot, index in loads + stores if index and index.is_contiguous_in(COLUMN)
+    ]
     most = max((index.high for _, index in streams), default=0)
     sizes = [slot.dtype.itemsize for slot, index in streams if index.high >= most // 4]
     size = max(sorted(sizes), key=lambda size: size * sizes.count(size), default=4)
     width = min(_WIDEST, _INSTRUCTION_BYTES // size)
     while body.columns % width or any(
-        s.level == "element" and s.slot.alignment < width for s in body.stores
+        s.level == "element" and s.parameter.alignment < width for s in body.stores
     ):
         width //= 2
     return width
@@ -53,7 +55,7 @@ def vector_width(body: KernelBody) -> int:
 
 def offset_type(body: KernelBody, expressions: Sequence[Expression]) -> str:
     indices = [x.index for x in expressions if x.index] + [s.offset for s in body.stores]
-    reach = max(body.rows * body.columns, *(index.reach for index in indices))
+    reach = max(body.rows * body.columns, *(index.max_magnitude for index in indices))
     return "u32" if reach < _NARROW_REACH else "u64"
 
 
@@ -104,7 +106,7 @@ class Vectorized:
             s._replace(offset=place.index(s.offset), value=place(s.value), guard=place(s.guard))
             for s in body.stores
         ]
-        self.slots = body.slots
+        self.slots = body.parameters
         body = body._replace(stores=tuple(self.stores))
         self.expressions = body.expressions()
         self.offset_type = offset_type(body, self.expressions)
@@ -169,10 +171,10 @@ class Vectorized:
         self, writer: Writer, totals: Sequence[Total], stores: Sequence[Store], condition: str = ""
     ) -> None:
         """Compute one vector, add it to the totals, and then store it where `condition` holds."""
-        starts = {s: self._whole(s.slot, s.offset, s.guard) for s in stores if not s.combiner}
+        starts = {s: self._whole(s.parameter, s.offset, s.guard) for s in stores if not s.combiner}
         arrays = {store: writer.fresh("out") for store, start in starts.items() if start}
         for store, array in arrays.items():
-            writer.line(f"{register_type(store.slot.dtype)} {array}[{self.width}];")
+            writer.line(f"{register_type(store.parameter.dtype)} {array}[{self.width}];")
         with writer.block(f"for (u32 lane = 0; lane < {self.width}; ++lane)", LANE, unroll=0):
             for target, reduction, value, needed in totals:
                 writer.value(value)
@@ -192,9 +194,9 @@ class Vectorized:
             )
         lines = []
         for store, array in arrays.items():
-            address = f"{pointer(store.slot)} + ({writer.index(starts[store] or ZERO)})"
+            address = f"{pointer(store.parameter)} + ({writer.index(starts[store] or ZERO)})"
             maker = "saturated" if isinstance(store.value.detail, Saturate) else "of"
-            vector = f"{vector_type(store.slot.dtype, self.width)}::{maker}({array})"
+            vector = f"{vector_type(store.parameter.dtype, self.width)}::{maker}({array})"
             lines.append(
                 f"{_provided(condition, _guard(writer, store))}store({address}, {vector});"
             )
@@ -234,13 +236,13 @@ def _guard(writer: Writer, store: Store) -> str:
 
 def single_store(writer: Writer, store: Store, condition: str) -> str:
     """The statement that stores one element, after writing what that needs."""
-    address = f"{pointer(store.slot)}[{writer.index(store.offset)}]"
+    address = f"{pointer(store.parameter)}[{writer.index(store.offset)}]"
     if store.combiner:
         action = (
             f"atomic_combine<{FUNCTORS[store.combiner]}>(&{address}, {writer.value(store.value)});"
         )
     else:
-        action = f"{address} = {writer.narrowed(store.value, store.slot.dtype)};"
+        action = f"{address} = {writer.narrowed(store.value, store.parameter.dtype)};"
     return _provided(condition, _guard(writer, store)) + action
 
 
@@ -255,11 +257,7 @@ def finish_kernel(
     headers: tuple[str, ...] = (),
 ) -> Kernel:
     """If not `waits`, the kernel calls `wait_for_predecessor` itself."""
-    first = "  wait_for_predecessor();\n" if waits else ""
-    head = (
-        f'extern "C" __global__ void __launch_bounds__({bounds}) {ENTRY}({", ".join(parameters)})'
-    )
-    source = f"{preamble}{head} {{\n{first}{writer.text()}\n}}\n"
+    source = preamble + entry_point(parameters, bounds, writer.text(), waits)
     return named_kernel(
         stem,
         source,

@@ -103,7 +103,7 @@ class Mainloop(ABC):
                 for load, name in self.held.items():
                     writer.bind(load, f"{name}[turn]")
                 self.code.sweep(writer, running, ())
-        for slot in (store.slot for store in self.code.stores):
+        for slot in (store.parameter for store in self.code.stores):
             writer.line(f"__shared__ {c_type(slot.dtype)} {finished(slot)}[{self.span}];")
         self._combine()
 
@@ -142,11 +142,11 @@ class DownColumns(Mainloop):
     def _combine(self) -> None:
         for name, store in self.totals.stores.items():
             assert store.combiner is not None
-            kind, count = register_type(store.slot.dtype), self.threads // 32 * self.span
+            kind, count = register_type(store.parameter.dtype), self.threads // 32 * self.span
             call = f"store_totals<{FUNCTORS[store.combiner]}, {self.threads}, {self.across}>"
             self.writer.line(
                 f"__shared__ {kind} {name}_warps[{count}];",
-                f"{call}({finished(store.slot)}, {self.span}, {name}[0], {name}_warps);",
+                f"{call}({finished(store.parameter)}, {self.span}, {name}[0], {name}_warps);",
             )
 
 

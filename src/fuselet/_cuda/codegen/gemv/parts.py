@@ -35,17 +35,17 @@ class Parts(NamedTuple):
         handovers = self.staged + self.totals
         on_chip = {slot for value in handovers for slot, _ in value.readers}
         on_chip.update(value.made for value in handovers if not value.is_kept)
-        return [slot for body in bodies for slot in body.slots if slot not in on_chip]
+        return [slot for body in bodies for slot in body.parameters if slot not in on_chip]
 
 
 def parts_of(task: Gemv) -> tuple[Parts, list[Argument]]:
     """The kernel's description, and what its parameters point to."""
     bodies: list[KernelBody] = []
     slots: dict[KernelParameter, Argument] = {}
-    for group in task.parts:
-        body, arguments = group.body(first_slot=len(slots))
+    for group in task.groups:
+        body, arguments = group.body(first_parameter=len(slots))
         bodies.append(body)
-        slots.update(zip(body.slots, arguments, strict=True))
+        slots.update(zip(body.parameters, arguments, strict=True))
 
     def handover(variable: Variable) -> Handover:
         (made, _), *readers = ((s, x.start) for s, x in slots.items() if x.variable is variable)

@@ -53,14 +53,16 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> s
         Total(f"sums[{k}][lane]", Sum, store.value) for k, store in enumerate(code.at("column"))
     ]
     code.sweep(finish, sums, code.at("element"))
-    dtype = body.slots[halves[0]].dtype
+    dtype = body.parameters[halves[0]].dtype
     for half in range(len(halves) * keeps_product):
         offset = (
             f"u64(row) * {len(halves) * body.columns} + {half * body.columns} + vector * {_LANES}"
         )
         finish.line(f"store(kept + ({offset}), product{half});")
 
-    members = [f"{c_type(s.dtype)}* {pointer(s)};" for s in body.slots if s.number not in halves]
+    members = [
+        f"{c_type(s.dtype)}* {pointer(s)};" for s in body.parameters if s.number not in halves
+    ]
     members += [f"{c_type(dtype)}* kept;"] * keeps_product
     loaded = " ".join(f"{load_type(load)} {name};" for load, name in fetched.items())
     place = f"{code.offset_type} row, {code.offset_type} vector"
@@ -89,5 +91,5 @@ def launch_with_epilogue(
     source = _source(body, halves, kept is not None)
     epilogue = dense.Epilogue(source, (*arguments, *filter(None, [kept])), tuple(partials), paired)
     steps = dense.steps(operands[0], operands[1], epilogue, target)
-    results = [pointers[store.slot.number] for store in totals]
+    results = [pointers[store.parameter.number] for store in totals]
     return [*steps, *combine_parts(totals, partials, results, target)] if totals else steps
