@@ -71,8 +71,8 @@ def assert_no_races(plan):
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    return importlib.import_module("activation_memory")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks" / "memory")
+    return importlib.import_module("activations")
 
 
 def test_checkpoint_and_offload_halve_the_activations_of_llama(script):

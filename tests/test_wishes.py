@@ -1,6 +1,6 @@
 """What users of JAX ask for most, as far as it can be checked without timing a GPU.
 
-`benchmarks/wishes.py` has the timed checks. These are held elsewhere:
+`benchmarks/overheads/limits.py` has the timed checks. These are held elsewhere:
 
 | Wish | Where |
 | --- | --- |

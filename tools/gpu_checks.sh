@@ -1,8 +1,9 @@
 #!/bin/sh
 # Everything that only a GPU can show, one check after another, each with a time limit.
 #
-#     tools/gpu_checks.sh FOLDER [CHECK ...]     all of them by default, in about half an hour
+#     tools/gpu_checks.sh FOLDER [CHECK ...]     by default the usual ones, in about half an hour
 #
+# A check is a name from `check` below, or a benchmark's path such as kernels/attention.
 # All output goes to FOLDER/checks.log, beside the figures' files. It fails if any check does.
 set -u
 [ $# -gt 0 ] || { echo "usage: $0 FOLDER [CHECK ...]" >&2; exit 2; }
@@ -27,17 +28,17 @@ check() {
         run 400 -m fuzzing 0 2000 --workers 16 --patience 60 ;;
     sanitize) run 240 tools/sanitize.py ;;
     yardstick) run 580 benchmarks/yardstick/run.py --json "$out/yardstick.json" ;;
-    other_models) run 300 benchmarks/other_models.py --libs fuselet,jax --json "$out/others.json" ;;
-    offload) run 150 benchmarks/activation_memory.py --trace "$out/offload.json" ;;
-    quant_loss) run 240 benchmarks/quant_loss.py --save "$out/loss.json" ;;
-    ragged_dot) run 240 benchmarks/ragged_dot.py ;; # JAX takes minutes to compile it.
-    *) run 120 "benchmarks/$1.py" ;;
+    models | operations | programs) run 580 benchmarks/yardstick/run.py --suite "$1" \
+        --json "$out/$1.json" ;;
+    offload) run 150 benchmarks/memory/activations.py --trace "$out/offload.json" ;;
+    quant_loss) run 240 benchmarks/accuracy/quant_loss.py --save "$out/loss.json" ;;
+    *) run 240 "benchmarks/$1.py" ;;
     esac
 }
 
-[ $# -gt 0 ] || set -- suite ranks fuzz sanitize yardstick other_models wishes attention determinism \
-    toolkit_gpt transformer_layers ragged_dot offload quant_bandwidth quant_loss attention_fp8 \
-    thin_tuning
+[ $# -gt 0 ] || set -- suite ranks fuzz sanitize yardstick models offload quant_loss \
+    overheads/limits overheads/transformer_layers kernels/attention kernels/attention_fp8 \
+    kernels/quantize kernels/ragged_dot tuning/gemv
 failed=0
 for name; do
     start=$(date +%s)

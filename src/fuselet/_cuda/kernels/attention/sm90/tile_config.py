@@ -1,6 +1,6 @@
 """The tile sizes of Hopper's attention kernels, which registers and shared memory bound.
 
-Each class becomes the `Tiles` struct of its kernel. `benchmarks/attention_tuning.py` times others.
+Each class becomes the `Tiles` struct of its kernel. `benchmarks/tuning/attention.py` times others.
 """
 
 from __future__ import annotations

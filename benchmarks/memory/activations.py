@@ -13,14 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.append(str(Path(__file__).with_name("yardstick")))
+sys.path.append(str(Path(__file__).parents[1] / "yardstick"))
 
-import jax_style as plain
+import jax_style
 from sizes import LLAMA
 
 import fuselet as fl
-import fuselet.numpy as jnp
-from fuselet import cuda, nn
+from fuselet import cuda
 
 WRAPPERS = {"plain": lambda block: block, "checkpoint": fl.checkpoint, "offload": cuda.offload}
 MOST_MEMORY, MOST_ERROR = 0.5, 2e-2
@@ -28,37 +27,8 @@ MOST_MEMORY, MOST_ERROR = 0.5, 2e-2
 
 def llama_train(wrap, c=LLAMA):
     """The yardstick's step, with a wrapper round each block."""
-    kv, half = c.kv_heads * c.head_dim, c.head_dim // 2
-
-    def rope(x):
-        angle = jnp.arange(c.seq)[:, None, None] * 10000.0 ** (-jnp.arange(half) / half)
-        (a, b), cos, sin = jnp.split(x.astype(jnp.float32), 2, -1), jnp.cos(angle), jnp.sin(angle)
-        return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], -1).astype(x.dtype)
-
-    def block(x, b):
-        qkv = plain.dense(plain.rms_norm(x, b["n1"]), b["qkv"])
-        parts = jnp.split(qkv, [c.width, c.width + kv], -1)
-        q, k, v = (t.reshape(c.batch, c.seq, -1, c.head_dim) for t in parts)
-        x = x + plain.dense(plain.causal(rope(q), rope(k), v).reshape(x.shape), b["out"])
-        gate, value = jnp.split(plain.dense(plain.rms_norm(x, b["n2"]), b["up"]), 2, -1)
-        return x + plain.dense(nn.silu(gate) * value, b["down"])
-
-    def loss(p, tokens, labels):
-        x = p["tokens"][tokens].astype(jnp.bfloat16)
-        for b in p["blocks"]:
-            x = wrap(block)(x, b)
-        return plain.cross_entropy(plain.dense(plain.rms_norm(x, p["norm"]), p["head"]), labels)
-
-    def weights(**shapes):
-        return {name: plain.normal(*shape, std=0.02) for name, shape in shapes.items()}
-
-    plain.reseed()
-    w, hidden = c.width, c.hidden
-    shapes = {"qkv": (w, w + 2 * kv), "out": (w, w), "up": (w, 2 * hidden), "down": (hidden, w)}
-    blocks = [{"n1": jnp.ones(w), "n2": jnp.ones(w), **weights(**shapes)} for _ in range(c.layers)]
-    params = {"blocks": blocks, "norm": jnp.ones(w)}
-    params |= weights(tokens=(c.vocab, w), head=(w, c.vocab))
-    return plain.trainer(loss, params, *(plain.integers(c.vocab, c.batch, c.seq) for _ in range(2)))
+    jax_style.reseed()
+    return jax_style.llama_train(wrap=wrap, c=c)
 
 
 def gradient_samples(step):

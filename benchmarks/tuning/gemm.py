@@ -1,18 +1,21 @@
-"""Checks and times tilings of Hopper's product and convolutions beside PyTorch.
+"""Checks and times tile sizes of the sm90 GEMM and convolution kernels beside PyTorch.
 
-    python benchmarks/product_tuning.py [WORD ...]     only the groups whose name has such a word
+    python benchmarks/tuning/gemm.py [WORD ...]     only the groups with such a word
 
-A row gives microseconds: cuBLAS's product alone or cuDNN's convolution, each tiling, and that peer
-again. `2x3c/4` is a tile of 2 x 3 blocks, in clusters, with its depth split in 4; `b` gives the
-band. `*` marks the tiling that fuselet would choose, and `WRONG` a result that differs from
-PyTorch's, with its error.
+A row gives microseconds: the peer (cuBLAS's GEMM without an epilogue, or cuDNN's convolution), each
+tile size, and the peer again. `2x3c/4` is a tile of 2 x 3 blocks, in clusters, with a split-K of 4,
+and `g` gives the number of tile rows that run together. `*` marks the tile that fuselet would
+choose, and `WRONG` a result that differs from PyTorch's, with its error.
 """
 
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from attention_workers import await_turn, expect_progress, main
+sys.path.append(str(Path(__file__).parents[1] / "common"))
+from workers import expect_progress, main, wait_for_gpu
 
 NAMES = ("gpt2", "residual", "llama", "cnn wide", "cnn middle", "cnn deep", "strided", "odd")
 SECONDS = 0.04  # Of timing for each variant.
@@ -40,11 +43,12 @@ def shared_tensor(device: Any, type: Any) -> tuple[Any, Any]:
 
 def label(tiles: Any) -> str:
     text = f"{tiles.row_blocks}x{tiles.column_blocks}" + "c" * (tiles.cluster > 1)
-    return text + f"/{tiles.splits}" * (tiles.splits > 1) + f"b{tiles.band}" * (tiles.band != 16)
+    text += f"/{tiles.splits}" * (tiles.splits > 1)
+    return text + f"g{tiles.group_rows}" * (tiles.group_rows != 16)
 
 
 def plans(case: Any, target: Any) -> dict[str, Any]:
-    """By label. The results count as inputs, so that they can be spoiled before each check."""
+    """A plan for each label. Results are inputs, so that a check can first fill them with NaN."""
     from fuselet._compiler.plan import Plan, pointers
 
     def outline(steps: Any) -> list[Any]:
@@ -68,7 +72,7 @@ def plans(case: Any, target: Any) -> dict[str, Any]:
 
 
 def error(actual: Any, expected: Any) -> float:
-    """That of the worst row, relative to a typical row. NaN stays NaN."""
+    """The error of the worst row, relative to a typical row. NaN stays NaN."""
     actual = actual.float() if actual.shape == expected.shape else actual.sum(0)
     return ((actual - expected).norm(dim=-1).max() / expected.norm(dim=-1).mean()).item()
 
@@ -116,7 +120,7 @@ def prepare(case: Any, variants: dict[str, Any], device: Any) -> Callable[[], No
 
 def run_group(name: str) -> None:
     import torch
-    from product_cases import GROUPS
+    from gemm_cases import GROUPS
 
     from fuselet._cuda.discovery import find_devices
 
@@ -126,7 +130,7 @@ def run_group(name: str) -> None:
         device.runtime.kernels.start([k for plan in variants.values() for k in plan.kernels])
     measures = [prepare(case, variants, device) for case, variants in cases]
     torch.cuda.synchronize()
-    await_turn()
+    wait_for_gpu()
     for measure in measures:
         measure()
 

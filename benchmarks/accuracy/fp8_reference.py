@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 
 os.environ |= {"LIB": "jax", "JAX_PLATFORMS": "cpu"}  # JAX only draws the weights.
-sys.path.append(str(Path(__file__).with_name("yardstick")))
+sys.path.append(str(Path(__file__).parents[1] / "yardstick"))
 import jax_style
 from run import distance
 from sizes import ADAMW

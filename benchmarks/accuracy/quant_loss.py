@@ -26,7 +26,7 @@ import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import optim, quant, random
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train_gpt.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_gpt.py"))
 RECIPES = EXAMPLE["RECIPES"]
 TEXT_BYTES = 10_000_000
 MOST_LAYERS = 6  # By their plans, six runs of GPT-2's twelve would take an H100 over two minutes.

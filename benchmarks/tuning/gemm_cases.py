@@ -1,18 +1,18 @@
-"""The products and convolutions that `product_tuning.py` times, each beside PyTorch's."""
+"""The GEMMs and convolutions that `gemm.py` times, each beside PyTorch's."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from product_epilogues import SAMPLES
+from gemm_epilogues import SAMPLES
 
 from fuselet._compiler.plan import Scalar, Step, Strided, Target
 from fuselet._core import dtypes
-from fuselet._cuda.kernels.attention.problem import scratch
 from fuselet._cuda.kernels.gemm import dense
 from fuselet._cuda.kernels.gemm.conv import implicit
 from fuselet._cuda.kernels.gemm.conv.images import Axis
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
+from fuselet._cuda.launch import scratch
 
 
 def _matrix(*shape: int) -> Strided:
@@ -26,30 +26,30 @@ def _swapped(view: Strided) -> Strided:
 
 
 @dataclass
-class Product:
-    """Its peer is the product alone, without the epilogue."""
+class Gemm:
+    """A GEMM with an epilogue. Its peer is cuBLAS's GEMM without one."""
 
     epilogue: str
     rows: int
-    depth: int
+    k: int
     columns: int
-    transposed: bool = False  # Whether `b` is stored as [columns, depth].
+    transposed: bool = False  # Whether `b` is stored as [columns, k].
 
     def __post_init__(self) -> None:
         self.sample = sample = SAMPLES[self.epilogue]
         self.width = self.columns // (1 + sample.paired)
-        b = (self.columns, self.depth) if self.transposed else (self.depth, self.columns)
+        b = (self.columns, self.k) if self.transposed else (self.k, self.columns)
         extra, first, second = (_matrix(self.rows, n * self.width) for n in sample.widths)
-        self.given = [_matrix(self.rows, self.depth), _matrix(*b), extra, scratch((self.width,))]
+        self.given = [_matrix(self.rows, self.k), _matrix(*b), extra, scratch((self.width,))]
         self.made = [first, second, scratch((dense.parts(self.rows, sample.paired), self.width))]
 
     def __str__(self) -> str:
-        return f"{self.epilogue} {self.rows}x{self.depth}x{self.columns}" + "T" * self.transposed
+        return f"{self.epilogue} {self.rows}x{self.k}x{self.columns}" + "T" * self.transposed
 
     def variants(self, target: Target) -> list[TileConfig]:
         shapes = [(3, 2), (2, 2)] if self.sample.paired else [(2, 3), (2, 2)]
-        bands = [TileConfig(*shapes[0], 2, band=band) for band in (4, 32)]
-        return [TileConfig(*shape, cluster) for cluster in (1, 2) for shape in shapes] + bands
+        grouped = [TileConfig(*shapes[0], 2, group_rows=rows) for rows in (4, 32)]
+        return [TileConfig(*shape, cluster) for cluster in (1, 2) for shape in shapes] + grouped
 
     def steps(self, target: Target, tiles: TileConfig | None) -> list[Step]:
         (a, b, extra, bias), (first, second, sums), sample = self.given, self.made, self.sample
@@ -137,15 +137,15 @@ def _directions(*layers: tuple[int, ...]) -> list[Any]:
 
 GROUPS: dict[str, list[Any]] = {
     "gpt2": [
-        Product("plain", 16384, 768, 3072),
-        Product("gelu", 16384, 768, 3072),
-        Product("dgelu", 16384, 768, 3072, transposed=True),
+        Gemm("plain", 16384, 768, 3072),
+        Gemm("gelu", 16384, 768, 3072),
+        Gemm("dgelu", 16384, 768, 3072, transposed=True),
     ],
-    "residual": [Product("residual", 16384, depth, 768) for depth in (768, 3072)],
+    "residual": [Gemm("residual", 16384, k, 768) for k in (768, 3072)],
     "llama": [
-        Product("plain", 8192, 2048, 8192, transposed=True),
-        Product("dswiglu", 8192, 2048, 8192, transposed=True),
-        Product("swiglu", 8192, 2048, 16384),
+        Gemm("plain", 8192, 2048, 8192, transposed=True),
+        Gemm("dswiglu", 8192, 2048, 8192, transposed=True),
+        Gemm("swiglu", 8192, 2048, 16384),
     ],
     "cnn wide": _directions((256, 32, 64, 64), (256, 16, 128, 128)),
     "cnn middle": _directions((256, 8, 256, 256)),

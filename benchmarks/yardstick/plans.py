@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fuselet._compiler.plan import peak_bytes
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from compiler.planning import plan_of, workload_plan, workloads
 
 

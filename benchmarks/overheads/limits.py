@@ -1,8 +1,8 @@
-"""The promises that only a GPU can show to hold, each figure beside its limit.
+"""The overheads that only a GPU can measure, each beside the limit that it must stay under.
 
-They are about the first call, a restart, the memory pool, determinism, new lengths, FP8 and host
-time; `tests/test_wishes.py` holds the others. It fails if a figure misses its limit. `SIZE=tiny`
-shrinks the work to fit the simulator, whose times mean nothing.
+They cover the first call, a restart, the memory pool, determinism, new lengths, FP8 and host time.
+`tests/test_wishes.py` checks the related promises that need no timing. The script fails if a figure
+misses its limit. `SIZE=tiny` shrinks the work to fit the simulator, whose times mean nothing.
 """
 
 import argparse
@@ -17,7 +17,6 @@ import time
 from pathlib import Path
 from unittest import mock
 
-import import_time
 import numpy as np
 
 import fuselet as fl
@@ -25,12 +24,19 @@ import fuselet.numpy as jnp
 from fuselet import nn, quant
 from fuselet._cuda.runtime.autotune import Autotuner
 
-sys.path.append(str(Path(__file__).parent / "yardstick"))
+sys.path.append(str(Path(__file__).parents[1] / "yardstick"))
 import jax_style
 from sizes import GPT2, TINY
 
 STEPS, LENGTHS, CUBE, REPEATS = (2, 3, 128, 2) if TINY else (100, 50, 4096, 50)
 MB = 10**6
+TIMED_STEPS = 1 if TINY else 20
+TIMED_IMPORT = """
+import time, numpy
+start = time.perf_counter()
+import fuselet.numpy
+print(1e3 * (time.perf_counter() - start))
+"""
 numbers = np.random.default_rng(0)
 
 
@@ -52,8 +58,8 @@ def seconds(call):
     return time.perf_counter() - start
 
 
-def repeated(call):
-    for _ in range(REPEATS):
+def repeated(call, count=REPEATS):
+    for _ in range(count):
         result = call()
     return result
 
@@ -110,6 +116,13 @@ def trained_bits():
     return hashlib.sha1(b"".join(leaves)).hexdigest()
 
 
+def step_milliseconds(deterministic):
+    fl.config.update("deterministic", deterministic)
+    step = jax_style.gpt2_train()
+    seconds(lambda: repeated(step, 4))
+    return 1e3 * seconds(lambda: repeated(step, TIMED_STEPS)) / TIMED_STEPS
+
+
 def pool():
     """It comes first, while this process has done nothing else."""
     reserved = lambda: fl.devices()[0].memory_stats()["bytes_reserved"] / MB
@@ -133,6 +146,9 @@ def determinism():
     together = [start(trained_bits) for _ in range(2)]  # They also share the card.
     digests = set(map(result_of, together))
     yield exactly(f"different results of two processes after {STEPS} steps", len(digests) - 1, 0)
+    plain, fixed = map(step_milliseconds, (False, True))
+    name = f"a deterministic step of GPT-2: {fixed:.2f} ms, default {plain:.2f}"
+    yield name, f"{fixed / plain - 1:+.1%}", "none", True
     tokens = GPT2.batch * GPT2.seq
     cases = {
         "embedding rows": (numbers.integers(GPT2.vocab, size=tokens), GPT2.width),
@@ -184,7 +200,7 @@ def fp8():
 
 
 def host_time():
-    command = [sys.executable, "-c", import_time.PROGRAM]
+    command = [sys.executable, "-c", TIMED_IMPORT]
     with tempfile.TemporaryDirectory() as folder:  # An installed package has bytecode.
         variables = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         times = [float(subprocess.check_output(command, env=variables)) for _ in range(6)]

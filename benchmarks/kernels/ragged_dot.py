@@ -1,4 +1,4 @@
-"""`lax.ragged_dot` in bfloat16 on uneven groups, against a dense product of equal work and JAX.
+"""`lax.ragged_dot` in bfloat16 on uneven groups, against a dense matmul of equal work and JAX.
 
 Each library runs in a process of its own. "backward" is both gradients.
 """
@@ -53,15 +53,15 @@ def measure(name, groups, tokens, inputs, outputs, seconds):
         for n, shape in enumerate(shapes)
     )
     sizes, results = uneven(groups, tokens), {}
-    products = {"ragged": (library.lax.ragged_dot, weights)}
+    matmuls = {"ragged": (library.lax.ragged_dot, weights)}
     if name == "fuselet":
-        products["dense"] = lambda x, w, sizes: x @ w, weights[0]
-    for kind, (product, w) in products.items():
+        matmuls["dense"] = lambda x, w, sizes: x @ w, weights[0]
+    for kind, (matmul, w) in matmuls.items():
 
-        def gradients(x, w, sizes, dy, product=product):
-            return library.vjp(lambda x, w: product(x, w, sizes), x, w)[1](dy)
+        def gradients(x, w, sizes, dy, matmul=matmul):
+            return library.vjp(lambda x, w: matmul(x, w, sizes), x, w)[1](dy)
 
-        forward, backward = library.jit(product), library.jit(gradients)
+        forward, backward = library.jit(matmul), library.jit(gradients)
         args = x, w, xp.asarray(sizes)
         results[f"{kind} forward"] = milliseconds(library, forward, args, seconds)
         results[f"{kind} backward"] = milliseconds(library, backward, (*args, dy), seconds)

@@ -51,7 +51,7 @@ def main():
         sent = list(map(sent_bytes, steps))
         last = max(n for n, each in enumerate(steps) if isinstance(each, GemmStep))
         early, late = sum(sent[:last]) / speed, sum(sent[last:]) / speed
-        # Only what leaves before the last product can hide, behind the backward pass.
+        # Only the buckets that are sent before the last GEMM can overlap with the backward pass.
         exposed = late + max(early - 2 / 3 * compute, 0)
         shares = [f"{compute / (compute + wait):12.0%}" for wait in (early + late, exposed)]
         sizes = f"{ranks:4}{np.count_nonzero(sent):9}{sum(sent) / 1e6:9.0f}"

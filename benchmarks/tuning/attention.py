@@ -1,16 +1,19 @@
 """Checks and times tilings of Hopper's attention kernels beside cuDNN, in under a minute.
 
-    python benchmarks/attention_tuning.py [WORD ...]     only the groups whose name has such a word
+    python benchmarks/tuning/attention.py [WORD ...]     only the groups with such a word
 
 A row gives the microseconds of a pass, its speed relative to cuDNN's, the worst head's errors
 against float32 (bfloat16 gives about 0.003), the microseconds of each kernel when run alone, and
 how it differs from the default tiles, which come first and last.
 """
 
+import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from attention_workers import await_turn, expect_progress, main
+sys.path.append(str(Path(__file__).parents[1] / "common"))
+from workers import expect_progress, main, wait_for_gpu
 
 SECONDS = 0.12  # Of timing for each variant.
 
@@ -41,8 +44,9 @@ def make_plan(case: Any, backward: bool, variant: Variant, target: Any) -> Any:
     from fuselet._composite.attention.options import Operands, Options
     from fuselet._core import dtypes
     from fuselet._cuda.kernels.attention import sm90
-    from fuselet._cuda.kernels.attention.problem import Gradients, Problem, scratch
+    from fuselet._cuda.kernels.attention.problem import Gradients, Problem
     from fuselet._cuda.kernels.attention.sm90 import tile_config
+    from fuselet._cuda.launch import scratch
 
     changes = dict(variant)
     cache_bytes = changes.pop("cache_bytes", sm90.CACHE_BYTES)
@@ -90,7 +94,7 @@ def run_group(name: str) -> None:
         for buffer, tensor in zip(plans[0].inputs, tensors, strict=False)
     ]
     executables = [device.load(plan) for plan in plans]
-    await_turn()
+    wait_for_gpu()
 
     cudnn = peer.cudnn_microseconds(backward, 2 * SECONDS)
     print(f"{name}: {case}, cuDNN {cudnn:.1f}", flush=True)

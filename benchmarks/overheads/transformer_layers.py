@@ -1,7 +1,7 @@
-"""The transformer layers beside the yardstick's hand-written GPT-2, and pages beside a dense cache.
+"""What `fuselet.layers` costs beside a hand-written GPT-2, and a paged KV cache beside a dense one.
 
-Each pair takes turns in one process. Name some of `train`, `generate` and `paged` to run only
-those. `SIZE=tiny` shrinks everything.
+The two sides of each case alternate in one process. Name some of `train`, `generate`, `paged` and
+`toolkit` to run only those. `SIZE=tiny` shrinks everything.
 """
 
 import itertools
@@ -9,20 +9,23 @@ import statistics
 import sys
 from pathlib import Path
 
+import numpy as np
+
 import fuselet as fl
 import fuselet.numpy as jnp
-from fuselet import layers, random
+from fuselet import data, layers, nn, optim, random
 
-sys.path.append(str(Path(__file__).with_name("yardstick")))
+sys.path.append(str(Path(__file__).parents[1] / "yardstick"))
 import jax_style
 from run import seconds
-from sizes import GPT2, TINY
+from sizes import ADAMW, GPT2, TINY
 
 ROUNDS = 1 if TINY else 3
 STEPS = 80  # At its power limit, a GPU's clock swings by a tenth within a second.
-WARM_UP = 1 if TINY else 16  # Enough for the addresses of a replayed graph to settle.
+WARM_UP = 1 if TINY else 32  # Enough for the addresses of a replayed graph to settle.
 PAGE_SIZE, PAGED_BATCH = 16, 2 if TINY else 64
 NEW_TOKENS = 3 if TINY else 512
+NORMAL = nn.initializers.normal(0.02)
 MATRICES = {"qkv": "attention.qkv", "out": "attention.out", "up": "mlp.up", "down": "mlp.down"}
 
 
@@ -94,7 +97,75 @@ def paged():
     return {"dense": decoder(model, None), "paged": decoder(model, PAGE_SIZE)}
 
 
-CASES = {"train": (train, 0.03), "generate": (generate, 0.15), "paged": (paged, 0.15)}
+class Block(layers.Module):
+    def __init__(self, key):
+        keys = iter(random.split(key, 4))
+        linear = lambda n, m: layers.Linear(n, m, weight_init=NORMAL, key=next(keys))
+        width, hidden = GPT2.width, GPT2.hidden
+        self.attention_norm, self.mlp_norm = layers.LayerNorm(width), layers.LayerNorm(width)
+        self.qkv, self.out = linear(width, 3 * width), linear(width, width)
+        self.up, self.down = linear(width, hidden), linear(hidden, width)
+
+    def __call__(self, x):
+        qkv = jnp.split(self.qkv(self.attention_norm(x)), 3, -1)
+        q, k, v = (part.reshape(*x.shape[:2], GPT2.heads, -1) for part in qkv)
+        x = x + self.out(nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape))
+        return x + self.down(nn.gelu(self.up(self.mlp_norm(x))))
+
+
+class Model(layers.Module):
+    def __init__(self, key):
+        first, second, *keys = random.split(key, 2 + GPT2.layers)
+        self.tokens = layers.Embedding(GPT2.vocab, GPT2.width, weight_init=NORMAL, key=first)
+        self.places = NORMAL(second, (GPT2.seq, GPT2.width))
+        self.blocks = layers.Sequential([Block(key) for key in keys])
+        self.norm = layers.LayerNorm(GPT2.width)
+
+    def loss(self, tokens, labels):
+        x = self.blocks((self.tokens(tokens) + self.places).astype(jnp.bfloat16))
+        return nn.cross_entropy(nn.linear(self.norm(x), self.tokens.weight), labels)
+
+
+def loaded_batches():
+    text = np.random.RandomState(0).randint(GPT2.vocab, size=(128 * GPT2.batch, GPT2.seq + 1))
+    dataset = data.TensorDataset(text[:, :-1], text[:, 1:])
+    loader = data.DataLoader(dataset, GPT2.batch, key=random.key(1))
+    return itertools.chain.from_iterable(map(loader.epoch, itertools.count()))
+
+
+def toolkit_train(batches):
+    lr, b1, b2, eps, decay = ADAMW.values()
+    optimizer = optim.adamw(lr, b1, b2, eps, weight_decay=decay)
+
+    @fl.jit(donate_argnums=(0, 1))
+    def update(model, state, batch):
+        loss, grads = fl.value_and_grad(Model.loss)(model, *batch)
+        updates, state = optimizer.update(grads, state, model)
+        return optim.apply_updates(model, updates), state, loss
+
+    model = Model(random.key(0))
+    state = optimizer.init(model)
+
+    def step():
+        nonlocal model, state
+        model, state, loss = update(model, state, next(batches))
+        return loss
+
+    return step
+
+
+def toolkit():
+    """GPT-2 assembled from the basic layers, trained by `optim` and fed by `DataLoader`."""
+    theirs, ours = jax_style.gpt2_train(), toolkit_train(loaded_batches())
+    return {"gpt2_train": timer(theirs, STEPS), "toolkit": timer(ours, STEPS)}
+
+
+CASES = {
+    "train": (train, 0.03),
+    "generate": (generate, 0.15),
+    "paged": (paged, 0.15),
+    "toolkit": (toolkit, 0.03),
+}
 
 
 def is_within(timers, tolerance):

@@ -1,7 +1,7 @@
 """Runs the groups of a benchmark in processes of their own.
 
-They all import and compile at once, and then have the GPU one after another. A fault or a hang
-loses only the rest of its group. The parent loads no library, so that the groups start at once.
+All workers import and compile at the same time, and then use the GPU one after another. A fault or
+a hang loses only the rest of its group. The parent imports no large library, so they start at once.
 """
 
 import faulthandler
@@ -15,14 +15,14 @@ from typing import Any
 DEADLINE, PATIENCE = 75, 4  # Seconds for the whole run, and for one measurement.
 
 
-def await_turn() -> None:
+def wait_for_gpu() -> None:
     """Say that this group is ready, and return when the GPU is its own."""
     print("ready", flush=True)
     sys.stdin.read()
 
 
 def expect_progress() -> None:
-    """End this group's process unless it gets here again soon."""
+    """Start a watchdog that ends this process unless the function is called again in time."""
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
 
 

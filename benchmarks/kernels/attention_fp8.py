@@ -1,4 +1,4 @@
-"""Times attention with FP8 products beside the same call in bfloat16, and checks its result.
+"""Times attention with FP8 matmuls beside the same call in bfloat16, and checks its result.
 
 A row gives the microseconds in bfloat16 and in FP8 of the forward pass, of its attention kernel
 alone, and of both passes. FP8's whole passes include quantising. The error is that of the first

@@ -1,15 +1,18 @@
 """Times `nn.dot_product_attention` under `jit` beside cuDNN, over lengths, head sizes and masks.
 
-    python benchmarks/attention.py [WORD ...]     only the groups whose name has such a word
+    python benchmarks/kernels/attention.py [WORD ...]     only the groups with such a word
 
 A row gives the microseconds and the speed relative to cuDNN of the forward pass, the same for both
 passes together, and the worst head's difference from PyTorch in the output or any gradient.
 """
 
+import sys
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from attention_workers import await_turn, expect_progress, main
+sys.path.append(str(Path(__file__).parents[1] / "common"))
+from workers import expect_progress, main, wait_for_gpu
 
 SECONDS = 0.05  # For each timing.
 TOKENS, WIDTH = 16384, 2048
@@ -74,7 +77,7 @@ def run_group(name: str) -> None:
     peers = [Peer(Case(*case)) for case in GROUPS[name]]
     prepared = list(map(prepare, peers))
     windowed = Ours(peers[0], local_window_size=(511, 0)) if name == "window" else None
-    await_turn()
+    wait_for_gpu()
     for peer, (ours, error) in zip(peers, prepared, strict=True):
         expect_progress()
         forward, both = ours.microseconds()

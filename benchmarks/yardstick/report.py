@@ -1,6 +1,6 @@
 """Turn the yardstick's results into the table and the chart of docs/performance.md.
 
-yardstick/run.py --json results.json
+run.py --json results.json
 report.py results.json --chart docs/speed.svg
 """
 

@@ -1,17 +1,8 @@
-"""Training steps that the yardstick lacks: other models, other idioms and odd sizes.
+"""Training steps of other models, with other idioms and odd sizes: `run.py --suite models`."""
 
-    other_models.py --libs fuselet,jax [WORKLOAD ...]
-
-The yardstick's `run.py` times and compares them, and takes the options.
-"""
-
-import sys
 from itertools import pairwise
-from pathlib import Path
 
-sys.path.append(str(Path(__file__).parent / "yardstick"))
 import jax_style
-import run
 from jax_style import (
     bf16,
     cross_entropy,
@@ -219,11 +210,5 @@ def cnn_float32():
 
 BUILDERS = vit_train, bert_train, gpt2_scanned, gru_train, resnet_train, cnn_float32
 WORKLOADS = {builder.__name__: builder for builder in BUILDERS}
-
-if __name__ == "__main__":
-    jax_style.WORKLOADS = WORKLOADS
-    run.TOLERANCE["resnet_train"] = run.TOLERANCE["cnn_train"]  # Batch norm amplifies rounding.
-    for name in "vit_train", "bert_train", "gpt2_scanned":
-        run.TOLERANCE[name] = run.TOLERANCE["gpt2_train"]
-    run.__file__ = __file__  # What it starts for each library.
-    sys.exit(run.main())
+# The transformers take the tolerance of `gpt2_train` in `run.py`, and ResNet that of `cnn_train`.
+TOLERANCE = {"vit_train": 0.1, "bert_train": 0.1, "gpt2_scanned": 0.1, "resnet_train": 0.6}
