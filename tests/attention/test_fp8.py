@@ -153,7 +153,7 @@ def test_other_calls_keep_the_wide_kernels(call):
 
 @pytest.mark.parametrize("size", [pytest.param(64, marks=pytest.mark.table), 128])
 def test_the_kernel_does_not_spill(size):
-    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
+    nvrtc = pytest.importorskip("nvrtc_report")
     kernels = [kernel for kernel in planned(size, causal=True).kernels if kernel.slow_to_compile]
     (usage,) = nvrtc.Compiler().report(kernels, Target().architecture).values()
     assert usage.stack_bytes == 0

@@ -8,7 +8,7 @@ import fuselet.numpy as xp
 from compiler.planning import plan_of
 from fuselet import nn
 from fuselet._compiler.plan import Target
-from fuselet._cuda.libraries.nvrtc import Compiler
+from nvrtc_report import Compiler
 
 RULES = {"causal": True, "align": "bottom_right"}
 

@@ -39,8 +39,8 @@ def view_of(type, gap):
 
 
 def lowered(primitive, types, target):
-    """The steps, operands and results. Wherever the routine takes a view with gaps, it gets one."""
-    routine = KERNELS[type(primitive)]
+    """The steps, operands and results. Wherever the kernel takes a view with gaps, it gets one."""
+    kernel = KERNELS[type(primitive)]
 
     def views(types, accepts):
         offered = [view_of(type, 8) for type in types]
@@ -49,8 +49,11 @@ def lowered(primitive, types, target):
             for position, (type, view) in enumerate(zip(types, offered, strict=True))
         ]
 
-    operands, results = views(types, routine.reads), views(primitive.types(*types), routine.writes)
-    return routine.steps(primitive, operands, results, target), operands, results
+    operands, results = (
+        views(types, kernel.can_read),
+        views(primitive.types(*types), kernel.can_write),
+    )
+    return kernel.steps(primitive, operands, results, target), operands, results
 
 
 def simulated(primitive, arrays, target, reverse):
@@ -185,7 +188,7 @@ def test_a_new_length_needs_no_new_kernel(queries):
     ids=lambda value: getattr(value, "architecture", str(value)),
 )
 def test_kernels_compile_without_spills(target, dtype, size, extras, queries):
-    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
+    nvrtc = pytest.importorskip("nvrtc_report")
     kernels = [step.kernel for step in launches(dtype, size, extras, target, queries)]
     usages = nvrtc.Compiler().report(kernels, target.architecture)
     stacks = {name: usage.stack_bytes for name, usage in usages.items()}

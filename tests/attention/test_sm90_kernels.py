@@ -10,8 +10,9 @@ from fuselet._compiler.plan import Clear, Target
 from fuselet._composite.attention.options import Operands, Options
 from fuselet._core import dtypes
 from fuselet._cuda.kernels.attention import sm90
-from fuselet._cuda.kernels.attention.problem import Gradients, Problem, scratch
+from fuselet._cuda.kernels.attention.problem import Gradients, Problem
 from fuselet._cuda.kernels.attention.sm90 import tile_config
+from fuselet._cuda.launch import scratch
 
 TARGET = Target(sm_count=2)  # So that every block takes several tasks.
 INTEGERS = {"mask": np.dtype(bool), "seeds": np.dtype(np.uint32)} | dict.fromkeys(
@@ -213,7 +214,7 @@ def test_slices_of_a_packed_projection_are_read_and_written_in_place(cuda_device
 
 @pytest.mark.parametrize("size", [64, 128])
 def test_the_usual_kernels_do_not_spill(size):
-    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
+    nvrtc = pytest.importorskip("nvrtc_report")
     kernels = [step.kernel for step in packed_problem(size)[1] if step.kernel.slow_to_compile]
     usages = nvrtc.Compiler().report(kernels, TARGET.architecture)
     assert [usage.stack_bytes for usage in usages.values()] == [0, 0]

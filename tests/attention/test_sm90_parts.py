@@ -6,8 +6,7 @@ import pytest
 from attention.sm90_steps import run
 from fuselet._compiler.plan import Launch, TensorMap
 from fuselet._core import dtypes
-from fuselet._cuda.kernels.attention.problem import scratch
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.launch import named_kernel, scratch
 
 DTYPES = {"bf16": dtypes.bfloat16, "f16": dtypes.float16, "float": dtypes.float32}
 DTYPES["f8_e4m3fn"] = dtypes.float8_e4m3fn
@@ -124,7 +123,7 @@ def test_accumulators_become_fp8_weights_of_reordered_values(cuda_device):
       u32 registers[16];
       for (int i = 0; i < 64; ++i)
         weights[i] = widen(*shared.a.at(fragment_row(i), fragment_column(i)));
-      attention::hopper::pack_fp8_fragment(registers, weights);
+      attention::sm90::pack_fp8_fragment(registers, weights);
       pin(registers);
       start_product<T, 128>(d, RegisterOperand{registers}, shared.b.rows(), false);
       wgmma_wait();

@@ -9,8 +9,8 @@ from fuselet._compiler.plan import Launch, Strided, Target
 from fuselet._composite.convolution import Convolution, FilterGradient
 from fuselet._core import config, dtypes
 from fuselet._core.types import Type
-from fuselet._cuda.kernels.attention.problem import scratch
 from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
+from fuselet._cuda.launch import scratch
 from fuselet._primitives.window import Window
 from kernels.test_implicit_gemm import draw
 
@@ -93,9 +93,9 @@ def test_reads_a_turned_filter_where_it_lies(cuda_device):
     images, stored, out = (scratch(v.shape, dtypes.bfloat16) for v in (x, w, expected))
     turned = Strided(stored.pointer + 5 * 768, stored.dtype, (3, 2, 24, 16), (-768, -384, 1, 24))
     types = [Type(view.shape, view.dtype) for view in (images, turned)]
-    routine = convolution_kernel(convolution, types, Target())
-    assert routine.reads(convolution, 1, turned, Target())
-    steps = routine.steps(convolution, [images, turned], [out], Target())
+    kernel = convolution_kernel(convolution, types, Target())
+    assert kernel.can_read(convolution, 1, turned, Target())
+    steps = kernel.steps(convolution, [images, turned], [out], Target())
     (got,) = run(cuda_device, steps, {images: x, stored: w}, [out])
     np.testing.assert_array_equal(got, expected.astype(np.float64))
 

@@ -8,9 +8,10 @@ import pytest
 from attention.sm90_steps import run
 from fuselet._compiler.plan import Scalar, Target
 from fuselet._core import dtypes
-from fuselet._cuda.kernels.attention.problem import scratch
+from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.kernels.gemm import dense
-from fuselet._cuda.kernels.gemm.mainloop import ELEMENTS, TileConfig
+from fuselet._cuda.kernels.gemm.mainloop import TileConfig
+from fuselet._cuda.launch import scratch
 
 FEW_BLOCKS = Target(sm_count=2)  # So that each warpgroup takes several tiles.
 
@@ -41,7 +42,7 @@ struct Epilogue {{
 
 
 def epilogue_source(dtype, paired):
-    element = ELEMENTS[dtype]
+    element = c_type(dtype)
     parameter, other = (f"Vector<{element}, 8> other,", "other.get(i)") if paired else ("", "1")
     return EPILOGUE.format(T=element, parameter=parameter, other=other)
 
@@ -84,7 +85,7 @@ def check(device, shape, orders="NN", tiles=None, paired=False, dtype=dtypes.bfl
     [
         ("NN", TileConfig(2, 3, cluster=2)),
         ("NT", TileConfig(2, 3)),
-        ("TN", TileConfig(2, 2, band=2)),
+        ("TN", TileConfig(2, 2, group_rows=2)),
         ("TT", TileConfig(2, 1, cluster=2)),
     ],
 )

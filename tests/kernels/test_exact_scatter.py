@@ -11,8 +11,8 @@ from compiler.comparing import bf16, check, integers, normal
 from compiler.planning import census, plan_of
 from fuselet._compiler.plan import Target
 from fuselet._core import config
-from fuselet._cuda.libraries.nvrtc import Compiler
 from fuselet._primitives.indexing import Scatter
+from nvrtc_report import Compiler
 
 ROWS, PICKS = 1025, 4096
 LARGEST, SMALLEST = np.finfo(np.float32).max, np.finfo(np.float32).smallest_subnormal

@@ -6,14 +6,14 @@ import pytest
 
 from fuselet._compiler.plan import Plan, Target
 from fuselet._core import dtypes
-from fuselet._cuda.kernels.attention.problem import scratch
 from fuselet._cuda.kernels.gemm import dense
 from fuselet._cuda.kernels.gemm.conv import implicit
 from fuselet._cuda.kernels.gemm.conv.images import Axis
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
+from fuselet._cuda.launch import scratch
 from kernels.test_dense_gemm import epilogue_source
 
-nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
+nvrtc = pytest.importorskip("nvrtc_report")
 
 
 def test_kernels_keep_everything_in_registers():

@@ -7,9 +7,9 @@ from attention.sm90_steps import run
 from fuselet._compiler.plan import Plan, Target
 from fuselet._composite.ragged import RaggedMatmul, RaggedOuter
 from fuselet._core import dtypes
-from fuselet._cuda.kernels.attention.problem import scratch
 from fuselet._cuda.kernels.gemm import grouped
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
+from fuselet._cuda.launch import scratch
 
 FEW_BLOCKS = Target(sm_count=2)  # So that each warpgroup takes tasks of several lengths.
 BF16 = dtypes.bfloat16
@@ -63,7 +63,7 @@ def test_gradient_of_the_matrices(cuda_device, tiles):
 
 @pytest.mark.table
 def test_kernels_keep_everything_in_registers():
-    nvrtc, target = pytest.importorskip("fuselet._cuda.libraries.nvrtc"), Target()
+    nvrtc, target = pytest.importorskip("nvrtc_report"), Target()
     rows, stack = scratch((4096, 1024), BF16), scratch((8, 1024, 1024), BF16)
     spans, steps = scratch((8, 2), dtypes.int32), []
     for tiles in TileConfig(2, 3), TileConfig(2, 3, 2):

@@ -8,10 +8,10 @@ import pytest
 from attention.sm90_steps import run
 from fuselet._compiler.plan import Target
 from fuselet._core import dtypes
-from fuselet._cuda.kernels.attention.problem import scratch
 from fuselet._cuda.kernels.gemm.conv import implicit
 from fuselet._cuda.kernels.gemm.conv.images import Axis, Boxes
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
+from fuselet._cuda.launch import scratch
 
 FEW_BLOCKS = Target(sm_count=2)
 SAME, HALVING = (Axis(padding=1),) * 2, (Axis(stride=2, padding=1),) * 2

@@ -403,7 +403,7 @@ def test_asynchronous_copies_fill_with_zeros_where_they_are_not_valid(cuda_devic
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a", "sm_100a"])
 def test_nvrtc_compiles_the_prelude_and_keeps_vectors_in_registers(architecture):
-    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
+    nvrtc = pytest.importorskip("nvrtc_report")
     body = COPIES
     for name in sorted(map(c_name, dtypes.ALL)):
         body += f"""{{

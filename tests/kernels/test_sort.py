@@ -61,7 +61,7 @@ def plan(*shape, dtype=np.uint32):
 
 
 def test_items_stay_in_registers():
-    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
+    nvrtc = pytest.importorskip("nvrtc_report")
     kernels = [*plan(50_257).kernels[:2], *plan(50_257, dtype=np.uint64).kernels[:2]]
     usages = nvrtc.Compiler().report(kernels, "sm_90a")
     assert [usage[1:3] for usage in usages.values()] == [(0, 0)] * 4

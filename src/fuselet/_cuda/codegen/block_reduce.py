@@ -1,13 +1,11 @@
-"""Straight-line code: a thread's elements are written out one by one, without loops.
+"""Block-scaled quantisation: the amax of each block of a matrix, and the casts that use it.
 
-Accesses that turn out to be neighbours become vectors. So a transposed or packed store needs no
-rule of its own.
+A thread block holds a tile in registers, 8 or 16 rows of 8 elements per thread. First each warp
+leaves its partial amaxes in shared memory. Then one thread per amax finishes it and computes what
+depends on it alone, such as a scale. Last, all threads store their elements.
 
-Maxima over blocks that lie along or across the lines of a tile, and the maps that use them.
-
-A block of threads holds a tile in registers, 8 or 16 lines of 8 elements each, and takes three
-steps. Every thread leaves its share of the totals in shared memory. One thread for each total then
-finishes it, and makes all that depends on it alone: a scale, say. Last come the elements.
+The code is fully unrolled, and accesses that turn out to be adjacent become vectors. So a
+transposed or packed store needs no rule of its own.
 """
 
 from __future__ import annotations
@@ -77,7 +75,7 @@ def _fp4_halves(byte: Expression) -> list[Expression]:
 
 
 def _vector(writer: Writer, dtype: DType, lanes: Sequence[Expression]) -> str:
-    """The vector of some values, after writing what that needs. Making it does the rounding."""
+    """The vector of some values, after writing what that needs. Packing it rounds them."""
     kind, element = vector_type(dtype, len(lanes)), register_type(dtype)
     if len(lanes) % 4 == 0 and all(halves := [_fp4_halves(x) for x in lanes]):
         maker, element = "packed_fp4", "f32"
@@ -185,8 +183,8 @@ def _combined(total: Expression, values: Iterable[Expression]) -> Expression:
     return reduce(lambda a, b: ir.apply(combine, total.dtype, a, b), values)
 
 
-class _TiledKernel:
-    """Of the bits of a position in the tile, `own` are a thread's, and `spread` its number."""
+class _BlockReduceKernel:
+    """A position in the tile is a set of bits: `spread` select the thread, `own` its element."""
 
     def __init__(self, body: KernelBody) -> None:
         self.body, self.matrix = body, Matrix(body.rows, body.columns)
@@ -258,9 +256,9 @@ class _TiledKernel:
         dealt = dict(zip(bits, self.spread + self.own, strict=False))
         deal = Substitution({bit: counter(other, 2) for bit, other in dealt.items()})
         stores = [_placed(_placed(store, finished), deal) for store in stores]
-        turns = _settings([bit for bit in self.own if bit in dealt.values()])
+        steps = _settings([bit for bit in self.own if bit in dealt.values()])
         condition = f"threadIdx.x < {1 << len(bits)}" if len(bits) < len(self.spread) else ""
-        self.accesses.store([_placed(s, turn) for turn in turns for s in stores], condition)
+        self.accesses.store([_placed(s, step) for step in steps for s in stores], condition)
 
     def _store_elements(self, stores: Sequence[Store]) -> None:
         self.accesses.store([_placed(store, at) for at in self.elements for store in stores])
@@ -292,13 +290,13 @@ class _TiledKernel:
 
 
 @lru_cache(256)
-def _tiled_kernel(body: KernelBody) -> tuple[Kernel, int]:
-    made = _TiledKernel(body)
+def _block_reduce_kernel(body: KernelBody) -> tuple[Kernel, int]:
+    made = _BlockReduceKernel(body)
     parameters = [f"{c_type(slot.dtype)}* {pointer(slot)}" for slot in body.parameters]
     return finish_kernel("block_reduce", made.writer, parameters, str(made.threads)), made.threads
 
 
 def launch_block_reduce(body: KernelBody, pointers: Sequence[Pointer]) -> Launch:
-    kernel, threads = _tiled_kernel(body)
+    kernel, threads = _block_reduce_kernel(body)
     blocks = body.rows * body.columns // math.prod(Matrix(body.rows, body.columns).tile)
     return Launch(kernel, (blocks, 1, 1), threads, tuple(pointers), dependent_launch=True)

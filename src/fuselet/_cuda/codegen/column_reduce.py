@@ -1,11 +1,8 @@
-"""Totals down the columns, which row and column kernels keep in registers as they go.
+"""Column reductions, such as `x.sum(0)`: bias gradients, batch norm, a vector times a matrix.
 
-A thread always owns the same columns. Each block stores its own totals, and if there are several
-blocks down the rows a second kernel combines those in a fixed order, so results repeat exactly.
-
-Kernels that total only columns: bias gradients, batch norm, a vector times a matrix.
-
-A block is a few vectors wide. Its teams of threads take turns at the rows, several at a time.
+A block is a few vectors wide, and its teams of threads take different rows. A thread always owns
+the same columns, and accumulates them in registers. If several blocks share the rows, a second
+kernel combines their partial results in a fixed order, so the result is deterministic.
 """
 
 from __future__ import annotations
@@ -26,7 +23,7 @@ from fuselet._cuda.codegen.pointwise import offset_argument
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, identity, register_type
 from fuselet._cuda.codegen.vectorize import (
     VECTOR,
-    Total,
+    Accumulator,
     Vectorized,
     finish_kernel,
     load_type,
@@ -35,8 +32,8 @@ from fuselet._cuda.codegen.vectorize import (
 from fuselet._cuda.codegen.writer import Writer, pointer
 
 
-class ColumnTotals:
-    """`chunks` vectors of totals for each column store. If `partial`, they are stored unrounded."""
+class ColumnAccumulators:
+    """`chunks` vectors of accumulators per column store. `partial` ones are stored unrounded."""
 
     def __init__(self, code: Vectorized, writer: Writer, chunks: int, partial: bool) -> None:
         self.code, self.writer, self.chunks = code, writer, chunks
@@ -50,9 +47,9 @@ class ColumnTotals:
             if partial:
                 self.retyped[store.parameter] = dtypes.widened(dtype)
 
-    def running(self, chunk: str, condition: str = "") -> list[Total]:
+    def running(self, chunk: str, condition: str = "") -> list[Accumulator]:
         return [
-            Total(f"{name}[{chunk}][lane]", store.combiner, store.value, condition)
+            Accumulator(f"{name}[{chunk}][lane]", store.combiner, store.value, condition)
             for name, store in self.stores.items()
             if store.combiner
         ]
@@ -67,7 +64,7 @@ class ColumnTotals:
         self.writer.line(f"__shared__ u64 meeting[{words}];")
         for name, store in self.stores.items():
             assert store.combiner is not None
-            call = f"store_totals<{FUNCTORS[store.combiner]}, {threads}, {across}>"
+            call = f"store_columns<{FUNCTORS[store.combiner]}, {threads}, {across}>"
             for chunk in range(self.chunks):
                 first = f"({first_vector} + {chunk * across}) * {width}"
                 out = f"{pointer(store.parameter)} + u64({part}) * {columns} + {first}"
@@ -103,11 +100,11 @@ def _kernel(body: KernelBody, target: Target, one_pass: bool) -> tuple[Kernel, _
     code = Vectorized(body, vector_width(body))
     across, teams, parts = shape = _shape(body.rows, code.vectors, code.width, target, one_pass)
     writer, offset = Writer(code.offset_type), code.offset_type
-    totals = ColumnTotals(code, writer, 1, parts > 1)
+    totals = ColumnAccumulators(code, writer, 1, parts > 1)
     streams = code.streams({ROW})
     depth = max(1, min(4, _IN_FLIGHT // max(len(streams), 1)))
-    turns = f"for (u32 turn = 0; turn < {depth}; ++turn)"
-    in_range = f"if (const {offset} row = first + turn * {teams}; row < rows)"
+    steps = f"for (u32 step = 0; step < {depth}; ++step)"
+    in_range = f"if (const {offset} row = first + step * {teams}; row < rows)"
     start = f"{offset} first = blockIdx.y * {teams * depth} + threadIdx.x / {across}"
     writer.line(
         f"const {offset} vector = {offset}(blockIdx.x) * {across} + threadIdx.x % {across};"
@@ -121,12 +118,12 @@ def _kernel(body: KernelBody, target: Target, one_pass: bool) -> tuple[Kernel, _
         names = {load: writer.fresh("held") for load in streams}
         for load, name in names.items():
             writer.line(f"{load_type(load)} {name}[{depth}];")
-        with writer.block(turns, unroll=0), writer.block(in_range, ROW):
+        with writer.block(steps, unroll=0), writer.block(in_range, ROW):
             for load, name in names.items():
-                writer.line(f"{name}[turn] = {writer.value(load)};")
-        with writer.block(turns, unroll=0), writer.block(in_range, ROW):
+                writer.line(f"{name}[step] = {writer.value(load)};")
+        with writer.block(steps, unroll=0), writer.block(in_range, ROW):
             for load, name in names.items():
-                writer.bind(load, f"{name}[turn]")
+                writer.bind(load, f"{name}[step]")
             code.sweep(writer, totals.running("0"), code.at("element"))
     totals.store(across * teams, across, f"blockIdx.x * {across}", "blockIdx.y")
     parameters = [*code.parameters(totals.retyped), f"{offset} rows"]
@@ -154,7 +151,7 @@ def in_parts(
     launch: Callable[[Sequence[Pointer]], Launch],
     target: Target,
 ) -> list[Launch]:
-    """Launch a kernel that leaves each column total in parts, and then one that combines them."""
+    """Launch a kernel that leaves partial column reductions, and then one that combines them."""
     totals = [store for store in body.stores if store.level == "column"]
     if parts == 1 or not totals:
         return [launch(pointers)]

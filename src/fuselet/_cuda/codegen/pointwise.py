@@ -1,4 +1,4 @@
-"""Kernels without reductions: a thread takes one vector. Lengths are arguments, not source."""
+"""Pointwise kernels: a thread takes one vector. The length is an argument, so sizes share code."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from fuselet._cuda.codegen.writer import Writer, pointer
 _THREAD = "thread"
 _THREADS = 256
 _PARAMETER_BYTES = 32_000
-_MOST_SEQUENCES = 32  # What wraps more often is taken for a row, whose width does not change.
-_LEAST_DIVIDING_WIDTH = 4  # With so many elements, a thread's loads hide a division by an argument.
+_MOST_SEQUENCES = 32  # A remainder that wraps more often is taken for a column, of fixed width.
+_LEAST_DIVIDING_WIDTH = 4  # From this width on, the loads hide a division by an argument.
 
 
 def offset_argument(offset_type: str, value: int) -> Scalar:
@@ -28,7 +28,7 @@ def offset_argument(offset_type: str, value: int) -> Scalar:
 
 
 def _tiled_order(code: Vectorized) -> Index:
-    """The vector that each thread takes. If a load runs across the stores, a block takes a tile.
+    """The vector that each thread takes. If a load is transposed, a block takes a tile.
 
     Each warp then uses whole sectors on both sides, and the block whole cache lines.
     """
@@ -45,15 +45,15 @@ def _tiled_order(code: Vectorized) -> Index:
                     along = math.gcd(line, _THREADS // down)
                     pair = math.gcd(along, 2)
                     sizes = (code.vectors // line // down, line // along, along // pair, down, pair)
-                    band, tile, step, row, half = unflatten(thread, sizes)
-                    return (band * down + row) * line + tile * along + step * pair + half
+                    tile_row, tile, step, row, half = unflatten(thread, sizes)
+                    return (tile_row * down + row) * line + tile * along + step * pair + half
     return thread
 
 
 def _position(code: Vectorized) -> Term | None:
     """What looks like the position in a batch of sequences: a remainder that seldom wraps.
 
-    Its divisor is made an argument, so that rotations by position need no kernel for each length.
+    Its divisor is made an argument, so that RoPE needs no new kernel for each length.
     A power of two stays in the source, where it is only a mask.
     """
     terms = (term for x in code.expressions if x.index for term, _ in x.index.terms)
@@ -66,7 +66,7 @@ def _position(code: Vectorized) -> Term | None:
     return next(positions, None) if code.width >= _LEAST_DIVIDING_WIDTH else None
 
 
-def _write_map(code: Vectorized, writer: Writer, block: str, position: Term | None = None) -> None:
+def _write_body(code: Vectorized, writer: Writer, block: str, position: Term | None = None) -> None:
     offset = code.offset_type
     writer.line(f"const {offset} thread = {offset}({block}) * {_THREADS} + threadIdx.x;")
     with writer.block("if (thread < vectors)", _THREAD, VECTOR):
@@ -78,7 +78,7 @@ def _write_map(code: Vectorized, writer: Writer, block: str, position: Term | No
 
 
 @lru_cache(1024)
-def _map_kernel(body: KernelBody, tuning: Tuning) -> tuple[Kernel, int, str, Term | None]:
+def _pointwise_kernel(body: KernelBody, tuning: Tuning) -> tuple[Kernel, int, str, Term | None]:
     brief = (
         body.columns <= tuning.scalar_pointwise_max_elements
     )  # Then a thread takes one element, to be done soonest.
@@ -90,7 +90,7 @@ def _map_kernel(body: KernelBody, tuning: Tuning) -> tuple[Kernel, int, str, Ter
             code.prefetch(writer, {VECTOR})
         writer.line("wait_for_predecessor();")
     position = _position(code)
-    _write_map(code, writer, "blockIdx.x", position)
+    _write_body(code, writer, "blockIdx.x", position)
     parameters = [*code.parameters(), f"{code.offset_type} vectors"]
     parameters += [f"{code.offset_type} length"] if position else []
     kernel = finish_kernel("pointwise", writer, parameters, str(_THREADS), waits=not brief)
@@ -98,7 +98,9 @@ def _map_kernel(body: KernelBody, tuning: Tuning) -> tuple[Kernel, int, str, Ter
 
 
 def launch_pointwise(body: KernelBody, pointers: Sequence[Pointer], target: Target) -> Launch:
-    kernel, width, offset_type, position = _map_kernel(at_any_length(body) or body, target.tuning)
+    kernel, width, offset_type, position = _pointwise_kernel(
+        at_any_length(body) or body, target.tuning
+    )
     vectors = body.columns // width
     arguments: tuple[Argument, ...] = (*pointers, offset_argument(offset_type, vectors))
     arguments += (offset_argument(offset_type, position.size),) if position else ()
@@ -108,14 +110,14 @@ def launch_pointwise(body: KernelBody, pointers: Sequence[Pointer], target: Targ
 
 
 @lru_cache(256)
-def _batch_kernel(body: KernelBody, capacity: int) -> tuple[Kernel, int]:
+def _multi_tensor_kernel(body: KernelBody, capacity: int) -> tuple[Kernel, int]:
     code = Vectorized(body, vector_width(body))
     writer = Writer(code.offset_type)
     writer.line("const u32 which = find_array(table.first_blocks);")
     writer.line("const u32 vectors = table.lengths[which];")
     for slot in body.parameters:
         writer.line(f"auto* const {pointer(slot)} = table.arrays[which].{pointer(slot)};")
-    _write_map(code, writer, "blockIdx.x - table.first_blocks[which]")
+    _write_body(code, writer, "blockIdx.x - table.first_blocks[which]")
     preamble = (
         f"struct Arrays {{ {'; '.join(code.parameters())}; }};\n"
         f"struct Table {{ u32 first_blocks[{capacity}], lengths[{capacity}]; "
@@ -128,10 +130,10 @@ def _batch_kernel(body: KernelBody, capacity: int) -> tuple[Kernel, int]:
 def launch_multi_tensor(
     body: KernelBody, parts: Sequence[tuple[int, Sequence[Pointer]]]
 ) -> Iterator[Launch]:
-    """Run one body over many (length, pointers). Each block looks its own up in a table."""
+    """Run one body over many arrays, as in an optimiser. A block finds its array in a table."""
     most = power_of_two(_PARAMETER_BYTES // (8 * len(body.parameters) + 8) + 1) // 2
     capacity = min(power_of_two(len(parts)), most)
-    kernel, width = _batch_kernel(body, capacity)
+    kernel, width = _multi_tensor_kernel(body, capacity)
     for start in range(0, len(parts), capacity):
         some = list(parts[start : start + capacity])
         some += [(0, some[0][1])] * (capacity - len(some))

@@ -2,7 +2,7 @@
 
 A team of threads takes a row, and makes one pass over it for each phase of reductions and one to
 store. Between passes the row stays as it was loaded: in registers if it fits, else in shared
-memory, else in the cache. With column totals, a block takes many rows and loads one row ahead.
+memory, else in the cache. If columns are reduced too, a block takes many rows and loads one ahead.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
 from fuselet._compiler.plan import Argument, Kernel, Launch, Pointer, Target
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.integers import ceiling, power_of_two
-from fuselet._cuda.codegen.column_reduce import ColumnTotals, in_parts
+from fuselet._cuda.codegen.column_reduce import ColumnAccumulators, in_parts
 from fuselet._cuda.codegen.pointwise import offset_argument
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity
 from fuselet._cuda.codegen.vectorize import (
     VECTOR,
-    Total,
+    Accumulator,
     Vectorized,
     finish_kernel,
     load_bytes,
@@ -32,8 +32,8 @@ from fuselet._cuda.codegen.vectorize import (
 )
 from fuselet._cuda.codegen.writer import Writer, pointer
 
-_REGISTERS = 1 << 16  # Of a multiprocessor.
-_BLOCK = 256  # Threads, where a row needs fewer.
+_REGISTERS = 1 << 16  # Of an SM.
+_BLOCK = 256  # The threads of a block, unless one row needs more.
 _LONG_ROW_THREADS = 512
 _SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of the row.
 
@@ -43,7 +43,7 @@ class _Shape(NamedTuple):
     teams: int
     chunks: int  # Vectors for a thread.
     home: Literal["registers", "shared", "cache"]
-    resident: int = 1  # Blocks on a multiprocessor.
+    resident: int = 1  # Blocks on an SM.
 
 
 def _team(vectors: int, chunks: int) -> int:
@@ -56,7 +56,7 @@ def _fits_in_registers(chunks: int, width: int, held: int, tuning: Tuning) -> bo
 
 
 def _shape(rows: int, code: Vectorized, held: int, reread: int, target: Target) -> _Shape:
-    """`held` and `reread` are bytes for each vector: all loads, and those of two passes."""
+    """`held` is the bytes loaded per vector, and `reread` those of them that two passes need."""
     vectors, totals, tuning = code.vectors, len(code.at("column")), target.tuning
     if totals:
         team = _team(vectors, ceiling(vectors, _LONG_ROW_THREADS))
@@ -75,8 +75,8 @@ def _shape(rows: int, code: Vectorized, held: int, reread: int, target: Target) 
         and held * vectors <= 4 * tuning.row_held_bytes
     ):
         chunks = vectors // 4  # More loads in flight, and fewer threads repeat a row's scalars.
-    # Few rows are done soonest by many threads. Otherwise their number must not matter, or a new
-    # length would need a new kernel.
+    # A few rows finish soonest with many threads each. Apart from that, the number of rows must not
+    # change the shape, or every new sequence length would need a new kernel.
     few = rows <= tuning.few_rows if fits_a_warp else rows < target.sm_count
     if few:
         chunks = 1
@@ -84,11 +84,11 @@ def _shape(rows: int, code: Vectorized, held: int, reread: int, target: Target) 
     chunks = ceiling(vectors, team)
     if chunks == 1 or _fits_in_registers(chunks, code.width, held, tuning):
         return _Shape(team, max(1, (32 if few else _BLOCK) // team), chunks, "registers")
-    # Each reduction has two sets of 32 slots, in which the warps meet.
+    # Each reduction has two sets of 32 slots in shared memory, for the warps' partial results.
     slots = sum(64 * max(x.dtype.itemsize, 4) for x in code.expressions if x.kind == "reduce")
     needed = vectors * reread + slots + _SYSTEM_SHARED_BYTES
     if reread and needed <= target.shared_bytes:
-        # With two blocks on a multiprocessor, one loads while the other computes.
+        # With two blocks on an SM, one loads while the other computes.
         paired = 2 * needed <= target.shared_bytes
         team = team if paired else 1024
         return _Shape(team, 1, ceiling(vectors, team), "shared", 1 + (paired and team <= 512))
@@ -97,7 +97,7 @@ def _shape(rows: int, code: Vectorized, held: int, reread: int, target: Target) 
 
 class _RowKernel:
     def __init__(self, body: KernelBody, target: Target, threads: int = 0) -> None:
-        """With `threads`, one block of so many takes all the rows."""
+        """If `threads` is given, one block of that size takes all the rows."""
         team, width = threads // power_of_two(body.rows), vector_width(body)
         while width > 1 and body.columns // width * 2 <= team:
             width //= 2
@@ -123,7 +123,7 @@ class _RowKernel:
             x: self.writer.fresh("held") for x in sorted(kept, key=lambda x: -load_bytes([x]))
         }
         self.shared_bytes = code.vectors * load_bytes(kept) if self.shape.home == "shared" else 0
-        self.waits = body.rows == 1 or bool(threads)  # Itself, once it has asked for gains.
+        self.waits = body.rows == 1 or bool(threads)  # The kernel waits after its prefetches.
         self.loops_over_rows = bool(code.at("column"))
         self.blocks = ceiling(body.rows, self.shape.teams)
         if self.loops_over_rows:
@@ -190,7 +190,7 @@ class _RowKernel:
             writer.line(f"{c_type(total.dtype)} {name} = {identity(total.detail, total.dtype)};")
         with self._each_vector():
             running = [
-                Total(name, total.detail, total.operands[0]) for total, name in names.items()
+                Accumulator(name, total.detail, total.operands[0]) for total, name in names.items()
             ]
             self.code.sweep(writer, running, ())
         # A block that loops alternates between two sets, since a slow warp may still read the last.
@@ -201,19 +201,19 @@ class _RowKernel:
                 writer.line(f"{name} = reduce_lanes<{functor}, {team}>({name});")
             else:
                 writer.line(f"__shared__ {c_type(total.dtype)} {name}_warps[2][32];")
-                writer.line(f"post_total<{functor}>({name}, {name}_warps{side});")
+                writer.line(f"post_partial<{functor}>({name}, {name}_warps{side});")
         if team > 32:
             writer.line("__syncthreads();")
             for total, name in names.items():
-                collect = f"collect_total<{FUNCTORS[total.detail]}, {team}>"
+                collect = f"collect_partials<{FUNCTORS[total.detail]}, {team}>"
                 start = identity(total.detail, total.dtype)
                 writer.line(f"{name} = {collect}({name}_warps{side}, {start});")
         for total, name in names.items():
             writer.bind(total, name)
 
-    def _write_row(self, totals: ColumnTotals, stride: str) -> None:
+    def _write_row(self, totals: ColumnAccumulators, stride: str) -> None:
         code, writer = self.code, self.writer
-        # A team without a row repeats the last one, since it must still meet every barrier.
+        # A team without a row repeats the last one, since it must still reach every barrier.
         writer.line("const bool live = first + team < rows;")
         writer.line(f"const {code.offset_type} row = live ? first + team : rows - 1;")
         if self.shape.home == "shared":
@@ -249,7 +249,7 @@ class _RowKernel:
             writer.line(f"const {offset} first = 0, rows = {all_rows};")
         else:
             writer.line(f"{offset} first = {offset}(blockIdx.x) * {teams};")
-        totals = ColumnTotals(self.code, writer, chunks, self.blocks > 1)
+        totals = ColumnAccumulators(self.code, writer, chunks, self.blocks > 1)
         stride, header = f"gridDim.x * {teams}", ""
         if self.waits:
             with self._each_vector(bind=False):

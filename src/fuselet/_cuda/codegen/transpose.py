@@ -1,4 +1,4 @@
-"""Maps that store bytes transposed, as quantisers do. A thread turns 8 by 8 of them in registers.
+"""Pointwise kernels that store bytes transposed, as quantisers do, 8 x 8 of them per thread.
 
 It loads 8 vectors, one from each of 8 lines, and so has whole vectors to store both along the lines
 and across them. A warp uses whole sectors on every side, and a block whole cache lines.
@@ -50,35 +50,35 @@ def _line_length(body: KernelBody) -> int | None:
     return None
 
 
-def _corner(bands: int, across: int) -> Index:
+def _corner(tile_rows: int, across: int) -> Index:
     """The first vector of each thread. A warp is 8 across and 4 down, and a block 16 by 16."""
-    down, along = math.gcd(bands, 16), math.gcd(across, 16)
+    down, along = math.gcd(tile_rows, 16), math.gcd(across, 16)
     near = math.gcd(along, 8)
-    sizes = (bands // down, across // along, along // near, down, near)
-    band, tile, step, row, place = unflatten(counter(_THREAD, bands * across), sizes)
-    return (band * down + row) * (TILE * across) + tile * along + step * near + place
+    sizes = (tile_rows // down, across // along, along // near, down, near)
+    tile_row, tile, step, row, place = unflatten(counter(_THREAD, tile_rows * across), sizes)
+    return (tile_row * down + row) * (TILE * across) + tile * along + step * near + place
 
 
-def _vector(bands: int, across: int) -> Index:
+def _vector(tile_rows: int, across: int) -> Index:
     """Any vector, told by the thread that has it and by which of that thread's lines it is in."""
-    row = counter("band", bands) * TILE + counter(_LINE, TILE)
+    row = counter("tile_row", tile_rows) * TILE + counter(_LINE, TILE)
     return row * across + counter("place", across)
 
 
-def _is_turned(store: Store, bands: int, across: int) -> bool:
+def _is_transposed(store: Store, tile_rows: int, across: int) -> bool:
     """Whether a lane's elements from a thread's lines make one aligned vector."""
-    start = Substitution({VECTOR: _vector(bands, across)}).index(store.offset)
+    start = Substitution({VECTOR: _vector(tile_rows, across)}).index(store.offset)
     start -= counter(_LINE, TILE)
     plain = store.guard is TRUE and not store.combiner and store.parameter.dtype.itemsize == 1
     return plain and _LINE not in start.counters and start.is_multiple_of(TILE)
 
 
-def _fork(body: KernelBody, bands: int, across: int) -> Expression | None:
-    """A choice that a whole thread makes alike, such as which part of a concatenation it has.
+def _fork(body: KernelBody, tile_rows: int, across: int) -> Expression | None:
+    """A condition that is the same for a thread's whole tile, such as its part of a concatenation.
 
     One branch on it saves loading and computing both sides for every element.
     """
-    place = Substitution({COLUMN: _vector(bands, across) * TILE + counter(LANE, TILE)})
+    place = Substitution({COLUMN: _vector(tile_rows, across) * TILE + counter(LANE, TILE)})
     tests = (x.operands[0] for x in body.expressions() if isinstance(x.detail, Select))
     by_place = (test for test in tests if test.kind == "inside")
     return next((test for test in by_place if not {_LINE, LANE} & place(test).counters), None)
@@ -90,37 +90,41 @@ def _assuming(body: KernelBody, test: Expression, answer: Expression) -> KernelB
     return body._replace(stores=tuple(s._replace(value=place(s.value)) for s in body.stores))
 
 
-def _write_lines(code: Vectorized, writer: Writer, turned: dict[Store, str], across: int) -> None:
+def _write_lines(
+    code: Vectorized, writer: Writer, transposed: dict[Store, str], across: int
+) -> None:
     held = {load: writer.fresh("held") for load in code.streams({VECTOR})}
     depth = next(n for n in (8, 4, 2, 1) if n == 1 or n * load_bytes(list(held)) <= _HELD_BYTES)
-    turns = f"for (u32 turn = 0; turn < {depth}; ++turn)"
-    vector = f"const {writer.offset_type} vector = first + (line + turn) * {across};"
+    steps = f"for (u32 step = 0; step < {depth}; ++step)"
+    vector = f"const {writer.offset_type} vector = first + (line + step) * {across};"
     with writer.block(f"for (u32 line = 0; line < {TILE}; line += {depth})", unroll=0):
         writer.line(*(f"{load_type(load)} {name}[{depth}];" for load, name in held.items()))
-        with writer.block(turns, VECTOR, unroll=0):
+        with writer.block(steps, VECTOR, unroll=0):
             writer.line(vector)
             for load, name in held.items():
-                writer.line(f"{name}[turn] = {writer.value(load)};")
-        with writer.block(turns, VECTOR, unroll=0):
+                writer.line(f"{name}[step] = {writer.value(load)};")
+        with writer.block(steps, VECTOR, unroll=0):
             writer.line(vector)
             for load, name in held.items():
-                writer.bind(load, f"{name}[turn]")
+                writer.bind(load, f"{name}[step]")
             with writer.block(f"for (u32 lane = 0; lane < {TILE}; ++lane)", LANE, unroll=0):
-                for store, name in turned.items():
+                for store, name in transposed.items():
                     byte = writer.narrowed(store.value, store.parameter.dtype)
-                    writer.line(f"{name}[lane].lay(line + turn, bits_of({byte}));")
-            code.sweep(writer, (), [store for store in code.stores if store not in turned])
+                    writer.line(f"{name}[lane].lay(line + step, bits_of({byte}));")
+            code.sweep(writer, (), [store for store in code.stores if store not in transposed])
 
 
-def _write_tile(body: KernelBody, writer: Writer, bands: int, across: int) -> None:
+def _write_tile(body: KernelBody, writer: Writer, tile_rows: int, across: int) -> None:
     code = Vectorized(body, TILE)
-    turned = {s: writer.fresh("turned") for s in code.stores if _is_turned(s, bands, across)}
-    for store, name in turned.items():
+    transposed = {
+        s: writer.fresh("transposed") for s in code.stores if _is_transposed(s, tile_rows, across)
+    }
+    for store, name in transposed.items():
         writer.line(f"{vector_type(store.parameter.dtype, TILE)} {name}[{TILE}] = {{}};")
-    _write_lines(code, writer, turned, across)
+    _write_lines(code, writer, transposed, across)
     with writer.block(f"for (u32 lane = 0; lane < {TILE}; ++lane)", LANE, VECTOR, unroll=0):
         writer.line(f"const {writer.offset_type} vector = first;")
-        for store, name in turned.items():
+        for store, name in transposed.items():
             address = f"{pointer(store.parameter)} + ({writer.index(store.offset)})"
             writer.line(f"store({address}, {name}[lane]);")
 
@@ -132,25 +136,25 @@ def _tile_kernel(body: KernelBody) -> Kernel | None:
         return None
     if any(store.parameter.alignment < TILE for store in body.stores):
         return None
-    code, bands, across = Vectorized(body, TILE), body.columns // length // TILE, length // TILE
-    if not any(_is_turned(store, bands, across) for store in code.stores):
+    code, tile_rows, across = Vectorized(body, TILE), body.columns // length // TILE, length // TILE
+    if not any(_is_transposed(store, tile_rows, across) for store in code.stores):
         return None
     writer, offset = Writer(code.offset_type), code.offset_type
     writer.line(f"const {offset} thread = {offset}(blockIdx.x) * {_THREADS} + threadIdx.x;")
-    with writer.block(f"if (thread < {bands * across})", _THREAD, _FIRST):
-        writer.line(f"const {offset} first = {writer.index(_corner(bands, across))};")
-        if test := _fork(body, bands, across):
+    with writer.block(f"if (thread < {tile_rows * across})", _THREAD, _FIRST):
+        writer.line(f"const {offset} first = {writer.index(_corner(tile_rows, across))};")
+        if test := _fork(body, tile_rows, across):
             at_first = Substitution({COLUMN: counter(_FIRST, code.vectors) * TILE})(test)
             for header, answer in (f"if ({writer.value(at_first)})", TRUE), ("else", FALSE):
                 with writer.block(header):
-                    _write_tile(_assuming(body, test, answer), writer, bands, across)
+                    _write_tile(_assuming(body, test, answer), writer, tile_rows, across)
         else:
-            _write_tile(body, writer, bands, across)
+            _write_tile(body, writer, tile_rows, across)
     return finish_kernel("transpose", writer, code.parameters(), str(_THREADS))
 
 
 def launch_transpose(body: KernelBody, pointers: Sequence[Pointer]) -> Launch | None:
-    """The launch of a map by tiles, or None if it stores no whole tiles of bytes transposed."""
+    """The launch of a pointwise body, or None if it stores no whole tiles of bytes transposed."""
     kernel, blocks = _tile_kernel(body), ceiling(body.columns // TILE**2, _THREADS)
     if kernel is None:
         return None

@@ -36,7 +36,7 @@ Access = tuple[KernelParameter, Index, Hashable]  # The last is its guard.
 
 
 def vector_width(body: KernelBody) -> int:
-    """As many lanes as make one instruction of the element size that moves the most bytes."""
+    """The lanes of a vector: those of one 16-byte access to the dtype that moves the most bytes."""
     loads = [(x.detail, x.index) for x in body.expressions() if x.kind == "load"]
     stores = [(store.parameter, store.offset) for store in body.stores if store.level == "element"]
     streams = [
@@ -84,8 +84,8 @@ def _runs(body: KernelBody, column: Index) -> Mapping[Access, int]:
     return {access: width for access, width in widths.items() if width == _WIDEST}
 
 
-class Total(NamedTuple):
-    """A running total: the C++ variable, and what is combined into it at each element."""
+class Accumulator(NamedTuple):
+    """An accumulator: the C++ variable, and what is reduced into it at each element."""
 
     target: str
     reduction: type[Reduction]
@@ -154,9 +154,9 @@ class Vectorized:
         return [x for x in loads if needing <= x.counters and LANE not in x.counters]
 
     def prefetch(self, writer: Writer, counters: set[str]) -> None:
-        """Draw into L2 what will be loaded for some counters, while earlier kernels still run.
+        """Prefetch into L2 the loads that depend only on `counters`, while earlier kernels run.
 
-        In a small kernel, a miss on gains or saved values is much of the time. It is no use for a
+        In a small kernel, a miss on a norm's weights is much of the time. It is no use for a
         whole matrix: decoding on an H200 took 0.53 ms with weights prefetched, and 0.34 without.
         """
         for load in self.streams(set()):
@@ -168,9 +168,13 @@ class Vectorized:
         return [store for store in self.stores if store.level == level]
 
     def sweep(
-        self, writer: Writer, totals: Sequence[Total], stores: Sequence[Store], condition: str = ""
+        self,
+        writer: Writer,
+        totals: Sequence[Accumulator],
+        stores: Sequence[Store],
+        condition: str = "",
     ) -> None:
-        """Compute one vector, add it to the totals, and then store it where `condition` holds."""
+        """Compute one vector, update the accumulators, and store where `condition` holds."""
         starts = {s: self._whole(s.parameter, s.offset, s.guard) for s in stores if not s.combiner}
         arrays = {store: writer.fresh("out") for store, start in starts.items() if start}
         for store, array in arrays.items():
@@ -220,7 +224,7 @@ def load_bytes(loads: Sequence[Expression]) -> int:
 
 
 def _lane_value(writer: Writer, value: Expression) -> str:
-    """What a vector is made from. Making it does the rounding, two lanes at a time."""
+    """A lane before rounding. Packing the vector rounds it, two lanes at a time."""
     saturates = isinstance(value.detail, Saturate)
     return writer.value(value.operands[0]) if saturates else writer.unrounded(value)
 
@@ -254,14 +258,13 @@ def finish_kernel(
     preamble: str = "",
     *,
     waits: bool = True,
-    headers: tuple[str, ...] = (),
 ) -> Kernel:
     """If not `waits`, the kernel calls `wait_for_predecessor` itself."""
     source = preamble + entry_point(parameters, bounds, writer.text(), waits)
     return named_kernel(
         stem,
         source,
-        ("prelude/generated.cuh", *headers),
+        ["prelude/generated.cuh"],
         writer.chief_operations(),
         any_alignment=True,
     )

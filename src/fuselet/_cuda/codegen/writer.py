@@ -1,4 +1,4 @@
-"""C++ for the loop IR. Each expression is written once, in the outermost block that can hold it."""
+"""C++ for the kernel IR. Each expression is written once, in the outermost block it can be in."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _subtracts(index: Index) -> bool:
 @dataclass
 class _Block:
     counters: frozenset[str]
-    renewed: frozenset[str] = frozenset()  # Those that have other values than outside.
+    renewed: frozenset[str] = frozenset()  # The counters that this block gives new values.
     lines: list[str] = field(default_factory=list)
     names: dict[Expression | Term, str] = field(default_factory=dict)
 
@@ -69,16 +69,16 @@ class Writer:
         return "\n".join("  " * indent + line for line in self.blocks[0].lines)
 
     def chief_operations(self) -> list[str]:
-        """The three dearest operations in the order of their first use, to name the kernel by."""
-        dearest = sorted(self.costs, key=lambda name: -self.costs[name])[:3]
-        return [name for name in self.costs if name in dearest] or ["copy"]
+        """The three costliest operations in order of first use, which name the kernel."""
+        costliest = sorted(self.costs, key=lambda name: -self.costs[name])[:3]
+        return [name for name in self.costs if name in costliest] or ["copy"]
 
     def fresh(self, stem: str) -> str:
         self.count += 1
         return f"{stem}{self.count}"
 
     def bind(self, expression: Expression, name: str) -> None:
-        """Within the current block, say that an expression is at hand under a name."""
+        """Within the current block, declare that a C++ name holds the value of an expression."""
         self.blocks[-1].names[expression] = name
 
     def _scope(self, key: Expression | Term) -> list[_Block]:
@@ -162,7 +162,7 @@ class Writer:
         return formula(detail, operands)
 
     def narrowed(self, value: Expression, dtype: DType) -> str:
-        """A value as it lies in memory, without being widened on the way."""
+        """A value in its storage type, without a round trip through the wider register type."""
         if isinstance(value.detail, Saturate):
             return f"saturate<{c_type(dtype)}>({self.value(value.operands[0])})"
         if value.kind == "lane" and value.index and value.dtype == dtype in dtypes.BYTE_FLOATS:
@@ -170,7 +170,7 @@ class Writer:
         return f"narrow<{c_type(dtype)}>({self.unrounded(value)})"
 
     def unrounded(self, value: Expression) -> str:
-        """A value that is about to be stored, which rounds it anyway."""
+        """A value without its final rounding, which the store that follows does anyway."""
         if isinstance(value.detail, Convert) and value.dtype in dtypes.NARROW_FLOATS:
             return f"f32({self.value(value.operands[0])})"
         return self.value(value)

@@ -1,10 +1,10 @@
-// Running totals along the middle axis of a dense [outer, length, inner] array.
+// A prefix scan along the middle axis of a dense [outer, length, inner] array.
 //
-// A team of threads walks along the axis a tile at a time, carrying the total so far. The order of
+// A team of threads walks along the axis a tile at a time, carrying the result so far. The order of
 // combination depends on the shape alone, so results repeat exactly.
 #pragma once
 
-namespace cumulative {
+namespace scan {
 
 constexpr u32 THREADS = 256;
 
@@ -38,13 +38,13 @@ template <class Options, class T> struct Team {
   const bool active = outer < sizes.outer && column < sizes.inner;
   const u64 begin = part * sizes.span, end = active ? min(begin + sizes.span, sizes.length) : 0;
 
-  // Places count in the direction of the walk.
-  u64 place(u64 tile, u32 chunk) const {
+  // Positions count in the direction of the walk.
+  u64 position(u64 tile, u32 chunk) const {
     return begin + tile + ((warp * CHUNKS + chunk) * LANES + lane) * ALONG;
   }
 
-  u64 offset(u64 place) const {
-    u64 row = outer * sizes.length + (Options::REVERSE ? sizes.length - ALONG - place : place);
+  u64 offset(u64 at) const {
+    u64 row = outer * sizes.length + (Options::REVERSE ? sizes.length - ALONG - at : at);
     return ALONG > 1 ? row : row * sizes.inner + column;
   }
 
@@ -54,7 +54,7 @@ template <class Options, class T> struct Team {
   void fetch(const T* in, u64 tile, Vector<T, WIDTH> (&vectors)[CHUNKS]) const {
 #pragma unroll
     for (u32 chunk = 0; chunk < CHUNKS; ++chunk) {
-      u64 at = place(tile, chunk);
+      u64 at = position(tile, chunk);
       vectors[chunk] = at < end ? load<WIDTH>(in + offset(at)) : Vector<T, WIDTH>{};
     }
   }
@@ -84,10 +84,10 @@ template <class Options, class T> struct Team {
   }
 
   // Replace the warp's `totals` by the totals of all that precedes it, and advance the carry.
-  // Tiles take turns with two halves of the scratch, so one barrier for each is enough.
-  void meet(W (&totals)[SIDE], W (&carry)[SIDE], u32 turn) const {
+  // Tiles alternate between two halves of the scratch, so each needs only one barrier.
+  void combine_warps(W (&totals)[SIDE], W (&carry)[SIDE], u32 parity) const {
     __shared__ W scratch[2][THREADS / 32][SIDE][ACROSS];
-    auto* posted = scratch[turn] + (threadIdx.x / 32 - warp);
+    auto* posted = scratch[parity] + (threadIdx.x / 32 - warp);
     if constexpr (WARPS > 1) {
 #pragma unroll
       for (u32 side = 0; side < SIDE; ++side)
@@ -107,7 +107,7 @@ template <class Options, class T> struct Team {
     }
   }
 
-  // Combine the part into `carry`, and hand each vector of running totals to `emit`.
+  // Combine the part into `carry`, and hand each scanned vector to `emit`.
   template <class Emit> void walk(const T* in, W (&carry)[SIDE], Emit emit) const {
     Vector<T, WIDTH> vectors[CHUNKS];
     fetch(in, 0, vectors);
@@ -115,7 +115,7 @@ template <class Options, class T> struct Team {
       W values[CHUNKS][WIDTH], totals[SIDE];
 #pragma unroll
       for (u32 chunk = 0; chunk < CHUNKS; ++chunk) {
-        bool inside = place(tile, chunk) < end;
+        bool inside = position(tile, chunk) < end;
 #pragma unroll
         for (u32 i = 0; i < WIDTH; ++i)
           values[chunk][i] = inside ? vectors[chunk].get(element(i)) : Options::identity();
@@ -124,21 +124,22 @@ template <class Options, class T> struct Team {
       fill(totals, Options::identity());
 #pragma unroll
       for (u32 chunk = 0; chunk < CHUNKS; ++chunk) scan_lanes(values[chunk], totals);
-      meet(totals, carry, tile / TILE % 2);
+      combine_warps(totals, carry, tile / TILE % 2);
 #pragma unroll
       for (u32 chunk = 0; chunk < CHUNKS; ++chunk) {
         W results[WIDTH];
 #pragma unroll
         for (u32 i = 0; i < WIDTH; ++i)
           results[element(i)] = Op::combine(totals[i % SIDE], values[chunk][i]);
-        if (u64 at = place(tile, chunk); at < end) emit(offset(at), Vector<T, WIDTH>::of(results));
+        if (u64 at = position(tile, chunk); at < end)
+          emit(offset(at), Vector<T, WIDTH>::of(results));
       }
     }
   }
 };
 
 // Store the total of each part, as [outer, parts, inner] in the order of the walk.
-template <class Options, class T> inline void total_parts(const T* in, Wide<T>* out, Sizes sizes) {
+template <class Options, class T> inline void reduce_parts(const T* in, Wide<T>* out, Sizes sizes) {
   const Team<Options, T> team{sizes};
   Wide<T> carry[Options::SIDE];
   fill(carry, Options::identity());
@@ -149,7 +150,7 @@ template <class Options, class T> inline void total_parts(const T* in, Wide<T>* 
     out[team.slice * sizes.inner + team.column + side] = carry[side];
 }
 
-// `carries` holds the running totals of the parts. It is not read if there is only one.
+// `carries` holds the scan of the parts' results. It is not read if there is only one.
 template <class Options, class T>
 inline void scan_parts(const T* in, T* out, const Wide<T>* carries, Sizes sizes) {
   const Team<Options, T> team{sizes};
@@ -163,4 +164,4 @@ inline void scan_parts(const T* in, T* out, const Wide<T>* carries, Sizes sizes)
   team.walk(in, carry, [=](u64 offset, auto vector) { store(out + offset, vector); });
 }
 
-}  // namespace cumulative
+}  // namespace scan

@@ -1,6 +1,7 @@
-"""Launches of running totals: one pass, or three if the other axes cannot fill the GPU.
+"""Prefix scans, such as `cumsum`: one launch, or three if the other axes cannot fill the GPU.
 
-The three total each part of the axis, scan those totals, and scan each part from its carry.
+The three launches cut the axis into parts. They reduce each part, scan those partial results, and
+then scan each part starting from its carry.
 """
 
 from __future__ import annotations
@@ -10,53 +11,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fuselet._compiler.backend import ExternKernel
-from fuselet._compiler.plan import Buffer, Launch, Pointer, Scalar, Step, Strided, Struct, Target
+from fuselet._compiler.plan import Pointer, Step, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling, power_of_two
-from fuselet._core.types import Shape, Type
+from fuselet._core.types import Shape
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity, register_type
-from fuselet._cuda.launch import named_kernel, vector_width
+from fuselet._cuda.launch import Arguments, constants, integers, launch, scratch, vector_width
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.movement import Sum
 from fuselet._primitives.reduction import Maximum, Minimum, Product
 
-_HEADERS = ("prelude/generated.cuh", "scan.cuh")
 _REDUCTIONS = {"sum": Sum, "product": Product, "max": Maximum, "min": Minimum}
 _THREADS = 256  # As in `scan.cuh`.
 _LINE_BYTES = 128
-_BLOCKS_PER_MULTIPROCESSOR = 8
-
-_OPTIONS = """
-struct Options {{
-  using T = {element};
-  using Op = {functor};
-  static {wide} identity() {{ return {identity}; }}
-  static constexpr bool REVERSE = {reverse};
-  static constexpr u32 {tile};
-}};
-"""
-
-_TOTAL = """
-extern "C" __global__ void __launch_bounds__(cumulative::THREADS) KERNEL(
-    const Options::T* in, Wide<Options::T>* out, cumulative::Sizes sizes) {
-  wait_for_predecessor();
-  cumulative::total_parts<Options>(in, out, sizes);
-}
-"""
-
-_SCAN = """
-extern "C" __global__ void __launch_bounds__(cumulative::THREADS) KERNEL(
-    const Options::T* in, Options::T* out, const Wide<Options::T>* carries,
-    cumulative::Sizes sizes) {
-  wait_for_predecessor();
-  cumulative::scan_parts<Options>(in, out, carries, sizes);
-}
-"""
+_BLOCKS_PER_SM = 8
 
 
 class _Tile(NamedTuple):
-    """What a team holds at once. `scan.cuh` describes the fields."""
+    """The elements that a team of threads holds at once. `scan.cuh` describes the fields."""
 
     along: int
     side: int
@@ -75,12 +48,12 @@ class _Tile(NamedTuple):
 
 
 def _covering(count: int, each: int, most: int) -> int:
-    """The least power of two of `each` that covers `count`, up to a limit."""
+    """How many times `each` covers `count`, as a power of two no greater than `most`."""
     return min(most, power_of_two(ceiling(count, each)))
 
 
-def _tile(dtype: DType, length: int, inner: int, places: Sequence[Pointer]) -> _Tile:
-    width = vector_width(dtype, inner if inner > 1 else length, places)
+def _tile(dtype: DType, length: int, inner: int, pointers: Sequence[Pointer]) -> _Tile:
+    width = vector_width(dtype, inner if inner > 1 else length, pointers)
     along, side = (1, width) if inner > 1 else (width, 1)
     across = _covering(inner, side, min(32, _LINE_BYTES // (side * dtype.itemsize)))
     lanes = _covering(length, along, 32 // across)
@@ -90,23 +63,18 @@ def _tile(dtype: DType, length: int, inner: int, places: Sequence[Pointer]) -> _
 
 
 def _options(scan: Cumulative, dtype: DType, tile: _Tile) -> str:
-    reduction = _REDUCTIONS[scan.kind]
-    return _OPTIONS.format(
-        element=c_type(dtype),
-        functor=FUNCTORS[reduction],
-        wide=register_type(dtype),
-        identity=identity(reduction, dtype),
-        reverse=str(bool(scan.reverse)).lower(),
-        tile=", ".join(f"{name.upper()} = {size}" for name, size in tile._asdict().items()),
-    )
+    reduction, sizes = _REDUCTIONS[scan.kind], {k.upper(): n for k, n in tile._asdict().items()}
+    tile_source = constants("Tile", Op=FUNCTORS[reduction], REVERSE=bool(scan.reverse), **sizes)
+    method = f"static {register_type(dtype)} identity() {{ return {identity(reduction, dtype)}; }}"
+    return f"{tile_source}struct Options : Tile {{ {method} }};\n"
 
 
 def _span(length: int, tile: _Tile, teams: int, target: Target) -> int:
-    """The length of a part, when each part takes so many teams."""
+    """The length of one part of the axis. `teams` is the number of teams for each part."""
     tiles, blocks = ceiling(length, tile.length), teams / tile.teams_per_block
     if tiles <= target.tuning.scan_unsplit_tiles or 4 * blocks >= 3 * target.sm_count:
         return length
-    parts = int(_BLOCKS_PER_MULTIPROCESSOR * target.sm_count / blocks)
+    parts = int(_BLOCKS_PER_SM * target.sm_count / blocks)
     return ceiling(tiles, parts) * tile.length
 
 
@@ -118,24 +86,26 @@ def _scan(
     groups = ceiling(inner, tile.side * tile.across)
     span = _span(length, tile, outer * groups, target)
     parts = ceiling(length, span)
-    sizes = Struct(
-        (*(Scalar("Q", n) for n in (*shape, span)), Scalar("I", parts), Scalar("I", groups))
-    )
-    grid = (ceiling(outer * parts * groups, tile.teams_per_block), 1, 1)
+    sizes = Struct((*integers(*shape, span, of="u64"), *integers(parts, groups, of="u32")))
+    blocks = ceiling(outer * parts * groups, tile.teams_per_block)
+    element, wide, options = c_type(dtype), register_type(dtype), _options(scan, dtype, tile)
 
-    def launch(stem: str, source: str, *arguments: Pointer | Scalar) -> Launch:
-        kernel = named_kernel(stem, _options(scan, dtype, tile) + source, _HEADERS)
-        return Launch(kernel, grid, _THREADS, (*arguments, sizes), dependent_launch=True)
+    def step(kind: str, function: str, outputs: Arguments) -> Step:
+        arguments = {f"const {element}* in": x, **outputs, "scan::Sizes sizes": sizes}
+        call = f"scan::{function}<Options>(...)"
+        return launch(kind, "scan.cuh", call, arguments, blocks, _THREADS, preamble=options)
+
+    def scan_from(carries: Pointer | None) -> Step:
+        return step("scan", "scan_parts", {f"{element}* out": out, f"{wide}* carries": carries})
 
     if parts == 1:
-        return [launch("scan", _SCAN, x, out, Scalar("Q", 0))]
-    per_part = Type((outer, parts, inner), dtypes.widened(dtype))
-    totals, carries = Pointer(Buffer(per_part)), Pointer(Buffer(per_part))
-    forward = scan.replace(reverse=False)
+        return [scan_from(None)]
+    partials, carries = (scratch((outer, parts, inner), dtypes.widened(dtype)) for _ in range(2))
+    forward, pointers = scan.replace(reverse=False), (partials.pointer, carries.pointer)
     return [
-        launch("scan_totals", _TOTAL, x, totals),
-        *_scan(forward, per_part.dtype, per_part.shape, totals, carries, target),
-        launch("scan", _SCAN, x, out, carries),
+        step("scan_partials", "reduce_parts", {f"{wide}* out": partials.pointer}),
+        *_scan(forward, partials.dtype, partials.shape, *pointers, target),
+        scan_from(carries.pointer),
     ]
 
 

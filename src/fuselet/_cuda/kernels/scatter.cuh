@@ -2,12 +2,12 @@
 //
 // The items are sorted by their key, the row that they update, so each row's updates form a run.
 // The runs are cut at every multiple of CHUNK. The first piece of a run goes into the array, which
-// gives each row one writer. The total of each later piece becomes an update of the next launch.
+// gives each row one writer. The result of each later piece becomes an update of the next launch.
 #pragma once
 
 #include "sort.cuh"
 
-namespace ordered_scatter {
+namespace scatter {
 
 constexpr u32 CHUNK = 32;
 constexpr u32 BATCH = 4;  // Updates that a thread loads at once.
@@ -15,15 +15,35 @@ constexpr u32 BATCH = 4;  // Updates that a thread loads at once.
 // The key of an update that is dropped.
 template <class Key> constexpr Key nowhere = ~Key(0);
 
-// A key with one more axis taken in.
-template <class Key> inline Key extended(Key key, i64 index, u64 size) {
-  return key == nowhere<Key> || u64(index) >= size ? nowhere<Key> : Key(key * size + index);
+// Finds the key of an update from its batch and its indices, one of each type in `Indices`.
+template <class Key, class... Indices> struct Keys {
+  u32 per_batch;
+  struct { const void* indices; u64 size; } axes[sizeof...(Indices)];
+
+  template <class Index> Key extended(Key key, u32 update, int axis) const {
+    const u64 index = i64(static_cast<const Index*>(axes[axis].indices)[update]);
+    const u64 size = axes[axis].size;
+    return key == nowhere<Key> || index >= size ? nowhere<Key> : Key(key * size + index);
+  }
+
+  Key operator[](u32 update) const {
+    Key key = update / per_batch;
+    int axis = 0;
+    ((key = extended<Indices>(key, update, axis++)), ...);
+    return key;
+  }
+};
+
+template <class Finder, class Key>
+inline void store_keys(const Finder& finder, Key* keys, u32 count) {
+  const u32 update = blockIdx.x * blockDim.x + threadIdx.x;
+  if (update < count) keys[update] = finder[update];
 }
 
-// Combine into `totals` the updates of the items from `first` on that have its key, up to `end`.
+// Combine into `sums` the updates of the items from `first` on that have its key, up to `end`.
 template <class Op, int WIDTH, class Key, class T>
-inline void combine_piece(T (&totals)[WIDTH], const sorting::Item<Key>* items, u32 first, u32 end,
-                          const T* updates, u64 columns) {
+inline void reduce_piece(T (&sums)[WIDTH], const sorting::Item<Key>* items, u32 first, u32 end,
+                         const T* updates, u64 columns) {
   const Key key = items[first].key;
   for (u32 next = first; next < end && items[next].key == key; next += BATCH) {
     Vector<T, WIDTH> vectors[BATCH] = {};
@@ -38,17 +58,17 @@ inline void combine_piece(T (&totals)[WIDTH], const sorting::Item<Key>* items, u
     for (u32 k = 0; k < BATCH; ++k) {
 #pragma unroll
       for (int i = 0; i < WIDTH; ++i)
-        if (belongs[k]) totals[i] = Op::combine(totals[i], vectors[k].get(i));
+        if (belongs[k]) sums[i] = Op::combine(sums[i], vectors[k].get(i));
     }
   }
 }
 
 // There is a thread for each vector of each item. Those at the start of a piece do its work.
-// Every chunk leaves one item in `later_items`, and a row in `later_updates` unless it is dropped.
+// Every chunk leaves one item in `next_items`, and a row in `next_updates` unless it is dropped.
 template <class Op, int WIDTH, class Key, class T>
-inline void combine_runs(T* out, const sorting::Item<Key>* items, const T* updates,
-                         sorting::Item<Key>* later_items, T* later_updates, u32 count, u64 columns,
-                         T identity) {
+inline void reduce_runs(T* out, const sorting::Item<Key>* items, const T* updates,
+                        sorting::Item<Key>* next_items, T* next_updates, u32 count, u64 columns,
+                        T identity) {
   const u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x, vectors = columns / WIDTH;
   if (thread >= count * vectors) return;
   const u32 first = thread / vectors, chunk = first / CHUNK;
@@ -56,20 +76,20 @@ inline void combine_runs(T* out, const sorting::Item<Key>* items, const T* updat
   const Key key = items[first].key;
   const bool starts_run = first == 0 || items[first - 1].key != key;
   const bool starts_chunk = first % CHUNK == 0;
-  if (starts_chunk && column == 0) later_items[chunk] = {starts_run ? nowhere<Key> : key, chunk};
+  if (starts_chunk && column == 0) next_items[chunk] = {starts_run ? nowhere<Key> : key, chunk};
   if (key == nowhere<Key> || !(starts_run || starts_chunk)) return;
 
-  T* destination = (starts_run ? out + key * columns : later_updates + chunk * columns) + column;
-  T totals[WIDTH];
-  fill(totals, identity);
+  T* destination = (starts_run ? out + key * columns : next_updates + chunk * columns) + column;
+  T sums[WIDTH];
+  fill(sums, identity);
   if (starts_run) {
     const auto old = load<WIDTH>(destination);
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) totals[i] = old.get(i);
+    for (int i = 0; i < WIDTH; ++i) sums[i] = old.get(i);
   }
   const u32 end = min(count, (chunk + 1) * CHUNK);
-  combine_piece<Op>(totals, items, first, end, updates + column, columns);
-  store(destination, Vector<T, WIDTH>::of(totals));
+  reduce_piece<Op>(sums, items, first, end, updates + column, columns);
+  store(destination, Vector<T, WIDTH>::of(sums));
 }
 
-}  // namespace ordered_scatter
+}  // namespace scatter

@@ -1,15 +1,15 @@
-"""Scatters whose rounding repeats exactly: sort the updates by row, and combine each row's run.
+"""Deterministic scatters: sort the updates by the row that they go to, and reduce each row's run.
 
-Each combining launch leaves a fraction of the updates to the next, so long runs are a tree.
+Each reducing launch leaves one update in 32 to the next, so a long run is reduced as a tree.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fuselet._compiler.backend import ExternKernel
-from fuselet._compiler.plan import Argument, Buffer, Launch, Pointer, Scalar, Step, Strided, Target
+from fuselet._compiler.plan import Argument, Pointer, Step, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.config import context
 from fuselet._core.dtypes import DType
@@ -17,35 +17,14 @@ from fuselet._core.integers import ceiling
 from fuselet._core.types import Shape, Type
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity
 from fuselet._cuda.kernels import sort
-from fuselet._cuda.launch import named_kernel, vector_width
+from fuselet._cuda.launch import Arguments, integers, launch, scratch, vector_width
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.movement import Sum
 from fuselet._primitives.reduction import Product
 
-_HEADERS = (*sort.HEADERS, "scatter.cuh")
 _REDUCTIONS = {"add": Sum, "mul": Product}
 _CHUNK = 32  # As in `scatter.cuh`.
 _THREADS = 256
-
-_KEYS = """
-extern "C" __global__ void KERNEL({key}* keys, u32 count, {parameters}) {{
-  wait_for_predecessor();
-  const u32 pick = blockIdx.x * blockDim.x + threadIdx.x;
-  if (pick >= count) return;
-{find_key}
-  keys[pick] = key;
-}}
-"""
-
-_COMBINE = """
-extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
-    {element}* out, const {item}* items, const {element}* updates,
-    {item}* later_items, {element}* later_updates, u32 count, u64 columns) {{
-  wait_for_predecessor();
-  ordered_scatter::combine_runs<{functor}, {width}>(
-      out, items, updates, later_items, later_updates, count, columns, {identity});
-}}
-"""
 
 
 def needs_order(scatter: Scatter, x: Type) -> bool:
@@ -54,62 +33,49 @@ def needs_order(scatter: Scatter, x: Type) -> bool:
     return context().deterministic and rounds and not scatter.unique
 
 
-def key_source(key: DType, indices: Sequence[Strided]) -> dict[str, str]:
-    """A kernel's `parameters`, and the lines that `find_key` for its `pick` from them.
-
-    A key numbers the row that is picked, through the batch axes and the indexed ones.
-    """
-    parameters, lines = ["u32 per_batch"], [f"  {c_type(key)} key = pick / per_batch;"]
-    for n, index in enumerate(indices):
-        parameters.append(f"const {c_type(index.dtype)}* index{n}, u64 size{n}")
-        lines.append(f"  key = ordered_scatter::extended(key, index{n}[pick], size{n});")
-    return {"parameters": ", ".join(parameters), "find_key": "\n".join(lines)}
-
-
-def key_arguments(scatter: Scatter, shape: Shape, indices: Sequence[Strided]) -> list[Argument]:
-    """The values of those parameters, for an array of this shape."""
-    arguments: list[Argument] = [Scalar("I", math.prod(indices[0].shape[scatter.batch_axes :]))]
+def row_keys(
+    scatter: Scatter, key: DType, shape: Shape, indices: Sequence[Strided]
+) -> tuple[str, Struct]:
+    """The type and value of a `scatter::Keys`, which finds the row that each update goes to."""
+    members: list[Argument] = [*integers(math.prod(indices[0].shape[scatter.batch_axes :]))]
     for axis, index in enumerate(indices, scatter.batch_axes):
-        arguments += index.pointer, Scalar("Q", shape[axis])
-    return arguments
-
-
-def _find_keys(scatter: Scatter, keys: Strided, shape: Shape, indices: Sequence[Strided]) -> Launch:
-    (count,) = keys.shape
-    source = _KEYS.format(key=c_type(keys.dtype), **key_source(keys.dtype, indices))
-    arguments = (keys.pointer, Scalar("I", count), *key_arguments(scatter, shape, indices))
-    kernel = named_kernel("scatter_keys", source, _HEADERS)
-    return Launch(
-        kernel, (ceiling(count, _THREADS), 1, 1), _THREADS, arguments, dependent_launch=True
+        members += index.pointer, *integers(shape[axis], of="u64")
+    return f"scatter::Keys<{c_type(key)}, {', '.join(c_type(x.dtype) for x in indices)}>", Struct(
+        tuple(members)
     )
 
 
-def _combine(
-    scatter: Scatter, out: Strided, keys: Strided, items: Pointer, updates: Pointer, columns: int
-) -> list[Step]:
-    reduction = _REDUCTIONS[scatter.combiner]
+def _reduce_runs(
+    scatter: Scatter,
+    out: Strided,
+    key: DType,
+    count: int,
+    items: Pointer,
+    updates: Pointer,
+    columns: int,
+) -> Iterator[Step]:
+    reduction, element, item = _REDUCTIONS[scatter.combiner], c_type(out.dtype), sort.item_type(key)
     width = vector_width(out.dtype, columns, (out.pointer, updates))
-    source = _COMBINE.format(
-        threads=_THREADS,
-        element=c_type(out.dtype),
-        item=sort.item_type(keys.dtype),
-        functor=FUNCTORS[reduction],
-        width=width,
-        identity=identity(reduction, out.dtype),
-    )
-    kernel = named_kernel("scatter_ordered", source, _HEADERS)
-    steps: list[Step] = []
-    (count,), given = keys.shape, (items, updates)
+    start = identity(reduction, out.dtype)
+    call = f"scatter::reduce_runs<{FUNCTORS[reduction]}, {width}>(..., {start})"
     while True:
         chunks = ceiling(count, _CHUNK)
-        later_updates = Pointer(Buffer(Type((chunks, columns), out.dtype)))
-        later = (sort.item_space(keys.dtype, chunks), later_updates)
-        arguments = (out.pointer, *given, *later, Scalar("I", count), Scalar("Q", columns))
-        grid = (ceiling(count * (columns // width), _THREADS), 1, 1)
-        steps.append(Launch(kernel, grid, _THREADS, arguments, dependent_launch=True))
+        next_items = sort.item_space(key, chunks)
+        next_updates = scratch((chunks, columns), out.dtype).pointer
+        arguments: Arguments = {
+            f"{element}* out": out.pointer,
+            f"{item}* items": items,
+            f"{element}* updates": updates,
+            f"{item}* next_items": next_items,
+            f"{element}* next_updates": next_updates,
+            "u32 count": count,
+            "u64 columns": columns,
+        }
+        blocks = ceiling(count * (columns // width), _THREADS)
+        yield launch("scatter_ordered", "scatter.cuh", call, arguments, blocks, _THREADS)
         if chunks == 1:
-            return steps
-        count, given = chunks, later
+            return
+        count, items, updates = chunks, next_items, next_updates
 
 
 def _steps(
@@ -123,12 +89,18 @@ def _steps(
         raise ValueError(f"a deterministic scatter takes fewer than 2^31 positions, not {count}.")
     rows, columns = math.prod(out.shape[:leading]), math.prod(out.shape[leading:])
     key = dtypes.uint32 if rows < 2**32 else dtypes.uint64
-    keys = Strided(Pointer(Buffer(Type((count,), key))), key, (count,), (1,))
-    items = sort.item_space(key, count)
+    keys, items = scratch((count,), key), sort.item_space(key, count)
+    kind, finder = row_keys(scatter, key, out.shape, indices)
+    arguments: Arguments = {
+        f"{kind} finder": finder,
+        f"{c_type(key)}* keys": keys.pointer,
+        "u32 count": count,
+    }
+    call, blocks = "scatter::store_keys(...)", ceiling(count, _THREADS)
     return [
-        _find_keys(scatter, keys, out.shape, indices),
+        launch("scatter_keys", "scatter.cuh", call, arguments, blocks, _THREADS),
         *sort.sort_rows(keys, items, target, with_keys=True),
-        *_combine(scatter, out, keys, items, updates.pointer, columns),
+        *_reduce_runs(scatter, out, key, count, items, updates.pointer, columns),
     ]
 
 

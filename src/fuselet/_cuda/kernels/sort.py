@@ -1,4 +1,4 @@
-"""Launches of the merge sort: one that sorts pieces on chip, then one for each doubling of them.
+"""Merge sort: one launch sorts pieces of each row on chip, and each later one merges them in pairs.
 
 Sizes are arguments, so a key type has the same few kernels whatever the shape.
 """
@@ -9,34 +9,16 @@ import math
 from collections.abc import Sequence
 
 from fuselet._compiler.backend import ExternKernel
-from fuselet._compiler.plan import Buffer, Launch, Pointer, Scalar, Step, Strided, Target
+from fuselet._compiler.plan import Pointer, Step, Strided, Target
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling, rounded_up
-from fuselet._core.types import Type
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.launch import Arguments, launch, scratch
 from fuselet._primitives.sort import ArgSort
 
-HEADERS = ("prelude/generated.cuh", "sort.cuh")
 _ITEMS = 8  # Per thread, as in `sort.cuh`.
 _THREADS = 256  # In a block that sorts or merges one piece of a long row.
 _SHORT_ROW_THREADS = 128
-
-_SORT = """
-extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
-    const {key}* keys, {out}* out, u32 rows, u32 length, u32 pieces, u32 team) {{
-  wait_for_predecessor();
-  sorting::sort_pieces(keys, out, rows, length, pieces, team);
-}}
-"""
-
-_MERGE = """
-extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
-    const {item}* in, {out}* out, u32 length, u32 pieces, u32 run) {{
-  wait_for_predecessor();
-  sorting::merge_runs<{threads}>(in, out, length, pieces, run);
-}}
-"""
 
 
 def item_type(key: DType) -> str:
@@ -45,7 +27,7 @@ def item_type(key: DType) -> str:
 
 
 def item_space(key: DType, count: int) -> Pointer:
-    return Pointer(Buffer(Type((count, 2), key)))
+    return scratch((count, 2), key).pointer
 
 
 def _most_threads(key: DType) -> int:
@@ -56,7 +38,7 @@ def _most_threads(key: DType) -> int:
 def _team(key: DType, rows: int, length: int, target: Target) -> int:
     """How many threads sort one piece: enough for a whole row, if that is quickest."""
     threads = ceiling(length, _ITEMS)
-    # A few large blocks would leave most multiprocessors idle for longer than merges take.
+    # A few large blocks would leave most SMs idle for longer than the extra merges take.
     most = _most_threads(key) if 2 * rows >= target.sm_count else 2 * _THREADS
     return threads if threads <= most else _THREADS
 
@@ -68,24 +50,33 @@ def sort_rows(keys: Strided, out: Pointer, target: Target, *, with_keys: bool) -
     pieces = ceiling(length, team * _ITEMS)
     runs = [team * _ITEMS << doubling for doubling in range((pieces - 1).bit_length())]
     item, spaces = item_type(key), [item_space(key, rows * length) for _ in range(2)]
-    places = [*(spaces[n % 2] for n in range(len(runs))), out]
-    outs = [*(item for _ in runs), item if with_keys else "i32"]
+    outputs = [{f"{item}* out": spaces[n % 2]} for n in range(len(runs))]
+    outputs.append({f"{item if with_keys else 'i32'}* out": out})
 
     threads = max(_SHORT_ROW_THREADS, rounded_up(team, 32))
-    source = _SORT.format(threads=_most_threads(key), key=c_type(key), out=outs[0])
-    kernel = named_kernel("sort_pieces", source, HEADERS)
-    sizes = [Scalar("I", size) for size in (rows, length, pieces, team)]
-    grid = (ceiling(rows * pieces, threads // team), 1, 1)
-    shared = threads * (_ITEMS + 1) * 2 * key.itemsize
-    arguments: tuple[Pointer | Scalar, ...] = (keys.pointer, places[0], *sizes)
-    steps: list[Step] = [Launch(kernel, grid, threads, arguments, shared, dependent_launch=True)]
-    for n, run in enumerate(runs):
-        source = _MERGE.format(threads=_THREADS, item=item, out=outs[n + 1])
-        kernel = named_kernel("sort_merge", source, HEADERS)
-        arguments = (*places[n : n + 2], *(Scalar("I", size) for size in (length, pieces, run)))
-        steps.append(
-            Launch(kernel, (rows * pieces, 1, 1), _THREADS, arguments, dependent_launch=True)
+    sizes = {"u32 length": length, "u32 pieces": pieces}
+    given = {f"{c_type(key)}* keys": keys.pointer}
+    steps: list[Step] = [
+        launch(
+            "sort_pieces",
+            "sort.cuh",
+            "sorting::sort_pieces(...)",
+            {**given, **outputs[0], "u32 rows": rows, **sizes, "u32 team": team},
+            ceiling(rows * pieces, threads // team),
+            threads,
+            bounds=str(_most_threads(key)),
+            shared_bytes=threads * (_ITEMS + 1) * 2 * key.itemsize,
         )
+    ]
+    for n, run in enumerate(runs):
+        arguments: Arguments = {
+            f"{item}* in": spaces[n % 2],
+            **outputs[n + 1],
+            **sizes,
+            "u32 run": run,
+        }
+        call = f"sorting::merge_runs<{_THREADS}>(...)"
+        steps.append(launch("sort_merge", "sort.cuh", call, arguments, rows * pieces, _THREADS))
     return steps
 
 

@@ -1,4 +1,4 @@
-"""The routine that launches a user's kernel."""
+"""The launch of a user's own CUDA kernel."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _launch(
         raise ValueError(
             located(f"`{call.entry}` asks for {call.shared_bytes} bytes, but {limit}.")
         )
-    # Compiled alone, its macros reach no other kernel.
+    # `slow_to_compile` has it compiled alone, so its macros reach no other kernel.
     source = "#line 1\n" + re.sub(rf"\b{call.entry}\b", ENTRY, call.source)
     kernel = named_kernel(call.entry, source, slow_to_compile=True)
     given = iter(operands)

@@ -97,6 +97,10 @@ template <int BYTES> inline Chunk<BYTES> read(const void* address) {
   return *static_cast<const Chunk<BYTES>*>(address);
 }
 
+template <int BYTES> inline Chunk<BYTES> read_from_l2(const void* global) {
+  return read<BYTES>(global);
+}
+
 template <int BYTES> inline void write(void* address, Chunk<BYTES> chunk) {
   sim::check_aligned(address, BYTES);
   *static_cast<Chunk<BYTES>*>(address) = chunk;

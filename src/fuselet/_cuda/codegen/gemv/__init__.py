@@ -1,4 +1,4 @@
-"""The kernel of a thin product: a prologue, a vector times a matrix, and epilogues."""
+"""The GEMV kernel: a prologue such as a norm, a vector times a matrix, and pointwise epilogues."""
 
 from fuselet._cuda.codegen.gemv.kernel import launch_gemv
 from fuselet._cuda.codegen.gemv.parts import parts_of

@@ -1,7 +1,7 @@
-"""A thin product is bound by latency, so its kernel starts every load as soon as it may.
+"""A GEMV is bound by latency, so its kernel starts every load as early as it can.
 
-A block asks for its weights before the previous kernel has ended, so that their way from memory
-overlaps that kernel and the prologue. The parts hand on their results in shared memory, and only
+A block loads its weights before the previous kernel has ended, so that their latency overlaps
+that kernel and the prologue. The parts pass on their results in shared memory, and only
 what other steps read is stored.
 """
 
@@ -44,13 +44,11 @@ class _GemvKernel:
             for slot in parts.parameters
         ]
         bounds = str(self.product.threads)
-        self.kernel = finish_kernel(
-            "gemv", self.writer, parameters, bounds, waits=False, headers=("prelude/gemv.cuh",)
-        )
+        self.kernel = finish_kernel("gemv", self.writer, parameters, bounds, waits=False)
 
     @contextmanager
     def _own_element(self, code: Vectorized, first: int) -> Iterator[None]:
-        """Where the total that this thread finishes has an element in an epilogue."""
+        """A C++ block that runs if this thread's result is an element of an epilogue."""
         inside = f"finishes && own < {first + code.vectors}" + f" && own >= {first}" * bool(first)
         with self.writer.block(f"if ({inside})", VECTOR):
             self.writer.line(f"const {self.writer.offset_type} vector = own - {first};")
@@ -70,7 +68,7 @@ class _GemvKernel:
                 writer.line(f"copy_as_grid<{size}>({pointer(made)}_kept, {pointer(made)});")
 
     def _fetch_for_epilogues(self) -> None:
-        """These loads take their time while the totals are found."""
+        """Issue the epilogues' loads early, so that their latency overlaps the mainloop."""
         writer, totals = self.writer, {s for x in self.parts.totals for s, _ in x.readers}
         for code, first in self.maps:
             loads = [x for x in code.streams(set()) if not x.parts() and x.detail[0] not in totals]
@@ -97,7 +95,7 @@ class _GemvKernel:
 
     def _write(self) -> None:
         writer, offset, span = self.writer, self.writer.offset_type, self.product.span
-        self.product.ask_for_weights()
+        self.product.prefetch_weights()
         if self.parts.prologue:
             self._run_prologue(self.parts.prologue)
         else:
@@ -107,7 +105,7 @@ class _GemvKernel:
             f"const bool finishes = threadIdx.x < {span} && own < {self.parts.totals[0].size};",
         )
         self._fetch_for_epilogues()
-        self.product.find_totals()
+        self.product.accumulate()
         self._run_epilogues()
 
 

@@ -1,7 +1,7 @@
-"""How a block finds a few neighbouring totals, whichever way the matrix lies in memory.
+"""How a block computes a few neighbouring results of a GEMV, for either layout of the matrix.
 
 Its threads are `teams` of `across`, and a team reads neighbouring vectors. A thread takes several
-turns at the terms, and holds what it loads for all of them before it uses any.
+steps along K at a time, and issues the loads for all of them before it uses any.
 """
 
 from __future__ import annotations
@@ -13,19 +13,19 @@ from contextlib import contextmanager
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody, KernelParameter
 from fuselet._compiler.plan import Target
 from fuselet._core.integers import ceiling, power_of_two
-from fuselet._cuda.codegen.column_reduce import ColumnTotals
+from fuselet._cuda.codegen.column_reduce import ColumnAccumulators
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity, register_type
-from fuselet._cuda.codegen.vectorize import VECTOR, Total, Vectorized, load_bytes, load_type
+from fuselet._cuda.codegen.vectorize import VECTOR, Accumulator, Vectorized, load_bytes, load_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 
 _LEAST_THREADS, _MOST_THREADS = 128, 512
-_TURNS = 8  # With more, a block has fewer threads, and fits beside one of the previous kernel.
-_LEAST_BYTES = 32  # That a team reads side by side: a sector.
+_STEPS = 8  # With more, a block has fewer threads, and fits beside one of the previous kernel.
+_LEAST_BYTES = 32  # A team reads at least one whole sector.
 _HELD_REGISTERS = 64
 
 
 def finished(slot: KernelParameter) -> str:
-    """The array in shared memory where a block leaves its totals for a slot."""
+    """The array in shared memory where a block leaves its results for a parameter."""
     return f"{pointer(slot)}_block"
 
 
@@ -33,7 +33,7 @@ class Mainloop(ABC):
     across: int
     teams: int
     span: int  # The totals of a block.
-    stride: int  # Of `counted`, from one turn to the next.
+    stride: int  # Of `counted`, from one step to the next.
     counted: str  # The counter that runs over the terms.
     terms: int  # How far it runs.
 
@@ -44,16 +44,16 @@ class Mainloop(ABC):
         self.held = {load: writer.fresh("held") for load in code.streams({self.counted})}
         self.early = [x for x in self.held if x.detail[0] in weights and not x.parts()]
         registers = sum(ceiling(load_bytes([load]), 4) for load in self.held)
-        turns = ceiling(self.terms, self.stride)
-        self.rounds = ceiling(turns, max(1, _HELD_REGISTERS // max(registers, 1)))
-        self.turns = ceiling(turns, self.rounds)
+        steps = ceiling(self.terms, self.stride)
+        self.rounds = ceiling(steps, max(1, _HELD_REGISTERS // max(registers, 1)))
+        self.steps = ceiling(steps, self.rounds)
 
     @abstractmethod
     def _own_terms(self) -> tuple[str, str]:
         """The head of a block for threads that have totals, and a thread's first term."""
 
     @abstractmethod
-    def _start(self) -> list[Total]:
+    def _start(self) -> list[Accumulator]:
         """Declare the running totals."""
 
     @abstractmethod
@@ -61,47 +61,47 @@ class Mainloop(ABC):
         """Combine the threads' totals, so that thread k can read the block's total k."""
 
     @contextmanager
-    def _each_turn(self, first: str) -> Iterator[None]:
+    def _each_step(self, first: str) -> Iterator[None]:
         writer, (header, own) = self.writer, self._own_terms()
-        term = f"const {writer.offset_type} {self.counted} = {first} + turn * {self.stride} + {own}"
-        # A test for each turn would part the turns by branches, and so keep them from overlapping.
-        whole = self.rounds * self.turns * self.stride == self.terms
+        term = f"const {writer.offset_type} {self.counted} = {first} + step * {self.stride} + {own}"
+        # A test for each step would part the steps by branches, and so keep them from overlapping.
+        whole = self.rounds * self.steps * self.stride == self.terms
         test = "true" if whole else f"{self.counted} < {self.terms}"
         with (
             writer.block(header, ROW if self.counted == VECTOR else VECTOR),
-            writer.block(f"for (u32 turn = 0; turn < {self.turns}; ++turn)", unroll=0),
+            writer.block(f"for (u32 step = 0; step < {self.steps}; ++step)", unroll=0),
             writer.block(f"if ({term}; {test})", self.counted),
         ):
             yield
 
     def _fetch_weights(self, first: str) -> None:
-        with self._each_turn(first):
+        with self._each_step(first):
             for load in self.early:
                 assert load.index is not None
                 slot, width = load.detail
                 address = f"{pointer(slot)} + ({self.writer.index(load.index)})"
-                self.writer.line(f"{self.held[load]}[turn] = load_from_l2<{width}>({address});")
+                self.writer.line(f"{self.held[load]}[step] = load<{width}, true>({address});")
 
-    def ask_for_weights(self) -> None:
+    def prefetch_weights(self) -> None:
         self.writer.line(
             f"const u32 team = threadIdx.x / {self.across}, place = threadIdx.x % {self.across};",
-            *(f"{load_type(load)} {name}[{self.turns}];" for load, name in self.held.items()),
+            *(f"{load_type(load)} {name}[{self.steps}];" for load, name in self.held.items()),
         )
         self._fetch_weights("0")
 
-    def find_totals(self) -> None:
-        writer, running, step = self.writer, self._start(), self.turns * self.stride
+    def accumulate(self) -> None:
+        writer, running, step = self.writer, self._start(), self.steps * self.stride
         with writer.block(f"for (u32 first = 0; first < {self.terms}; first += {step})", unroll=1):
             if self.rounds > 1:
                 with writer.block("if (first)"):
                     self._fetch_weights("first")
-            with self._each_turn("first"):
+            with self._each_step("first"):
                 late = {x: name for x, name in self.held.items() if x not in self.early}
-                writer.line(*[f"{name}[turn] = {writer.value(x)};" for x, name in late.items()])
+                writer.line(*[f"{name}[step] = {writer.value(x)};" for x, name in late.items()])
             writer.line("__syncwarp();")  # Or the assembler puts off some loads to save registers.
-            with self._each_turn("first"):
+            with self._each_step("first"):
                 for load, name in self.held.items():
-                    writer.bind(load, f"{name}[turn]")
+                    writer.bind(load, f"{name}[step]")
                 self.code.sweep(writer, running, ())
         for slot in (store.parameter for store in self.code.stores):
             writer.line(f"__shared__ {c_type(slot.dtype)} {finished(slot)}[{self.span}];")
@@ -125,7 +125,7 @@ class DownColumns(Mainloop):
         across = min(32, power_of_two(code.vectors))
         while across * vector_bytes > _LEAST_BYTES and ceiling(code.vectors, across) < gpu.sm_count:
             across //= 2
-        teams = min(_MOST_THREADS // across, power_of_two(ceiling(body.rows, _TURNS)))
+        teams = min(_MOST_THREADS // across, power_of_two(ceiling(body.rows, _STEPS)))
         self.across, self.teams = across, max(teams, code.width, _LEAST_THREADS // across)
         self.span, self.stride, self.terms = across * code.width, self.teams, body.rows
         super().__init__(code, writer, weights)
@@ -135,15 +135,15 @@ class DownColumns(Mainloop):
         vector = f"const {offset} vector = {offset}(blockIdx.x) * {self.across} + place"
         return f"if ({vector}; vector < {self.code.vectors})", "team"
 
-    def _start(self) -> list[Total]:
-        self.totals = ColumnTotals(self.code, self.writer, 1, partial=False)
+    def _start(self) -> list[Accumulator]:
+        self.totals = ColumnAccumulators(self.code, self.writer, 1, partial=False)
         return self.totals.running("0")
 
     def _combine(self) -> None:
         for name, store in self.totals.stores.items():
             assert store.combiner is not None
             kind, count = register_type(store.parameter.dtype), self.threads // 32 * self.span
-            call = f"store_totals<{FUNCTORS[store.combiner]}, {self.threads}, {self.across}>"
+            call = f"store_columns<{FUNCTORS[store.combiner]}, {self.threads}, {self.across}>"
             self.writer.line(
                 f"__shared__ {kind} {name}_warps[{count}];",
                 f"{call}({finished(store.parameter)}, {self.span}, {name}[0], {name}_warps);",
@@ -163,7 +163,7 @@ class AlongRows(Mainloop):
         weights: Collection[KernelParameter],
         gpu: Target,
     ) -> None:
-        self.across = min(_MOST_THREADS, max(8, power_of_two(ceiling(code.vectors, _TURNS))))
+        self.across = min(_MOST_THREADS, max(8, power_of_two(ceiling(code.vectors, _STEPS))))
         teams = power_of_two(ceiling(body.rows, 2 * gpu.sm_count))
         self.teams = max(min(teams, _MOST_THREADS // self.across), _LEAST_THREADS // self.across)
         self.span, self.stride, self.terms = self.teams, self.across, code.vectors
@@ -175,12 +175,12 @@ class AlongRows(Mainloop):
         row = f"const {offset} row = {offset}(blockIdx.x) * {self.teams} + team"
         return f"if ({row}; row < {self.rows})", "place"
 
-    def _start(self) -> list[Total]:
+    def _start(self) -> list[Accumulator]:
         reductions = (x for x in self.code.expressions if x.kind == "reduce")
         self.totals = {total: self.writer.fresh("total") for total in reductions}
         for x, name in self.totals.items():
             self.writer.line(f"{c_type(x.dtype)} {name} = {identity(x.detail, x.dtype)};")
-        return [Total(name, x.detail, x.operands[0]) for x, name in self.totals.items()]
+        return [Accumulator(name, x.detail, x.operands[0]) for x, name in self.totals.items()]
 
     def _combine(self) -> None:
         writer = self.writer

@@ -1,4 +1,4 @@
-"""A thin product without its variables, so that equal layers share one kernel."""
+"""A GEMV task without its variables, so that equal layers share one kernel."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Handover(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """All that decides the kernel. The slots of its bodies are numbered through."""
+    """All that decides the kernel. The parameters of all its bodies share one numbering."""
 
     prologue: KernelBody | None
     staged: tuple[Handover, ...]  # What the prologue makes.

@@ -1,4 +1,4 @@
-"""Fused attention's kernels. `KERNELS` tells the compiler how to run each primitive with them."""
+"""Flash attention kernels. `KERNELS` tells the compiler how to run each primitive with them."""
 
 from fuselet._cuda.kernels.attention.select import KERNELS
 

@@ -7,7 +7,7 @@
 
 #include "attention/sm80/softmax.cuh"
 
-namespace attention::portable {
+namespace attention::sm80 {
 
 // Four channels of an unfinished output row.
 template <class Options> struct Part {
@@ -184,4 +184,4 @@ inline void merge_splits(const Parameters& call,
   finish_row(Policy<Options>(call, batch, head), tensors, query, row_parts, splits);
 }
 
-}  // namespace attention::portable
+}  // namespace attention::sm80

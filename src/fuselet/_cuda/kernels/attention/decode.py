@@ -1,33 +1,18 @@
-"""Launches of the kernels for a few queries and many keys, as in generating a token."""
+"""Flash decoding: attention of a few queries to a long KV cache, split over the keys."""
 
 from __future__ import annotations
 
-from fuselet._compiler.plan import Launch, Scalar, Step, Target
+from fuselet._compiler.plan import Step, Target
 from fuselet._core.integers import ceiling
-from fuselet._cuda.kernels.attention.problem import Problem, address, scratch
+from fuselet._cuda.kernels.attention.problem import Problem
 from fuselet._cuda.kernels.attention.sm80 import row_bytes
+from fuselet._cuda.launch import address, scratch
 
+_HEADER = "attention/decode.cuh"
 _ROWS = _WARP_KEYS = 16  # As in `decode.cuh`.
-_SHARED_BYTES = 80 * 1024  # Two blocks fit on most multiprocessors, and one on all.
+_SHARED_BYTES = 80 * 1024  # Two blocks fit on the SMs of most GPUs, and one on all.
 _MOST_SPLITS = 64
 _MERGE_THREADS = 64
-
-_ARGUMENTS = """
-    const __grid_constant__ attention::Parameters call,
-    const __grid_constant__ attention::ForwardTensors<Options::Element> tensors"""
-
-_DECODE = """
-extern "C" __global__ void __launch_bounds__(32 * {warps}) KERNEL({arguments}, float* parts) {{
-  attention::portable::decode<Options, {warps}>(call, tensors, parts);
-}}
-"""
-
-_MERGE = f"""
-extern "C" __global__ void KERNEL({_ARGUMENTS},
-    const float* parts, int splits) {{
-  attention::portable::merge_splits<Options>(call, tensors, parts, splits);
-}}
-"""
 
 
 def suits(problem: Problem) -> bool:
@@ -53,14 +38,19 @@ def forward(problem: Problem, target: Target) -> list[Step]:
 
     rows = problem.batches * problem.heads * problem.queries
     parts = scratch((rows, splits, problem.value_size + 4)) if splits > 1 else None
-    arguments = (problem.parameters, problem.forward_tensors, address(parts))
-    source = _DECODE.format(warps=warps, arguments=_ARGUMENTS)
-    kernel = problem.kernel("attention_decode", source, "attention/decode.cuh")
-    grid, shared = (slots, splits, row_tiles), shared_bytes(warps)
-    steps: list[Step] = [Launch(kernel, grid, 32 * warps, arguments, shared, dependent_launch=True)]
-    if parts:
-        kernel = problem.kernel("attention_merge", _MERGE, "attention/decode.cuh")
-        grid = (ceiling(32 * rows, _MERGE_THREADS), 1, 1)
-        merging = (*arguments, Scalar("i", splits))
-        steps.append(Launch(kernel, grid, _MERGE_THREADS, merging, dependent_launch=True))
-    return steps
+    arguments = {**problem.forward_arguments, "f32* parts": address(parts)}
+    call, grid = f"sm80::decode<Options, {warps}>(...)", (slots, splits, row_tiles)
+    step = problem.launch(
+        "attention_decode",
+        _HEADER,
+        call,
+        arguments,
+        grid,
+        32 * warps,
+        shared_bytes=shared_bytes(warps),
+    )
+    if not parts:
+        return [step]
+    call, blocks = "sm80::merge_splits<Options>(...)", ceiling(32 * rows, _MERGE_THREADS)
+    merging = {**arguments, "int splits": splits}
+    return [step, problem.launch("attention_merge", _HEADER, call, merging, blocks, _MERGE_THREADS)]

@@ -3,34 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fuselet._compiler.plan import Launch, Pointer, Scalar, Strided, Struct
+from fuselet._compiler.plan import Launch, Pointer, Strided, Struct
 from fuselet._core.integers import ceiling, rounded_up
-from fuselet._cuda.kernels.attention.problem import C_TYPES, Problem, address, scratch, tensor
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.kernels.attention.problem import Problem, tensor
+from fuselet._cuda.launch import Arguments, address, integers, launch, scratch
 
-_HEADERS = ("attention/policy.cuh", "attention/passes.cuh")
+_HEADER = "attention/passes.cuh"
 _ROWS, _THREADS = 64, 256  # As in `passes.cuh`.
-
-_PREPARE = """
-extern "C" __global__ void __launch_bounds__({threads}) KERNEL(
-    attention::Tensor<const {element}> out, attention::Tensor<const {element}> dout,
-    const float* lse, const float* dlse, float* lse2, float* delta, float* dq_sum,
-    int heads, int queries, int padded_queries) {{
-  attention::prepare<{element}, {channels}, {cleared}>(
-      out, dout, lse, dlse, lse2, delta, dq_sum, heads, queries, padded_queries);
-}}
-"""
-
-_FINISH = f"""
-extern "C" __global__ void __launch_bounds__({_THREADS}, 2) KERNEL(
-    const __grid_constant__ attention::Parameters call,
-    const __grid_constant__ attention::BackwardTensors<Options::Element> tensors,
-    const float* dq_sum, const int* suspects_keys) {{
-  attention::finish<Options>(call, tensors, dq_sum, suspects_keys);
-}}
-"""
 
 
 @dataclass(frozen=True)
@@ -44,7 +26,7 @@ class Prepared:
     lse2: Strided  # [B, H, padded T]: in base 2, and +inf for padding and for empty rows.
     delta: Strided  # [B, H, padded T]: `sum(dout * out) - dlse`, and 0 for padding.
     dq_sum: Strided | None  # [B, H, padded T, dq_channels]: zeros.
-    tensors: Struct  # The value of `attention::BackwardTensors`.
+    arguments: Arguments  # What every backward kernel takes.
 
 
 def prepare(problem: Problem, tile: int, dq_channels: int = 0) -> Prepared:
@@ -58,35 +40,51 @@ def prepare(problem: Problem, tile: int, dq_channels: int = 0) -> Prepared:
     shape = (problem.batches, problem.heads, padded)
     lse2, delta = scratch(shape), scratch(shape)
     dq_sum = scratch((*shape, dq_channels)) if dq_channels else None
-    source = _PREPARE.format(
-        threads=_THREADS,
-        element=C_TYPES[problem.dtype],
-        channels=problem.value_size,
-        cleared=dq_channels,
-    )
-    arguments = (
-        *map(tensor, (problem.out, gradients.dout)),
-        *map(address, (problem.lse, gradients.dlse, lse2, delta, dq_sum)),
-        *(Scalar("i", size) for size in (problem.heads, problem.queries, padded)),
-    )
-    kernel = named_kernel("attention_prepare", source, _HEADERS)
-    blocks = problem.batches * problem.heads * padded // _ROWS
-    step = Launch(kernel, (blocks, 1, 1), _THREADS, arguments, dependent_launch=True)
+    element = c_type(problem.dtype)
+    arguments: Arguments = {
+        f"attention::Tensor<const {element}> out": tensor(problem.out),
+        f"attention::Tensor<const {element}> dout": tensor(gradients.dout),
+        "f32* lse": problem.lse.pointer,
+        "f32* dlse": address(gradients.dlse),
+        "f32* lse2": lse2.pointer,
+        "f32* delta": delta.pointer,
+        "f32* dq_sum": address(dq_sum),
+        "int heads": problem.heads,
+        "int queries": problem.queries,
+        "int padded_queries": padded,
+    }
+    call = f"attention::prepare<{element}, {problem.value_size}, {dq_channels}>(...)"
+    blocks, headers = math.prod(shape) // _ROWS, ("attention/policy.cuh", _HEADER)
+    step = launch("attention_prepare", headers, call, arguments, blocks, _THREADS, waits=False)
     q, k, v = problem.operands[:3]
     views = (q, k, v, gradients.dout, gradients.dq, gradients.dk, gradients.dv)
-    tensors = Struct((*map(tensor, views), lse2.pointer, delta.pointer, Scalar("i", padded)))
-    return Prepared(step, lse2, delta, dq_sum, tensors)
+    tensors = Struct((*map(tensor, views), lse2.pointer, delta.pointer, *integers(padded)))
+    given = {
+        "Parameters call": problem.parameters,
+        "BackwardTensors<Options::Element> tensors": tensors,
+    }
+    return Prepared(step, lse2, delta, dq_sum, given)
 
 
 def finish(problem: Problem, prepared: Prepared, suspect: Pointer) -> Launch:
     """Store dq from the sum that `prepare` cleared. `suspect` says if dk or dv needs repair."""
-    arguments = (problem.parameters, prepared.tensors, address(prepared.dq_sum), suspect)
-    kernel = named_kernel("attention_finish", problem.options_source + _FINISH, _HEADERS)
+    arguments = {
+        **prepared.arguments,
+        "f32* dq_sum": address(prepared.dq_sum),
+        "int* suspect": suspect,
+    }
     blocks = problem.batches * problem.heads * ceiling(problem.queries, _ROWS)
-    traffic = math.prod(problem.operands.q.shape) * (4 + problem.dtype.itemsize)
-    return Launch(
-        kernel, (blocks, 1, 1), _THREADS, arguments, dependent_launch=True, traffic=traffic
+    step = problem.launch(
+        "attention_finish",
+        _HEADER,
+        "finish<Options>(...)",
+        arguments,
+        blocks,
+        _THREADS,
+        bounds=f"{_THREADS}, 2",
+        slow_to_compile=False,
     )
+    return replace(step, traffic=math.prod(problem.operands.q.shape) * (4 + problem.dtype.itemsize))
 
 
 def rows_first(view: Strided) -> Strided:

@@ -7,16 +7,15 @@ A kernel's source begins with `Problem.options_source`, the constants for `Polic
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
-from fuselet._compiler.plan import Argument, Buffer, Kernel, Pointer, Scalar, Strided, Struct
+from fuselet._compiler.plan import Launch, Scalar, Strided, Struct
 from fuselet._composite.attention.options import Operands, Options
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
-from fuselet._core.types import Shape, Type, dense_strides
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.launch import Arguments, address, constants, integers, launch
 
-C_TYPES = {dtypes.bfloat16: "bf16", dtypes.float16: "f16", dtypes.float32: "float"}
-NULL = Scalar("Q", 0)
 _VECTORS = ("slopes", "sinks", "q_lengths", "kv_lengths", "spans")
 
 
@@ -34,7 +33,7 @@ class Gradients:
 
 @dataclass(frozen=True)
 class Problem:
-    """Shapes are those of `_primitives/attention/options.py`, and none of them is empty.
+    """Shapes are those of `_composite/attention/options.py`, and none of them is empty.
 
     In q, k, v, out and their gradients, channels are contiguous and each head vector starts at a
     multiple of 16 bytes; operands may have strides of 0. Head sizes are multiples of 8. `bias` and
@@ -97,7 +96,7 @@ class Problem:
 
     @property
     def is_exact(self) -> bool:
-        """Whether each product takes three passes of TF32, to be as accurate as float32."""
+        """Whether each matmul takes three passes of TF32, to be as accurate as float32."""
         return self.options.exact and self.dtype == dtypes.float32
 
     @property
@@ -118,10 +117,10 @@ class Problem:
             "changes_scores": self.changes_scores,
             "exact": self.is_exact,
         }
-        return struct_source(
+        return constants(
             "Options",
-            Element=C_TYPES[self.dtype],
-            Bias=C_TYPES[bias.dtype] if bias else "float",
+            Element=c_type(self.dtype),
+            Bias=c_type(bias.dtype) if bias else "f32",
             head_size=self.head_size,
             value_size=self.value_size,
             page_size=self.operands.k.shape[1] if self.page_table else 0,
@@ -138,7 +137,7 @@ class Problem:
         vectors = (getattr(operands, name) for name in (*_VECTORS, "seeds"))
         return Struct(
             (
-                *(Scalar("i", size) for size in sizes),
+                *integers(*sizes),
                 Scalar("f", options.scale),
                 Scalar("I", options.drop_below),
                 Scalar("f", options.kept_scale),
@@ -150,43 +149,40 @@ class Problem:
         )
 
     @property
-    def forward_tensors(self) -> Struct:
-        """The value of `attention::ForwardTensors`."""
+    def forward_arguments(self) -> Arguments:
+        """What every forward kernel takes."""
         q, k, v = self.operands[:3]
         views = map(tensor, (q, k, v, self.out))
-        return Struct((*views, self.lse.pointer, address(self.operands.scales)))
+        tensors = Struct((*views, self.lse.pointer, address(self.operands.scales)))
+        return {
+            "Parameters call": self.parameters,
+            "ForwardTensors<Options::Element> tensors": tensors,
+        }
 
-    def kernel(self, stem: str, source: str, *headers: str) -> Kernel:
-        """A slow-to-compile kernel whose source follows this call's `Options`."""
-        needed = ("attention/policy.cuh", *headers)
-        return named_kernel(stem, self.options_source + source, needed, slow_to_compile=True)
-
-
-def struct_source(name: str, **members: str | int | bool) -> str:
-    """A C++ struct of constants, in which a string names a type."""
-
-    def declaration(member: str, value: str | int | bool) -> str:
-        if isinstance(value, str):
-            return f"  using {member} = {value};\n"
-        return f"  static constexpr {type(value).__name__} {member} = {str(value).lower()};\n"
-
-    return f"struct {name} {{\n{''.join(map(declaration, members, members.values()))}}};\n"
-
-
-def address(view: Strided | None) -> Argument:
-    return view.pointer if view else NULL
+    def launch(
+        self,
+        kind: str,
+        header: str,
+        call: str,
+        arguments: Arguments,
+        grid: int | tuple[int, int, int],
+        threads: int,
+        preamble: str = "",
+        **options: Any,
+    ) -> Launch:
+        """As `launch.launch`, after this call's `Options`, for a kernel that waits by itself."""
+        preamble = f"using namespace attention;\n{self.options_source}{preamble}"
+        headers, options = ("attention/policy.cuh", header), {"slow_to_compile": True, **options}
+        return launch(
+            kind, headers, call, arguments, grid, threads, preamble=preamble, waits=False, **options
+        )
 
 
 def tensor(view: Strided) -> Struct:
     """The value of `attention::Tensor` for a view [batch, row, head, channel]."""
-    return Struct((view.pointer, *(Scalar("q", stride) for stride in view.strides[:3])))
+    return Struct((view.pointer, *integers(*view.strides[:3], of="i64")))
 
 
 def _table(view: Strided | None) -> Struct:
     axes = zip(view.shape, view.strides, strict=True) if view else [(1, 0)] * 4
     return Struct((address(view), *(Scalar("q", step if size > 1 else 0) for size, step in axes)))
-
-
-def scratch(shape: Shape, dtype: DType = dtypes.float32) -> Strided:
-    """A dense view of a fresh buffer."""
-    return Strided(Pointer(Buffer(Type(shape, dtype))), dtype, shape, dense_strides(shape))

@@ -75,7 +75,7 @@ inline void repair_row(T* row, int channels, Span terms, Weight weight, Element 
     if (32 * i + lane < channels) row[channel(i)] = narrow<T>(sums[i]);
 }
 
-// Filled in by `Problem.forward_tensors`.
+// Filled in by `Problem.forward_arguments`.
 template <class T> struct ForwardTensors {
   Tensor<const T> q, k, v;
   Tensor<T> out;

@@ -1,4 +1,4 @@
-"""Which views the kernels take, and which kernels run a call: decoding, Hopper's or portable."""
+"""Which views the kernels take, and which kernels run a call: decode, sm90 or sm80."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _has_aligned_heads(view: Strided, target: Target) -> bool:
     """Whether a view [batch, row, head, channel] can be moved 16 bytes at a time."""
     axes = zip(view.shape[:3], view.strides, strict=False)
     steps = [stride * view.dtype.itemsize for size, stride in axes if size > 1]
-    # Hopper's copy engine only steps forwards, and a copy costs less than doing without it.
+    # TMA needs positive strides, and copying the view costs less than doing without TMA.
     if target.is_hopper and view.dtype.itemsize <= 2 and any(step <= 0 for step in steps):
         return False
     return view.strides[3] == 1 and all(count % 16 == 0 for count in (view.pointer.offset, *steps))

@@ -1,12 +1,12 @@
-// The operands of a plain product: two matrices, each contiguous along either axis.
+// The operands of a dense GEMM: two matrices, each contiguous along either axis.
 #pragma once
 
 #include "gemm/mainloop.cuh"
 
-namespace product {
+namespace gemm {
 
 // With two HALVES, a tile's blocks come alternately from the left and the right half of `b`.
-template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct Matrices {
+template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct DenseOperands {
   static constexpr bool A_TRANSPOSED = TRANSPOSED_A, B_TRANSPOSED = TRANSPOSED_B;
   static constexpr int LOADER_REGISTERS = 24;
 
@@ -15,11 +15,11 @@ template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct 
 
   void prefetch() const { prefetch_map(a), prefetch_map(b); }
 
-  struct Reader {
-    const Matrices& from;
+  struct Loader {
+    const DenseOperands& from;
     int top, left, k;
 
-    Reader(const Matrices& from, Task task)
+    Loader(const DenseOperands& from, Task task)
         : from(from),
           top(task.row * Tiles::ROW_BLOCKS * BLOCK),
           left(task.column * (Tiles::COLUMN_BLOCKS / HALVES) * BLOCK),
@@ -42,4 +42,4 @@ template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct 
   };
 };
 
-}  // namespace product
+}  // namespace gemm

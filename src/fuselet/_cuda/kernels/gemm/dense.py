@@ -1,40 +1,30 @@
-"""The product of two matrices, whose result goes to an epilogue instead of to memory."""
+"""The dense GEMM for Hopper, whose result goes to a generated epilogue instead of to memory."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fuselet._compiler.plan import (
-    Argument,
-    Pointer,
-    Scalar,
-    Step,
-    Strided,
-    Struct,
-    Target,
-    TensorMap,
-)
+from fuselet._compiler.plan import Argument, Pointer, Step, Strided, Struct, Target, TensorMap
 from fuselet._core.integers import ceiling
 from fuselet._cuda.kernels.gemm.mainloop import (
     BLOCK,
     BLOCK_BYTES,
-    ELEMENTS,
+    HALF_FLOATS,
     Part,
     TileConfig,
     Work,
     cheapest,
-    integers,
-    launch,
+    launch_mainloop,
 )
+from fuselet._cuda.launch import NULL, integers, tensor_map
 
 MOST_SUMS = 4
-_LEAST_ROWS = 128  # Blocks. Fewer are tiled alike, so that a new length needs no new kernel.
-_NO_SUMS = (Scalar("Q", 0),)
+_LEAST_ROWS = 128  # In blocks. Any smaller M is tiled alike, so a new length needs no new kernel.
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """What becomes of the product. With T the operands' element type, `source` defines
+    """What is done with the GEMM's result. With T the operands' element type, `source` defines
 
         struct Epilogue {
           ...  // One data member for each of `arguments`, in order, and at least one.
@@ -65,7 +55,7 @@ def supports(a: Strided, b: Strided, target: Target, paired: bool = False) -> bo
     return (
         target.is_hopper
         and a.dtype == b.dtype
-        and a.dtype in ELEMENTS
+        and a.dtype in HALF_FLOATS
         and b.shape[1] % (16 if paired else 8) == 0
         and all(_inner_axis(view) is not None for view in (a, b))
     )
@@ -87,15 +77,15 @@ def steps(
     tiles = tiles or cheapest(_choices(epilogue.paired), typical, target)
     orders = f"{int(_inner_axis(a) == 0)}, {int(_inner_axis(b) == 1)}"
     operands = Part(
-        f"Matrices<Tiles, {orders}, {halves}>",
+        f"DenseOperands<Tiles, {orders}, {halves}>",
         "gemm/dense.cuh",
         (_map(a, BLOCK), _map(b, BLOCK // tiles.cluster), *integers(columns)),
     )
-    output = through(epilogue, rows, columns, tiles, any_rows=work.rows < _LEAST_ROWS)
-    return [launch("gemm", a.dtype, work, tiles, operands, output, target)]
+    output = epilogue_output(epilogue, rows, columns, tiles, any_rows=work.rows < _LEAST_ROWS)
+    return [launch_mainloop("gemm", a.dtype, work, tiles, operands, output, target)]
 
 
-def through(
+def epilogue_output(
     epilogue: Epilogue, rows: int, columns: int, tiles: TileConfig, any_rows: bool = False
 ) -> Part:
     """The output that hands a result of this size to an epilogue.
@@ -106,9 +96,9 @@ def through(
     assert sums <= MOST_SUMS
     sum_bytes = 4 * 4 * sums * BLOCK * tiles.column_blocks // halves
     return Part(
-        f"Finisher<Tiles, Epilogue, {halves}, {sums}, {int(any_rows or rows % 16 > 0)}>",
+        f"EpilogueWriter<Tiles, Epilogue, {halves}, {sums}, {int(any_rows or rows % 16 > 0)}>",
         "gemm/epilogue.cuh",
-        (Struct(epilogue.arguments), *integers(rows, columns // 8), *(epilogue.sums or _NO_SUMS)),
+        (Struct(epilogue.arguments), *integers(rows, columns // 8), *(epilogue.sums or [NULL])),
         2 * (halves * BLOCK_BYTES + 1024 * ceiling(max(sum_bytes, 1), 1024)),
         epilogue.source,
     )
@@ -126,7 +116,7 @@ def _choices(paired: bool) -> list[TileConfig]:
 
 
 def _inner_axis(view: Strided) -> int | None:
-    """The contiguous axis of a matrix, if the copy engine can read it."""
+    """The contiguous axis of a matrix, if TMA can read it."""
     if view.pointer.offset % 16 == 0 and all(0 < size < 2**31 for size in view.shape):
         for axis in (1, 0):
             pitch = view.strides[1 - axis]
@@ -136,8 +126,4 @@ def _inner_axis(view: Strided) -> int | None:
 
 
 def _map(view: Strided, lines: int) -> TensorMap:
-    inner = _inner_axis(view)
-    assert inner is not None
-    sizes = (view.shape[inner], view.shape[1 - inner], 1, 1)
-    strides = (2 * view.strides[1 - inner],) * 3
-    return TensorMap(view.pointer, view.dtype, sizes, strides, (BLOCK, lines, 1, 1))
+    return tensor_map(view, (1, 0) if _inner_axis(view) else (0, 1), (BLOCK, lines))

@@ -8,10 +8,10 @@
 #include "hardware/transpose.cuh"
 #include "gemm/mainloop.cuh"
 
-namespace product {
+namespace gemm {
 
 // RAGGED says that the result may end within a warp's 16 rows.
-template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct Finisher {
+template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct EpilogueWriter {
   using T = typename Tiles::Element;
   using Loaded = typename Epilogue::Loaded;
   static constexpr bool TRANSPOSED = Accumulators<Tiles>::TRANSPOSED;
@@ -175,4 +175,4 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
   }
 };
 
-}  // namespace product
+}  // namespace gemm

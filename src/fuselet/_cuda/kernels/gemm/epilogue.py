@@ -1,4 +1,4 @@
-"""The epilogue of a product of our own, generated from the group that is anchored on it."""
+"""Generates the epilogue of our dense GEMM from the fusion group that reads its result."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from fuselet._cuda.codegen.column_reduce import combine_parts, partial_buffers
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.codegen.vectorize import (
     VECTOR,
-    Total,
+    Accumulator,
     Vectorized,
     load_bytes,
     load_type,
@@ -22,7 +22,7 @@ from fuselet._cuda.kernels.gemm import dense
 from fuselet._primitives.movement import Sum
 
 _LANES = 8
-_FETCHED_BYTES = 64  # What the product has registers for, for each vector that it fetches ahead.
+_FETCHED_BYTES = 64  # The registers that the kernel can spare to prefetch for each vector.
 
 
 def _method(writer: Writer, header: str) -> str:
@@ -31,7 +31,7 @@ def _method(writer: Writer, header: str) -> str:
 
 @lru_cache(128)
 def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> str:
-    """`halves` are the numbers of the slots that stand for the product."""
+    """`halves` are the numbers of the parameters that stand for the GEMM's result."""
     code = Vectorized(body, _LANES)
     given = {
         x: f"product{halves.index(x.detail[0].number)}"
@@ -50,7 +50,8 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> s
     for load, name in (given | {x: f"loaded.{name}" for x, name in fetched.items()}).items():
         finish.bind(load, name)
     sums = [
-        Total(f"sums[{k}][lane]", Sum, store.value) for k, store in enumerate(code.at("column"))
+        Accumulator(f"sums[{k}][lane]", Sum, store.value)
+        for k, store in enumerate(code.at("column"))
     ]
     code.sweep(finish, sums, code.at("element"))
     dtype = body.parameters[halves[0]].dtype
@@ -84,7 +85,7 @@ def launch_with_epilogue(
     kept: Pointer | None,
     target: Target,
 ) -> list[Step]:
-    """Multiply the operands, run the body on the result, and store that too if it is `kept`."""
+    """Multiply the operands, run the body on the result, and store the result in `kept`."""
     paired, totals = len(halves) == 2, [store for store in body.stores if store.level == "column"]
     partials = partial_buffers(totals, dense.parts(body.rows, paired), body.columns)
     arguments = [address for number, address in enumerate(pointers) if number not in halves]

@@ -1,13 +1,13 @@
-// Products of groups of rows whose places only the device knows.
+// Grouped GEMMs, whose groups of rows have bounds that only the device knows.
 //
-// Rows times their group's matrix: each group starts a new tile, and a first kernel lists the tiles.
-// The gradient of the matrices: a group's rows are the depth, so tasks differ in their lengths.
+// Rows times their group's matrix: each group starts a new tile. A first kernel lists the tiles.
+// The gradient of the matrices: a group's rows are K, so tasks differ in length.
 #pragma once
 
 #include "gemm/conv/filter_gradient.cuh"
 #include "gemm/mainloop.cuh"
 
-namespace product {
+namespace gemm {
 
 struct alignas(8) Span {
   int first, end;
@@ -44,11 +44,11 @@ struct ListedRows {
   u32 steps_before(u32 turn, u32, u32, u32) const { return turn * most.steps; }
 
   template <class Tiles> Task at(u32 index) const {
-    return Schedule{*count, most.columns, 1, most.band, most.steps}.at<Tiles>(index);
+    return Schedule{*count, most.columns, 1, most.group_rows, most.steps}.at<Tiles>(index);
   }
 };
 
-template <class Tiles, bool TRANSPOSED> struct RaggedRows {
+template <class Tiles, bool TRANSPOSED> struct GroupedAlongM {
   static constexpr bool A_TRANSPOSED = false, B_TRANSPOSED = TRANSPOSED;
   static constexpr int LOADER_REGISTERS = 40, HEIGHT = Tiles::ROW_BLOCKS * BLOCK;
 
@@ -57,11 +57,11 @@ template <class Tiles, bool TRANSPOSED> struct RaggedRows {
 
   void prefetch() const { prefetch_map(a), prefetch_map(b); }
 
-  struct Reader {
-    const RaggedRows& from;
+  struct Loader {
+    const GroupedAlongM& from;
     int top, group, left, k = 0;
 
-    Reader(const RaggedRows& from, Task task)
+    Loader(const GroupedAlongM& from, Task task)
         : from(from), left(task.column * Tiles::COLUMN_BLOCKS * BLOCK) {
       const RowTile tile = from.tiles[task.row / Tiles::CLUSTER];
       // In a gap both operands are read out of bounds, so that not even a NaN gets through.
@@ -102,7 +102,7 @@ template <class Tiles> struct StoreRows {
   }
 };
 
-// A schedule whose splits are groups, each with its own rows of the result and its own depth.
+// A schedule whose splits are groups, each with its own rows of the result and its own K.
 struct ByGroup {
   Schedule tiles;
   const Span* spans;
@@ -133,7 +133,7 @@ struct ByGroup {
 
 // Both maps have the axes (column, line, row), where line i is the row i further on. Lines before 0
 // are out of bounds, so a box that starts there holds zeros and then only so many rows.
-template <class Tiles> struct RaggedDepth {
+template <class Tiles> struct GroupedAlongK {
   static constexpr bool A_TRANSPOSED = true, B_TRANSPOSED = true;
   static constexpr int LOADER_REGISTERS = 40;
 
@@ -143,12 +143,12 @@ template <class Tiles> struct RaggedDepth {
 
   void prefetch() const { prefetch_map(a), prefetch_map(b); }
 
-  struct Reader {
-    const RaggedDepth& from;
+  struct Loader {
+    const GroupedAlongK& from;
     Span rest;
     int top, left;
 
-    Reader(const RaggedDepth& from, Task task)
+    Loader(const GroupedAlongK& from, Task task)
         : from(from),
           rest(from.spans[task.split]),
           top((task.row * Tiles::ROW_BLOCKS - task.split * from.blocks_per_group) * BLOCK),
@@ -168,4 +168,4 @@ template <class Tiles> struct RaggedDepth {
   };
 };
 
-}  // namespace product
+}  // namespace gemm

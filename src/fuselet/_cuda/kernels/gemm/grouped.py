@@ -1,51 +1,44 @@
-"""The ragged products on Hopper's tensor cores: the launches of `gemm/grouped.cuh`."""
+"""Grouped GEMMs for Hopper, as in a mixture of experts: the launches of `gemm/grouped.cuh`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fuselet._compiler.backend import ExternKernel
-from fuselet._compiler.plan import Buffer, Launch, Pointer, Step, Strided, Target, TensorMap
+from fuselet._compiler.plan import Step, Strided, Target, TensorMap
 from fuselet._composite.ragged import Ragged, RaggedMatmul, RaggedOuter
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
 from fuselet._core.types import Type
-from fuselet._cuda.kernels.gemm.dense import Epilogue, through
+from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.kernels.gemm.dense import Epilogue, epilogue_output
 from fuselet._cuda.kernels.gemm.mainloop import (
     BLOCK,
-    ELEMENTS,
+    HALF_FLOATS,
     Part,
     TileConfig,
     Work,
     cheapest,
-    integers,
-    launch,
+    launch_mainloop,
 )
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.launch import Arguments, integers, launch, scratch, tensor_map
 
 _HEADER = "gemm/grouped.cuh"
 _TILES = [TileConfig(2, width, cluster) for width in (3, 2, 1) for cluster in (1, 2)]
 _LISTING_THREADS = 128
 _MOST_ROWS = 1 << 28  # Rows count in 32 bits, with those that pad the tiles.
 
-_LIST_TILES = """
-extern "C" __global__ void KERNEL(product::RowTile* tiles, u32* count, const int* edges,
-                                  int groups, int rows) {{
-  wait_for_predecessor();
-  product::list_tiles(tiles, count, edges, groups, rows, {height});
-}}
-"""
-
 
 def grouped_kernel(
     primitive: Ragged, operands: Sequence[Type], target: Target
 ) -> ExternKernel | None:
-    """The routine for 16-bit operands and results whose rows are whole 16-byte vectors."""
+    """The kernel for 16-bit operands and results whose rows are whole 16-byte vectors."""
     (a, b, spans), result = operands, primitive.type(*operands)
     suits = (
         target.is_hopper
         and a.dtype == b.dtype == result.dtype
-        and result.dtype in ELEMENTS
+        and result.dtype in HALF_FLOATS
         and all(x.size and x.shape[-1] % 8 == 0 for x in (a, b, result))
         and a.shape[0] + spans.shape[0] * (a.shape[1] + 8 * BLOCK) < _MOST_ROWS
     )
@@ -60,17 +53,14 @@ def _height(tiles: TileConfig) -> int:
 
 def _stack_map(view: Strided, lines: int) -> TensorMap:
     """A dense matrix, or a stack of them."""
-    columns, rows, count = (*view.shape[::-1], 1)[:3]
-    strides = 2 * columns, 2 * columns * rows, 2 * columns
-    sizes = columns, rows, count, 1
-    return TensorMap(view.pointer, view.dtype, sizes, strides, (BLOCK, lines, 1, 1))
+    return tensor_map(view, range(len(view.shape))[::-1], (BLOCK, lines))
 
 
 def _window_map(view: Strided, lines: int) -> TensorMap:
-    """A dense matrix as a window of one block's height at each row."""
+    """A dense matrix, seen as a window of 64 rows that starts at each of its rows."""
     rows, columns = view.shape
-    sizes, strides = (columns, BLOCK, rows, 1), (2 * columns,) * 3
-    return TensorMap(view.pointer, view.dtype, sizes, strides, (BLOCK, lines, 1, 1))
+    windows = replace(view, shape=(rows, BLOCK, columns), strides=(columns, columns, 1))
+    return _stack_map(windows, lines)
 
 
 def multiply(
@@ -93,27 +83,24 @@ def multiply(
     )
     height = _height(tiles)
     most = min(rows // height + 2 * groups + 1, rows)
-    listed, count = (Pointer(Buffer(Type(shape, dtypes.int32))) for shape in ((most, 4), ()))
-    listing = Launch(
-        named_kernel("grouped_gemm_tiles", _LIST_TILES.format(height=height), (_HEADER,)),
-        (ceiling(most, _LISTING_THREADS), 1, 1),
-        _LISTING_THREADS,
-        (listed, count, spans.pointer, *integers(groups, rows)),
-        dependent_launch=True,
-    )
+    listed, count = (scratch(shape, dtypes.int32).pointer for shape in ((most, 4), ()))
+    arguments: Arguments = {"gemm::RowTile* tiles": listed, "u32* count": count}
+    arguments = {**arguments, "int* edges": spans.pointer, "int groups": groups, "int rows": rows}
+    call, blocks = f"gemm::list_tiles(..., {height})", ceiling(most, _LISTING_THREADS)
+    listing = launch("grouped_gemm_tiles", _HEADER, call, arguments, blocks, _LISTING_THREADS)
     factors = Part(
-        f"RaggedRows<Tiles, {int(not primitive.transposed)}>",
+        f"GroupedAlongM<Tiles, {int(not primitive.transposed)}>",
         _HEADER,
         (_stack_map(a, BLOCK), _stack_map(b, BLOCK // tiles.cluster), listed),
     )
     epilogue = Epilogue(
-        "using Epilogue = product::StoreRows<Tiles>;", (out.pointer, listed, *integers(columns))
+        "using Epilogue = gemm::StoreRows<Tiles>;", (out.pointer, listed, *integers(columns))
     )
-    output = through(epilogue, most * height, columns, tiles)
+    output = epilogue_output(epilogue, most * height, columns, tiles)
     schedule, whole = Part("ListedRows", _HEADER, (count,)), work(most * height)
     return [
         listing,
-        launch("grouped_gemm", a.dtype, whole, tiles, factors, output, target, schedule),
+        launch_mainloop("grouped_gemm", a.dtype, whole, tiles, factors, output, target, schedule),
     ]
 
 
@@ -124,20 +111,24 @@ def sum_outer(
     target: Target,
     tiles: TileConfig | None = None,
 ) -> list[Step]:
-    """Each tile of each group's result is one task, as deep as the group is long."""
+    """Each tile of each group's result is one task, whose K is the group's length."""
     (a, b, spans), (out,) = operands, results
     groups, inputs, outputs = out.shape
     work = Work(ceiling(inputs, BLOCK), ceiling(outputs, BLOCK), ceiling(a.shape[0], BLOCK))
-    mean = Work(groups * work.rows, work.columns, ceiling(work.depth, groups))
+    mean = Work(groups * work.rows, work.columns, ceiling(work.k, groups))
     shape = tiles or cheapest(_TILES, mean, target)
     tiles = TileConfig(shape.row_blocks, shape.column_blocks, shape.cluster, splits=groups)
     blocks = tiles.grid(work)[0] * _height(tiles) // BLOCK
     maps = _window_map(a, BLOCK), _window_map(b, BLOCK // tiles.cluster)
-    factors = Part("RaggedDepth<Tiles>", _HEADER, (*maps, spans.pointer, *integers(blocks)))
+    factors = Part("GroupedAlongK<Tiles>", _HEADER, (*maps, spans.pointer, *integers(blocks)))
     epilogue = Epilogue(
-        f"using Epilogue = product::StoreFilter<{ELEMENTS[out.dtype]}>;",
+        f"using Epilogue = gemm::StoreFilter<{c_type(out.dtype)}>;",
         (out.pointer, *integers(blocks, inputs, outputs)),
     )
-    output = through(epilogue, groups * blocks * BLOCK, outputs, tiles)
+    output = epilogue_output(epilogue, groups * blocks * BLOCK, outputs, tiles)
     schedule = Part("ByGroup", _HEADER, (spans.pointer,))
-    return [launch("grouped_gemm_outer", a.dtype, work, tiles, factors, output, target, schedule)]
+    return [
+        launch_mainloop(
+            "grouped_gemm_outer", a.dtype, work, tiles, factors, output, target, schedule
+        )
+    ]

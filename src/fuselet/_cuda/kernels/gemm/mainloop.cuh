@@ -1,11 +1,11 @@
-// A persistent matrix product for Hopper, whatever its operands are and wherever its result goes.
+// A persistent, warp-specialised GEMM for Hopper, generic over its operands and its output.
 //
-// One thread loads blocks of 64 x 64 elements into a ring of stages. Two warpgroups take the thread
-// block's tiles alternately, and take turns at the tensor cores: while one multiplies, the other
-// disposes of the tile that it has just finished.
+// One thread has TMA load blocks of 64 x 64 elements into a ring of stages. Two warpgroups take the
+// thread block's tiles alternately (ping-pong): while one runs its mainloop on the tensor cores,
+// the other runs the epilogue of the tile that it has just finished.
 //
 // `Operands` has A_TRANSPOSED and B_TRANSPOSED (contiguous along M or N instead of K),
-// `prefetch()`, and a `Reader(operands, task)` whose `load(stage, landed)` loads the next step.
+// `prefetch()`, and a `Loader(operands, task)` whose `load(stage, landed)` loads the next step.
 // `Output` has a `Shared` for each warpgroup, and `write(accumulators, task, shared, group)`.
 #pragma once
 
@@ -13,20 +13,20 @@
 #include "hardware/pipeline.cuh"
 #include "hardware/tile.cuh"
 
-namespace product {
+namespace gemm {
 
 constexpr int BLOCK = 64;
 
-// A block's lines are 128 bytes long, so float32 has only half the depth.
-template <class Tiles> constexpr int DEPTH = 128 / sizeof(typename Tiles::Element);
-template <class Tiles> using Block = SharedTile<typename Tiles::Element, BLOCK, DEPTH<Tiles>>;
+// A block's rows are 128 bytes long, so in float32 a block covers only half as much of K.
+template <class Tiles> constexpr int BLOCK_K = 128 / sizeof(typename Tiles::Element);
+template <class Tiles> using Block = SharedTile<typename Tiles::Element, BLOCK, BLOCK_K<Tiles>>;
 
 template <class Tiles> struct Stage {
   Block<Tiles> a[Tiles::ROW_BLOCKS], b[Tiles::COLUMN_BLOCKS];
 };
 
 // An instruction has 64 rows and up to 256 columns, and the wider it is, the less it reads from
-// shared memory for each product. So a tall tile is computed as its transpose.
+// shared memory per multiply-add. So a tall tile is computed as its transpose.
 template <class Tiles> struct Accumulators {
   static constexpr bool TRANSPOSED = Tiles::ROW_BLOCKS > Tiles::COLUMN_BLOCKS;
   static constexpr int STRIPS = TRANSPOSED ? Tiles::COLUMN_BLOCKS : Tiles::ROW_BLOCKS;
@@ -45,16 +45,16 @@ template <class Tiles> struct Accumulators {
   }
 };
 
-// Which tile, and which steps along the depth.
+// An output tile, and where along K its work starts.
 struct Task {
   u32 row, column, split, first_step;
 };
 
 template <class Tiles> inline u32 cluster_rank() { return blockIdx.x % Tiles::CLUSTER; }
 
-// Tasks run down a band of rows, and then move to the next column.
+// The tile scheduler. Tasks run down a group of rows, and then move to the next column.
 struct Schedule {
-  u32 rows, columns, splits, band, steps;
+  u32 rows, columns, splits, group_rows, steps;
 
   u32 size() const { return rows * columns * splits; }
   u32 steps_of(Task) const { return steps; }
@@ -65,7 +65,8 @@ struct Schedule {
 
   template <class Tiles> Task at(u32 index) const {
     const u32 split = index / (rows * columns), tile = index % (rows * columns);
-    const u32 top = tile / (band * columns) * band, height = min(band, rows - top);
+    const u32 top = tile / (group_rows * columns) * group_rows;
+    const u32 height = min(group_rows, rows - top);
     const u32 within = tile - top * columns, row = top + within % height;
     return {row * Tiles::CLUSTER + cluster_rank<Tiles>(), within / height, split, split * steps};
   }
@@ -89,7 +90,7 @@ constexpr int TURN_BARRIERS = 1, OWN_BARRIERS = 3;
 
 inline void sync_warpgroup(int group) { named_barrier_sync(OWN_BARRIERS + group, WARPGROUP); }
 
-template <class Tiles, class Operands, class Output, class Tasks> struct Product {
+template <class Tiles, class Operands, class Output, class Tasks> struct Mainloop {
   static constexpr int STAGES = Tiles::STAGES, CLUSTER = Tiles::CLUSTER;
   static constexpr int LOADER_REGISTERS = Operands::LOADER_REGISTERS;
   using Sums = Accumulators<Tiles>;
@@ -126,13 +127,13 @@ template <class Tiles, class Operands, class Output, class Tasks> struct Product
     Cursor<STAGES> at;
     for (u32 index = blockIdx.x / CLUSTER; index < schedule.size(); index += gridDim.x / CLUSTER) {
       const Task task = schedule.template at<Tiles>(index);
-      typename Operands::Reader reader(operands, task);
+      typename Operands::Loader loader(operands, task);
       const u32 steps = schedule.steps_of(task);
 #pragma unroll 1
       for (u32 step = 0; step < steps; ++step, at.advance()) {
         Barrier& landed = shared.ring.acquire(at);
         landed.arrive_expecting(sizeof(Stage<Tiles>));
-        reader.load(shared.stages[at.stage], landed);
+        loader.load(shared.stages[at.stage], landed);
       }
     }
     // The rest of the cluster may still have to release stages here.
@@ -161,7 +162,7 @@ template <class Tiles, class Operands, class Output, class Tasks> struct Product
     }
   }
 
-  // Starts all the products of a tile, and returns the stage that the last of them still read.
+  // Issues all the MMAs of a tile, and returns the stage that the last of them are still reading.
   int multiply(Sums& sums, u32 steps_before, u32 steps, int group, bool is_followed) const {
     Cursor<STAGES> at = {int(steps_before % STAGES), int(steps_before / STAGES % 2)};
     int previous = 0;
@@ -210,4 +211,4 @@ template <class Tiles, class Operands, class Output, class Tasks> struct Product
   }
 };
 
-}  // namespace product
+}  // namespace gemm

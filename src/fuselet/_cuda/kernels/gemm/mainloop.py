@@ -1,6 +1,6 @@
-"""How a product is cut into tiles, and the launch of `gemm/mainloop.cuh` that works on them.
+"""How a GEMM is cut into tiles, and the launch of `gemm/mainloop.cuh` that computes them.
 
-Tiles are made of blocks of 64 x 64 elements. `benchmarks/product_tuning.py` times the choices.
+Tiles are made of blocks of 64 x 64 elements. `benchmarks/tuning/gemm.py` times the choices.
 """
 
 from __future__ import annotations
@@ -8,54 +8,33 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fuselet._compiler.plan import Argument, Launch, Scalar, Struct, Target
+from fuselet._compiler.plan import Argument, Launch, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.launch import constants, integers, launch
 
 BLOCK = 64
 BLOCK_BYTES = 2 * BLOCK * BLOCK
-ELEMENTS = {dtypes.bfloat16: "bf16", dtypes.float16: "f16"}
+HALF_FLOATS = (dtypes.bfloat16, dtypes.float16)
 _BARRIER_BYTES = 1024
 _MOST_STAGES = 8
 _THREADS = 384
 
-_KERNEL = """
-struct Tiles {{
-  using Element = {element};
-  static constexpr int ROW_BLOCKS = {tiles.row_blocks}, COLUMN_BLOCKS = {tiles.column_blocks};
-  static constexpr int CLUSTER = {tiles.cluster}, STAGES = {stages}, SHARED_BYTES = {shared_bytes};
-}};
-{definitions}
-using Operands = product::{operands.type};
-using Output = product::{output.type};
-using Tasks = product::{tasks};
-extern "C" __global__ void __launch_bounds__({threads}, 1) KERNEL(
-    const __grid_constant__ Operands operands, const __grid_constant__ Output output,
-    const __grid_constant__ Tasks schedule) {{
-  product::Product<Tiles, Operands, Output, Tasks>{{operands, output, schedule}}.run();
-}}
-"""
 
-
-def depth_of(dtype: DType) -> int:
-    """The elements in a line of a block."""
+def block_k(dtype: DType) -> int:
+    """How far along K one block reaches. A row of it is 128 bytes long."""
     return BLOCK_BYTES // BLOCK // dtype.itemsize
-
-
-def integers(*values: int) -> tuple[Scalar, ...]:
-    return tuple(Scalar("i", value) for value in values)
 
 
 @dataclass(frozen=True)
 class Work:
-    """The size of a product in blocks."""
+    """The size of a GEMM in blocks."""
 
     rows: int
     columns: int
-    depth: int
+    k: int
 
 
 @dataclass(frozen=True)
@@ -65,16 +44,16 @@ class TileConfig:
     row_blocks: int
     column_blocks: int
     cluster: int = 1  # Thread blocks with neighbouring rows, which share their loads of `b`.
-    splits: int = 1  # Tasks that share the depth of one tile.
-    band: int = 16  # Rows of tiles that are under way together, so that L2 holds their operands.
+    splits: int = 1  # For split-K: the number of tasks that share one tile.
+    group_rows: int = 16  # Rows of tiles in progress together, so that L2 holds their operands.
 
     def grid(self, work: Work) -> tuple[int, int, int]:
-        """The tasks of clusters along rows, columns and depth."""
+        """The number of tasks along M, N and K. A task is the work of one cluster."""
         rows = ceiling(work.rows, self.row_blocks * self.cluster)
         return rows, ceiling(work.columns, self.column_blocks), self.splits
 
     def cost(self, work: Work, target: Target) -> float:
-        """An estimate of the time, in products of two blocks, from the rates of the data paths."""
+        """An estimate of the time. The unit is one 64 x 64 x 64 MMA."""
         rows, columns, splits = self.grid(work)
         waves = ceiling(rows * columns * splits, max(target.sm_count // self.cluster, 1))
         products = self.row_blocks * self.column_blocks
@@ -85,7 +64,7 @@ class TileConfig:
         step = max(products, accesses / 2, loads * 5 / 4) + loads / 8
         # Nothing hides the last tile's epilogue, and partial results are stored and read again.
         ending = 4 * products if splits == 1 else 30 + 12 * products * waves
-        return waves * ceiling(work.depth, splits) * step + ending
+        return waves * ceiling(work.k, splits) * step + ending
 
 
 def cheapest(choices: Iterable[TileConfig], work: Work, target: Target) -> TileConfig:
@@ -103,48 +82,49 @@ class Part:
     definitions: str = ""
 
 
-def launch(
-    stem: str,
+def launch_mainloop(
+    kind: str,
     dtype: DType,
     work: Work,
     tiles: TileConfig,
     operands: Part,
     output: Part,
     target: Target,
-    tasks: Part | None = None,
+    scheduler: Part | None = None,
 ) -> Launch:
-    """One persistent block for each multiprocessor, with as many stages as fit.
+    """One persistent block for each SM, with as many stages as fit in shared memory.
 
-    `tasks` is a schedule of another kind, whose members follow those of the plain one.
+    `scheduler` replaces the plain tile scheduler, whose members come first in its struct.
     """
     stage_bytes = (tiles.row_blocks + tiles.column_blocks) * BLOCK_BYTES
     fixed_bytes = output.shared_bytes + _BARRIER_BYTES
     stages = min((target.shared_bytes - fixed_bytes) // stage_bytes, _MOST_STAGES)
     shared_bytes = fixed_bytes + stages * stage_bytes
-    source = _KERNEL.format(
-        element=c_type(dtype),
-        tiles=tiles,
-        stages=stages,
-        shared_bytes=shared_bytes,
-        definitions=output.definitions,
-        operands=operands,
-        output=output,
-        tasks=tasks.type if tasks else "Schedule",
-        threads=_THREADS,
-    )
-    kernel = named_kernel(stem, source, (operands.header, output.header), slow_to_compile=True)
+    sizes = {"ROW_BLOCKS": tiles.row_blocks, "COLUMN_BLOCKS": tiles.column_blocks}
+    sizes |= {"CLUSTER": tiles.cluster, "STAGES": stages, "SHARED_BYTES": shared_bytes}
     rows, columns, splits = tiles.grid(work)
-    band, depth = ceiling(tiles.band, tiles.cluster), ceiling(work.depth, splits)
-    schedule = Struct(integers(rows, columns, splits, band, depth))
-    if tasks:
-        schedule = Struct((schedule, *tasks.members))
+    group, steps = ceiling(tiles.group_rows, tiles.cluster), ceiling(work.k, splits)
+    schedule = Struct(integers(rows, columns, splits, group, steps))
+    parts = {
+        operands.type: Struct(operands.members),
+        output.type: Struct(output.members),
+        scheduler.type if scheduler else "Schedule": (
+            Struct((schedule, *scheduler.members)) if scheduler else schedule
+        ),
+    }
     clusters = min(rows * columns * splits, max(target.sm_count // tiles.cluster, 1))
-    return Launch(
-        kernel,
-        (clusters * tiles.cluster, 1, 1),
+    return launch(
+        kind,
+        (operands.header, output.header),
+        f"Mainloop<Tiles, {', '.join(parts)}>{{...}}.run()",
+        {f"{name} part{n}": value for n, (name, value) in enumerate(parts.items())},
+        clusters * tiles.cluster,
         _THREADS,
-        (Struct(operands.members), Struct(output.members), schedule),
-        shared_bytes,
-        tiles.cluster,
-        dependent_launch=True,
+        preamble=f"using namespace gemm;\n{constants('Tiles', Element=c_type(dtype), **sizes)}"
+        f"{output.definitions}\n",
+        bounds=f"{_THREADS}, 1",
+        waits=False,
+        shared_bytes=shared_bytes,
+        cluster=tiles.cluster,
+        slow_to_compile=True,
     )

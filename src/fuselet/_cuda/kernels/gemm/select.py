@@ -126,7 +126,7 @@ def _steps(
     if isinstance(matmul, MatmulPlus) and matmul.has_addend:
         addend = Strided(extras[-1].pointer, out.dtype, out.shape, dense_strides(out.shape))
         step = replace(step, addend=addend)
-    return [small.launch(step, target) if is_small(step, target.tuning) else step]
+    return [small.launch_small(step, target) if is_small(step, target.tuning) else step]
 
 
 def _scaled_steps(

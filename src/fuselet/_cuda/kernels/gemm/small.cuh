@@ -1,35 +1,35 @@
-// A product so small that latency is all its cost. A block takes 16 rows of a few columns, and its
-// warps share out the depth. Fragments come straight from global memory, all asked for at once.
+// A GEMM so small that latency is its whole cost. A block takes 16 rows of a few columns, and its
+// warps split K. Fragments come straight from global memory, and all loads are issued at once.
 //
-// Which row, column or depth a lane holds is ours to choose, as long as the operands agree. Giving
+// Which row, column or k a lane holds is ours to choose, as long as the operands agree. Giving
 // each lane neighbours along every axis lets it load vectors whichever axis is contiguous.
 #pragma once
 
 #include "prelude/generated.cuh"
 #include "hardware/mma.cuh"
 
-namespace small_product {
+namespace small_gemm {
 
 constexpr int ROWS = 16, STEP = 16;
 
-// An operand as `lines` (rows of a, columns of b) by `depth`. Vectors of WIDTH elements are aligned.
-template <class T, bool DEPTH_CONTIGUOUS, int WIDTH> struct Operand {
+// An operand as `lines` (rows of a, columns of b) by K. Vectors of WIDTH elements are aligned.
+template <class T, bool K_MAJOR, int WIDTH> struct Operand {
   const T* data;
   int lines, pitch, batch_pitch;
 
-  // LINES neighbouring lines by four neighbouring depths, as TF32. That holds 16-bit floats exactly.
+  // LINES neighbouring lines by four neighbouring k, as TF32. That holds 16-bit floats exactly.
   template <int LINES> void load_patch(u32 (&patch)[LINES][4], int line, int k, int depth) const {
     const T* matrix = data + blockIdx.z * batch_pitch;
 #pragma unroll
-    for (int i = 0; i < LINES; i += DEPTH_CONTIGUOUS ? 1 : WIDTH) {
+    for (int i = 0; i < LINES; i += K_MAJOR ? 1 : WIDTH) {
 #pragma unroll
-      for (int j = 0; j < 4; j += DEPTH_CONTIGUOUS ? WIDTH : 1) {
-        int offset = DEPTH_CONTIGUOUS ? (line + i) * pitch + k + j : (k + j) * pitch + line + i;
+      for (int j = 0; j < 4; j += K_MAJOR ? WIDTH : 1) {
+        int offset = K_MAJOR ? (line + i) * pitch + k + j : (k + j) * pitch + line + i;
         bool inside = line + i < lines && k + j < depth;
         auto vector = inside ? load<WIDTH>(matrix + offset) : Vector<T, WIDTH>{};
 #pragma unroll
         for (int w = 0; w < WIDTH; ++w)
-          patch[i + (DEPTH_CONTIGUOUS ? 0 : w)][j + (DEPTH_CONTIGUOUS ? w : 0)] =
+          patch[i + (K_MAJOR ? 0 : w)][j + (K_MAJOR ? w : 0)] =
               hardware::to_tf32(vector.get(w));
       }
     }
@@ -42,7 +42,7 @@ template <class T> struct Result {
   int pitch, batch_pitch;
 };
 
-// A block has 8 * TILES columns, and a warp takes STEPS steps of the depth at a time.
+// A block has 8 * TILES columns, and a warp takes STEPS steps along K at a time.
 template <int TILES, int WARPS, int STEPS, class A, class B, class T>
 inline void multiply(const A& a, const B& b, const Result<T>& out, int depth) {
   constexpr int COLUMNS = 8 * TILES;
@@ -82,7 +82,7 @@ inline void multiply(const A& a, const B& b, const Result<T>& out, int depth) {
       partials[warp][2 * group + i / 2][TILES * (2 * member + i % 2) + tile] = sums[tile][i];
   }
 
-  // What is added comes from memory while the slowest warp finishes.
+  // The bias and the addend are loaded while the slowest warp finishes.
   constexpr int TURNS = (ROWS * COLUMNS + 32 * WARPS - 1) / (32 * WARPS);
   auto each_result = [&](auto visit) {
 #pragma unroll
@@ -107,4 +107,4 @@ inline void multiply(const A& a, const B& b, const Result<T>& out, int depth) {
   });
 }
 
-}  // namespace small_product
+}  // namespace small_gemm

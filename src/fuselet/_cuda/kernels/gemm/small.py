@@ -1,31 +1,21 @@
-"""Products too small for cuBLASLt's tiles, as in a step of a recurrent cell.
+"""GEMMs too small for cuBLASLt's tiles, as in a step of a recurrent cell.
 
-Our kernel spreads one over the whole GPU, starts before its predecessor has ended, and needs no
-tuning.
+Our kernel spreads one over the whole GPU, uses dependent launch, and needs no autotuning.
 """
 
 from __future__ import annotations
 
 import math
 
-from fuselet._compiler.plan import GemmStep, Launch, Scalar, Strided, Struct, Target
+from fuselet._compiler.plan import GemmStep, Launch, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling, power_of_two
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.launch import NULL, Arguments, address, integers, launch
 
 _ROWS = _STEP = 16  # As in `gemm/small.cuh`.
 _MOST_WARPS = 16
 _MOST_BLOCKS_ALONG = 65535
-
-_SOURCE = """
-using A = small_product::Operand<{a}>;
-using B = small_product::Operand<{b}>;
-extern "C" __global__ void __launch_bounds__(32 * {warps})
-KERNEL(A a, B b, small_product::Result<{out}> out, int depth) {{
-  small_product::multiply<{tiles}, {warps}, {steps}>(a, b, out, depth);
-}}
-"""
 
 
 def supports(step: GemmStep) -> bool:
@@ -39,17 +29,17 @@ def supports(step: GemmStep) -> bool:
 
 
 def _operand(view: Strided, lines: int, held: int) -> tuple[str, Struct]:
-    """`lines` is the axis that is not summed over, and a thread holds so many of them."""
-    along_depth = view.strides[3 - lines] == 1
-    inner = 3 - lines if along_depth else lines
+    """`lines` is the operand's M or N axis, along which a thread holds `held` elements."""
+    k_major = view.strides[3 - lines] == 1
+    inner = 3 - lines if k_major else lines
     pitch, itemsize = view.strides[3 - inner], view.dtype.itemsize
     extents = view.pointer.offset // itemsize, view.pointer.buffer.type.size, view.shape[inner]
-    width = math.gcd(4 if along_depth else held, pitch, view.strides[0], *extents)
-    numbers = (Scalar("i", number) for number in (view.shape[lines], pitch, view.strides[0]))
-    return f"{c_type(view.dtype)}, {int(along_depth)}, {width}", Struct((view.pointer, *numbers))
+    width = math.gcd(4 if k_major else held, pitch, view.strides[0], *extents)
+    numbers = integers(view.shape[lines], pitch, view.strides[0])
+    return f"{c_type(view.dtype)}, {int(k_major)}, {width}", Struct((view.pointer, *numbers))
 
 
-def launch(step: GemmStep, target: Target) -> Launch:
+def launch_small(step: GemmStep, target: Target) -> Launch:
     (batch, rows, depth), columns = step.a.shape, step.b.shape[2]
 
     def grid(tiles: int) -> tuple[int, int, int]:
@@ -59,14 +49,23 @@ def launch(step: GemmStep, target: Target) -> Launch:
     warps = min(power_of_two(ceiling(depth, 2 * _STEP)), _MOST_WARPS)
     steps = 4 if depth > 2 * _STEP * warps and tiles < 4 else 2
     (a_type, a), (b_type, b) = _operand(step.a, 1, 2), _operand(step.b, 2, tiles)
-    shape = {"tiles": tiles, "warps": warps, "steps": steps}
-    source = _SOURCE.format(a=a_type, b=b_type, out=c_type(step.out.dtype), **shape)
-    null, out = Scalar("Q", 0), step.out
-    extras = step.bias or null, step.addend.pointer if step.addend else null
-    result = Struct(
-        (out.pointer, *extras, Scalar("i", out.strides[1]), Scalar("i", out.strides[0]))
-    )
-    kernel = named_kernel("small_gemm", source, ("gemm/small.cuh",), any_alignment=True)
-    return Launch(
-        kernel, grid(tiles), 32 * warps, (a, b, result, Scalar("i", depth)), dependent_launch=True
+    out = step.out
+    extras = step.bias or NULL, address(step.addend)
+    result = Struct((out.pointer, *extras, *integers(out.strides[1], out.strides[0])))
+    arguments: Arguments = {
+        f"small_gemm::Operand<{a_type}> a": a,
+        f"small_gemm::Operand<{b_type}> b": b,
+        f"small_gemm::Result<{c_type(out.dtype)}> out": result,
+        "int k": depth,
+    }
+    call = f"small_gemm::multiply<{tiles}, {warps}, {steps}>(...)"
+    return launch(
+        "small_gemm",
+        "gemm/small.cuh",
+        call,
+        arguments,
+        grid(tiles),
+        32 * warps,
+        waits=False,
+        any_alignment=True,
     )

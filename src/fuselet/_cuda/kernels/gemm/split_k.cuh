@@ -1,9 +1,9 @@
-// A product whose depth is split over tasks: each stores float32, and a second kernel adds them up.
+// Split-K: each task stores a float32 partial result, and a second kernel adds them up.
 #pragma once
 
 #include "gemm/mainloop.cuh"
 
-namespace product {
+namespace gemm {
 
 // An array [split, row, column] of whole tiles.
 struct Partials {
@@ -66,4 +66,4 @@ template <class Tiles> struct StorePartials {
   }
 };
 
-}  // namespace product
+}  // namespace gemm

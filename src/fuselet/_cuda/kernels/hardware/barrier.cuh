@@ -1,4 +1,4 @@
-// How the warps of a Hopper block wait for each other and for the copy engine.
+// How the warps of a Hopper block wait for each other and for TMA.
 #pragma once
 
 #include "prelude/types.cuh"
@@ -53,8 +53,8 @@ inline bool elect_one() {
   return elected;
 }
 
-// Each thread that stored to shared memory calls this before the barrier after which the copy
-// engine or the tensor cores read what it stored.
+// Each thread that stored to shared memory calls this before the barrier after which TMA or the
+// tensor cores read what it stored.
 inline void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -1,4 +1,4 @@
-// A matrix in shared memory, laid out as both the copy engine and the tensor cores understand it.
+// A matrix in shared memory, laid out as both TMA and the tensor cores understand it.
 //
 // The columns are cut into panels of 128 bytes, and a panel holds all its rows one after another.
 // Within a row, the 16-byte chunk c lies at c ^ (row % 8), so that a column of chunks spreads over
@@ -18,7 +18,7 @@ inline int fragment_column(int index) {
   return threadIdx.x % 4 * 2 + (index / 4 * 8 + index % 2);
 }
 
-// Part of a tile, as an operand of a chain of products. Each step covers 32 bytes' worth of K.
+// Part of a tile, as an operand of a chain of MMAs. Each step covers 32 bytes' worth of K.
 template <bool Transposed, int PanelBytes>
 struct TileOperand {
   u32 chunk;  // The address of its first element, in units of 16 bytes.
@@ -32,7 +32,7 @@ struct TileOperand {
   }
 };
 
-// The left operand of a chain of products, in registers.
+// The left operand of a chain of MMAs, in registers.
 struct RegisterOperand {
   const u32* registers;
   const u32* operator[](int step) const { return registers + 4 * step; }
@@ -72,7 +72,7 @@ struct alignas(1024) SharedTile {
   u32 first_chunk() const { return shared_offset(this) / 16 % (1 << 14); }
 };
 
-// Rounded to 16 bits, accumulators become the left operand of a product over their columns.
+// Rounded to 16 bits, accumulators become the left operand of an MMA over their columns.
 template <class T, int Count>
 inline void pack_fragment(u32 (&packed)[Count / 2], const float (&values)[Count]) {
 #pragma unroll

@@ -1,4 +1,4 @@
-// Hopper's copy engine: one thread moves a box of a tensor between global and shared memory.
+// Hopper's TMA: one thread moves a box of a tensor between global and shared memory.
 //
 // Coordinates count elements, innermost axis first, and may lie outside the tensor: there a load
 // gives zeros, which count among its bytes, and a store does nothing. Maps have four axes; a tensor

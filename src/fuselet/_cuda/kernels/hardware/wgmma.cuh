@@ -4,7 +4,7 @@
 // there too, or in four registers laid out as for `mma.sync`, each warp holding 16 rows. Of `d`, a
 // thread holds N / 2 values: see `fragment_row` and `fragment_column` in tile.cuh.
 //
-// The order is: `wgmma_fence()`, products, `wgmma_commit()`, other work, `wgmma_wait()`, then
+// The order is: `wgmma_fence()`, MMAs, `wgmma_commit()`, other work, `wgmma_wait()`, then
 // `pin` on each accumulator. Until the wait, their registers and shared memory must be left alone.
 #pragma once
 
@@ -17,7 +17,7 @@ struct MatrixDescriptor {
   u64 bits;
 };
 
-// Orders earlier accesses to registers before the products that follow.
+// Orders earlier accesses to registers before the MMAs that follow.
 inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 inline void wgmma_commit() {
@@ -30,7 +30,7 @@ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-// The compiler believes that a product is done when it is issued. This emits nothing, but keeps
+// The compiler believes that an MMA is done when it is issued. This emits nothing, but keeps
 // arithmetic on these registers from moving across a neighbouring fence or wait.
 template <int Count>
 inline void pin(float (&values)[Count]) {

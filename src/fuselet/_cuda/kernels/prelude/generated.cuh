@@ -1,4 +1,4 @@
-// What generated kernels call: the last steps of their reductions.
+// What generated kernels call, mostly the last steps of their reductions.
 #pragma once
 
 template <class T, int N> inline void fill(T (&values)[N], T value) {
@@ -6,13 +6,18 @@ template <class T, int N> inline void fill(T (&values)[N], T value) {
   for (int i = 0; i < N; ++i) values[i] = value;
 }
 
-// A row's total takes two calls with a barrier between, so that several totals share one barrier.
-template <class Op, class T> inline void post_total(T value, T* scratch) {
+inline void clear_words(int* words, int count) {
+  const int index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index < count) words[index] = 0;
+}
+
+// A row's reduction takes two calls with a barrier between, so that several can share one barrier.
+template <class Op, class T> inline void post_partial(T value, T* scratch) {
   value = reduce_lanes<Op, 32>(value);
   if (threadIdx.x % 32 == 0) scratch[threadIdx.x / 32] = value;
 }
 
-template <class Op, int THREADS, class T> inline T collect_total(const T* scratch, T identity) {
+template <class Op, int THREADS, class T> inline T collect_partials(const T* scratch, T identity) {
   constexpr int WARPS = THREADS / 32;
   scratch += threadIdx.x / THREADS * WARPS;
   if constexpr (WARPS > 4) {
@@ -69,10 +74,10 @@ template <int N> inline Vector<u8, N / 2> packed_fp4(const f32 (&values)[N]) {
   return vector;
 }
 
-// The block is teams of ACROSS threads, and every team has totals of the same columns, LANES a
+// The block is teams of ACROSS threads, and all have partial sums of the same columns, LANES per
 // thread. Combine the teams in a fixed order, and store the first `count` columns.
 template <class Op, int THREADS, int ACROSS, class Out, class T, int LANES>
-inline void store_totals(Out* out, int count, T (&totals)[LANES], void* shared) {
+inline void store_columns(Out* out, int count, T (&totals)[LANES], void* shared) {
   if constexpr (THREADS == ACROSS) {
     if (int(threadIdx.x) * LANES < count) {
 #pragma unroll
@@ -109,4 +114,10 @@ template <int COUNT> inline u32 find_array(const u32 (&first_blocks)[COUNT]) {
   for (int step = COUNT / 2; step > 0; step /= 2)
     if (first_blocks[found + step] <= blockIdx.x) found += step;
   return found;
+}
+
+// Every block holds the same values, and each stores a share of them.
+template <int COUNT, class T> inline void copy_as_grid(T* out, const T* values) {
+  for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < COUNT; i += gridDim.x * blockDim.x)
+    out[i] = values[i];
 }

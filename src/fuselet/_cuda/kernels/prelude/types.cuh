@@ -56,7 +56,7 @@ template <class T> inline Unsigned<sizeof(T)> bits_of(T x) {
   return bit_cast<Unsigned<sizeof(T)>>(x);
 }
 
-// The T that the low bits of `bits` spell.
+// The T whose bit pattern is the low bits of `bits`.
 template <class T, class Bits> inline T from_bits(Bits bits) {
   return bit_cast<T>(Unsigned<sizeof(T)>(bits));
 }

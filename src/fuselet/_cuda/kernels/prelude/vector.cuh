@@ -62,13 +62,17 @@ template <class T, int N> struct Vector {
   void lay(int byte, u32 bits) { chunks[byte / 16].words[byte / 4 % 4] |= bits << byte % 4 * 8; }
 };
 
-// The address, global or shared, must be aligned as the vector is.
-template <int N, class T> inline Vector<T, N> load(const T* address) {
+// The address, global or shared, must be aligned as the vector is. A load that comes before
+// `wait_for_predecessor` must be FROM_L2, since L1 may hold stale lines until then.
+template <int N, bool FROM_L2 = false, class T> inline Vector<T, N> load(const T* address) {
   using V = Vector<T, N>;
   V vector;
 #pragma unroll
-  for (int i = 0; i < V::CHUNKS; ++i)
-    vector.chunks[i] = hardware::read<V::CHUNK_BYTES>(address + i * (N / V::CHUNKS));
+  for (int i = 0; i < V::CHUNKS; ++i) {
+    const T* chunk = address + i * (N / V::CHUNKS);
+    if constexpr (FROM_L2) vector.chunks[i] = hardware::read_from_l2<V::CHUNK_BYTES>(chunk);
+    else vector.chunks[i] = hardware::read<V::CHUNK_BYTES>(chunk);
+  }
   return vector;
 }
 

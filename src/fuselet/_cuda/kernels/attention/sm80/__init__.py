@@ -1,4 +1,4 @@
-"""Launches of the `mma.sync` kernels, which run every call on every GPU from sm_80 on.
+"""Flash attention on `mma.sync`, which handles every call on every GPU from sm_80 on.
 
 A block keeps some rows (queries, or keys for dk and dv) and streams the others past them. Its
 tiling is the largest that fits in registers and shared memory, and never depends on a length.
@@ -8,26 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from typing import Any
 
-from fuselet._compiler.plan import Launch, Scalar, Step, Target
+from fuselet._compiler.plan import Launch, Step, Target
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.kernels.attention import passes
-from fuselet._cuda.kernels.attention.problem import Problem, struct_source
+from fuselet._cuda.kernels.attention.problem import Problem
+from fuselet._cuda.launch import Arguments, constants
 
-# Of a thread's 255 registers, what may hold sums and scores before the assembler spills. Options
-# that look at each pair need more of the rest, and so do pages and float32's conversions.
+# How many of a thread's 255 registers may hold accumulators and scores before ptxas spills. Masks,
+# biases, dropout, paging and float32 need more registers for themselves, and leave fewer.
 _PLAIN_REGISTERS, _BUSY_REGISTERS = 192, 160
-_CACHED_BYTES = 16 << 20  # What the blocks that run together may stream: part of any large L2.
+_CACHED_BYTES = 16 << 20  # The share of L2 for the rows that concurrent blocks stream.
 _LARGEST_TILE = 128
-
-_ENTRY = """
-extern "C" __global__ void __launch_bounds__({bounds}) KERNEL(
-    const __grid_constant__ attention::Parameters call,
-    const __grid_constant__ attention::{tensors}<Options::Element> tensors,
-    int section) {{
-  attention::portable::{function}<Options, Tiling{flags}>(call, tensors, section);
-}}
-"""
 
 
 @dataclass(frozen=True)
@@ -55,13 +48,13 @@ def forward(problem: Problem, target: Target) -> list[Step]:
         return max(streaming, tiling.kept * value_row)
 
     tiling = _tiling(problem, target, problem.value_size, 1, shared_bytes)
-    entry = _entry(tiling, "forward", "ForwardTensors")
-    kernel = problem.kernel("attention_forward", entry, "attention/sm80/forward.cuh")
     blocks = problem.batches * problem.heads * ceiling(problem.queries, tiling.kept)
     section = _section(problem, problem.keys) * problem.group
-    arguments = (problem.parameters, problem.forward_tensors, Scalar("i", section))
-    threads, shared = 32 * tiling.warps, shared_bytes(tiling)
-    return [Launch(kernel, (blocks, 1, 1), threads, arguments, shared, dependent_launch=True)]
+    arguments = {**problem.forward_arguments, "int section": section}
+    call, shared = "forward<Options, Tiling>", shared_bytes(tiling)
+    return [
+        _launch("attention_forward", "forward", call, problem, tiling, arguments, blocks, shared)
+    ]
 
 
 def backward(problem: Problem, target: Target) -> list[Step]:
@@ -88,27 +81,29 @@ def gradient(
     channels = sum(getattr(gradients, name).shape[3] for name in names)
     tiling = _tiling(problem, target, channels, 2, shared_bytes)
     if "dq" in names:
-        entry = _entry(tiling, "query_gradient", "BackwardTensors")
+        call = "query_gradient<Options, Tiling>"
         tiles = problem.heads * ceiling(problem.queries, tiling.kept)
         section = _section(problem, problem.keys) * problem.group
     else:
-        entry = _entry(tiling, "key_gradients", "BackwardTensors", "dk" in names, "dv" in names)
+        call = f"key_gradients<Options, Tiling, {int('dk' in names)}, {int('dv' in names)}>"
         tiles = problem.key_heads * ceiling(problem.keys, tiling.kept)
         section = _section(problem, problem.queries * problem.group)
-    kernel = problem.kernel("_".join(("attention", *names)), entry, "attention/sm80/backward.cuh")
-    arguments = (problem.parameters, prepared.tensors, Scalar("i", section))
-    grid, threads = (problem.batches * tiles, 1, 1), 32 * tiling.warps
-    return Launch(kernel, grid, threads, arguments, shared_bytes(tiling), dependent_launch=True)
+    kind, arguments = (
+        "_".join(("attention", *names)),
+        {**prepared.arguments, "int section": section},
+    )
+    blocks, shared = problem.batches * tiles, shared_bytes(tiling)
+    return _launch(kind, "backward", call, problem, tiling, arguments, blocks, shared)
 
 
 def _tiling(
     problem: Problem,
     target: Target,
     channels: int,
-    products: int,
+    score_tiles: int,
     shared_bytes: Callable[[Tiling], int],
 ) -> Tiling:
-    """Choose for a kernel that holds so many channels of sums, and so many tiles of scores."""
+    """The tiling of a kernel whose registers hold `channels` of accumulators and `score_tiles`."""
     per_pair = {"bias", "mask", "slopes", "spans", "seeds"}.intersection(problem.options.extras)
     busy = bool(per_pair or problem.page_table) or problem.dtype.itemsize == 4
     budget = _BUSY_REGISTERS if busy else _PLAIN_REGISTERS
@@ -122,20 +117,31 @@ def _tiling(
     return next(
         tiling
         for tiling, blocks in choices
-        if tiling.warp_rows * (channels + products * tiling.streamed) <= 32 * budget
+        if tiling.warp_rows * (channels + score_tiles * tiling.streamed) <= 32 * budget
         and blocks * shared_bytes(tiling) <= target.shared_bytes
     )
 
 
 def _section(problem: Problem, streamed_rows: int) -> int:
-    """How many key heads to work on at a time, if each streams so many rows."""
+    """How many key heads to work on at a time, so that the rows they stream stay in L2."""
     fitting = _CACHED_BYTES // (streamed_rows * sum(row_bytes(problem)))
     return max(1, min(fitting, problem.batches * problem.key_heads))
 
 
-def _entry(tiling: Tiling, function: str, tensors: str, *flags: bool) -> str:
-    listed = "".join(f", {str(flag).lower()}" for flag in flags)
-    # The largest tiles take all the registers that two blocks leave, and spill unless told so.
+def _launch(
+    kind: str,
+    direction: str,
+    call: str,
+    problem: Problem,
+    tiling: Tiling,
+    arguments: Arguments,
+    blocks: int,
+    shared_bytes: int,
+) -> Launch:
+    # The largest tiles need half of an SM's registers, and spill unless the bounds allow that.
     bounds = f"{32 * tiling.warps}" + ", 2" * (tiling.warp_rows == 32 and tiling.warps == 4)
-    entry = _ENTRY.format(bounds=bounds, tensors=tensors, function=function, flags=listed)
-    return struct_source("Tiling", **asdict(tiling)) + entry
+    header, preamble = f"attention/sm80/{direction}.cuh", constants("Tiling", **asdict(tiling))
+    options: dict[str, Any] = {"preamble": preamble, "bounds": bounds, "shared_bytes": shared_bytes}
+    return problem.launch(
+        kind, header, f"sm80::{call}(...)", arguments, blocks, 32 * tiling.warps, **options
+    )

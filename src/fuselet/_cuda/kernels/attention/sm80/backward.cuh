@@ -1,4 +1,4 @@
-// The portable backward kernels: one keeps queries and streams keys, and the other the reverse.
+// The backward kernels for sm_80: one keeps queries and streams keys, and the other the reverse.
 //
 // Both recompute the probabilities. In exchange, each gradient is summed in the registers of one
 // warp, in a fixed order, with no atomics and no float32 copy of dq.
@@ -6,7 +6,7 @@
 
 #include "attention/sm80/tiles.cuh"
 
-namespace attention::portable {
+namespace attention::sm80 {
 
 // Turn `q . k` into the probability that weighs v, and `dout . v` into the score's gradient.
 template <class Options>
@@ -176,4 +176,4 @@ inline void key_gradients(const Parameters& call,
   if (repairs_dv) repair_key_gradient<Options>(call, tensors, batch, key_head, mine, true);
 }
 
-}  // namespace attention::portable
+}  // namespace attention::sm80

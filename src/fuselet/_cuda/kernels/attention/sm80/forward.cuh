@@ -1,12 +1,12 @@
-// The portable forward kernel. A block keeps a tile of queries and streams the keys that they see.
+// The sm_80 forward kernel. A block keeps a tile of queries and streams the keys that they see.
 //
 // Each warp owns whole rows, so the softmax needs no exchange between warps. The values load
-// during the first product, and the next keys during the softmax and the second.
+// during the first matmul, and the next keys during the softmax and the second.
 #pragma once
 
 #include "attention/sm80/softmax.cuh"
 
-namespace attention::portable {
+namespace attention::sm80 {
 
 template <class Options, class Tiling>
 inline void forward(const Parameters& call,
@@ -88,4 +88,4 @@ inline void forward(const Parameters& call,
   if (suspect) repair_output(policy, tensors, mine);
 }
 
-}  // namespace attention::portable
+}  // namespace attention::sm80

@@ -1,9 +1,9 @@
-// A softmax whose scores arrive a tile at a time, applied to the values as they come.
+// The online softmax: scores arrive a tile at a time, and are applied to the values as they come.
 #pragma once
 
 #include "attention/sm80/tiles.cuh"
 
-namespace attention::portable {
+namespace attention::sm80 {
 
 // What may be subtracted from an exponent: a row that has seen nothing would give inf - inf.
 inline float finite_peak(float peak) { return peak == -infinity() ? 0.0f : peak; }
@@ -70,4 +70,4 @@ template <class Options, int ROWS> struct RunningSoftmax {
   }
 };
 
-}  // namespace attention::portable
+}  // namespace attention::sm80

@@ -1,16 +1,16 @@
-// The parts of the portable kernels: tiles in shared memory, sums in a warp's registers, and the
-// two products between them.
+// The parts of the sm_80 kernels: tiles in shared memory, sums in a warp's registers, and the
+// two matmuls between them.
 #pragma once
 
 #include "attention/repair.cuh"
 #include "hardware/mma.cuh"
 
-namespace attention::portable {
+namespace attention::sm80 {
 
 inline int lane() { return threadIdx.x % 32; }
 inline int warp() { return threadIdx.x / 32; }
 
-// Rows of head vectors in shared memory, padded with zeros to whole steps of a product. A row is
+// Rows of head vectors in shared memory, padded with zeros to whole steps of an MMA. A row is
 // an odd number of 16-byte chunks long, so any eight rows in a run lie in different banks.
 template <class T, int CHANNELS> struct Tile {
   static constexpr int CHUNK = 16 / sizeof(T), STEP = 2 * CHUNK;
@@ -108,7 +108,7 @@ template <int ROWS, int COLUMNS> struct Sums {
   }
 };
 
-// Add one step of a product to the 16 by 8 block (m, n) of some sums.
+// Add one MMA step to the 16 by 8 block (m, n) of some sums.
 template <class Options, class Total>
 inline void add_product(Total& total, int m, int n, const u32 (&a)[4], u32 b0, u32 b1) {
   using T = typename Options::Element;
@@ -204,4 +204,4 @@ struct Turn {
   }
 };
 
-}  // namespace attention::portable
+}  // namespace attention::sm80

@@ -1,62 +1,30 @@
-"""Launches of the attention kernels for Hopper, which use its copy engine and warpgroup products.
-
-The kernels are `attention/sm90/forward.cuh` and `attention/sm90/backward.cuh`.
-"""
+"""Flash attention for Hopper, on TMA and `wgmma`: the launches of forward.cuh and backward.cuh."""
 
 from __future__ import annotations
 
 from dataclasses import asdict
 
-from fuselet._compiler.plan import Launch, Scalar, Step, Strided, Struct, Target, TensorMap
+from fuselet._compiler.plan import Launch, Step, Strided, Struct, Target, TensorMap
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.kernels.attention import passes
-from fuselet._cuda.kernels.attention.problem import Problem, scratch, struct_source
+from fuselet._cuda.kernels.attention.problem import Problem
 from fuselet._cuda.kernels.attention.sm90.tile_config import (
     BackwardTiles,
     ForwardTiles,
     backward_tiles,
     forward_tiles,
 )
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.launch import Arguments, constants, integers, launch, scratch, tensor_map
 
-# What the heads under way may keep in the L2 cache, whose two 25 MB halves mirror much of it.
+# The share of L2 for the heads in progress. Its two 25 MB partitions duplicate much of their data.
 CACHE_BYTES = 16 << 20
 _WARPGROUP = 128
 
-_FORWARD = """
-using namespace attention;
-extern "C" __global__ void __launch_bounds__(128 * (Tiles::warpgroups + 1), 1) KERNEL(
-    const __grid_constant__ hopper::ForwardMaps maps, const __grid_constant__ Parameters call,
-    const __grid_constant__ hopper::Schedule schedule,
-    const __grid_constant__ ForwardTensors<Options::Element> tensors) {
-  hopper::Forward<Options, Tiles, Operand>{maps, call, schedule, tensors}.run();
-}
-"""
-
-_BACKWARD = """
-using namespace attention;
-extern "C" __global__ void __launch_bounds__(384, 1) KERNEL(
-    const __grid_constant__ hopper::BackwardMaps maps, const __grid_constant__ Parameters call,
-    const __grid_constant__ hopper::Schedule schedule,
-    const __grid_constant__ BackwardTensors<Options::Element> tensors, int* suspect, int* turns) {
-  hopper::Backward<Options, Tiles>{maps, call, schedule, tensors, suspect, turns}.run();
-}
-"""
-
-# Unlike a `Clear` step, a kernel lets its neighbours start early.
-_CLEAR = """
-extern "C" __global__ void KERNEL(int* counters, int count) {
-  wait_for_predecessor();
-  const int index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (index < count) counters[index] = 0;
-}
-"""
-
 
 def supports(problem: Problem, target: Target) -> bool:
-    """Whether the elements have 16 bits, and the copy engine can read every operand."""
+    """Whether the elements have 16 bits, and TMA can read every operand."""
     views = [*problem.operands[:3], *([problem.gradients.dout] if problem.gradients else [])]
     axes = (axis for view in views if view for axis in zip(view.shape, view.strides, strict=True))
     is_plain = all(size == 1 or stride > 0 for size, stride in axes)
@@ -72,11 +40,6 @@ def forward(
     """The steps that fill `out` and `lse`."""
     tiles = tiles or forward_tiles(problem)
     operands, shared_bytes = problem.operands, tiles.shared_bytes(problem)
-    constants = struct_source("Tiles", **asdict(tiles), shared_bytes=shared_bytes)
-    stem = "attention_fp8" if problem.is_fp8 else "attention"
-    constants += f"using Operand = {c_type(operands.q.dtype)};"
-    kernel = problem.kernel(stem, constants + _FORWARD, "attention/sm90/forward.cuh")
-
     counter = scratch((1,), dtypes.int32)
     tasks = (
         problem.batches,
@@ -91,10 +54,19 @@ def forward(
         _map(operands.k, tiles.keys),
         _map(operands.v, rounded_up(problem.value_size, 16) if problem.is_fp8 else tiles.keys),
     )
-    arguments = (Struct(maps), problem.parameters, schedule, problem.forward_tensors)
-    threads = _WARPGROUP * (tiles.warpgroups + 1)
-    launch = Launch(kernel, (blocks, 1, 1), threads, arguments, shared_bytes, dependent_launch=True)
-    return [_clear(counter), launch]
+    threads, element = _WARPGROUP * (tiles.warpgroups + 1), c_type(operands.q.dtype)
+    step = problem.launch(
+        "attention_fp8" if problem.is_fp8 else "attention",
+        "attention/sm90/forward.cuh",
+        f"sm90::Forward<Options, Tiles, {element}>{{maps, call, schedule, tensors}}.run()",
+        {"sm90::ForwardMaps maps": Struct(maps), **problem.forward_arguments, **schedule},
+        blocks,
+        threads,
+        constants("Tiles", **asdict(tiles), shared_bytes=shared_bytes),
+        bounds=f"{threads}, 1",
+        shared_bytes=shared_bytes,
+    )
+    return [_clear(counter), step]
 
 
 def backward(
@@ -105,17 +77,8 @@ def backward(
 ) -> list[Step]:
     """The steps that fill the gradients."""
     tiles = tiles or backward_tiles(problem)
-    operands, gradients, ordered = (
-        problem.operands,
-        problem.gradients,
-        problem.options.deterministic,
-    )
-    constants = struct_source(
-        "Tiles", **asdict(tiles), ordered=ordered, shared_bytes=tiles.shared_bytes
-    )
-    kernel = problem.kernel(
-        "attention_backward", constants + _BACKWARD, "attention/sm90/backward.cuh"
-    )
+    operands, gradients = problem.operands, problem.gradients
+    ordered = problem.options.deterministic
     prepared = passes.prepare(problem, tiles.queries, problem.head_size)
     assert gradients is not None
     assert prepared.dq_sum is not None
@@ -136,37 +99,42 @@ def backward(
         _map(dq_sum, 64),
     )
     suspect, turns = counters.pointer + 4, counters.pointer + 8 * ordered
-    arguments = (Struct(maps), problem.parameters, schedule, prepared.tensors, suspect, turns)
-    launch = Launch(
-        kernel, (blocks, 1, 1), 3 * _WARPGROUP, arguments, tiles.shared_bytes, dependent_launch=True
+    arguments = {"sm90::BackwardMaps maps": Struct(maps), **prepared.arguments, **schedule}
+    step = problem.launch(
+        "attention_backward",
+        "attention/sm90/backward.cuh",
+        "sm90::Backward<Options, Tiles>{maps, call, schedule, tensors, suspect, turns}.run()",
+        {**arguments, "int* suspect": suspect, "int* turns": turns},
+        blocks,
+        3 * _WARPGROUP,
+        constants("Tiles", **asdict(tiles), ordered=ordered, shared_bytes=tiles.shared_bytes),
+        bounds=f"{3 * _WARPGROUP}, 1",
+        shared_bytes=tiles.shared_bytes,
     )
-    return [_clear(counters), prepared.step, launch, passes.finish(problem, prepared, suspect)]
+    return [_clear(counters), prepared.step, step, passes.finish(problem, prepared, suspect)]
 
 
 def _map(view: Strided, rows: int) -> TensorMap:
     """Boxes of 128 bytes by `rows` of one head of a view [batch, row, head, channel]."""
-    size, axes = view.dtype.itemsize, (1, 2, 0)
-    sizes = (view.shape[3], *(view.shape[axis] for axis in axes))
-    strides = tuple(size * view.strides[axis] if view.shape[axis] > 1 else 16 for axis in axes)
-    return TensorMap(view.pointer, view.dtype, sizes, strides, (128 // size, rows, 1, 1))
+    return tensor_map(view, (3, 1, 2, 0), (128 // view.dtype.itemsize, rows))
 
 
 def _schedule(
     counter: Strided, tasks: tuple[int, int, int], cached_heads: int, target: Target
-) -> tuple[Struct, int]:
-    """The value of `hopper::Schedule` for (batches, heads, tiles) tasks, and the block count."""
+) -> tuple[Arguments, int]:
+    """The `sm90::Schedule` for (batches, heads, tiles) tasks, and the block count."""
     batches, heads, tiles = tasks
     all_heads = batches * heads
     section = min(max(cached_heads, 1), all_heads)
     # A causal task takes half as long as the longest on average, so two per block hide that one.
     last_section = min(max(section, ceiling(2 * target.sm_count, tiles)), all_heads)
-    sizes = (Scalar("i", size) for size in (*tasks, section, last_section))
-    return Struct((counter.pointer, *sizes)), min(all_heads * tiles, target.sm_count)
+    schedule = Struct((counter.pointer, *integers(*tasks, section, last_section)))
+    return {"sm90::Schedule schedule": schedule}, min(all_heads * tiles, target.sm_count)
 
 
 def _clear(counters: Strided) -> Launch:
+    """A `Clear` step would do too, but only a kernel lets its neighbours use dependent launch."""
     (count,) = counters.shape
-    grid = (ceiling(count, _WARPGROUP), 1, 1)
-    arguments = (counters.pointer, Scalar("i", count))
-    kernel = named_kernel("attention_clear", _CLEAR)
-    return Launch(kernel, grid, _WARPGROUP, arguments, dependent_launch=True)
+    arguments: Arguments = {"int* counters": counters.pointer, "int count": count}
+    blocks = ceiling(count, _WARPGROUP)
+    return launch("attention_clear", (), "clear_words(...)", arguments, blocks, _WARPGROUP)

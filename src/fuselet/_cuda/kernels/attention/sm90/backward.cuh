@@ -3,8 +3,8 @@
 // A task is one tile of keys, whose dk and dv stay in the registers of two warpgroups while the
 // queries that see it stream past, last tile first. Scores are computed transposed, keys as rows,
 // so that probabilities and their gradients feed dv and dk straight from registers. Those gradients
-// also meet in shared memory, for a product that gives each warpgroup a part of the tile's dq. One
-// thread per warpgroup has the copy engine add that part to a float32 sum.
+// also meet in shared memory, for a matmul that gives each warpgroup a part of the tile's dq. One
+// thread per warpgroup has TMA add that part to a float32 sum.
 //
 // The warpgroups split the keys. For heads wider than 128 they split the channels instead, and both
 // compute the same scores.
@@ -12,7 +12,7 @@
 
 #include "attention/sm90/schedule.cuh"
 
-namespace attention::hopper {
+namespace attention::sm90 {
 
 struct BackwardMaps {
   TensorMap q, k, v, dout, dq_sum;
@@ -216,7 +216,7 @@ struct Backward {
     }
   }
 
-  // Rounds the probabilities that dropout keeps, as the left operand of dv's product.
+  // Rounds the probabilities that dropout keeps, as the left operand of dv's matmul.
   static void pack_kept(u32 (&packed)[QUERIES / 4], const float (&probabilities)[QUERIES / 2],
                         const Policy<Options>& policy, int query, int key) {
     float kept[QUERIES / 2];
@@ -369,4 +369,4 @@ struct Backward {
   }
 };
 
-}  // namespace attention::hopper
+}  // namespace attention::sm90

@@ -4,12 +4,12 @@
 // step starts the scores of one tile of keys and the weighted values of the tile before, and does
 // the softmax of the first while the tensor cores work on the second. That stream of steps runs on
 // from one task into the next, so nothing drains between tasks and the loop exists only once. Its
-// very first values and its very last scores are products of stale memory, and are thrown away.
+// very first values and its very last scores are computed from stale memory, and are thrown away.
 #pragma once
 
 #include "attention/sm90/fp8.cuh"
 
-namespace attention::hopper {
+namespace attention::sm90 {
 
 struct ForwardMaps {
   TensorMap q, k, v;
@@ -21,7 +21,7 @@ template <class Options, class Tiles, class T = typename Options::Element>
 struct Forward {
   static constexpr bool FP8 = sizeof(T) == 1;
   using Out = typename Options::Element;
-  using Softmax = Choose<FP8, Fp8Softmax<Options>, hopper::Softmax<Options>>;
+  using Softmax = Choose<FP8, Fp8Softmax<Options>, sm90::Softmax<Options>>;
   static constexpr int WARPGROUPS = Tiles::warpgroups, WARPS = 4 * WARPGROUPS;
   static constexpr int QUERIES = 64 * WARPGROUPS, KEYS = Tiles::keys;
   static constexpr int STEP = 32 / sizeof(T), DEPTH = (Options::head_size + STEP - 1) / STEP * STEP;
@@ -57,7 +57,7 @@ struct Forward {
     }
   };
 
-  // A warp's rows of a task that lacks only its last product.
+  // A warp's rows of a task that lacks only its last matmul.
   struct Ending {
     Out* first;
     int rows;
@@ -128,7 +128,7 @@ struct Forward {
     full.arrive();
   }
 
-  // Warpgroups start their products in turn, so that one multiplies while the others exponentiate.
+  // Warpgroups issue their MMAs in turn, so that one multiplies while the others exponentiate.
   static void await_turn(int group) { named_barrier_sync(1 + group, 2 * WARPGROUP); }
 
   static void pass_turn(int group) {
@@ -253,4 +253,4 @@ struct Forward {
   }
 };
 
-}  // namespace attention::hopper
+}  // namespace attention::sm90

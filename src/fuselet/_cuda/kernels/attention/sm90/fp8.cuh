@@ -1,14 +1,14 @@
-// What the forward pass does differently when its products are in e4m3.
+// What the forward pass does differently when its matmuls are in e4m3.
 //
 // The tensor cores read bytes only along the axis that they sum over, so values come transposed.
 // A thread's accumulators are the columns 2t, 2t + 1, 2t + 8 and 2t + 9 of every 16, while its
 // register of a left operand stands for 4t to 4t + 3. No weight changes threads: the values' keys
-// are stored in the matching order, by `_as_the_kernel_reads` in `_compiler/scaled.py`.
+// are stored in the matching order, by `_as_the_kernel_reads` in `_cuda/rewrites/fp8.py`.
 #pragma once
 
 #include "attention/sm90/softmax.cuh"
 
-namespace attention::hopper {
+namespace attention::sm90 {
 
 // The shift is a whole number, so a weight rounds alike whichever tile holds its row's maximum.
 // It keeps the greatest weight between 2^7 and 2^8, which leaves the most room for small ones.
@@ -16,7 +16,7 @@ template <class Options>
 struct Fp8Softmax : Softmax<Options> {
   using Base = Softmax<Options>;
   using Base::shift, Base::sum;
-  static constexpr float HEADROOM = 8.0f;  // `FP8_HEADROOM` in `_primitives/attention/options.py`.
+  static constexpr float HEADROOM = 8.0f;  // `FP8_HEADROOM` in `_composite/attention/options.py`.
   static_assert(!Options::has_bias, "a bias keeps the scores in base e");
 
   explicit Fp8Softmax(float sink) : Base(ceilf(sink) - HEADROOM) {
@@ -55,7 +55,7 @@ inline void add_tile(float (&output)[Count], const float (&tile)[Count],
   for (int i = 0; i < Count; ++i) output[i] = fmaf(output[i], correction[i / 2 % 2], tile[i]);
 }
 
-// Rounded to e4m3, accumulators become the left operand of a product over their reordered columns.
+// Rounded to e4m3, accumulators become the left operand of an MMA over their reordered columns.
 template <int Count>
 inline void pack_fp8_fragment(u32 (&packed)[Count / 4], const float (&values)[Count]) {
 #pragma unroll
@@ -66,4 +66,4 @@ inline void pack_fp8_fragment(u32 (&packed)[Count / 4], const float (&values)[Co
   }
 }
 
-}  // namespace attention::hopper
+}  // namespace attention::sm90

@@ -1,6 +1,6 @@
 // How Hopper's attention kernels share out their work.
 //
-// There is one block per multiprocessor, and it takes tile after tile from a counter, so that the
+// There is one persistent block per SM, and it takes tile after tile from a counter, so that the
 // loads for one tile overlap the end of the one before. The heads come in sections whose operands
 // fit in the L2 cache, and within a section the tiles with the most work come first.
 #pragma once
@@ -9,7 +9,7 @@
 #include "hardware/tile.cuh"
 #include "attention/repair.cuh"
 
-namespace attention::hopper {
+namespace attention::sm90 {
 
 // Tile `rank` of a head, where rank 0 has the most work under a causal mask.
 struct Task {
@@ -63,4 +63,4 @@ inline void run_roles(Shared& shared, Copy copy, Multiply multiply) {
   }
 }
 
-}  // namespace attention::hopper
+}  // namespace attention::sm90

@@ -3,7 +3,7 @@
 
 #include "attention/sm90/schedule.cuh"
 
-namespace attention::hopper {
+namespace attention::sm90 {
 
 // Turns products into scores, which are -inf for hidden pairs. `open` keys are seen by all rows.
 template <class Options, int Count>
@@ -89,4 +89,4 @@ struct Softmax {
   float total(int row) const { return reduce_lanes<Sum, 4>(sum[row]); }
 };
 
-}  // namespace attention::hopper
+}  // namespace attention::sm90

@@ -1,10 +1,10 @@
-// The gradient of a filter as a product: rows run over taps and input channels, columns are output
-// channels, and the depth runs over pixels.
+// The gradient of a filter (wgrad) as an implicit GEMM: M runs over taps and input channels, N over
+// output channels, and K over pixels.
 #pragma once
 
 #include "gemm/conv/images.cuh"
 
-namespace product {
+namespace gemm {
 
 template <class Tiles, class Images> struct FilterGradient {
   static constexpr bool A_TRANSPOSED = true, B_TRANSPOSED = true;
@@ -15,13 +15,13 @@ template <class Tiles, class Images> struct FilterGradient {
 
   void prefetch() const { images.prefetch(), prefetch_map(cotangent); }
 
-  struct Reader {
+  struct Loader {
     const FilterGradient& from;
     Tap taps[Tiles::ROW_BLOCKS];
     int channels[Tiles::ROW_BLOCKS], left;
     Pixel corner;
 
-    Reader(const FilterGradient& from, Task task)
+    Loader(const FilterGradient& from, Task task)
         : from(from),
           left(task.column * Tiles::COLUMN_BLOCKS * BLOCK),
           corner(from.images.boxes.corner(task.first_step)) {
@@ -62,4 +62,4 @@ template <class T> struct StoreFilter {
   }
 };
 
-}  // namespace product
+}  // namespace gemm

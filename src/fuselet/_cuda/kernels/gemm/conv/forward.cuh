@@ -1,10 +1,10 @@
-// A convolution as a product: rows are pixels, columns are output channels, and the depth runs over
-// taps and input channels. The gradient of the images is such a convolution too.
+// A convolution as an implicit GEMM: M runs over pixels, N over output channels, and K over taps
+// and input channels. The gradient of the images (dgrad) is such a convolution too.
 #pragma once
 
 #include "gemm/conv/images.cuh"
 
-namespace product {
+namespace gemm {
 
 // The filter is TRANSPOSED if its output channels are contiguous.
 template <class Tiles, class Images, bool TRANSPOSED> struct Convolution {
@@ -16,12 +16,12 @@ template <class Tiles, class Images, bool TRANSPOSED> struct Convolution {
 
   void prefetch() const { images.prefetch(), prefetch_map(filter); }
 
-  struct Reader {
+  struct Loader {
     const Convolution& from;
     Pixel corners[Tiles::ROW_BLOCKS];
     int left, tap_index = 0, channel = 0;
 
-    Reader(const Convolution& from, Task task)
+    Loader(const Convolution& from, Task task)
         : from(from), left(task.column * Tiles::COLUMN_BLOCKS * BLOCK) {
       Pixel corner = from.images.boxes.corner(task.row * Tiles::ROW_BLOCKS);
 #pragma unroll
@@ -41,8 +41,8 @@ template <class Tiles, class Images, bool TRANSPOSED> struct Convolution {
                           (TRANSPOSED ? channel : column) + first_shared_line<Tiles>(),
                           tap.filter_x, tap.filter_y);
       }
-      channel += DEPTH<Tiles>;
-      if (channel == from.images.channel_blocks * DEPTH<Tiles>) channel = 0, ++tap_index;
+      channel += BLOCK_K<Tiles>;
+      if (channel == from.images.channel_blocks * BLOCK_K<Tiles>) channel = 0, ++tap_index;
     }
   };
 };
@@ -95,4 +95,4 @@ template <class Tiles> struct StoreSums {
   }
 };
 
-}  // namespace product
+}  // namespace gemm

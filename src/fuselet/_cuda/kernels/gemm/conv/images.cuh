@@ -1,12 +1,12 @@
 // What convolutions share. Images are channels-last, and a block's 64 lines are a box of pixels.
 //
-// A tap of the filter sees that box shifted, and the copy engine's zeros are the padding. With a
+// A tap of the filter sees that box shifted, and TMA's zero fill is the padding. With a
 // stride, each phase of the image (every second column from the first, say) has a map of its own.
 #pragma once
 
 #include "gemm/mainloop.cuh"
 
-namespace product {
+namespace gemm {
 
 struct Pixel {
   int x, y, image;
@@ -62,4 +62,4 @@ template <int PHASES, int MOST_TAPS> struct Windows {
   }
 };
 
-}  // namespace product
+}  // namespace gemm

@@ -1,4 +1,4 @@
-"""Channels-last images as the copy engine reads them: the values of `gemm/conv/images.cuh`."""
+"""Channels-last images as TMA reads them: the values of `gemm/conv/images.cuh`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from fuselet._compiler.plan import Scalar, Strided, Struct, TensorMap
 from fuselet._core.integers import ceiling
-from fuselet._cuda.kernels.gemm.mainloop import BLOCK, depth_of, integers
+from fuselet._cuda.kernels.gemm.mainloop import BLOCK, block_k
+from fuselet._cuda.launch import integers, tensor_map
 
 _BLOCK_BITS = 6
 _TAP_GRANULE = 16  # Tables of taps grow by so many, so that most filters share their kernels.
@@ -67,14 +68,6 @@ def every(images: Strided, firsts: Sequence[int], steps: Sequence[int]) -> Strid
     return replace(images, pointer=pointer, shape=tuple(shape), strides=tuple(strides))
 
 
-def tensor_map(view: Strided, axes: Sequence[int], box: tuple[int, ...]) -> TensorMap:
-    """A map of a view's four axes, listed innermost first."""
-    sizes = tuple(view.shape[axis] for axis in axes)
-    width = view.dtype.itemsize
-    strides = tuple(width * view.strides[axis] if view.shape[axis] > 1 else 16 for axis in axes[1:])
-    return TensorMap(view.pointer, view.dtype, sizes, strides, box, tf32=width == 4)
-
-
 @dataclass(frozen=True)
 class Boxes:
     """Pixels [batch, height, width], cut into boxes of 64 whose sides are powers of two."""
@@ -102,17 +95,17 @@ class Boxes:
 
     def map(self, images: Strided, shares: int = 1) -> TensorMap:
         """The map that loads a block from a box, or from one of its consecutive `shares`."""
-        box, lines = [depth_of(images.dtype)], BLOCK // shares
+        box, lines = [block_k(images.dtype)], BLOCK // shares
         for bits in reversed(self.bits):
             box.append(min(1 << bits, lines))
             lines //= box[-1]
-        return tensor_map(images, (3, 2, 1, 0), tuple(box))
+        return tensor_map(images, (3, 2, 1, 0), box, tf32=images.dtype.itemsize == 4)
 
 
 def windows(
     images: Strided, boxes: Boxes, axes: Sequence[Axis], taps: Sequence[Sequence[AxisTap]]
 ) -> tuple[str, Struct]:
-    """The type and the value of a `product::Windows`, given the taps along height and width."""
+    """The type and the value of a `gemm::Windows`, given the taps along height and width."""
     pairs = list(itertools.product(*taps))
     phases = list(dict.fromkeys((y.phase, x.phase) for y, x in pairs))
     maps = [boxes.map(every(images, phase, [axis.step for axis in axes])) for phase in phases]
@@ -120,6 +113,6 @@ def windows(
     for y, x in pairs:
         table += integers(phases.index((y.phase, x.phase)), x.shift, y.shift, x.place, y.place)
     table += table[:5] * (-len(pairs) % _TAP_GRANULE)
-    sizes = integers(ceiling(images.shape[3], depth_of(images.dtype)), len(pairs))
+    sizes = integers(ceiling(images.shape[3], block_k(images.dtype)), len(pairs))
     value = Struct((*maps, boxes.argument, *sizes, *table))
-    return f"product::Windows<{len(maps)}, {len(table) // 5}>", value
+    return f"gemm::Windows<{len(maps)}, {len(table) // 5}>", value

@@ -1,4 +1,4 @@
-"""Which convolutions run as implicit products. The others store their patches for cuBLASLt."""
+"""Which convolutions run as implicit GEMMs. The others use im2col and cuBLASLt."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fuselet._core.primitive import Primitive
 from fuselet._core.types import Type
 from fuselet._cuda.kernels.gemm.conv import implicit
 from fuselet._cuda.kernels.gemm.conv.images import Axis
-from fuselet._cuda.kernels.gemm.mainloop import ELEMENTS
+from fuselet._cuda.kernels.gemm.mainloop import HALF_FLOATS
 
 _MOST_TAPS = 256  # Their table is an argument of the kernel.
 _MOST_PHASES = 16  # Each takes a tensor map if it is of the image, and a launch if of the result.
@@ -24,25 +24,25 @@ _MOST_PIXELS = 1 << 28  # Rows count in 32 bits, with those that pad the boxes.
 def convolution_kernel(
     primitive: Primitive, operands: Sequence[Type], target: Target
 ) -> ExternKernel | None:
-    """The routine for a convolution or its filter's gradient, along one or two axes."""
+    """The kernel for a convolution or its filter's gradient, along one or two axes."""
     if not (target.is_hopper and isinstance(primitive, Convolution | FilterGradient)):
         return None
     (images, other), result, axes = operands, primitive.type(*operands), _axes(primitive)
     is_forward = isinstance(primitive, Convolution)
     in_tf32 = is_forward and images.dtype == float32 and not primitive.exact
-    is_plain_product = math.prod(primitive.taps) == 1 and all(axis == Axis() for axis in axes)
+    is_plain_matmul = math.prod(primitive.taps) == 1 and all(axis == Axis() for axis in axes)
     suits = (
         len(primitive.windows) in (1, 2)
         and primitive.groups == 1
         and images.dtype == other.dtype
         and result.dtype in (images.dtype, float32)
-        and (images.dtype in ELEMENTS or in_tf32)
+        and (images.dtype in HALF_FLOATS or in_tf32)
         and images.shape[-1] % 8 == other.shape[-1] % 8 == 0
         and all(0 < math.prod(x.shape[:-1]) < _MOST_PIXELS and x.size for x in (*operands, result))
         and math.prod(primitive.taps) <= _MOST_TAPS
         and math.prod(axis.step * axis.period for axis in axes) <= _MOST_PHASES
         and (is_forward or all(axis.spread == 1 for axis in axes))
-        and not is_plain_product
+        and not is_plain_matmul
     )
     return ExternKernel(_convolve if is_forward else _filter_gradient, _reads) if suits else None
 
@@ -65,7 +65,7 @@ def _convolve(
 ) -> Sequence[Step]:
     images, filter, out = map(_planar, (*operands, *results), (1, 0, 1))
     axes, strides, pointer = _axes(primitive), list(filter.strides), filter.pointer
-    # The copy engine only steps forwards, so a reversed filter is slid over the image backwards.
+    # TMA needs positive strides, so a reversed filter is slid over the image backwards.
     for n, axis in enumerate(axes):
         if strides[n] < 0:
             last = filter.shape[n] - 1
