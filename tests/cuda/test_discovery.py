@@ -56,7 +56,7 @@ def test_every_gpu_that_is_new_enough_is_listed_but_not_started(monkeypatch):
         ({"version": 12040}, "only supports CUDA 12.4.*580"),
         ({"capabilities": [(7, 5)]}, "Old Card has compute capability 7.5"),
         ({"maps": False}, "Old Card has no virtual memory management.*vGPU"),
-        ({"driver": None}, "cuda-bindings.*pip install"),
+        ({"driver": None}, r"cuda-bindings.*clone.*pip install '\.\[cuda\]'"),
         ({"nvrtc": SimpleNamespace(Compiler=missing_library)}, "NVRTC.*pip install"),
         ({"cublaslt": None}, "cuBLAS.*pip install"),
         ({"cublaslt": SimpleNamespace(Blas=missing_library)}, "cuBLAS.*pip install"),

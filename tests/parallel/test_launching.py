@@ -2,6 +2,7 @@
 
 import atexit
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from fuselet._core import job
 from fuselet._core.launch import Launch, find_launch
 from fuselet._cpu import linked
 from fuselet._cpu.sockets import SocketJob
+from fuselet._cuda.libraries import nccl
 
 SLURM = {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8", "SLURM_LOCALID": "1"}
 SLURM |= {"SLURM_JOB_ID": "70123", "SLURM_STEP_NODELIST": "gpu[03-04,09],cpu1"}
@@ -71,6 +73,16 @@ def test_a_rank_and_a_size_alone_do_not_make_separate_runs(launched, backend, mo
     monkeypatch.setattr("fuselet._core.config.update", lambda **changes: None)
     with fl.default_device(backend), pytest.raises(RuntimeError, match="cannot find the others"):
         parallel.initialize()
+
+
+@pytest.mark.parametrize("launched", [MPICH], indirect=True)
+def test_a_missing_library_names_the_extra_to_install(launched, monkeypatch):
+    for module in "fuselet._cpu.mpi", "nccl.bindings":
+        monkeypatch.setitem(sys.modules, module, None)
+    with fl.default_device("cpu"), pytest.raises(ImportError, match=r"pip install '\.\[mpi\]'"):
+        parallel.initialize()
+    with pytest.raises(ImportError, match=r"pip install '\.\[nccl\]'"):
+        nccl.bindings()
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
-"""Finding the GPUs. This is the only way in which NVIDIA's libraries come to be loaded.
+"""Finding the GPUs. No other module loads the driver, NVRTC or cuBLASLt.
 
-A machine without a GPU is no error. A GPU that cannot be used is one, since quietly running on the
-CPU instead would only look like a very slow GPU.
+A machine without a GPU is not an error. A GPU that cannot be used is an error, because silently
+running on the CPU would look like a very slow GPU.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _STUB_LIBRARY, _NO_DEVICE = 34, 100  # Values of `CUresult`.
-_LEAST_DRIVER = 13000
-_LEAST_CAPABILITY = (8, 0)
+_MIN_DRIVER = 13000
+_MIN_CAPABILITY = (8, 0)
 _lock = threading.Lock()
 
 
@@ -36,11 +36,11 @@ def _unusable(problem: str) -> UnusableGpuError:
 
 
 @contextmanager
-def _needing(piece: str) -> Iterator[None]:
+def _loading(piece: str) -> Iterator[None]:
     try:
         yield
     except (ImportError, OSError, RuntimeError) as error:
-        advice = 'Install it with: pip install "fuselet[cuda]"'
+        advice = "In a clone of fuselet, run: pip install '.[cuda]'"
         raise _unusable(f"{piece} could not be loaded ({error}).\n{advice}") from error
 
 
@@ -73,7 +73,7 @@ def _gpu_is_present() -> bool:
         )
     version = ctypes.c_int()
     library.cuDriverGetVersion(ctypes.byref(version))
-    if version.value < _LEAST_DRIVER:
+    if version.value < _MIN_DRIVER:
         major, minor = divmod(version.value // 10, 100)
         raise _unusable(
             f"its driver only supports CUDA {major}.{minor}, and fuselet needs 13.0.\n"
@@ -88,8 +88,8 @@ def _count() -> int:
     return count.value
 
 
-def _shortcoming(driver: Driver) -> str | None:
-    if driver.target.capability < _LEAST_CAPABILITY:
+def _why_unusable(driver: Driver) -> str | None:
+    if driver.target.capability < _MIN_CAPABILITY:
         major, minor = driver.target.capability
         return f"has compute capability {major}.{minor}, and fuselet needs 8.0."
     if not driver.maps_memory:
@@ -104,17 +104,17 @@ def _shortcoming(driver: Driver) -> str | None:
 def _open() -> list[CudaDevice]:
     if not (_gpu_is_present() and _count()):
         return []
-    with _needing("cuda-bindings"):
+    with _loading("cuda-bindings"):
         from fuselet._cuda.libraries.driver import Driver
     drivers = [Driver(ordinal) for ordinal in range(_count())]
-    usable = [driver for driver in drivers if _shortcoming(driver) is None]
+    usable = [driver for driver in drivers if _why_unusable(driver) is None]
     if not usable:
-        raise _unusable(f"the {drivers[0].name} {_shortcoming(drivers[0])}")
-    with _needing("NVRTC"):
+        raise _unusable(f"the {drivers[0].name} {_why_unusable(drivers[0])}")
+    with _loading("NVRTC"):
         from fuselet._cuda.libraries.nvrtc import Compiler
 
         compiler = Compiler()
-    with _needing("cuBLAS"):
+    with _loading("cuBLAS"):
         from fuselet._cuda.libraries.cublaslt import Blas
 
         libraries = [(driver, compiler, Blas()) for driver in usable]
@@ -124,6 +124,6 @@ def _open() -> list[CudaDevice]:
 
 
 def find_devices() -> list[CudaDevice]:
-    """The visible GPUs that can be used, always as the same objects. None is started yet."""
+    """The visible GPUs that can be used, always as the same objects. Listing starts none."""
     with _lock:
         return list(_open())

@@ -26,7 +26,8 @@ def _over_mpi(launch: Launch, timeout: float) -> job.Job:
     try:
         from fuselet._cpu.mpi import MpiJob
     except (ImportError, RuntimeError) as error:
-        raise ImportError(f"{launch.launcher} needs MPI: pip install 'fuselet[mpi]'") from error
+        advice = "In a clone of fuselet, run: pip install '.[mpi]'"
+        raise ImportError(f"{launch.launcher} needs MPI. {advice}") from error
     finally:
         faulthandler.cancel_dump_traceback_later()
     members = MpiJob(timeout)

@@ -12,6 +12,7 @@ from fuselet._core.source import located
 
 Queue = Callable[[int, int, int], None]  # Takes the origin, the destination and a stream.
 
+_INSTALL = "In a clone of fuselet, run: pip install '.[nccl]'"
 _SUM, _BYTE = 0, 1
 _TYPES = {
     "int32": 2, "uint32": 3, "int64": 4, "uint64": 5,
@@ -23,12 +24,12 @@ def bindings() -> Any:
     try:
         from nccl.bindings import nccl
     except ImportError as error:
-        raise ImportError("collectives between GPUs need: pip install 'fuselet[nccl]'") from error
+        raise ImportError(f"collectives between GPUs need NCCL. {_INSTALL}") from error
     return nccl
 
 
 class Nccl:
-    """The communicators of a job. Making one is a collective, on the GPU that is current."""
+    """The communicators of a job. Creating a communicator is a collective on the current GPU."""
 
     def __init__(self, members: Job, library: Any) -> None:
         self._job, self._library = members, library
@@ -61,10 +62,8 @@ class Nccl:
             add, dtype = getattr(library, step.kind), _TYPES[step.dtype.name]
             return lambda x, y, stream: add(x, y, count, dtype, _SUM, group, stream)
         if step.kind == "all_to_all" and self.version < (2, 28):
-            problem = "all_to_all needs NCCL 2.28, but this process has {}.{}.".format(
-                *self.version
-            )
-            raise RuntimeError(located(f"{problem} Run: pip install 'fuselet[nccl]'"))
+            found = "{}.{}".format(*self.version)
+            raise RuntimeError(located(f"all_to_all needs NCCL 2.28, not {found}. {_INSTALL}"))
         if step.kind != "permute":
             move = library.all_gather if step.kind == "all_gather" else library.allto_all
             return lambda x, y, stream: move(x, y, nbytes, _BYTE, group, stream)
