@@ -1,4 +1,4 @@
-# `make docs` builds this. The hook adds the home page, from README.md, and the API reference.
+# `make docs` builds this. The hook adds the home page, the changelog and the API reference.
 site_name: fuselet
 site_description: A JAX-style array library with its own fusion compiler for NVIDIA GPUs
 use_directory_urls: false # So that site/index.html works without a server.
@@ -19,6 +19,7 @@ not_in_nav: /source/
 nav:
   - Home: index.md
   - Start:
+      - install.md
       - quick-start.md
       - porting.md
       - transforms.md
@@ -43,3 +44,4 @@ nav:
       - architecture.md
       - runtime.md
       - contributing.md
+  - Changelog: changelog.md

@@ -1,7 +1,7 @@
 """MkDocs's hook. It adds the pages that are not in docs/.
 
-The home page is README.md, the API reference comes from the docstrings, and a file of the
-repository that a page links to is shown under source/.
+The home page is README.md, the changelog is CHANGELOG.md, the API reference comes from the
+docstrings, and a file of the repository that a page links to is shown under source/.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from mkdocs.structure.files import File, Files
 from surface import ROOT, public_modules
 
 LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")  # The path of a relative link.
+ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 
 
 def on_config(config: Any) -> None:
@@ -27,8 +28,8 @@ def on_files(files: Files, config: Any) -> Files:
     def relinked(text: str, folder: str) -> str:
         def place(link: re.Match[str]) -> str:
             path = posixpath.normpath(posixpath.join(folder, link[0]))
-            if path == "README.md":
-                return "index.md"
+            if path in ROOT_PAGES:
+                return ROOT_PAGES[path]
             if path.startswith("docs/") or not (ROOT / path).is_file():
                 return path.removeprefix("docs/")  # MkDocs reports it if it is broken.
             language = "python" if path.endswith(".py") else "text"
@@ -40,7 +41,8 @@ def on_files(files: Files, config: Any) -> Files:
 
     for file in files.documentation_pages():
         file.content_string = relinked(file.content_string, "docs")
-    added["index.md"] = relinked((ROOT / "README.md").read_text("utf-8"), "")
+    for path, page in ROOT_PAGES.items():
+        added[page] = relinked((ROOT / path).read_text("utf-8"), "")
     for path, text in added.items():
         files.append(File.generated(config, path, content=text))
     return files
