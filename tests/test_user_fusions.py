@@ -202,7 +202,7 @@ def test_a_kernel_with_zeroed_results(cuda_device):
 
 
 def test_nvrtc_takes_a_users_kernel():
-    compiler = pytest.importorskip("fuselet._cuda.libraries.nvrtc").Compiler()
+    compiler = pytest.importorskip("nvrtc_report").Compiler()
     kernels = plan_of(lambda: fl.jit(tripled)(X)).kernels
     assert list(compiler.report(kernels, "sm_90a")) == [kernels[0].name]
 

@@ -29,7 +29,7 @@ def shared_tensor(device: Any, type: Any) -> tuple[Any, Any]:
 
     from fuselet._core.array import Concrete
 
-    with device.runtime.gpu.turn():
+    with device.runtime.gpu.locked():
         block = device.runtime.allocator.allocate(type.nbytes)
     layout = {
         "version": 2,

@@ -128,7 +128,7 @@ def memory_stats(device: Device | int | None = None) -> dict[str, int]:
 def reset_peak_memory_stats(device: Device | int | None = None) -> None:
     """Lower `peak_bytes_in_use` to what is in use now."""
     runtime = _gpu(device).runtime
-    with runtime.gpu.turn():
+    with runtime.gpu.locked():
         runtime.allocator.peak = runtime.allocator.in_use
 
 

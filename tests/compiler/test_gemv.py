@@ -9,7 +9,7 @@ from compiler.comparing import bf16, check, normal
 from compiler.planning import census, kind, plan_of, workload_plan
 from fuselet import lax, nn, quant
 from fuselet._compiler.plan import Target, walk
-from fuselet._cuda.libraries.nvrtc import Compiler
+from nvrtc_report import Compiler
 
 
 def norm(x, gain):

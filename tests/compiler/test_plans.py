@@ -12,7 +12,7 @@ import fuselet.numpy as xp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet._compiler.fusion import fuser
 from fuselet._compiler.plan import GemmStep, Target, peak_bytes, step_bytes
-from fuselet._cuda.libraries.nvrtc import Compiler
+from nvrtc_report import Compiler
 
 GB, GiB = 1e9, 2**30
 planned = cache(workload_plan)

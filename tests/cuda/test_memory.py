@@ -100,7 +100,7 @@ def test_separate_buffers_have_their_exact_sizes(libraries, new_device, monkeypa
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 5), (300, 1001)])
 def test_uploads_are_copies(device, shape, monkeypatch):
     monkeypatch.setattr(transfer, "_STAGE_BYTES", 100_000)
-    monkeypatch.setattr(transfer, "_MOST_STAGES", 3)
+    monkeypatch.setattr(transfer, "_MAX_STAGES", 3)
     expected = np.asarray(np.random.default_rng(0).normal(size=shape), np.float32).T
     values = expected.copy(order="K")
     array = from_numpy(values, device)

@@ -37,7 +37,7 @@ def planned(monkeypatch):
         return made[-1]
 
     monkeypatch.delenv("FUSELET_PLAN_CACHE")
-    monkeypatch.setattr(plans, "_LEAST_EQUATIONS", 0)
+    monkeypatch.setattr(plans, "_MIN_EQUATIONS", 0)
     monkeypatch.setattr(plans, "IMPORTED_AT", time.time_ns() * 2)  # Editing may go on meanwhile.
     monkeypatch.setattr(backend, "compile_program", noting)
     plans._own_code.cache_clear()
@@ -242,7 +242,7 @@ def test_the_cache_stands_aside_for(reason, planned, monkeypatch, tmp_path):
     if reason == "the switch":
         monkeypatch.setenv("FUSELET_PLAN_CACHE", "0")
     elif reason == "a small program":
-        monkeypatch.setattr(plans, "_LEAST_EQUATIONS", 64)
+        monkeypatch.setattr(plans, "_MIN_EQUATIONS", 64)
     else:
         assert plans._own_code()
         monkeypatch.setattr(plans, "IMPORTED_AT", 0)

@@ -57,7 +57,7 @@ def behind(cuda_device, new_device):
 
 
 def pinned_ones(device, count):
-    with device.runtime.gpu.turn():
+    with device.runtime.gpu.locked():
         block = device.runtime.pinned.allocate(4 * count)
     values = np.ctypeslib.as_array((ctypes.c_int32 * count).from_address(block.address))
     values[:] = 1

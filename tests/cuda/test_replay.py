@@ -52,7 +52,7 @@ def test_training_settles_on_recordings(device, donate, keeps_losses, batch_coun
         assert_full(loss, expected)
 
 
-def test_many_restless_donated_inputs(device):
+def test_many_staged_donated_inputs(device):
     run, batch, kept = training_step(device, True, leaves=20), full(device, 1, SIZE), []
     for step in range(8):
         kept.append(run([*(full(device, step + n, SIZE) for n in range(20)), batch]))
@@ -188,7 +188,7 @@ def test_a_repeated_call_spares_what_something_else_sees(device, update):
 
     state = fresh_state(device)
     lent = state[5]._data.address
-    device.runtime.allocator.lend(state[5]._data)
+    device.runtime.allocator.mark_shared(state[5]._data)
     assert update(state, step)[5]._data.address != lent
 
 

@@ -10,7 +10,7 @@ import fuselet.numpy as jnp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet import layers, nn, optim, quant, random
 from fuselet._compiler.plan import GemmStep, Target, step_bytes
-from fuselet._cuda.libraries.nvrtc import Compiler
+from nvrtc_report import Compiler
 
 ROWS, COLUMNS = 32768, 4096
 FP4 = quant.NVFP4Quantizer()

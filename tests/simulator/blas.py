@@ -44,44 +44,44 @@ def _to_tf32(values):
     return np.where(np.isfinite(values), rounded, values)
 
 
-def _fp8_is_supported(product, capability):
-    a, b, _, d = matrices = product[:4]
+def _fp8_is_supported(gemm, capability):
+    a, b, _, d = matrices = gemm[:4]
     sizes = [(m.alignment, m.rows * _itemsize(m), m.leading * _itemsize(m)) for m in matrices]
     return (
         capability >= (8, 9)
         and {"float8_e4m3fn", _FP4} & {a.dtype, b.dtype}
-        and scales.are_supported(product, capability)
+        and scales.are_supported(gemm, capability)
         and (a.transposed, b.transposed) == (True, False)
         and d.dtype in ("bfloat16", "float16", "float32")
-        and not (product.bias_alignment and d.dtype == "float32")
+        and not (gemm.bias_alignment and d.dtype == "float32")
         and not np.any(np.array(sizes) % 16)
     )
 
 
-def _is_supported(product, capability):
-    a, b, c, d = matrices = product[:4]
+def _is_supported(gemm, capability):
+    a, b, c, d = matrices = gemm[:4]
     if c.dtype != d.dtype or any(not 0 < m.rows <= m.leading or m.columns < 1 for m in matrices):
         return False
     if {a.dtype, b.dtype} <= _FP8 or a.dtype == b.dtype == _FP4:
-        return _fp8_is_supported(product, capability)
-    return not product.scalings and a.dtype == b.dtype and d.dtype in _RESULTS.get(a.dtype, ())
+        return _fp8_is_supported(gemm, capability)
+    return not gemm.scalings and a.dtype == b.dtype and d.dtype in _RESULTS.get(a.dtype, ())
 
 
-def _multiply(product, beta, addresses, bias, scales_at):
-    a, b, c, d = (_view(m, product.batch, at) for m, at in zip(product[:4], addresses, strict=True))
+def _multiply(gemm, beta, addresses, bias, scales_at):
+    a, b, c, d = (_view(m, gemm.batch, at) for m, at in zip(gemm[:4], addresses, strict=True))
     wide = np.float64 if a.dtype == np.float64 else np.float32
     a, b = a.astype(wide), b.astype(wide)
     with np.errstate(all="ignore"):
-        if product.scalings:
-            left, right = map(scales.read, product.scalings, product[:2], scales_at)
+        if gemm.scalings:
+            left, right = map(scales.read, gemm.scalings, gemm[:2], scales_at)
             a, b = a * left, b * right.T
-        result = _to_tf32(a) @ _to_tf32(b) if product.tf32 else a @ b
+        result = _to_tf32(a) @ _to_tf32(b) if gemm.tf32 else a @ b
         if beta:
             result += wide(beta) * c.astype(wide)
-        if product.bias_alignment:
-            column = product.d._replace(columns=1)
+        if gemm.bias_alignment:
+            column = gemm.d._replace(columns=1)
             result += _view(column, 1, bias).astype(wide)
-        require(result.shape == d.shape, f"the shapes of {product} do not agree")
+        require(result.shape == d.shape, f"the shapes of {gemm} do not agree")
         d[...] = result
 
 
@@ -91,32 +91,32 @@ class Blas:
     def __init__(self, driver):
         self._driver = driver
 
-    def algorithms(self, product, workspace_bytes, count):
+    def algorithms(self, gemm, workspace_bytes, count):
         """One algorithm, so that the runtime has nothing to time."""
-        supported = _is_supported(product, self._driver.target.capability)
+        supported = _is_supported(gemm, self._driver.target.capability)
         return [Algorithm(bytes(64), min(workspace_bytes, 256))] if supported else []
 
-    def multiplier(self, product, algorithm, beta):
+    def launcher(self, gemm, algorithm, beta):
         def multiply(a, b, c, d, bias, workspace, stream, *scales_at):
             addresses, ranges = (
                 (a, b, c if beta else d, d),
                 [(workspace, algorithm.workspace_bytes)],
             )
-            for name, matrix, address in zip("abcd", product[:4], addresses, strict=True):
+            for name, matrix, address in zip("abcd", gemm[:4], addresses, strict=True):
                 if name != "c" or beta:
-                    require(address % matrix.alignment == 0, f"{name} is misaligned in {product}")
-                    ranges.append((address, _extent(matrix, product.batch)))
-            if product.bias_alignment:
-                require(bias % product.bias_alignment == 0, f"the bias is misaligned in {product}")
-                ranges.append((bias, product.d.rows * _itemsize(product.d)))
-            for scaling, matrix, at in zip(product.scalings, product, scales_at, strict=False):
-                require(at % 16 == 0, f"a scale is misaligned in {product}")
+                    require(address % matrix.alignment == 0, f"{name} is misaligned in {gemm}")
+                    ranges.append((address, _extent(matrix, gemm.batch)))
+            if gemm.bias_alignment:
+                require(bias % gemm.bias_alignment == 0, f"the bias is misaligned in {gemm}")
+                ranges.append((bias, gemm.d.rows * _itemsize(gemm.d)))
+            for scaling, matrix, at in zip(gemm.scalings, gemm, scales_at, strict=False):
+                require(at % 16 == 0, f"a scale is misaligned in {gemm}")
                 ranges.append((at, scales.nbytes(scaling, matrix)))
             require(workspace % 256 == 0, "the workspace is misaligned")
 
             def work():
                 ctypes.memset(workspace, 0xFF, algorithm.workspace_bytes)
-                _multiply(product, beta, addresses, bias, scales_at)
+                _multiply(gemm, beta, addresses, bias, scales_at)
 
             self._driver.submit(stream, "matmul", work, *ranges)
 

@@ -142,20 +142,20 @@ def test_a_tensor_map_is_checked_and_starts_with_its_address(driver):
         driver.tensor_map(layout(128), 4096)
 
 
-def test_a_product_is_column_major_with_a_bias_for_each_row(driver):
+def test_a_gemm_is_column_major_with_a_bias_for_each_row(driver):
     a, b, c, bias = (
         np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32)
         for shape in [(3, 4), (2, 5, 4), (2, 5, 3), (3,)]
     )
     result = Matrix("float32", 3, 5, 3, 15, 4)
     operands = Matrix("float32", 4, 3, 4, 0, 4, True), Matrix("float32", 4, 5, 4, 20, 4)
-    product, blas = Gemm(*operands, result, result, 2, True, 4), simulator.Blas(driver)
-    (algorithm,) = blas.algorithms(product, 1024, 8)
+    gemm, blas = Gemm(*operands, result, result, 2, True, 4), simulator.Blas(driver)
+    (algorithm,) = blas.algorithms(gemm, 1024, 8)
     *inputs, out, bias_at = (put(driver, values) for values in (a, b, c, bias))
-    blas.multiplier(product, algorithm, 1)(*inputs, out, out, bias_at, driver.allocate(1024), 0)
+    blas.launcher(gemm, algorithm, 1)(*inputs, out, out, bias_at, driver.allocate(1024), 0)
     expected = b @ a.T + c + bias
     np.testing.assert_array_equal(get(driver, out, c.shape, c.dtype), expected)
-    assert not blas.algorithms(product._replace(d=result._replace(leading=2)), 1024, 8)
+    assert not blas.algorithms(gemm._replace(d=result._replace(leading=2)), 1024, 8)
 
 
 def test_a_script_runs_with_the_simulator_as_its_default_device(tmp_path):

@@ -1,5 +1,7 @@
-"""The CUDA runtime: it compiles the kernels of a plan, gives its buffers memory, and runs it.
+"""Everything that is specific to NVIDIA GPUs.
 
-Only `driver`, `nvrtc` and `blas` import NVIDIA's packages, and only `discovery` imports those
-three. Everything else is handed their objects, so it runs as well on a simulated GPU.
+`backend`, `rewrites`, `codegen` and `kernels` help the compiler make a plan, and need no GPU.
+`runtime`, `memory` and `cache` run a plan, and `device` presents them as a `Device`. They reach
+the driver, NVRTC and cuBLASLt only through the wrappers in `libraries` that `discovery` hands them,
+so they run unchanged on a simulated GPU.
 """

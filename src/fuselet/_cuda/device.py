@@ -1,7 +1,4 @@
-"""The GPU as the core sees it.
-
-A GPU that is listed without being started. A context takes time, and memory on the card.
-"""
+"""The GPU as a `Device`: uploads, downloads, compiled programs and eager operations."""
 
 from __future__ import annotations
 
@@ -18,9 +15,9 @@ from fuselet._core.config import context
 from fuselet._core.device import Device, Executable
 from fuselet._core.types import Type
 from fuselet._cuda.memory.allocator import Block
-from fuselet._cuda.memory.transfer import Feed
+from fuselet._cuda.memory.transfer import Prefetcher
 from fuselet._cuda.runtime import fast_path
-from fuselet._cuda.runtime.dlpack import Exchange
+from fuselet._cuda.runtime.dlpack import Interop
 from fuselet._cuda.runtime.executable import LoadedPlan
 from fuselet._cuda.runtime.profile import Observer, Transfer, timing
 from fuselet._cuda.runtime.runtime import Runtime
@@ -32,8 +29,8 @@ if TYPE_CHECKING:
     from fuselet._cuda.libraries.driver import Driver
     from fuselet._cuda.libraries.nvrtc import Compiler
 
-_MOST_SCALARS = 256
-_MOST_APPLIED = 8192
+_MAX_CACHED_SCALARS = 256
+_MAX_EAGER_PLANS = 8192
 
 
 def _evict_oldest(cache: dict[Any, Any], limit: int) -> None:
@@ -42,7 +39,7 @@ def _evict_oldest(cache: dict[Any, Any], limit: int) -> None:
 
 
 class CudaDevice(Device):
-    """A GPU, reached through the three library objects, which may be real or simulated."""
+    """A GPU, reached through wrappers of the driver, NVRTC and cuBLASLt, real or simulated."""
 
     platform = "gpu"
     _dlpack_kind = dlpack.CUDA
@@ -53,14 +50,14 @@ class CudaDevice(Device):
         self.driver, self.compiler, self.blas = driver, compiler, blas
         self.runtime = Runtime(driver, compiler, blas)
         self._gpu = self.runtime.gpu
-        self._feed = Feed(self._gpu, self.runtime.allocator)
+        self._prefetcher = Prefetcher(self._gpu, self.runtime.allocator)
         self._scalars: dict[bytes, Block] = {}
-        self._applied: dict[tuple[Any, ...], Executable] = {}
+        self._eager_plans: dict[tuple[Any, ...], Executable] = {}
         self.runtime.allocator.shrinkers.append(self._scalars.clear)
-        exchange = Exchange(self, self.runtime, self.load)
-        self._export_dlpack, self._import_dlpack = exchange.export_dlpack, exchange.import_dlpack
-        self._array_interface = exchange.array_interface
-        self._import_interface = exchange.import_interface
+        interop = Interop(self, self.runtime, self.load)
+        self._export_dlpack, self._import_dlpack = interop.export_dlpack, interop.import_dlpack
+        self._array_interface = interop.array_interface
+        self._import_interface = interop.import_interface
 
     def _upload(self, values: np.ndarray) -> Block:
         if self.runtime.observer is None:
@@ -69,7 +66,7 @@ class CudaDevice(Device):
             return self.runtime.upload(values)
 
     def _upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Block]]:
-        return self._feed.send(arrays)
+        return self._prefetcher.send(arrays)
 
     def _download(self, data: Block, type: Type) -> np.ndarray:
         gpu, observer = self._gpu, self.runtime.observer
@@ -87,12 +84,12 @@ class CudaDevice(Device):
         bits = value.tobytes()
         block = self._scalars.get(bits)
         if block is None:
-            with self._gpu.turn():
+            with self._gpu.locked():
                 block, width = self.runtime.allocator.allocate(len(bits)), min(len(bits), 4)
                 for at in range(0, len(bits), 4):
                     word = int.from_bytes(bits[at : at + width], "little")
                     self._gpu.driver.fill(block.address + at, word, width, 1, self._gpu.stream)
-                _evict_oldest(self._scalars, _MOST_SCALARS)
+                _evict_oldest(self._scalars, _MAX_CACHED_SCALARS)
                 self._scalars[bits] = block
         return block
 
@@ -101,32 +98,32 @@ class CudaDevice(Device):
         self.runtime.kernels.prefetch(kernel)
 
     def load(self, plan: Plan) -> Executable:
-        """Compile a plan's kernels, choose its products' algorithms, and prepare its steps."""
+        """Compile a plan's kernels, choose its GEMMs' algorithms, and prepare its steps."""
         self._gpu.check_process()
-        return fast_path.fastest(LoadedPlan(self, self.runtime, plan))
+        return fast_path.specialize(LoadedPlan(self, self.runtime, plan))
 
     def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
-        from fuselet._cuda.cache.plans import plan_for  # It brings in the whole compiler.
+        from fuselet._cuda.cache.plans import plan_for  # This imports the whole compiler.
 
         self._gpu.check_process()
         plan = plan_for(program, donated, self.target, self.runtime.disk, self.prefetch)
-        needs_others = any(isinstance(step, Collective) for step in walk(plan.steps))
-        return self._watched(self.load(plan)) if needs_others else self.load(plan)
+        has_collectives = any(isinstance(step, Collective) for step in walk(plan.steps))
+        return self._watched(self.load(plan)) if has_collectives else self.load(plan)
 
     def _apply(self, primitive: Primitive, operands: Sequence[Concrete]) -> Sequence[Concrete]:
         key: tuple[Any, ...] = (primitive, context(), *[operand.type for operand in operands])
-        executable = self._applied.get(key)
+        executable = self._eager_plans.get(key)
         if executable is None:
             from fuselet._transforms.stage import single_equation
 
             executable = self._compile(single_equation(primitive, key[2:]), {})
-            with self._gpu.turn():
-                _evict_oldest(self._applied, _MOST_APPLIED)
-                self._applied[key] = executable
+            with self._gpu.locked():
+                _evict_oldest(self._eager_plans, _MAX_EAGER_PLANS)
+                self._eager_plans[key] = executable
         return executable(operands)
 
     def _watched(self, executable: Executable) -> Executable:
-        """An executable that lets the job know for how long it waits for other ranks."""
+        """Wrap an executable with collectives, so that the job can tell when it is waiting."""
         driver, done = self._gpu.driver, self._gpu.event("collectives")
 
         def pending() -> bool:
@@ -146,26 +143,26 @@ class CudaDevice(Device):
     def _synchronize(self) -> None:
         with self._gpu.current():
             self._gpu.driver.synchronize(self._gpu.stream)
-        if self.runtime.allocator.returning:
-            with self._gpu.turn():
-                self.runtime.allocator.settle()
+        if self.runtime.allocator.dropped_imports:
+            with self._gpu.locked():
+                self.runtime.allocator.reclaim()
 
     def memory_stats(self) -> dict[str, int]:
         return self.runtime.allocator.stats()
 
     def empty_cache(self) -> None:
         """Give the driver back the memory that no array holds, the arena's included."""
-        with self._gpu.turn():
+        with self._gpu.locked():
             self.runtime.allocator.empty_cache()
             self.runtime.pinned.empty_cache()
 
     def graph_stats(self) -> dict[str, int]:
-        """How many calls found a recorded graph, and how many of those that looked did not."""
+        """How many calls replayed a CUDA graph, and how many looked for one and found none."""
         return {"hits": self.runtime.graph_hits, "misses": self.runtime.graph_misses}
 
     def observe(self, observer: Observer | None) -> None:
         """From now on, run steps one at a time and report their times; with None, stop that."""
-        with self._gpu.turn():
+        with self._gpu.locked():
             self.runtime.observer = observer
 
     def profile(self, function: Callable[[], object]) -> list[tuple[Step, float]]:
@@ -183,14 +180,11 @@ class CudaDevice(Device):
         return [timed for timed in timings if not isinstance(timed[0], Transfer)]
 
 
-if TYPE_CHECKING:
-    from fuselet._cuda.libraries.cublaslt import Blas
-    from fuselet._cuda.libraries.driver import Driver
-    from fuselet._cuda.libraries.nvrtc import Compiler
-
-
 class LazyDevice(CudaDevice):
-    """It knows only what describes it. Asking for anything else starts it, once."""
+    """A GPU that can be listed without creating a context, which costs time and device memory.
+
+    It holds only the attributes that describe it. The first use of any other one starts it.
+    """
 
     def __init__(self, driver: Driver, compiler: Compiler, blas: Blas) -> None:
         self.id, self.device_kind, self.target = driver.ordinal, driver.name, driver.target
@@ -200,7 +194,7 @@ class LazyDevice(CudaDevice):
         self._observer: Observer | None = None
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("__"):  # Those are only probes for protocols.
+        if not name.startswith("__"):  # A probe for a protocol must not start the GPU.
             with self._starting:
                 if not self.started:
                     super().__init__(self.driver, self.compiler, self.blas)

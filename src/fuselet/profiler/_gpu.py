@@ -41,7 +41,7 @@ def gpu_stats(device: Device | int | None = None) -> dict[str, int]:
     `memory_utilization`: the percentages of recent time in which kernels ran and memory was busy.
     """
     gpu = cuda._gpu(device)
-    with gpu.runtime.gpu.turn():
+    with gpu.runtime.gpu.locked():
         free, _ = gpu.driver.memory()
     graphs = {f"graph_{name}": count for name, count in gpu.graph_stats().items()}
     return {**gpu.memory_stats(), "bytes_free": free, **graphs, **_utilization(gpu.driver.bus_id())}

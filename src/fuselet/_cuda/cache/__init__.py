@@ -1,1 +1,1 @@
-"""The caches of compiled kernels and of plans, in memory and on disk."""
+"""Caches of compiled kernels and of finished plans, which processes share through the disk."""

@@ -1,4 +1,4 @@
-"""A cache on disk, which processes share. It is only ever a help: any failure is just a miss.
+"""A cache on disk, which processes share. A failure to read or write counts as a miss.
 
 Each entry is one file that starts with a checksum and is put in place by a rename, so a reader
 never trusts a file that is half written or cut short.
@@ -32,7 +32,7 @@ def default_folder() -> Path:
 
 
 class DiskCache:
-    """When it outgrows `limit` bytes, the entries that were used longest ago are removed."""
+    """When it outgrows `limit` bytes, the least recently used entries are removed."""
 
     def __init__(self, folder: Path, limit: int = _DEFAULT_LIMIT) -> None:
         self.folder, self._limit = folder, limit

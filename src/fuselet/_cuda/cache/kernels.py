@@ -1,8 +1,8 @@
-"""From a kernel's source to a function on the GPU, compiling as little and as early as possible.
+"""Compiling kernels in the background, caching their cubins, and loading them on the GPU.
 
-Kernels are compiled in the background, in batches, because a program costs about 30 ms and each
-small kernel in it only 6 ms. On disk, each kernel has an entry that names the cubin of its batch,
-so another process finds it whatever batches it would have made.
+Kernels are compiled in batches, because an NVRTC program costs about 30 ms and each small kernel in
+it only 6 ms. On disk, each kernel has an entry that names the cubin of its batch, so another
+process finds the kernel even if it would have batched differently.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from fuselet._cuda.libraries.nvrtc import Compiler
 
 _WORKERS = min(os.cpu_count() or 1, 16)
-_BATCH_BYTES = 6000  # Of source: a few map kernels, or one or two that reduce.
+_BATCH_BYTES = 6000  # The source of a few pointwise kernels, or of one or two reductions.
 
 
-def _spread(kernels: Sequence[Kernel], count: int) -> list[list[Kernel]]:
+def _balanced_batches(kernels: Sequence[Kernel], count: int) -> list[list[Kernel]]:
     """Batches of about equal source size."""
     batches: list[list[Kernel]] = [[] for _ in range(count)]
     for kernel in sorted(kernels, key=lambda kernel: -len(kernel.source)):
@@ -39,16 +39,16 @@ def _source_bytes(kernels: Iterable[Kernel]) -> int:
     return sum(len(kernel.source) for kernel in kernels)
 
 
-class Kernels:
+class KernelCache:
     def __init__(self, gpu: Gpu, compiler: Compiler, disk: DiskCache) -> None:
         self._gpu, self._compiler, self._disk = gpu, compiler, disk
         self.workers = ThreadPoolExecutor(_WORKERS, thread_name_prefix="fuselet")
         self._lock = threading.Lock()
-        self._cubins: dict[str, Future[bytes]] = {}  # By the kernel's name, as the next two are.
+        self._cubins: dict[str, Future[bytes]] = {}  # This and the next three are keyed by name.
         self._functions: dict[str, int] = {}
         self._shared_limits: dict[str, int] = {}
         self._waiting: dict[str, Kernel] = {}
-        self._read: dict[str, bytes | None] = {}
+        self._cubins_on_disk: dict[str, bytes | None] = {}
         self._modules: dict[bytes, int] = {}
         self._launchers: dict[tuple[object, ...], Callable[[int, int], None]] = {}
 
@@ -88,11 +88,11 @@ class Kernels:
         waiting, self._waiting = list(self._waiting.values()), {}
         if waiting:
             count = min(_WORKERS, len(waiting), max(1, 2 * _source_bytes(waiting) // _BATCH_BYTES))
-            for batch in _spread(waiting, count):
+            for batch in _balanced_batches(waiting, count):
                 self._submit(batch)
 
     def _submit(self, batch: Sequence[Kernel]) -> None:
-        """A future is listed only once a worker is sure to settle it, whenever Ctrl-C strikes."""
+        """Register the futures last, so that Ctrl-C cannot leave one that no worker completes."""
         futures: dict[str, Future[bytes]] = {kernel.name: Future() for kernel in batch}
         self.workers.submit(self._compile, batch, futures)
         self._cubins.update(futures)
@@ -106,9 +106,9 @@ class Kernels:
         entry = self._disk.read(self._key(kernel))
         if entry is None:
             return None
-        name = entry.decode()
-        self._read[name] = self._read.get(name) or self._disk.read(name)
-        return self._read[name]
+        name, loaded = entry.decode(), self._cubins_on_disk
+        loaded[name] = loaded.get(name) or self._disk.read(name)
+        return loaded[name]
 
     def _compile(self, batch: Sequence[Kernel], futures: dict[str, Future[bytes]]) -> None:
         try:
@@ -116,7 +116,7 @@ class Kernels:
         except Exception as error:  # It is raised again in whichever thread needs the kernel.
             for kernel in batch:
                 if len(batch) > 1 and isinstance(error, CompilationError):
-                    self._compile([kernel], futures)  # One bad kernel must not spoil the others.
+                    self._compile([kernel], futures)  # One bad kernel must not fail the others.
                 else:
                     futures[kernel.name].set_exception(error)
             return
@@ -151,7 +151,7 @@ class Kernels:
         return self._launchers[key]
 
     def encoder(self, layout: TensorMap) -> Callable[[int], bytes]:
-        """A function from an address to the descriptor of a tensor that lies there."""
+        """A function from an address to the TMA descriptor of a tensor at that address."""
         gpu = self._gpu
 
         @lru_cache(4)

@@ -1,7 +1,7 @@
 """Finished plans on disk, so that a second process only traces, hashes and loads.
 
-A wrong hit would be a wrong answer. So the key holds all that decides a plan, and a program with
-anything that cannot be spelled by value is planned afresh each time.
+A wrong hit would be a wrong result. So the key covers everything that decides a plan, and a program
+that cannot be serialised by value is planned again each time.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ from fuselet._cuda.cache import serialize
 from fuselet._cuda.cache.disk import DiskCache, digest
 from fuselet._cuda.cache.serialize import Serializer, UnserializableError
 
-# A smaller program is planned in under 50 ms. A miss adds a quarter to that, which every new length
-# would pay, and the first look of a process has to hash the compiler's files.
-_LEAST_EQUATIONS = 256
+# A smaller program is planned in under 50 ms, so it is not cached. A miss would add a quarter to
+# that at every new sequence length, and a process's first lookup has to hash the compiler's files.
+_MIN_EQUATIONS = 256
 _ROOT = Path(__file__).parents[2]
 
 
@@ -70,37 +70,35 @@ def _own_code() -> str | None:
 
 
 class Entry:
-    """The place of one program's plan in the cache. Making one may raise `UnserializableError`."""
+    """The cache entry of one program's plan. The constructor may raise `UnserializableError`."""
 
     def __init__(self, program: Program, donated: Mapping[int, int], target: Target) -> None:
-        # Both of these do their work in the layers above, before there is a program.
+        # These two settings take effect during tracing, so the program already reflects them.
         settings = replace(context().settings, default_device=None, quantization=None)
         callers = state.source, users_line()  # An equation without a line gets one of these.
-        speller = Serializer()
-        speller.add((program, dict(donated), target, settings, callers))
+        serializer = Serializer()
+        serializer.add((program, dict(donated), target, settings, callers))
         versions = _own_code(), sys.version, np.__version__, ml_dtypes.__version__
         rank = job.current.rank, job.current.size
-        self.key = digest(list(speller.rows), versions, rank)
-        self._sources = speller.sources
+        self.key = digest(list(serializer.rows), versions, rank)
+        self._sources = serializer.sources
 
     def read(self, disk: DiskCache) -> Plan | None:
         stored = disk.read(self.key)
         with suppress(UnserializableError, ValueError, TypeError, LookupError, AttributeError):
-            if stored and isinstance(
-                plan := serialize.read(json.loads(stored), self._sources), Plan
-            ):
-                return plan
+            plan = serialize.read(json.loads(stored), self._sources) if stored else None
+            return plan if isinstance(plan, Plan) else None
         return None
 
     def write(self, disk: DiskCache, plan: Plan) -> None:
-        speller = Serializer(self._sources)
+        serializer = Serializer(self._sources)
         with suppress(UnserializableError):
-            speller.add(plan)
-            disk.write(self.key, json.dumps(list(speller.rows), separators=(",", ":")).encode())
+            serializer.add(plan)
+            disk.write(self.key, json.dumps(list(serializer.rows), separators=(",", ":")).encode())
 
 
 def _entry(program: Program, donated: Mapping[int, int], target: Target) -> Entry | None:
-    wanted = os.environ.get("FUSELET_PLAN_CACHE") != "0" and _size(program) >= _LEAST_EQUATIONS
+    wanted = os.environ.get("FUSELET_PLAN_CACHE") != "0" and _size(program) >= _MIN_EQUATIONS
     with suppress(UnserializableError):
         return Entry(program, donated, target) if wanted and _own_code() else None
     return None

@@ -1,11 +1,11 @@
-"""Programs and plans, spelled out as rows of words and numbers that mean the same in any process.
+"""Serialising programs and plans as rows of strings and numbers that any process can read.
 
 A row is the kind of a value, followed by the numbers of the earlier rows that hold its parts. Equal
-values share a row, except variables and buffers, which are equal only to themselves. Whatever is
-not known to be plain data, such as a function or a user's class, cannot be spelled.
+values share a row, except variables and buffers, which are equal only to themselves. Anything that
+is not known to be plain data, such as a function or a user's class, raises `UnserializableError`.
 
-A line of the user's code is spelled as its place in a list, which the reader supplies again. So a
-plan that is read back points at the lines of the process that reads it.
+A line of the user's code is stored as an index into a list that the reader supplies. So a plan that
+is read back points at the source lines of the process that reads it.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from fuselet._core.types import Type
 
 Row = tuple[Any, ...]
 
-# The packages that decide a plan. Only their classes can be spelled.
+# The packages that decide a plan. Only their classes can be serialised.
 PACKAGES = (
     "_core",
     "_primitives",
@@ -41,7 +41,7 @@ PACKAGES = (
     "_cuda",
 )
 _MODULES = tuple(f"fuselet.{package}." for package in PACKAGES)
-_WORDS = frozenset({int, bool, str, type(None)})
+_JSON_TYPES = frozenset({int, bool, str, type(None)})
 _DTYPES = {dtype.name: dtype for dtype in (*dtypes.ALL, dtypes.key)}
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _DOUBLE = struct.Struct("<d")
@@ -53,7 +53,7 @@ class UnserializableError(Exception):
 
 @cache
 def _layout(kind: type) -> tuple[str, tuple[str, ...]]:
-    """The name of a class of ours that is no more than its fields, and the names of those."""
+    """The qualified name and the field names of one of our immutable record classes."""
     module, name = kind.__module__, kind.__qualname__
     if module.startswith(_MODULES) and getattr(sys.modules[module], name, None) is kind:
         if issubclass(kind, Record):
@@ -73,9 +73,9 @@ class Serializer:
         self.rows: dict[Row, int] = {}
         self.sources = list(sources or ())
         self._is_open = sources is None
-        self._places = {_line(source): place for place, source in enumerate(self.sources)}
+        self._line_indices = {_line(source): n for n, source in enumerate(self.sources)}
         self._numbers: dict[int, int] = {}  # By `id`.
-        self._alive: list[object] = []  # So that no `id` is used twice.
+        self._alive: list[object] = []  # Keeping values alive stops their `id`s being reused.
 
     def add(self, value: object) -> int:
         """The number of a value's row."""
@@ -97,8 +97,8 @@ class Serializer:
             primitive, inputs, outputs, source = value
             return "equation", add(primitive), add(source), len(inputs), *map(add, inputs + outputs)
         if kind is Source:
-            return "source", self._place(value)
-        if kind in _WORDS:
+            return "source", self._line_index(value)
+        if kind in _JSON_TYPES:
             return kind.__name__, value
         if kind is float:
             return "float", _DOUBLE.pack(value).hex()
@@ -119,14 +119,14 @@ class Serializer:
         name, fields = _layout(kind)
         return name, *[add(getattr(value, field)) for field in fields]
 
-    def _place(self, source: Source) -> int:
+    def _line_index(self, source: Source) -> int:
         line = _line(source)
-        if line not in self._places:
+        if line not in self._line_indices:
             if not self._is_open:
                 raise UnserializableError(f"the line {source}")
-            self._places[line] = len(self.sources)
+            self._line_indices[line] = len(self.sources)
             self.sources.append(source)
-        return self._places[line]
+        return self._line_indices[line]
 
 
 def _line(source: Source) -> tuple[object, ...]:
@@ -139,9 +139,9 @@ def _record(kind: type, names: Sequence[str], *parts: object) -> object:
 
 
 @cache
-def _makers() -> dict[str, Callable[..., object]]:
-    """All that reading can call: the constructors of plans and their parts."""
-    makers: dict[str, Callable[..., object]] = {
+def _constructors() -> dict[str, Callable[..., object]]:
+    """The only functions that reading may call: the constructors of plans and their parts."""
+    constructors: dict[str, Callable[..., object]] = {
         "tuple": lambda *parts: parts,
         "frozenset": lambda *parts: frozenset(parts),
         "dict": lambda *items: dict(items),
@@ -150,17 +150,17 @@ def _makers() -> dict[str, Callable[..., object]]:
     for kind in vars(plan).values():
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             name, fields = _layout(kind)
-            makers[name] = partial(_record, kind, fields)
-    return makers
+            constructors[name] = partial(_record, kind, fields)
+    return constructors
 
 
 def read(rows: Iterable[Sequence[Any]], sources: Sequence[Source]) -> Any:
-    """The plan, or the part of one, that the last row spells."""
+    """The plan, or the part of one, that the last row describes."""
     values: list[Any] = []
-    makers, part = _makers(), values.__getitem__
+    constructors, part = _constructors(), values.__getitem__
     for kind, *rest in rows:
-        if kind in makers:
-            values.append(makers[kind](*map(part, rest)))
+        if kind in constructors:
+            values.append(constructors[kind](*map(part, rest)))
         elif kind in ("int", "bool", "str", "NoneType"):
             values.append(rest[0])
         elif kind == "buffer":

@@ -1,1 +1,1 @@
-"""NVIDIA's libraries, cut down to what the runtime needs. The simulator replaces them."""
+"""Thin wrappers of NVIDIA's libraries. The simulator replaces `driver`, `nvrtc` and `cublaslt`."""

@@ -1,4 +1,4 @@
-"""cuBLASLt: it lists the algorithms for a product, and runs the one that is chosen."""
+"""cuBLASLt: listing the algorithms for a GEMM, and running the chosen one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from fuselet._cuda.libraries import toolkit
 from fuselet._cuda.libraries.errors import CudaError
-from fuselet._cuda.libraries.gemm import Algorithm, Gemm, Matrix, Multiply
+from fuselet._cuda.libraries.gemm import Algorithm, Gemm, GemmLauncher, Matrix
 
 # Values of `cudaDataType`, `cublasComputeType_t` and `cublasStatus_t`.
 _DATA_TYPES = {
@@ -30,7 +30,7 @@ _INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 _PARTIAL_SUMS_IN_COMPUTE_TYPE = 2
 _BIAS, _NO_EPILOGUE = 4, 1  # Values of `cublasLtEpilogue_t`.
 
-# No function has `argtypes`, which would slow each product. So an argument is a plain int only
+# No function has `argtypes`, which would slow each call. So an argument is a plain int only
 # where C has an `int` or an enum.
 _library = toolkit.load("cublasLt")
 _library.cublasLtGetVersion.restype = c_size_t
@@ -73,7 +73,7 @@ class _Preference(IntEnum):
 _Algorithm = c_uint64 * 8
 
 
-class _Suggestion(ctypes.Structure):
+class _HeuristicResult(ctypes.Structure):
     """`cublasLtMatmulHeuristicResult_t`."""
 
     _fields_ = (
@@ -113,24 +113,24 @@ def _layout(matrix: Matrix, batch: int) -> c_void_p:
 
 
 class _Descriptors:
-    """The library's handles for one product."""
+    """The library's handles for one GEMM."""
 
-    def __init__(self, product: Gemm) -> None:
-        double = product.a.dtype == "float64"
+    def __init__(self, gemm: Gemm) -> None:
+        double = gemm.a.dtype == "float64"
         self.scale: Any = ctypes.c_double if double else ctypes.c_float
-        compute = _COMPUTE_64F if double else _COMPUTE_TF32 if product.tf32 else _COMPUTE_32F
+        compute = _COMPUTE_64F if double else _COMPUTE_TF32 if gemm.tf32 else _COMPUTE_32F
         scale_type = _DATA_TYPES["float64" if double else "float32"]
         self.operation = _create(_library.cublasLtMatmulDescCreate, compute, scale_type)
-        self.layouts = [_layout(matrix, product.batch) for matrix in product[:4]]
-        self.set(_Operation.TRANSA, c_int32(product.a.transposed))
-        self.set(_Operation.TRANSB, c_int32(product.b.transposed))
-        self.set(_Operation.EPILOGUE, c_uint32(_BIAS if product.bias_alignment else _NO_EPILOGUE))
-        if product.bias_alignment and product.a.dtype.startswith("float8"):
-            self.set(_Operation.BIAS_DATA_TYPE, c_int32(_DATA_TYPES[product.d.dtype]))
+        self.layouts = [_layout(matrix, gemm.batch) for matrix in gemm[:4]]
+        self.set(_Operation.TRANSA, c_int32(gemm.a.transposed))
+        self.set(_Operation.TRANSB, c_int32(gemm.b.transposed))
+        self.set(_Operation.EPILOGUE, c_uint32(_BIAS if gemm.bias_alignment else _NO_EPILOGUE))
+        if gemm.bias_alignment and gemm.a.dtype.startswith("float8"):
+            self.set(_Operation.BIAS_DATA_TYPE, c_int32(_DATA_TYPES[gemm.d.dtype]))
         modes = _Operation.A_SCALE_MODE, _Operation.B_SCALE_MODE
-        for attribute, scaling in zip(modes, product.scalings, strict=False):
+        for attribute, scaling in zip(modes, gemm.scalings, strict=False):
             self.set(attribute, c_int32(_SCALE_MODES[scaling]))
-        if product.fast:
+        if gemm.fast:
             self.set(_Operation.FAST_ACCUM, c_int8(1))
 
     def set_scales(self, a: int, b: int) -> None:
@@ -141,15 +141,15 @@ class _Descriptors:
         _set(_library.cublasLtMatmulDescSetAttribute, self.operation, attribute, value)
 
 
-def _preference(product: Gemm, workspace_bytes: int) -> c_void_p:
+def _preference(gemm: Gemm, workspace_bytes: int) -> c_void_p:
     preference = _create(_library.cublasLtMatmulPreferenceCreate)
     values = {
         _Preference.MAX_WORKSPACE_BYTES: c_uint64(workspace_bytes),
         _Preference.REDUCTION_SCHEME_MASK: c_uint32(_PARTIAL_SUMS_IN_COMPUTE_TYPE),
-        _Preference.MIN_ALIGNMENT_A_BYTES: c_uint32(product.a.alignment),
-        _Preference.MIN_ALIGNMENT_B_BYTES: c_uint32(product.b.alignment),
-        _Preference.MIN_ALIGNMENT_C_BYTES: c_uint32(product.c.alignment),
-        _Preference.MIN_ALIGNMENT_D_BYTES: c_uint32(product.d.alignment),
+        _Preference.MIN_ALIGNMENT_A_BYTES: c_uint32(gemm.a.alignment),
+        _Preference.MIN_ALIGNMENT_B_BYTES: c_uint32(gemm.b.alignment),
+        _Preference.MIN_ALIGNMENT_C_BYTES: c_uint32(gemm.c.alignment),
+        _Preference.MIN_ALIGNMENT_D_BYTES: c_uint32(gemm.d.alignment),
     }
     for attribute, value in values.items():
         _set(_library.cublasLtMatmulPreferenceSetAttribute, preference, attribute, value)
@@ -166,40 +166,40 @@ class Blas:
         self._handle = c_void_p()
         self._described: dict[Gemm, _Descriptors] = {}
 
-    def _describe(self, product: Gemm) -> _Descriptors:
+    def _describe(self, gemm: Gemm) -> _Descriptors:
         with self._lock:
             self._handle = self._handle or _create(_library.cublasLtCreate)
-            if product not in self._described:
-                self._described[product] = _Descriptors(product)
-            return self._described[product]
+            if gemm not in self._described:
+                self._described[gemm] = _Descriptors(gemm)
+            return self._described[gemm]
 
-    def algorithms(self, product: Gemm, workspace_bytes: int, count: int) -> list[Algorithm]:
+    def algorithms(self, gemm: Gemm, workspace_bytes: int, count: int) -> list[Algorithm]:
         """Up to `count` algorithms, likeliest to be fastest first; none if it is not supported."""
-        if any(matrix.dtype not in _DATA_TYPES for matrix in product[:4]):
+        if any(matrix.dtype not in _DATA_TYPES for matrix in gemm[:4]):
             return []
-        described = self._describe(product)
-        if product.bias_alignment:
-            described.set(_Operation.BIAS_POINTER, c_uint64(_PLACEHOLDER + product.bias_alignment))
-        if product.scalings:
+        described = self._describe(gemm)
+        if gemm.bias_alignment:
+            described.set(_Operation.BIAS_POINTER, c_uint64(_PLACEHOLDER + gemm.bias_alignment))
+        if gemm.scalings:
             described.set_scales(_PLACEHOLDER, _PLACEHOLDER)
-        preference = _preference(product, workspace_bytes)
-        results, found = (_Suggestion * count)(), c_int32()
-        question = self._handle, described.operation, *described.layouts, preference, count
-        status = _library.cublasLtMatmulAlgoGetHeuristic(*question, results, byref(found))
+        preference = _preference(gemm, workspace_bytes)
+        results, found = (_HeuristicResult * count)(), c_int32()
+        query = self._handle, described.operation, *described.layouts, preference, count
+        status = _library.cublasLtMatmulAlgoGetHeuristic(*query, results, byref(found))
         _library.cublasLtMatmulPreferenceDestroy(preference)
         if status in (_INVALID_VALUE, _NOT_SUPPORTED):
             return []
         if status:
-            raise _failure(status, product)
+            raise _failure(status, gemm)
         usable = (result for result in results[: found.value] if result.state == 0)
         return [Algorithm(bytes(each.algorithm), each.workspace_bytes) for each in usable]
 
-    def multiplier(self, product: Gemm, algorithm: Algorithm, beta: float) -> Multiply:
-        """A function that queues the product. `c` may be `d`, and is not read if `beta` is 0.
+    def launcher(self, gemm: Gemm, algorithm: Algorithm, beta: float) -> GemmLauncher:
+        """A function that queues the GEMM. `c` may be `d`, and is not read if `beta` is 0.
 
-        Its arguments pass through cells of its own, so only one thread may call it at a time.
+        It reuses one set of ctypes arguments, so only one thread may call it at a time.
         """
-        described = self._describe(product)
+        described = self._describe(gemm)
         a_layout, b_layout, c_layout, d_layout = described.layouts
         a_at, b_at, c_at, d_at, workspace_at, queue = (c_void_p() for _ in range(6))
         matmul = partial(
@@ -210,16 +210,16 @@ class Blas:
             workspace_at, c_size_t(algorithm.workspace_bytes), queue,
         )  # fmt: skip
 
-        def multiply(
+        def launch(
             a: int, b: int, c: int, d: int, bias: int, workspace: int, stream: int, *scales: int
         ) -> None:
             a_at.value, b_at.value, c_at.value, d_at.value = a, b, c, d
             workspace_at.value, queue.value = workspace, stream
-            if product.bias_alignment:
+            if gemm.bias_alignment:
                 described.set(_Operation.BIAS_POINTER, c_uint64(bias))
             if scales:
                 described.set_scales(*scales)
             if status := matmul():
-                raise _failure(status, product)
+                raise _failure(status, gemm)
 
-        return multiply
+        return launch

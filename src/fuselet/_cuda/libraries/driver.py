@@ -1,7 +1,7 @@
 """The CUDA driver, cut down to what the runtime needs.
 
 Addresses and handles are plain ints, on the host as on the device, and failures are exceptions.
-Whatever takes a stream is only queued on it. Calls that do more than describe the GPU need its
+A call that takes a stream only queues work on it. Calls that do more than describe the GPU need its
 context to be current.
 """
 
@@ -114,7 +114,7 @@ class Driver:
         return bool(cu.cuCtxGetCurrent()[1] == self._context)
 
     def adopt(self) -> None:
-        """Make this GPU the calling thread's current one for good, if it has none."""
+        """Make this GPU the calling thread's current one permanently, if it has none."""
         if not int(_check(cu.cuCtxGetCurrent())):
             _check(cu.cuCtxSetCurrent(self._context))
 
@@ -166,7 +166,7 @@ class Driver:
         _check(cu.cuMemUnmap(address, nbytes))
 
     def upload(self, destination: int, host: int | bytes, nbytes: int, stream: int) -> None:
-        """Pinned memory is read when the stream gets there, and any other before this returns."""
+        """Pinned memory is read when the copy runs, and pageable memory before this returns."""
         _check(cu.cuMemcpyHtoDAsync(destination, host, nbytes, stream))
 
     def download(self, host: int, origin: int, nbytes: int, stream: int) -> None:
@@ -176,7 +176,7 @@ class Driver:
         _check(cu.cuMemcpyDtoDAsync(destination, origin, nbytes, stream))
 
     def swap(self, destination: int, origin: int, nbytes: int, stream: int) -> None:
-        """Either side may be pinned host memory. The driver tells by the address."""
+        """A copy in which either side may be pinned host memory, as the addresses show."""
         _check(cu.cuMemcpyAsync(destination, origin, nbytes, stream))
 
     def fill(self, address: int, bits: int, width: int, count: int, stream: int) -> None:
@@ -265,8 +265,8 @@ class Driver:
         return launch_with_attributes
 
     def tensor_map(self, layout: TensorMap, address: int) -> bytes:
-        """The 128 bytes that describe `layout` at `address`. Reads out of bounds give zero."""
-        # Through ctypes, since the bindings do not align their descriptor to 64 bytes.
+        """The 128-byte TMA descriptor of `layout` at `address`. Reads out of bounds give zero."""
+        # This uses ctypes, since the bindings do not align their descriptor to 64 bytes.
         space = ctypes.create_string_buffer(128 + 64)
         start = ctypes.addressof(space) + -ctypes.addressof(space) % 64
         wide, narrow, rank = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5, len(layout.sizes)

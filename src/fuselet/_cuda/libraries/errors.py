@@ -1,4 +1,4 @@
-"""What can go wrong on a GPU."""
+"""The exceptions of the CUDA runtime."""
 
 
 class CudaError(RuntimeError):

@@ -1,4 +1,4 @@
-"""A matrix product in cuBLASLt's own terms: `d = op(a) @ op(b) + beta * c + bias`.
+"""A GEMM in cuBLASLt's own terms: `d = op(a) @ op(b) + beta * c + bias`.
 
 Matrices are column-major here, and `bias` has one entry for each row of `d`, in the dtype of `d`.
 """
@@ -31,8 +31,8 @@ class Gemm(NamedTuple):
     batch: int
     tf32: bool  # Only ever set for float32 operands.
     bias_alignment: int  # 0 if there is no bias.
-    scalings: tuple[str, ...] = ()  # Of `a` and `b`, if they have scales: see `plan.Scaling`.
-    fast: bool = False
+    scalings: tuple[str, ...] = ()  # The `plan.Scaling` of `a` and `b`, if they have scales.
+    fast: bool = False  # Whether FP8 uses fast accumulation.
 
 
 class Algorithm(NamedTuple):
@@ -42,4 +42,4 @@ class Algorithm(NamedTuple):
 
 # Takes the addresses of a, b, c, d, the bias and the workspace, the stream, and then the addresses
 # of any scales.
-Multiply = Callable[..., None]
+GemmLauncher = Callable[..., None]

@@ -1,10 +1,10 @@
 """What all the work on one GPU shares: its driver, its streams, and the lock that orders threads.
 
-Work is queued on one main stream, so memory may be reused as soon as the host lets go of it.
+Work is queued on one main stream, so memory may be reused as soon as the host drops it.
 Other streams only ever run between a fork from the main stream and a join with it.
 
-A thread's current context belongs to whoever chose it: PyTorch takes its current device from it.
-So this GPU's context is pushed for as long as it is needed, unless it is current already.
+A thread's current context must be left as it was, since PyTorch takes its current device from it.
+So this GPU's context is pushed only for as long as it is needed, unless it is current already.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
@@ -33,28 +33,29 @@ class Gpu:
         self.capturing = self.forked = False
         self._streams: dict[Hashable, int] = {}
         self._events: dict[Hashable, int] = {}
+        self._timers: list[int] = []
         with self._pushed():
             self.stream = driver.create_stream()
             self._handover = driver.create_event()
         _gpus.add(self)
 
-    def turn(self) -> AbstractContextManager[object]:
+    def locked(self) -> AbstractContextManager[object]:
         """A block that holds the lock, which is re-entrant, and in which the GPU is current."""
-        return self.lock if not self.forked and self.driver.is_current() else self.visit()
+        return self.lock if not self.forked and self.driver.is_current() else self.releasable()
 
     def current(self) -> AbstractContextManager[None]:
         """A block in which the GPU is current, for calls that need no lock."""
         return _NO_CHANGE if not self.forked and self.driver.is_current() else self._pushed()
 
     @contextmanager
-    def visit(self) -> Iterator[None]:
-        """A turn that can be left for a while, with `away`."""
+    def releasable(self) -> Iterator[None]:
+        """Like `locked`, but it always pushes the context, so that `released` may pop it."""
         with self._pushed(), self.lock:
             yield
 
     @contextmanager
-    def away(self) -> Iterator[None]:
-        """Give up the lock and the context of a visit, for code that may need or change them."""
+    def released(self) -> Iterator[None]:
+        """Inside `releasable`, give up the lock and the context while a user's callback runs."""
         self.driver.pop()
         try:
             self.lock.release()
@@ -99,14 +100,20 @@ class Gpu:
             self._events[purpose] = self.driver.create_event()
         return self._events[purpose]
 
-    def timer(self, number: int) -> int:
-        """One of a series of timed events, for whoever holds the lock."""
-        if number not in self._events:
-            self._events[number] = self.driver.create_event(timed=True)
-        return self._events[number]
+    def time(self, launches: Sequence[Callable[[], object]]) -> list[float]:
+        """Run each launch on the main stream, and return its microseconds. Hold the lock."""
+        driver, events = self.driver, self._timers
+        while len(events) <= len(launches):
+            events.append(driver.create_event(timed=True))
+        driver.record(events[0], self.stream)
+        for launch, event in zip(launches, events[1:], strict=False):
+            launch()
+            driver.record(event, self.stream)
+        driver.synchronize(self.stream)
+        return list(map(driver.microseconds, events[: len(launches)], events[1:]))
 
     def order(self, first: int, then: int) -> None:
-        """Make the later work of one stream wait for what is now queued on another."""
+        """Make the later work of one stream wait for the work already queued on another."""
         self.driver.record(self._handover, first)
         self.driver.wait(then, self._handover)
 

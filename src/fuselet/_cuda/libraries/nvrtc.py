@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from fuselet._compiler.plan import Kernel
 from fuselet._cuda.libraries import sources, toolkit
@@ -15,21 +13,8 @@ from fuselet._cuda.libraries.errors import CompilationError, CudaError
 _library = toolkit.load("nvrtc")
 _library.nvrtcGetErrorString.restype = ctypes.c_char_p
 
-# Without --no-cache NVRTC starts the driver, which spoils forks, and omits the assembler's report.
+# Without --no-cache NVRTC starts the driver, which breaks forks, and omits the log of ptxas.
 _OPTIONS = ("--no-cache", "--minimal", "-default-device", "--fmad=false", "-std=c++17")
-_USAGE = re.compile(
-    r"Function properties for (\w+)\n[^\n]*?(\d+) bytes stack frame, (\d+) bytes spill stores"
-    r"[^\n]*\n[^\n]*?Used (\d+) registers([^\n]*)"
-)
-
-
-class Usage(NamedTuple):
-    """What the assembler reports of one kernel."""
-
-    registers: int
-    spilled_bytes: int
-    stack_bytes: int
-    static_shared_bytes: int
 
 
 def _check(status: int) -> None:
@@ -60,15 +45,6 @@ class Compiler:
     def compile(self, kernels: Sequence[Kernel], architecture: str) -> bytes:
         """One cubin that holds all the kernels, for an architecture such as `sm_90a`."""
         return self._run(kernels, architecture)[0]
-
-    def report(self, kernels: Sequence[Kernel], architecture: str) -> dict[str, Usage]:
-        """Compile the kernels, and say what each one uses, by its name."""
-        _, log = self._run(kernels, architecture, "--ptxas-options=-v")
-        usages = {}
-        for name, stack, spilled, registers, rest in _USAGE.findall(log):
-            shared = sum(map(int, re.findall(r"(\d+) bytes smem", rest)))
-            usages[name] = Usage(int(registers), int(spilled), int(stack), shared)
-        return usages
 
     def _run(self, kernels: Sequence[Kernel], architecture: str, *more: str) -> tuple[bytes, str]:
         more = (f"-arch={architecture}", f"-I{sources.INCLUDE}", *more)

@@ -18,7 +18,7 @@ MAJOR = 13
 
 
 def _folders() -> Iterator[Path]:
-    """Those of NVIDIA's wheels, of a conda environment, and of a toolkit that is named."""
+    """Where to look: NVIDIA's wheels, a conda environment, then `CUDA_HOME` and `CUDA_PATH`."""
     yield from (Path(root, "nvidia", f"cu{MAJOR}", "lib") for root in sys.path)
     yield Path(sys.prefix, "lib")
     for variable in "CUDA_HOME", "CUDA_PATH":

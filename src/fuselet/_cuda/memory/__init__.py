@@ -1,1 +1,1 @@
-"""Device memory: the caching allocator, the arena of temporaries, and copies from the host."""
+"""Device memory: the caching allocator, the arena of temporaries, and host transfers."""

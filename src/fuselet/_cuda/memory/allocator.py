@@ -22,7 +22,7 @@ ALIGNMENT = 256
 MIB = 2**20
 # The driver hands out whole 2 MiB pages, so blocks up to each size are cut from a larger slab.
 _SLABS = ((MIB // 4, 2 * MIB), (8 * MIB, 32 * MIB))
-_UNSETTLED_LIMIT = 64 * MIB  # Settling waits for the GPU, so it is put off until it is worth it.
+_RECLAIM_BYTES = 64 * MIB  # Reclaiming waits for the GPU, so it is done for this much at once.
 _CACHE_FLOOR = 1024 * MIB
 
 _Result = TypeVar("_Result")
@@ -58,13 +58,13 @@ class Block:
 
 
 class Borrowed(Block):
-    """Another library's memory, which lives as long as `owner` does."""
+    """Memory imported from another library, which lives as long as `owner` does."""
 
     __slots__ = ("owner",)
     owner: object
 
     def __del__(self) -> None:
-        self.bin.allocator.returning.append((self.bin.size, self.owner))
+        self.bin.allocator.dropped_imports.append((self.bin.size, self.owner))
 
 
 class Bin:
@@ -81,7 +81,7 @@ class Bin:
         allocator = self.allocator
         if not self.free:
             return allocator.fresh(self)
-        # `Allocator.count` and `Block.__init__` are written out, since every result pays for them.
+        # `Allocator.count` and `Block.__init__` are inlined, since this runs for every result.
         allocator.taken += 1
         allocator.in_use = in_use = allocator.in_use + self.size
         if in_use > allocator.peak:
@@ -121,13 +121,13 @@ class Allocator:
         with gpu.current():
             self.limit = gpu.driver.memory()[1]
         self.in_use = self.peak = self.reserved = self.taken = 0
-        self.shrinkers: list[Callable[[], None]] = []  # Each gives back what it can spare.
-        self.returning: list[tuple[int, object]] = []  # Borrowed memory that work may still read.
+        self.shrinkers: list[Callable[[], None]] = []  # Each frees what it does not need.
+        self.dropped_imports: list[tuple[int, object]] = []  # Queued work may still read these.
         self._bins: dict[int, Bin] = {}
         # Blocks in these bins are not reused until every stream has been waited for.
-        self._unsettled: dict[tuple[int, bool], Bin] = {}
+        self._quarantine: dict[tuple[int, bool], Bin] = {}
         self._slabs: list[_Slab] = []
-        self._open: dict[int, _Slab] = {}  # The slab of each size that blocks are now cut from.
+        self._open: dict[int, _Slab] = {}  # For each slab size, the slab that new blocks come from.
 
     def bin(self, nbytes: int) -> Bin:
         size = max(nbytes, 1) if self.separate else _size_class(nbytes)
@@ -143,14 +143,14 @@ class Allocator:
     def fresh(self, bin: Bin) -> Block:
         """A block for a bin that has none free."""
         with self._gpu.current():
-            self.settle(_UNSETTLED_LIMIT)
+            self.reclaim(_RECLAIM_BYTES)
             if self.reserved - self.in_use > max(self.peak, _CACHE_FLOOR):
                 self._free_slabs()  # Sizes keep changing; leave the rest of the card to others.
             if not bin.free:
-                self.insist(lambda: self._refill(bin), bin.size, "an array")
+                self.with_retry(lambda: self._refill(bin), bin.size, "an array")
         block = bin.take()
         if self.separate:
-            block.bin = self._unsettled_bin(bin.size, shared=False)
+            block.bin = self._quarantine_bin(bin.size, shared=False)
         return block
 
     def _refill(self, bin: Bin) -> None:
@@ -158,7 +158,7 @@ class Allocator:
         size = next(sizes, bin.size)
         slab = self._open.get(size)
         if slab is None or slab.used + bin.size > size:
-            slab = _Slab(self._obtain(size), size)
+            slab = _Slab(self._driver_allocate(size), size)
             self.reserved += size
             if not self.separate:
                 self._slabs.append(slab)
@@ -167,14 +167,14 @@ class Allocator:
         bin.free[address] = None
         slab.blocks.append((address, bin))
 
-    def _obtain(self, nbytes: int) -> int:
+    def _driver_allocate(self, nbytes: int) -> int:
         return self._gpu.driver.allocate(nbytes)
 
-    def _release(self, address: int) -> None:
+    def _driver_free(self, address: int) -> None:
         self._gpu.driver.free(address)
 
-    def insist(self, attempt: Callable[[], _Result], nbytes: int, purpose: str) -> _Result:
-        """Try to get memory; then again after emptying the cache; then say who holds it."""
+    def with_retry(self, attempt: Callable[[], _Result], nbytes: int, purpose: str) -> _Result:
+        """Try to get memory, and again after emptying the cache. A failure lists its holders."""
         try:
             return attempt()
         except MemoryError:
@@ -183,9 +183,9 @@ class Allocator:
         try:
             return attempt()
         except MemoryError:
-            raise OutOfMemoryError(self._explain(nbytes, purpose)) from None
+            raise OutOfMemoryError(self._out_of_memory_message(nbytes, purpose)) from None
 
-    def _explain(self, nbytes: int, purpose: str) -> str:
+    def _out_of_memory_message(self, nbytes: int, purpose: str) -> str:
         arrays = (each for each in gc.get_objects() if type(each) is Concrete)
         blocks = ((getattr(array, "_data", None), array) for array in arrays)
         held = {
@@ -203,29 +203,29 @@ class Allocator:
             + "".join(f"\n  {readable(type.nbytes):>10}  {type}" for type in largest)
         )
 
-    def _unsettled_bin(self, size: int, shared: bool) -> Bin:
-        return self._unsettled.setdefault((size, shared), Bin(self, size, shared))
+    def _quarantine_bin(self, size: int, shared: bool) -> Bin:
+        return self._quarantine.setdefault((size, shared), Bin(self, size, shared))
 
-    def lend(self, block: Block) -> None:
+    def mark_shared(self, block: Block) -> None:
         """Note that another library sees this block, and may use it on streams of its own."""
         if not block.bin.shared:
-            block.bin = block.bin.allocator._unsettled_bin(block.bin.size, shared=True)
+            block.bin = block.bin.allocator._quarantine_bin(block.bin.size, shared=True)
 
     def borrow(self, address: int, nbytes: int, owner: object) -> Block:
-        self.settle(_UNSETTLED_LIMIT)
+        self.reclaim(_RECLAIM_BYTES)
         block = Borrowed(address, Bin(self, nbytes, shared=True))
         block.owner = owner
         return block
 
-    def settle(self, threshold: int = 0) -> None:
-        """Release the dropped blocks that work may still use, if they total so many bytes."""
-        dropped = [(bin, address) for bin in self._unsettled.values() for address in list(bin.free)]
-        returning = self.returning[:]
-        nbytes = sum(bin.size for bin, _ in dropped) + sum(size for size, _ in returning)
-        if not (dropped or returning) or (nbytes < threshold and not self.separate):
+    def reclaim(self, threshold: int = 0) -> None:
+        """Wait for the GPU and release the quarantined blocks, if they total `threshold` bytes."""
+        bins, imports = self._quarantine.values(), self.dropped_imports[:]
+        dropped = [(bin, address) for bin in bins for address in list(bin.free)]
+        nbytes = sum(bin.size for bin, _ in dropped) + sum(size for size, _ in imports)
+        if not (dropped or imports) or (nbytes < threshold and not self.separate):
             return
         self._gpu.driver.synchronize_all()
-        del self.returning[: len(returning)]
+        del self.dropped_imports[: len(imports)]
         for bin, address in dropped:
             del bin.free[address]
             if self.separate:
@@ -238,8 +238,8 @@ class Allocator:
         """Give the driver back all the memory that no array or running program holds."""
         for shrink in self.shrinkers:
             shrink()
-        self.settle()
-        self.settle()  # What was just given back may have been holding blocks of our own.
+        self.reclaim()
+        self.reclaim()  # An import that was just released may have held one of our own blocks.
         self._free_slabs()
 
     def _free_slabs(self) -> None:
@@ -249,10 +249,10 @@ class Allocator:
         gone = {slab.address for slab in idle}
         self._slabs = [slab for slab in self._slabs if slab.address not in gone]
         self._open = {size: slab for size, slab in self._open.items() if slab.address not in gone}
-        for slab in idle:  # They are forgotten first, in case Ctrl-C cuts this short.
+        for slab in idle:  # They leave the lists first, in case Ctrl-C interrupts this loop.
             for address, bin in slab.blocks:
                 del bin.free[address]
-            self._release(slab.address)
+            self._driver_free(slab.address)
             self.reserved -= slab.size
 
     def stats(self) -> dict[str, int]:
@@ -266,18 +266,18 @@ class Allocator:
 
 
 class PinnedAllocator(Allocator):
-    """The same for pinned host memory, which is slow to get, and which kernels can also read."""
+    """A caching allocator for pinned host memory, which is slow to allocate."""
 
     def __init__(self, gpu: Gpu) -> None:
         super().__init__(gpu, separate=False)
 
-    def _obtain(self, nbytes: int) -> int:
+    def _driver_allocate(self, nbytes: int) -> int:
         return self._gpu.driver.allocate_pinned(nbytes)
 
-    def _release(self, address: int) -> None:
+    def _driver_free(self, address: int) -> None:
         self._gpu.driver.free_pinned(address)
 
-    def _explain(self, nbytes: int, purpose: str) -> str:
+    def _out_of_memory_message(self, nbytes: int, purpose: str) -> str:
         return located(
             f"the host cannot pin {readable(nbytes)} more, with {readable(self.in_use)} offloaded "
             "already. Offload fewer layers, or checkpoint them."

@@ -2,8 +2,8 @@
 
 Its addresses are reserved once and memory is mapped behind them as needed, so it grows and shrinks
 without moving, and recorded graphs stay valid. Programs run one after another on the main stream,
-so all of them start at `floor`. Only a program that is in a host step holds on to its part, and
-others then take the lowest gap that fits.
+so all of them start at `floor`. Only a program that is inside a host callback keeps its range, and
+other programs then take the lowest gap that fits.
 """
 
 from __future__ import annotations
@@ -24,11 +24,11 @@ class Arena:
             self.floor = self.top = gpu.driver.reserve(reserved)
         self._end = self.floor + reserved
         self._pieces: list[int] = []  # Where each mapping starts.
-        self._held: list[tuple[int, int]] = []  # Where each part that is held starts and ends.
+        self._held: list[tuple[int, int]] = []  # The start and end of each range that is kept.
         allocator.shrinkers.append(self.shrink)
 
     def place(self, nbytes: int) -> int:
-        """Where so many bytes would lie."""
+        """The address that `ensure` would return, without mapping any memory."""
         address = self.floor
         if self._held:
             for start, end in sorted(self._held):
@@ -37,7 +37,7 @@ class Arena:
         return address
 
     def ensure(self, nbytes: int) -> int:
-        """The address of so many bytes, which are valid until the next allocation of any kind."""
+        """Map `nbytes` and return their address. It is valid until the next allocation."""
         address = self.place(nbytes) if self._held else self.floor
         if address + nbytes > self.top:
             self._grow(address, nbytes)
@@ -58,7 +58,7 @@ class Arena:
             allocator.count(missing)
 
         with self._gpu.current():
-            allocator.insist(map_the_rest, nbytes, "the temporaries of a program")
+            allocator.with_retry(map_the_rest, nbytes, "the temporaries of a program")
 
     def shrink(self, keep: int = 0) -> None:
         """Unmap what no running program uses and lies above the address `keep`."""
@@ -74,7 +74,7 @@ class Arena:
 
     @contextmanager
     def holding(self, address: int, nbytes: int) -> Iterator[None]:
-        """Keep a program's part from those that run during its host step, in any thread."""
+        """Protect a program's range from programs that any thread runs during its callback."""
         part = address, address + nbytes
         try:
             self._held.append(part)

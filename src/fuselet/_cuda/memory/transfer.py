@@ -1,11 +1,4 @@
-"""Copies between the host and the GPU.
-
-Uploads that run beside the main stream's work, for a thread that loads data ahead of its use.
-
-A fresh block may still be read by work that is queued on the main stream, so the feed's stream
-first waits for that work. The main stream in turn waits for the copies when they are received,
-which must happen before their blocks are dropped and become free for others.
-"""
+"""Copies between the host and the GPU, on the main stream or ahead of time on a side stream."""
 
 from __future__ import annotations
 
@@ -21,13 +14,13 @@ from fuselet._core.types import Type
 from fuselet._cuda.libraries.gpu import Gpu
 from fuselet._cuda.memory.allocator import MIB, Allocator, Block
 
-_INLINE_BYTES = 64 * 1024  # The driver puts a copy this small into the stream itself.
+_INLINE_BYTES = 64 * 1024  # The driver embeds a copy this small in the stream's commands.
 _STAGE_BYTES = 4 * MIB
-_MOST_STAGES = 32
+_MAX_STAGES = 32
 
 
 class Transfers:
-    """Larger uploads pass through pinned stages; from other memory they wait for queued work."""
+    """Large uploads use pinned staging buffers, since a pageable copy waits for queued work."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
@@ -38,7 +31,7 @@ class Transfers:
         gpu, nbytes = self._gpu, values.nbytes
         if nbytes > _INLINE_BYTES:
             self.stage(address, values, gpu.stream)
-        elif nbytes:  # The values may lie in pinned memory, which their copy does not.
+        elif nbytes:  # `values` may be pinned, and would then be read too late without a copy.
             gpu.driver.upload(address, values.tobytes(), nbytes, gpu.stream)
 
     def stage(self, address: int, values: np.ndarray, stream: int) -> None:
@@ -54,12 +47,12 @@ class Transfers:
 
     def _free_stage(self) -> tuple[int, int]:
         driver, stages = self._gpu.driver, self._stages
-        if stages and (len(stages) == _MOST_STAGES or driver.has_happened(stages[0][1])):
+        if stages and (len(stages) == _MAX_STAGES or driver.has_happened(stages[0][1])):
             driver.synchronize_event(stages[0][1])
             stages.rotate(-1)
         else:
             # Pinning may wait for the whole GPU, which would break a capture.
-            with self._gpu.turn():
+            with self._gpu.locked():
                 stages.append((driver.allocate_pinned(_STAGE_BYTES), driver.create_event()))
         return stages[-1]
 
@@ -72,24 +65,31 @@ class Transfers:
         return values
 
 
-class Feed:
+class Prefetcher:
+    """Uploads that overlap with the main stream's work, for a thread that loads data ahead.
+
+    Queued work may still read a newly allocated block, so the copies first wait for that work.
+    The main stream waits for the copies when they are received, which must happen before their
+    blocks are dropped and reused.
+    """
+
     def __init__(self, gpu: Gpu, allocator: Allocator) -> None:
         self._gpu, self._allocator = gpu, allocator
         self._transfers = Transfers(gpu)
-        self._sending = threading.Lock()  # Not the GPU's, so that launches go on during a copy.
+        self._sending = threading.Lock()  # Separate, so that launches continue during a copy.
         self._spare_events: list[int] = []
 
     def send(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Block]]:
         """Start the copies, and return the function that receives them."""
         gpu = self._gpu
-        with gpu.turn():
-            stream = gpu.side_stream("feed")
+        with gpu.locked():
+            stream = gpu.side_stream("prefetch")
             copied = self._spare_events.pop() if self._spare_events else gpu.driver.create_event()
             blocks = [self._allocator.allocate(values.nbytes) for values in arrays]
             gpu.order(gpu.stream, stream)
 
         def receive() -> list[Block]:
-            with gpu.turn():
+            with gpu.locked():
                 gpu.driver.wait(gpu.stream, copied)
                 self._spare_events.append(copied)
             received = blocks.copy()
@@ -102,7 +102,7 @@ class Feed:
                     self._transfers.stage(block.address, values, stream)
                 gpu.driver.record(copied, stream)
         except BaseException:
-            with gpu.turn():
+            with gpu.locked():
                 gpu.order(stream, gpu.stream)
             raise
         return receive

@@ -37,19 +37,19 @@ def _alignment(form: _Form) -> int:
     return min(struct.calcsize(form), _TENSOR_MAP_ALIGNMENT)
 
 
-def _lay(forms: Sequence[_Form], starts: list[int]) -> str:
+def _struct_format(forms: Sequence[_Form], starts: list[int]) -> str:
     """The format of a C struct, padding included. Its members' offsets are added to `starts`."""
     formats, end = [], 0
     for form in forms:
         starts.append(rounded_up(end, _alignment(form)))
-        member = _lay(form, []) if isinstance(form, tuple) else form
+        member = _struct_format(form, []) if isinstance(form, tuple) else form
         formats.append(f"{starts[-1] - end}x{member}")
         end = starts[-1] + struct.calcsize(f"<{member}")
     return "".join(formats) + f"{-end % _alignment(tuple(forms))}x"
 
 
 class Parameters:
-    """Room for arguments of one form. Fill it by `pack(values, 0, *leaves)`, then pass `address`.
+    """A buffer for kernel arguments. Fill it by `pack(values, 0, *leaves)`, then pass `address`.
 
     The driver copies the arguments during a launch, so steps of the same form can share one, as
     long as their GPU's lock is held from filling to launching.
@@ -57,17 +57,17 @@ class Parameters:
 
     def __init__(self, forms: tuple[_Form, ...]) -> None:
         starts: list[int] = []
-        layout = struct.Struct("<" + _lay(forms, starts))
+        layout = struct.Struct("<" + _struct_format(forms, starts))
         self.pack = layout.pack_into
-        room = ctypes.create_string_buffer(layout.size + _TENSOR_MAP_ALIGNMENT)
-        skipped = -ctypes.addressof(room) % _TENSOR_MAP_ALIGNMENT
-        self.values = memoryview(room).cast("B")[skipped:]
-        first = ctypes.addressof(room) + skipped
+        buffer = ctypes.create_string_buffer(layout.size + _TENSOR_MAP_ALIGNMENT)
+        skipped = -ctypes.addressof(buffer) % _TENSOR_MAP_ALIGNMENT
+        self.values = memoryview(buffer).cast("B")[skipped:]
+        first = ctypes.addressof(buffer) + skipped
         self._pointers = (ctypes.c_void_p * len(starts))(*(first + start for start in starts))
         self.address = ctypes.addressof(self._pointers)
 
 
 @cache
 def parameters(gpu: int, forms: tuple[_Form, ...]) -> Parameters:
-    """The room for one form of arguments on the GPU with this `id`."""
+    """The shared buffer for one form of arguments on the GPU with this `id`."""
     return Parameters(forms)

@@ -1,4 +1,4 @@
-"""The few kernels that the runtime needs for itself, each as a ready step."""
+"""The few kernels that the runtime itself needs, each returned as a `Launch`."""
 
 from __future__ import annotations
 
@@ -7,23 +7,13 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from fuselet._compiler.plan import (
-    Argument,
-    Copy,
-    GemmStep,
-    Kernel,
-    Launch,
-    Pointer,
-    Scalar,
-    Strided,
-    Struct,
-)
+from fuselet._compiler.plan import Copy, GemmStep, Kernel, Launch, Pointer, Scalar, Strided, Struct
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
 from fuselet._cuda.launch import named_kernel
 
 _THREADS = 256
-_MOST_BLOCKS = 4096  # The kernels loop over whatever is left.
+_MAX_BLOCKS = 4096  # The kernels use grid-stride loops.
 _MOVES = 16
 
 
@@ -41,7 +31,7 @@ def _kernel(stem: str, **settings: str | int) -> Kernel:
 
 
 def _blocks(count: int) -> int:
-    return max(1, min(ceiling(count, _THREADS), _MOST_BLOCKS))
+    return max(1, min(ceiling(count, _THREADS), _MAX_BLOCKS))
 
 
 def _integers(*values: int) -> tuple[Scalar, ...]:
@@ -53,7 +43,7 @@ def move_kernel() -> Kernel:
 
 
 def moves(copies: Sequence[Copy]) -> list[Launch]:
-    """The copies, between aligned addresses, in as few launches as can be."""
+    """The copies, between aligned addresses, in as few launches as possible."""
     launches = []
     for start in range(0, len(copies), _MOVES):
         some = copies[start : start + _MOVES]
@@ -83,20 +73,17 @@ def _view(array: Strided) -> Struct:
     return Struct((array.pointer, *_integers(*array.strides)))
 
 
-def product(step: GemmStep, finishing: bool = False) -> Launch:
-    """The whole of a product, or if `finishing` only its addend and bias."""
+def fallback_gemm(step: GemmStep, epilogue_only: bool = False) -> Launch:
+    """A slow GEMM for any strides and dtypes, or with `epilogue_only` just its addend and bias."""
     a, b, out, addend = step.a, step.b, step.out, step.addend or step.out
     types = {"A": a, "B": b, "Out": out, "Addend": addend}
     kernel = _kernel(
         "gemm",
         **{name: dtypes.short_name(array.dtype) for name, array in types.items()},
-        FINISHING=finishing,
+        EPILOGUE_ONLY=epilogue_only,
         HAS_ADDEND=step.addend is not None,
         HAS_BIAS=step.bias is not None,
     )
-    arguments: tuple[Argument, ...] = (
-        *map(_view, (a, b, addend, out)),
-        step.bias or out.pointer,
-        *_integers(*out.shape, a.shape[2]),
-    )
+    views = map(_view, (a, b, addend, out))
+    arguments = (*views, step.bias or out.pointer, *_integers(*out.shape, a.shape[2]))
     return Launch(kernel, (_blocks(math.prod(out.shape)), 1, 1), _THREADS, arguments)

@@ -1,8 +1,8 @@
 """Sharing GPU memory with other libraries, through DLPack and `__cuda_array_interface__`.
 
-Sharing does not wait on the host: streams are ordered with events. Shared memory is never updated
-in place, and is not reused or given back until the work that may touch it has ended. An import that
-copies does wait, since its producer may then write again, on any stream.
+Sharing does not block the host, because streams are ordered with events. Shared memory is never
+updated in place, and is not reused or freed until the work that may touch it has ended. An import
+that copies does block, since its producer may then write to the memory again, on any stream.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from fuselet._cuda.runtime import builtin
 from fuselet._cuda.runtime.runtime import Runtime
 
 _LEGACY_STREAM, _NO_ORDERING = 1, -1  # The driver's handle for the legacy stream is 1 as well.
-_NUMPYS_OWN = dtypes.ALL - dtypes.BYTE_FLOATS - {dtypes.bfloat16}
+_NUMPY_DTYPES = dtypes.ALL - dtypes.BYTE_FLOATS - {dtypes.bfloat16}
 
 
 def _dense_bytes(type: Type) -> tuple[int, ...]:
@@ -37,12 +37,12 @@ def _is_dense(type: Type, strides: tuple[int, ...]) -> bool:
     return all(size == 1 or stride == dense for size, stride, dense in axes)
 
 
-class Exchange:
+class Interop:
     def __init__(
         self, device: Device, runtime: Runtime, load: Callable[[Plan], Executable]
     ) -> None:
         self._device, self._runtime, self._gpu, self._load = device, runtime, runtime.gpu, load
-        self._place = dlpack.CUDA, device.id
+        self._dl_device = dlpack.CUDA, device.id
         self._kept: dict[int, Block] = {}
 
     def export_dlpack(
@@ -56,19 +56,19 @@ class Exchange:
     ) -> Any:
         """`array.__dlpack__`. The consumer's `stream` is made to wait for the array."""
         type, block = array.type, array._data
-        place = self._place if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        place = self._dl_device if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         if place == (dlpack.CPU, 0) and copy is not False:
             values = self._device._download(block, type)
             return dlpack.export(values.ctypes.data, type, place, values, max_version, copied=True)
-        if place != self._place:
+        if place != self._dl_device:
             raise BufferError(located(f"an array on {self._device} cannot be shared with {place}."))
         if stream == 0:
             raise BufferError(located("DLPack forbids stream 0: pass 1 for the default stream."))
-        with self._gpu.turn():
+        with self._gpu.locked():
             if copy:
                 block = self._runtime.duplicate(block, type.nbytes)
             capsule = dlpack.export(block.address, type, place, block, max_version, bool(copy))
-            self._runtime.allocator.lend(block)
+            self._runtime.allocator.mark_shared(block)
             if stream != _NO_ORDERING:
                 self._gpu.order(self._gpu.stream, stream or _LEGACY_STREAM)
         return capsule
@@ -76,20 +76,20 @@ class Exchange:
     def import_dlpack(self, producer: Any, copy: bool | None = None) -> Concrete:
         """An array on the memory of one that has `__dlpack__`, if that is dense and aligned."""
         kind, number = map(int, producer.__dlpack_device__())
-        if kind != dlpack.CUDA_MANAGED and (kind, number) != self._place:
+        if kind != dlpack.CUDA_MANAGED and (kind, number) != self._dl_device:
             raise BufferError(located(f"{self._device} cannot see DLPack device {kind, number}."))
         with self._gpu.current():  # PyTorch exports only from its current device.
             foreign = dlpack.consume(dlpack.request(producer, stream=self._gpu.stream))
-        return self._adopt(foreign, copy)
+        return self._import(foreign, copy)
 
     def array_interface(self, array: Concrete) -> dict[str, Any]:
         """`array.__cuda_array_interface__`."""
         type, block = array.type, array._data
-        if type.dtype not in _NUMPYS_OWN:
+        if type.dtype not in _NUMPY_DTYPES:
             # Consumers probe with `hasattr`, and fall back to DLPack on this error alone.
             raise AttributeError(f"__cuda_array_interface__ cannot describe {type.dtype}.")
-        with self._gpu.turn():
-            self._runtime.allocator.lend(block)
+        with self._gpu.locked():
+            self._runtime.allocator.mark_shared(block)
             # Some consumers, PyTorch among them, ignore the stream that is named.
             self._gpu.order(self._gpu.stream, _LEGACY_STREAM)
         # The consumer keeps only the array alive, and deleting that would free the memory.
@@ -109,21 +109,21 @@ class Exchange:
         """As `import_dlpack`, for an array that has `__cuda_array_interface__`."""
         interface = producer.__cuda_array_interface__
         dtype = np.dtype(interface["typestr"])
-        if dtype not in _NUMPYS_OWN or interface.get("mask") is not None:
+        if dtype not in _NUMPY_DTYPES or interface.get("mask") is not None:
             raise BufferError(located(f"cannot import a GPU array that is masked or of {dtype}."))
         type = Type(tuple(interface["shape"]), dtype)
         strides = tuple(interface.get("strides") or _dense_bytes(type))
         # Before version 3 no stream is named, and the default one is the best guess.
         stream = interface.get("stream", _LEGACY_STREAM)
         if stream is not None:
-            with self._gpu.turn():
+            with self._gpu.locked():
                 self._gpu.order(stream or _LEGACY_STREAM, self._gpu.stream)
         address = interface["data"][0]
-        return self._adopt(dlpack.Foreign(address, type, strides, self._place, producer), copy)
+        return self._import(dlpack.Foreign(address, type, strides, self._dl_device, producer), copy)
 
-    def _adopt(self, foreign: dlpack.Foreign, copy: bool | None) -> Concrete:
+    def _import(self, foreign: dlpack.Foreign, copy: bool | None) -> Concrete:
         address, type, strides, _, owner = foreign
-        with self._gpu.turn():
+        with self._gpu.locked():
             if type.size == 0:
                 return Concrete(type, self._runtime.allocator.allocate(0), self._device)
             block = self._runtime.allocator.borrow(address, type.nbytes, owner)

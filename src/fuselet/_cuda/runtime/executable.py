@@ -1,4 +1,4 @@
-"""A plan, loaded: called with arrays, it finds memory for its results and queues its steps."""
+"""A loaded plan. Called with arrays, it allocates the results and queues the steps."""
 
 from __future__ import annotations
 
@@ -32,19 +32,19 @@ class LoadedPlan:
         kernels = plan.kernels
         runtime.kernels.start(kernels)
         self.constants = [self._resident(value) for value in plan.constants.values()]
-        with runtime.gpu.turn():
+        with runtime.gpu.locked():
             self._linker = Linker(runtime, layout, plan.steps)
-        runtime.kernels.wait(kernels)  # Without the lock, so that other threads can run meanwhile.
-        with runtime.gpu.turn():
+        runtime.kernels.wait(kernels)  # The lock is free, so other threads can run meanwhile.
+        with runtime.gpu.locked():
             segments = Segments(runtime.gpu, self._linker, plan.steps)
         self._direct = segments.direct
         calls_back = any(isinstance(step, Host) for step in walk(plan.steps))
-        self._turn = runtime.gpu.visit if calls_back else runtime.gpu.turn
+        self._locked = runtime.gpu.releasable if calls_back else runtime.gpu.locked
         self._replay: Replay | None = None
         if runtime.replays and any(segments.recordable):
             self._replay = Replay(runtime, plan, layout, self._linker, segments)
         self._running = False
-        self._distinct: list[int] = []  # Addresses among which no overwritten one comes twice.
+        self._distinct: list[int] = []  # The last inputs known not to alias a donated one.
         self.bins = list(map(runtime.bin_for, layout.fresh))
         self._constant_addresses = [block.address for block in self.constants]
         self.overwritten = sorted(layout.slots[buffer] for buffer in plan.overwritten)
@@ -61,8 +61,8 @@ class LoadedPlan:
 
     def __call__(self, arrays: Sequence[Concrete]) -> list[Concrete]:
         runtime, device = self.runtime, self.device
-        with self._turn():
-            # Owners are counted before this call makes references of its own.
+        with self._locked():
+            # References are counted before this call makes any of its own.
             shared = [
                 slot
                 for slot in self.overwritten
@@ -72,7 +72,7 @@ class LoadedPlan:
             inputs = [block.address for block in blocks]
             if self.overwritten and (shared or inputs != self._distinct):
                 self._unshare(blocks, inputs, shared)
-            # During a host step the plan may be called again, while its recordings are in use.
+            # During a callback the plan may be called again, while its recordings are in use.
             if self._replay and runtime.observer is None and not self._running:
                 self._running = True
                 try:
@@ -83,14 +83,14 @@ class LoadedPlan:
                 blocks += self._launch(inputs)
         blocks += self.constants
         results, new = [], object.__new__
-        for type, slot in self.results:  # `Concrete.__init__` is written out, which saves a third.
+        for type, slot in self.results:  # `Concrete.__init__` is inlined, which saves a third.
             array = new(Concrete)
             array.type, array._data, array._device = type, blocks[slot], device
             results.append(array)
         return results
 
     def _unshare(self, blocks: list[Block], inputs: list[int], shared: list[int]) -> None:
-        """Replace by a copy each input that is to be overwritten, but that something else sees."""
+        """Copy each donated input that another array or library can also see."""
         if len(set(inputs)) < len(inputs):
             uses = Counter(inputs)
             shared += [slot for slot in self.overwritten if uses[inputs[slot]] > 1]
@@ -105,14 +105,14 @@ class LoadedPlan:
         outputs = [bin.take() for bin in self.bins]
         addresses = [*inputs, *[block.address for block in outputs], *self._constant_addresses]
         if observer is not None:
-            runs, ballast = self._single_steps, allocate(profile.BALLAST_BYTES)
+            runs, filler = self._single_steps, allocate(profile.FILLER_BYTES)
         temporaries = [allocate(buffer.type.nbytes) for buffer in layout.temporaries]
         addresses += runtime.arena.ensure(layout.arena_bytes), 0
         addresses += [block.address for block in temporaries]
         if observer is None:
             self._direct(addresses, runtime.gpu.stream)
         else:
-            times = profile.time_steps(runtime.gpu, runs, addresses, ballast)
+            times = profile.time_steps(runtime.gpu, runs, addresses, filler)
             observer(list(zip(self.plan.steps, times, strict=True)))
         return outputs
 

@@ -1,10 +1,10 @@
-"""Straight-line Python for plans of a few launches, such as every eager call makes.
+"""Generated straight-line Python for plans of a few launches, such as those of eager calls.
 
-Their cost is all on the host, so each gets a function with no loops. Its text names values but
-holds none, so that plans of the same form share one compilation.
+Their cost is all on the host, so each plan gets a function with no loops. The function's source
+refers to values only by name, so plans of the same form share one compiled code object.
 
-It does not ask which context is current. A kernel and a stream both belong to one, so the driver
-either launches there or refuses, and only a refusal is worth a second try with the context pushed.
+The function does not check which context is current. A kernel and a stream both belong to one, so
+the driver either launches there or refuses. After a refusal it retries with the context pushed.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ from fuselet._cuda.libraries.errors import CudaError
 from fuselet._cuda.runtime import arguments
 from fuselet._cuda.runtime.executable import SOLE_OWNER, LoadedPlan
 from fuselet._cuda.runtime.linker import is_kernel
-from fuselet._cuda.runtime.segments import MOST_DIRECT_LAUNCHES
+from fuselet._cuda.runtime.segments import MAX_DIRECT_LAUNCHES
 
-# Packing an argument takes 20 ns, and a batch has thousands. Beyond so many, they are packed again
-# only when an address has changed.
-_MOST_REPACKED = 64
+# Packing an argument takes 20 ns, and a multi-tensor kernel has thousands. Above this number, they
+# are packed again only when an address has changed.
+_MAX_REPACKED = 64
 
 _TEMPLATE = """\
 def run(arrays):
@@ -84,13 +84,13 @@ class _Writer:
         runtime = self.loaded.runtime
         leaves: list[arguments.Leaf] = []
         forms = arguments.flatten(step.arguments, leaves)
-        many = len(leaves) > _MOST_REPACKED
-        room = arguments.Parameters(forms) if many else arguments.parameters(id(runtime.gpu), forms)
-        self.name(room)  # The function keeps it alive.
-        packed = ", ".join([self.name(room.values), "0", *map(self.argument, leaves)])
-        pack = f"{self.name(room.pack)}({packed})"
+        many = len(leaves) > _MAX_REPACKED
+        args = arguments.Parameters(forms) if many else arguments.parameters(id(runtime.gpu), forms)
+        self.name(args)  # The function keeps the buffer alive.
+        packed = ", ".join([self.name(args.values), "0", *map(self.argument, leaves)])
+        pack = f"{self.name(args.pack)}({packed})"
         launch = self.name(runtime.kernels.launcher(step, follows_kernel))
-        parameters = self.name(room.address)
+        parameters = self.name(args.address)
         return [
             self.if_moved(pack) if many else pack,
             f"try: {launch}({parameters}, stream)",
@@ -103,21 +103,21 @@ class _Writer:
         last = self.name([])
         return f"if (now := [{now}]) != {last}: {last}.clear(); {statement}; {last}[:] = now"
 
-    def ownership(self) -> list[str]:
-        """Leave to the general path a call that would overwrite what something else sees.
+    def donation_check(self) -> list[str]:
+        """The check that sends a call to the general path if a donated input is shared.
 
-        Each input's block has a local name by now, so one that is passed twice has a reference too
+        Each input's block has a local name here, so one that is passed twice has a reference too
         many. The general path counts references as well, so the names are deleted before it.
         """
-        doubts = " or ".join(
+        shared = " or ".join(
             f"getrefcount(array{slot}._data) > {SOLE_OWNER + 1} or block{slot}.bin.shared"
             for slot in self.loaded.overwritten
         )
         given = ", ".join(self.blocks[: len(self.inputs)])
-        return [f"if {doubts}: del {given}; return general(arrays)"] if doubts else []
+        return [f"if {shared}: del {given}; return general(arrays)"] if shared else []
 
     def result(self, array: str, type: Type, slot: int) -> list[str]:
-        """`Concrete.__init__`, written out."""
+        """`Concrete.__init__`, inlined."""
         return [
             f"{array} = new(Concrete)",
             f"{array}.type = {self.name(type)}",
@@ -128,14 +128,14 @@ class _Writer:
     def function(self, steps: list[Launch]) -> Executable:
         loaded, name = self.loaded, self.name
         body = [f"block{slot} = {array}._data" for slot, array in enumerate(self.inputs)]
-        body += self.ownership()
+        body += self.donation_check()
         takes = enumerate(loaded.bins, len(self.inputs))
         body += [f"block{slot} = {name(bin.take)}()" for slot, bin in takes]
         arena, nbytes = loaded.runtime.arena, loaded.layout.arena_bytes
         body.append(f"arena = {name(arena.ensure)}({name(nbytes)})" if nbytes else "arena = 0")
-        for place, step in enumerate(steps):
-            body += self.launch(step, follows_kernel=place > 0)
-        results = [f"result{place}" for place in range(len(loaded.results))]
+        for index, step in enumerate(steps):
+            body += self.launch(step, follows_kernel=index > 0)
+        results = [f"result{index}" for index in range(len(loaded.results))]
         for array, (type, slot) in zip(results, loaded.results, strict=True):
             body += self.result(array, type, slot)
         source = _TEMPLATE.format(
@@ -146,12 +146,12 @@ class _Writer:
         return run
 
 
-def fastest(loaded: LoadedPlan) -> Executable:
+def specialize(loaded: LoadedPlan) -> Executable:
     """Straight-line code for the plan if it is simple enough, and otherwise the plan itself."""
     plan = loaded.plan
     steps = [s for s in plan.steps if isinstance(s, Launch) and is_kernel(s) and not s.stream]
-    simple = len(steps) == len(plan.steps) <= MOST_DIRECT_LAUNCHES
+    simple = len(steps) == len(plan.steps) <= MAX_DIRECT_LAUNCHES
     if not simple or loaded.layout.temporaries:
         return loaded
-    with loaded.runtime.gpu.turn():
+    with loaded.runtime.gpu.locked():
         return _Writer(loaded).function(steps)

@@ -1,5 +1,5 @@
-// A matrix product with any strides, a thread to each result, for what cuBLASLt declines.
-// If FINISHING, `out` already holds the product, and only what follows it is left to do.
+// The fallback for GEMMs that cuBLASLt declines: any strides, and one thread for each result.
+// With EPILOGUE_ONLY, `out` already holds `a @ b`, and only the addend and the bias are applied.
 template <class T> struct View {
   T* data;
   i64 batch, row, column;
@@ -10,15 +10,15 @@ using Sum = Choose<is_same<A, f64>, f64, Wide<Out>>;
 
 extern "C" __global__ void KERNEL(View<const A> a, View<const B> b, View<const Addend> addend,
                                   View<Out> out, const Out* bias, i64 batches, i64 rows,
-                                  i64 columns, i64 depth) {
+                                  i64 columns, i64 k_size) {
   i64 count = batches * rows * columns, step = i64(gridDim.x) * blockDim.x;
   for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < count; at += step) {
     i64 j = at % columns, i = at / columns % rows, batch = at / columns / rows;
     Sum sum = 0;
-    if constexpr (FINISHING) {
+    if constexpr (EPILOGUE_ONLY) {
       sum = widen(out.at(batch, i, j));
     } else {
-      for (i64 k = 0; k < depth; ++k)
+      for (i64 k = 0; k < k_size; ++k)
         sum += Sum(widen(a.at(batch, i, k))) * Sum(widen(b.at(batch, k, j)));
     }
     if constexpr (HAS_ADDEND) sum += widen(addend.at(batch, i, j));

@@ -11,13 +11,13 @@ from fuselet._cuda.runtime.streams import Run
 
 
 def capture(gpu: Gpu, stream: int, queue: Callable[[int], None], body: int = 0) -> int:
-    """The graph of what `queue(stream)` queues; in `body`, if that is given."""
+    """Capture the work of `queue(stream)` into a new graph, or into a conditional node's `body`."""
     before, gpu.capturing = gpu.capturing, True
     try:
         gpu.driver.begin_capture(stream, body)
         queue(stream)
         return gpu.driver.end_capture(stream)
-    except BaseException:  # Wherever Ctrl-C strikes, the stream must not go on capturing.
+    except BaseException:  # Even after Ctrl-C, the stream must not stay in capture mode.
         with suppress(CudaError):
             gpu.driver.end_capture(stream)
         raise
@@ -26,7 +26,7 @@ def capture(gpu: Gpu, stream: int, queue: Callable[[int], None], body: int = 0) 
 
 
 def record(gpu: Gpu, queue: Callable[[int], None], spare: int = 0) -> int:
-    """An executable graph. `spare` is one that is no longer needed: updating it is cheaper."""
+    """An executable graph. If possible it updates the unused graph `spare`, which is cheaper."""
     driver = gpu.driver
     # The stream is a private one, so that other threads' work stays out of the graph.
     graph = capture(gpu, gpu.side_stream("capture"), queue)
@@ -41,6 +41,6 @@ def record(gpu: Gpu, queue: Callable[[int], None], spare: int = 0) -> int:
 
 
 def launcher(gpu: Gpu, executable: int) -> Run:
-    """What runs in place of the steps that were recorded."""
+    """A `Run` that launches a graph in place of the steps that it recorded."""
     launch = gpu.driver.launch_graph
     return lambda addresses, stream: launch(executable, stream)

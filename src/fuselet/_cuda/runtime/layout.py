@@ -20,7 +20,7 @@ class Layout:
     def __init__(self, plan: Plan, separate: bool) -> None:
         given = {*plan.inputs, *plan.constants}
         self.fresh = [buffer for buffer in dict.fromkeys(plan.outputs) if buffer not in given]
-        # Pinned temporaries are taken and given back at each call, like outputs that nobody keeps.
+        # Pinned temporaries are taken and given back at each call, like outputs that are dropped.
         written = (step.destination.buffer for step in walk(plan.steps) if isinstance(step, Swap))
         self.fresh = list(dict.fromkeys([*self.fresh, *(b for b in written if b.pinned)]))
         self.arena = Buffer(Type((0,), dtypes.uint8))

@@ -1,7 +1,7 @@
 """Turning each step of a plan into a function that queues it, given a call's addresses.
 
 The same functions serve for launching directly and for recording a graph, so the two cannot
-disagree. Only loops and branches look at which of the two is going on.
+disagree. Only loops and branches check whether a capture is in progress.
 """
 
 from __future__ import annotations
@@ -12,22 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._compiler.plan import (
-    Clear,
-    Collective,
-    Copy,
-    GemmStep,
-    Host,
-    Launch,
-    Pointer,
-    Scalar,
-    Step,
-    Swap,
-    SwitchStep,
-    TensorMap,
-    WhileStep,
-    walk,
-)
+from fuselet._compiler import plan
+from fuselet._compiler.plan import GemmStep, Launch, Pointer, Step, SwitchStep, WhileStep, walk
 from fuselet._core import dtypes
 from fuselet._core.types import Type
 from fuselet._cuda.libraries import nccl
@@ -42,10 +28,10 @@ _BYTE, _INDEX = Type((), dtypes.uint8), Type((), dtypes.int32)
 def is_capturable(step: Step) -> bool:
     """Whether a step can be part of a graph: it calls neither Python nor NCCL.
 
-    NCCL would need all ranks to capture in the same call and then to replay the same recording,
-    whereas each rank records when its own arrays move. Nor do its nodes fit in a conditional one.
+    NCCL needs all ranks to capture in the same call and replay the same graph, but each rank
+    captures when its own arrays move. NCCL's nodes are also not allowed in a conditional node.
     """
-    return not any(isinstance(inner, Host | Collective) for inner in walk([step]))
+    return not any(isinstance(inner, plan.Host | plan.Collective) for inner in walk([step]))
 
 
 def is_kernel(step: Step) -> bool:
@@ -60,16 +46,16 @@ def _nothing(addresses: list[int], stream: int) -> None:
 
 
 class Linker:
-    """Prepares the steps of one plan. Making one chooses the algorithms of the plan's products."""
+    """Prepares the steps of one plan. The constructor chooses the algorithms of its GEMMs."""
 
     def __init__(self, runtime: Runtime, layout: Layout, steps: Sequence[Step]) -> None:
         self._runtime, self._gpu, self._layout = runtime, runtime.gpu, layout
-        products = [step for step in walk(steps) if isinstance(step, GemmStep)]
-        if products:
+        gemms = [step for step in walk(steps) if isinstance(step, GemmStep)]
+        if gemms:
             runtime.finish_warming()
         self._lowered = {
             id(step): gemm_call.lower(step, partial(runtime.tuner.choose, resized=resized))
-            for step, resized in zip(products, runtime.tuner.seen.note(products), strict=True)
+            for step, resized in zip(gemms, runtime.tuner.seen.note(gemms), strict=True)
         }
         parts = [part for parts in self._lowered.values() for part in parts]
         runtime.kernels.start([part.kernel for part in parts if isinstance(part, Launch)])
@@ -77,52 +63,52 @@ class Linker:
         self._workspace_bytes = max((call.algorithm.workspace_bytes for call in calls), default=0)
         self._workspaces: dict[tuple[int, ...], Pointer] = {}
 
-    def sequence(self, steps: Sequence[Step], first: int = 0, lane: tuple[int, ...] = ()) -> Run:
-        """Steps that are numbered from `first`, inside control steps on the streams of `lane`."""
+    def sequence(self, steps: Sequence[Step], first: int = 0, path: tuple[int, ...] = ()) -> Run:
+        """Link steps numbered from `first`. `path` has the streams of the enclosing steps."""
         follows_kernel: dict[int, bool] = {}
         runs = []
         for step in steps:
             # A graph can only let a kernel overlap with one other kernel.
             early = follows_kernel.get(step.stream, False) and not step.after
-            runs.append(self.step(step, early, (*lane, step.stream)))
+            runs.append(self.step(step, early, (*path, step.stream)))
             follows_kernel[step.stream] = is_kernel(step)
-        return concurrent(self._gpu, steps, runs, first, depth=len(lane))
+        return concurrent(self._gpu, steps, runs, first, depth=len(path))
 
-    def step(self, step: Step, early: bool = False, lane: tuple[int, ...] = (0,)) -> Run:
+    def step(self, step: Step, early: bool = False, path: tuple[int, ...] = (0,)) -> Run:
         match step:
             case Launch():
                 return self._launch(step, early)
             case GemmStep():
                 parts = self._lowered[id(step)]
-                return chain([self._product_part(part, lane) for part in parts])
-            case Copy():
+                return chain([self._gemm_part(part, path) for part in parts])
+            case plan.Copy():
                 return self._copy(step)
-            case Clear():
+            case plan.Clear():
                 return self._clear(step)
-            case Collective():
+            case plan.Collective():
                 return self._collective(step)
-            case Host():
+            case plan.Host():
                 return self._host(step)
             case WhileStep():
-                return self._while(step, lane)
+                return self._while(step, path)
             case SwitchStep():
-                return self._switch(step, lane)
+                return self._switch(step, path)
         raise TypeError(f"the runtime cannot run a {type(step).__name__}.")
 
     def _launch(self, step: Launch, early: bool = False) -> Run:
         if not is_kernel(step):
             return _nothing
         leaves: list[arguments.Leaf] = []
-        room = arguments.parameters(id(self._gpu), arguments.flatten(step.arguments, leaves))
+        args = arguments.parameters(id(self._gpu), arguments.flatten(step.arguments, leaves))
         launch, find = self._runtime.kernels.launcher(step, early), self._layout.find
-        values: list[Any] = [leaf.value if isinstance(leaf, Scalar) else None for leaf in leaves]
+        values: list[Any] = [x.value if isinstance(x, plan.Scalar) else None for x in leaves]
         pointers = [
             (at, *find(leaf)) for at, leaf in enumerate(leaves) if isinstance(leaf, Pointer)
         ]
         maps = [
             (at, *find(leaf.pointer), self._runtime.kernels.encoder(leaf))
             for at, leaf in enumerate(leaves)
-            if isinstance(leaf, TensorMap)
+            if isinstance(leaf, plan.TensorMap)
         ]
 
         def run(addresses: list[int], stream: int) -> None:
@@ -130,29 +116,29 @@ class Linker:
                 values[at] = addresses[slot] + offset
             for at, slot, offset, encode in maps:
                 values[at] = encode(addresses[slot] + offset)
-            room.pack(room.values, 0, *values)
-            launch(room.address, stream)
+            args.pack(args.values, 0, *values)
+            launch(args.address, stream)
 
         return run
 
-    def _product_part(self, part: gemm_call.LibraryCall | Launch, lane: tuple[int, ...]) -> Run:
+    def _gemm_part(self, part: gemm_call.LibraryCall | Launch, path: tuple[int, ...]) -> Run:
         if isinstance(part, Launch):
             return self._launch(part)
-        step, product, algorithm = part
-        while lane and lane[-1] == 0:  # A body's stream 0 is the stream of its loop or branch.
-            lane = lane[:-1]
-        if lane not in self._workspaces:
-            self._workspaces[lane] = self._layout.scratch(self._workspace_bytes)
+        step, gemm, algorithm = part
+        while path and path[-1] == 0:  # A body's stream 0 is the stream of its loop or branch.
+            path = path[:-1]
+        if path not in self._workspaces:
+            self._workspaces[path] = self._layout.scratch(self._workspace_bytes)
         beta, out = float(step.addend is not None), step.out.pointer
-        multiply = self._runtime.tuner.multiplier(product, algorithm, beta)
+        launch = self._runtime.tuner.launcher(gemm, algorithm, beta)
         addend = step.addend.pointer if step.addend else out
         pointers = step.b.pointer, step.a.pointer, addend, out, step.bias or out
-        places = [self._layout.find(pointer) for pointer in (*pointers, self._workspaces[lane])]
-        places += map(self._layout.find, step.scales[::-1])
+        slots = [self._layout.find(pointer) for pointer in (*pointers, self._workspaces[path])]
+        slots += map(self._layout.find, step.scales[::-1])
 
         def run(addresses: list[int], stream: int) -> None:
-            a, b, c, d, bias, workspace, *scales = [addresses[slot] + at for slot, at in places]
-            multiply(a, b, c, d, bias, workspace, stream, *scales)
+            a, b, c, d, bias, workspace, *scales = [addresses[slot] + at for slot, at in slots]
+            launch(a, b, c, d, bias, workspace, stream, *scales)
 
         return run
 
@@ -160,26 +146,26 @@ class Linker:
         slot, offset = self._layout.find(pointer)
         return lambda addresses: addresses[slot] + offset
 
-    def _copy(self, step: Copy) -> Run:
+    def _copy(self, step: plan.Copy) -> Run:
         if not step.nbytes or step.destination == step.origin:
             return _nothing
         destination, origin = self._locator(step.destination), self._locator(step.origin)
         driver, nbytes = self._gpu.driver, step.nbytes
-        copy = driver.swap if isinstance(step, Swap) else driver.copy
+        copy = driver.swap if isinstance(step, plan.Swap) else driver.copy
         return lambda at, stream: copy(destination(at), origin(at), nbytes, stream)
 
-    def _clear(self, step: Clear) -> Run:
+    def _clear(self, step: plan.Clear) -> Run:
         if not step.nbytes:
             return _nothing
         destination, fill = self._locator(step.destination), self._gpu.driver.fill
         return lambda at, stream: fill(destination(at), 0, 1, step.nbytes, stream)
 
-    def _collective(self, step: Collective) -> Run:
+    def _collective(self, step: plan.Collective) -> Run:
         destination, origin = self._locator(step.destination), self._locator(step.origin)
         queue = nccl.link_for(step).prepare(step)
         return lambda at, stream: queue(origin(at), destination(at), stream)
 
-    def _host(self, step: Host) -> Run:
+    def _host(self, step: plan.Host) -> Run:
         operands = [(self._locator(pointer), type) for pointer, type in step.operands]
         results = [(self._locator(pointer), type) for pointer, type in step.results]
         gpu, transfers, layout = self._gpu, self._runtime.transfers, self._layout
@@ -189,7 +175,7 @@ class Linker:
             gpu.driver.synchronize(stream)
             values = [transfers.download(at(addresses), type, stream) for at, type in operands]
             # The function may wait for a thread that needs the GPU, such as a data loader's.
-            with arena.holding(start(addresses), layout.arena_bytes), gpu.away():
+            with arena.holding(start(addresses), layout.arena_bytes), gpu.released():
                 returned = [np.asarray(value) for value in step.function(*values)]
             for value, (at, type) in zip(returned, results, strict=True):
                 if value.shape != type.shape or value.dtype != dtypes.storage(type.dtype):
@@ -203,56 +189,46 @@ class Linker:
 
         return run
 
-    def _while(self, step: WhileStep, lane: tuple[int, ...]) -> Run:
-        body, condition = self.sequence(step.body, lane=lane), self._locator(step.condition)
-        record = self._conditional(step, [body], step.condition, "u8", len(lane))
-        gpu, download = self._gpu, self._runtime.transfers.download
+    def _while(self, step: WhileStep, path: tuple[int, ...]) -> Run:
+        body, condition = self.sequence(step.body, path=path), self._locator(step.condition)
+        download = self._runtime.transfers.download
 
-        def run(addresses: list[int], stream: int) -> None:
-            if gpu.capturing:
-                record(addresses, stream)
-            else:
-                while download(condition(addresses), _BYTE, stream):
-                    body(addresses, stream)
+        def on_host(addresses: list[int], stream: int) -> None:
+            while download(condition(addresses), _BYTE, stream):
+                body(addresses, stream)
 
-        return run
+        return self._conditional(step, [body], on_host, len(path))
 
-    def _switch(self, step: SwitchStep, lane: tuple[int, ...]) -> Run:
-        branches = [self.sequence(branch, lane=lane) for branch in step.branches]
-        record = self._conditional(step, branches, step.index, "i32", len(lane))
-        gpu, download = self._gpu, self._runtime.transfers.download
-        index = self._locator(step.index)
+    def _switch(self, step: SwitchStep, path: tuple[int, ...]) -> Run:
+        branches = [self.sequence(branch, path=path) for branch in step.branches]
+        index, download = self._locator(step.index), self._runtime.transfers.download
 
-        def run(addresses: list[int], stream: int) -> None:
-            if gpu.capturing:
-                record(addresses, stream)
-            else:
-                branches[int(download(index(addresses), _INDEX, stream))](addresses, stream)
+        def on_host(addresses: list[int], stream: int) -> None:
+            branches[int(download(index(addresses), _INDEX, stream))](addresses, stream)
 
-        return run
+        return self._conditional(step, branches, on_host, len(path))
 
     def _conditional(
-        self,
-        step: WhileStep | SwitchStep,
-        bodies: list[Run],
-        value: Pointer,
-        c_type: str,
-        depth: int,
+        self, step: WhileStep | SwitchStep, bodies: list[Run], on_host: Run, depth: int
     ) -> Run:
-        """The function that adds a loop or a branch to the graph being captured."""
+        """A loop or a branch: a conditional node during a capture, and otherwise `on_host`."""
         if not (is_capturable(step) and self._runtime.replays):
-            return _nothing
+            return on_host
         gpu, loops = self._gpu, isinstance(step, WhileStep)
-        tell = self._launch(builtin.set_condition(Pointer(self._layout.handle), value, c_type))
+        value = step.condition if isinstance(step, WhileStep) else step.index
+        handle_at, c_type = Pointer(self._layout.handle), "u8" if loops else "i32"
+        update = self._launch(builtin.set_condition(handle_at, value, c_type))
         slot, inner = self._layout.slots[self._layout.handle], gpu.side_stream(("body", depth))
 
-        def record(addresses: list[int], stream: int) -> None:
+        def run(addresses: list[int], stream: int) -> None:
+            if not gpu.capturing:
+                return on_host(addresses, stream)
             addresses = addresses.copy()
             addresses[slot] = handle = gpu.driver.create_condition(stream)
-            tell(addresses, stream)
+            update(addresses, stream)
             empty = gpu.driver.add_conditional(stream, handle, None if loops else len(bodies))
             for graph, body in zip(empty, bodies, strict=True):
-                queue = partial(chain([body, tell]) if loops else body, addresses)
+                queue = partial(chain([body, update]) if loops else body, addresses)
                 graphs.capture(gpu, inner, queue, graph)
 
-        return record
+        return run

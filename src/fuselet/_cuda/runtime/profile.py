@@ -6,24 +6,25 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from fuselet._compiler.plan import Step
 from fuselet._cuda.libraries.gpu import Gpu
 from fuselet._cuda.memory.allocator import MIB, Block
 from fuselet._cuda.runtime.streams import Run
 
-# Events would also time the GPU's wait for the host. So before each group of steps the GPU is given
-# this much to clear for every two of them, about 45 us of work, which lets the host get ahead.
-BALLAST_BYTES = 128 * MIB
+# Events would also time the GPU's wait for the host. So before each group of steps, the GPU clears
+# this many bytes for every two steps, about 45 us of work, which lets the host get ahead.
+FILLER_BYTES = 128 * MIB
 _GROUP = 64
 
-# Hears of the steps of each call, with their microseconds, as soon as they have run.
+# An observer receives the steps of each call, with their microseconds, as soon as they have run.
 Observer = Callable[[list[tuple[Step, float]]], object]
 
 
 @dataclass(frozen=True)
 class Transfer(Step):
-    """A copy between the host and the GPU. No plan has one, but observers hear of them too."""
+    """A copy between the host and the GPU. No plan has one, but observers receive them too."""
 
     direction: str
     nbytes: int
@@ -32,7 +33,7 @@ class Transfer(Step):
 @contextmanager
 def timing(gpu: Gpu, transfer: Transfer, observer: Observer) -> Iterator[None]:
     """Time a transfer by the host's clock, since the host does part of the work."""
-    with gpu.turn():
+    with gpu.locked():
         gpu.driver.synchronize(gpu.stream)
         start = time.perf_counter()
         yield
@@ -40,19 +41,12 @@ def timing(gpu: Gpu, transfer: Transfer, observer: Observer) -> Iterator[None]:
         observer([(transfer, 1e6 * (time.perf_counter() - start))])
 
 
-def time_steps(gpu: Gpu, runs: Sequence[Run], addresses: list[int], ballast: Block) -> list[float]:
+def time_steps(gpu: Gpu, runs: Sequence[Run], addresses: list[int], filler: Block) -> list[float]:
     """Run the steps one at a time on the main stream, and return the microseconds of each."""
-    driver, stream = gpu.driver, gpu.stream
     times: list[float] = []
     for start in range(0, len(runs), _GROUP):
         group = runs[start : start + _GROUP]
-        events = [gpu.timer(number) for number in range(len(group) + 1)]
         for _ in group[::2]:
-            driver.fill(ballast.address, 0, 4, BALLAST_BYTES // 4, stream)
-        driver.record(events[0], stream)
-        for run, event in zip(group, events[1:], strict=True):
-            run(addresses, stream)
-            driver.record(event, stream)
-        driver.synchronize(stream)
-        times += map(driver.microseconds, events, events[1:])
+            gpu.driver.fill(filler.address, 0, 4, FILLER_BYTES // 4, gpu.stream)
+        times += gpu.time([partial(run, addresses, gpu.stream) for run in group])
     return times

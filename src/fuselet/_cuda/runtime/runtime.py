@@ -1,4 +1,4 @@
-"""The parts that run plans on one GPU, put together."""
+"""The allocators, caches and autotuner that all plans on one GPU share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from fuselet._compiler.plan import Buffer
 from fuselet._cuda.cache.disk import DiskCache, default_folder
-from fuselet._cuda.cache.kernels import Kernels
+from fuselet._cuda.cache.kernels import KernelCache
 from fuselet._cuda.libraries.gpu import Gpu
 from fuselet._cuda.memory.allocator import Allocator, Bin, Block, PinnedAllocator
 from fuselet._cuda.memory.arena import Arena
@@ -33,14 +33,14 @@ class Runtime:
         self.pinned = PinnedAllocator(gpu)
         self.arena = Arena(gpu, self.allocator)
         self.transfers = Transfers(gpu)
-        self.kernels = Kernels(gpu, compiler, disk)
+        self.kernels = KernelCache(gpu, compiler, disk)
         self.tuner = Autotuner(gpu, blas, self.arena, disk)
         self.replays = os.environ.get("FUSELET_GRAPHS") != "0" and not self.allocator.separate
         self.observer: Observer | None = None  # Not None while profiling.
         self.graph_hits = self.graph_misses = 0
-        self.dead_graphs: list[int] = []  # A finalizer may run mid-capture, so it only lists them.
+        self.dead_graphs: list[int] = []  # Destroyed later: a finalizer may run mid-capture.
         self.allocator.shrinkers.append(self.destroy_dead_graphs)
-        # NVRTC's first program takes 0.18 s. If this one is on disk, the others probably are too.
+        # NVRTC's first program takes 0.18 s, so start one early. A cached one skips NVRTC.
         self.kernels.start([builtin.move_kernel()])
         self._warming = self.kernels.workers.submit(self.tuner.warm_up)
 
@@ -56,13 +56,13 @@ class Runtime:
             self.gpu.driver.destroy_executable(self.dead_graphs.pop())
 
     def upload(self, values: np.ndarray) -> Block:
-        with self.gpu.turn():
+        with self.gpu.locked():
             block = self.allocator.allocate(values.nbytes)
             self.transfers.upload(block.address, values)
             return block
 
     def duplicate(self, block: Block, nbytes: int) -> Block:
-        with self.gpu.turn():
+        with self.gpu.locked():
             copy = self.allocator.allocate(nbytes)
             if nbytes:
                 self.gpu.driver.copy(copy.address, block.address, nbytes, self.gpu.stream)

@@ -43,12 +43,12 @@ def concurrent(gpu: Gpu, steps: Sequence[Step], runs: Sequence[Run], first: int,
         for side in sides.values():
             gpu.order(stream, side)
         try:
-            for run, lane, waits, done in schedule:
+            for run, index, waits, done in schedule:
                 for event in waits:
-                    driver.wait(streams[lane], event)
-                run(addresses, streams[lane])
+                    driver.wait(streams[index], event)
+                run(addresses, streams[index])
                 if done is not None:
-                    driver.record(done, streams[lane])
+                    driver.record(done, streams[index])
         finally:
             for side in sides.values():
                 gpu.order(side, stream)
