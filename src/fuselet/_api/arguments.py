@@ -137,6 +137,14 @@ def replace(
     )
 
 
+def per_leaf(option: str, prefix: Any, tree: Any, is_leaf: pytree.IsLeaf = None) -> list[Any]:
+    """The value for each leaf of `tree` of an option that is a tree prefix, such as `in_axes`."""
+    try:
+        return pytree.broadcast_prefix(prefix, tree, is_leaf)
+    except ValueError as error:
+        raise ValueError(located(f"{option} must be a tree prefix, but {error}")) from None
+
+
 def float0_zeros(shape: Shape) -> np.ndarray:
     """The only tangent that an array of integers can have."""
     return np.zeros(shape, dtypes.float0)

@@ -16,12 +16,13 @@ from fuselet._api.tracebacks import boundary
 from fuselet._core import dtypes, nodes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.config import context
-from fuselet._core.flags import fill_nones, present, split_list, where_true
+from fuselet._core.flags import split_list, where_true
 from fuselet._core.interpreter import state
 from fuselet._core.primitive import Linear, Tangents
 from fuselet._core.program import Program
 from fuselet._core.pytree import PyTreeDef
 from fuselet._core.source import located
+from fuselet._core.tangents import fill_nones, present
 from fuselet._core.types import Type
 from fuselet._primitives.elementwise import Convert
 from fuselet._primitives.movement import zeros

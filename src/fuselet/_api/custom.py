@@ -15,18 +15,11 @@ from fuselet._api.custom_site import CallSite, SymbolicZero, incoming
 from fuselet._control.custom import Pullback
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
-from fuselet._core.flags import (
-    fill_nones,
-    merged,
-    presence,
-    present,
-    split_list,
-    where_false,
-    where_true,
-)
+from fuselet._core.flags import merged, split_list, where_false, where_true
 from fuselet._core.interpreter import evaluator, state
 from fuselet._core.primitive import Tangents
 from fuselet._core.source import located
+from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._primitives.arithmetic import add
 from fuselet._primitives.elementwise import convert
 from fuselet._primitives.movement import broadcast_to

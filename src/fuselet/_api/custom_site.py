@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuselet._api.autodiff import zero_tangent
@@ -12,9 +13,10 @@ from fuselet._core import caches, dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.config import context, override
 from fuselet._core.dtypes import DType
-from fuselet._core.flags import merged, present, split_list, where_false, where_true
+from fuselet._core.flags import merged, split_list, where_false, where_true
 from fuselet._core.primitive import Primitive, Tangents
 from fuselet._core.source import located
+from fuselet._core.tangents import present
 from fuselet._core.tracer import Tracer
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.elementwise import convert, stop_gradient
@@ -41,22 +43,17 @@ def incoming(tangent: Array | None, type: Type, symbolic: bool) -> Any:
     return zero_tangent(type) if tangent is None or type.dtype not in dtypes.FLOATS else tangent
 
 
+@dataclass(frozen=True)
 class _Keyed:
-    """A rule that is equal to any other of its key, so that programs that hold it can be too."""
+    """A rule that compares by its key alone, so that programs that hold rules can be equal."""
 
-    def __init__(self, rule: Rule, key: Hashable) -> None:
-        self.rule, self.key = rule, key
+    rule: Rule = field(compare=False)
+    key: Hashable
 
     def __call__(
         self, primals: Sequence[Array], tangents: Tangents
     ) -> tuple[Sequence[Array], Tangents]:
         return self.rule(primals, tangents)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Keyed) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
 
 
 class CallSite:

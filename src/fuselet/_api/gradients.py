@@ -13,15 +13,14 @@ from fuselet._api.tracebacks import boundary
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array
 from fuselet._core.axes import is_sequence
-from fuselet._core.flags import fill_nones, presence, present
 from fuselet._core.nodes import node_of
 from fuselet._core.primitive import Axis, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._primitives.arithmetic import add
 from fuselet._primitives.elementwise import convert, equal
-from fuselet._primitives.movement import all_mapped, full, iota, move_axis, reshape, split
-from fuselet._transforms.batch import batch
+from fuselet._primitives.movement import full, iota, move_axis, reshape, split
+from fuselet._transforms.batch import batch_tangents
 
 _P = ParamSpec("_P")
 Argnums = int | Sequence[int]
@@ -160,20 +159,13 @@ def _over_basis(
     sizes = [type.size for type in space.types]
     total = sum(sizes)
     basis: list[Array] = []
-    nonzero: list[bool] = []
     for type, start in zip(space.types, accumulate(sizes, initial=0), strict=False):
         row, column = (iota(dtypes.int32, (total, type.size), axis) for axis in (0, 1))
         units = convert(equal(row, add(column, start)), type.dtype, type.weak_type)
         basis.append(reshape(units, (total, *type.shape)))
-
-    def of_one(*vector: Array) -> list[Array]:
-        results = linear(vector)
-        nonzero.extend(presence(results))
-        return present(results)
-
-    results, mapped = batch(of_one, basis, [True] * len(basis), Axis(total), subject)
-    wholes = all_mapped(results, mapped, total)
-    return fill_nones(nonzero, [list(split(whole, sizes, 0)) for whole in wholes])
+    mapped = [True] * len(basis)
+    results = batch_tangents(lambda *vector: linear(vector), basis, mapped, Axis(total), subject)
+    return [None if y is None else list(split(y, sizes, 0)) for y in results]
 
 
 def _blocks(

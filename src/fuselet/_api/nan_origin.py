@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import While
 from fuselet._core import dtypes
 from fuselet._core.flags import split_list
-from fuselet._core.program import Atom, Equation, Program, Variable
+from fuselet._core.program import Equation, Program
 from fuselet._core.source import Source
 from fuselet._primitives.elementwise import Elementwise, Select
 from fuselet._primitives.indexing import DynamicSlice, DynamicUpdateSlice, Gather, Scatter
@@ -81,21 +81,17 @@ class NanTracer:
         return Marked(values, np.where(np.isfinite(values), 0, self._record(what, source)))
 
     def run(self, program: Program, arguments: Sequence[Marked]) -> list[Marked]:
-        known = dict(zip(program.inputs, arguments, strict=True))
-
-        def read(atoms: Sequence[Atom], source: Source | None) -> list[Marked]:
+        def read(xs: Sequence[Any], source: Source | None = None) -> list[Marked]:
             return [
-                known[x] if isinstance(x, Variable) else self.given(x._data, "a constant", source)
-                for x in atoms
+                x if isinstance(x, Marked) else self.given(x._data, "a constant", source)
+                for x in xs
             ]
 
-        for equation, dead in zip(program.equations, program.last_uses, strict=True):
-            if equation.outputs:  # Prints and other callbacks have had their effect already.
-                results = self._apply(equation, read(equation.inputs, equation.source))
-                known.update(zip(equation.outputs, results, strict=True))
-            for variable in dead:
-                del known[variable]
-        return read(program.outputs, None)
+        def apply(step: Equation, operands: list[Any]) -> list[Marked]:
+            # A step without results is a print or another callback, which must not run twice.
+            return self._apply(step, read(operands, step.source)) if step.outputs else []
+
+        return read(program.interpret(arguments, apply))
 
     def _record(self, what: str, source: Source | None, cause: int = 0) -> np.int32:
         earlier = self.faults[cause - 1] if cause else None

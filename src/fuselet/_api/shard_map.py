@@ -46,11 +46,7 @@ def make_mesh(
 
 def shardings(option: str, mesh: Mesh, specs: Any, tree: Any) -> list[NamedSharding]:
     """One for each leaf of a tree."""
-    try:
-        leaves = pytree.broadcast_prefix(specs, tree)
-    except ValueError as error:
-        raise ValueError(located(f"{option} must be a tree prefix, but {error}")) from None
-    return [NamedSharding(mesh, spec) for spec in leaves]
+    return [NamedSharding(mesh, spec) for spec in arguments.per_leaf(option, specs, tree)]
 
 
 class Body:

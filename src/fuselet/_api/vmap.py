@@ -56,7 +56,7 @@ def vmap(
             counts = f"{len(in_axes)} entries for {len(args)} positional arguments"
             raise ValueError(located(f"vmap in_axes has {counts}."))
         leaves, structure = pytree.flatten((args, kwargs))
-        axes = _per_leaf("in_axes", in_axes, args)
+        axes = arguments.per_leaf("vmap in_axes", in_axes, args, lambda axis: axis is None)
         axes += [0] * (len(leaves) - len(axes))
         for n, axis in enumerate(axes):
             if axis is not None and arguments.is_float0(leaves[n]):  # All its slices are alike.
@@ -78,18 +78,12 @@ def vmap(
             return results
 
         outputs, varying = batch(flat, arrays, [True] * len(arrays), Axis(size, axis_name), subject)
-        targets = _per_leaf("out_axes", out_axes, result.unflatten(outputs))
+        tree = result.unflatten(outputs)
+        targets = arguments.per_leaf("vmap out_axes", out_axes, tree, lambda axis: axis is None)
         triples = zip(outputs, varying, targets, strict=True)
         return result.unflatten([_to_axis(*triple, size, sum_match) for triple in triples])
 
     return cast(_Function, mapped_function)
-
-
-def _per_leaf(option: str, axes: Any, tree: Any) -> list[int | None]:
-    try:
-        return pytree.broadcast_prefix(axes, tree, is_leaf=lambda axis: axis is None)
-    except ValueError as error:
-        raise ValueError(located(f"vmap {option} must be a tree prefix, but {error}")) from None
 
 
 def _to_front(leaves: Sequence[Any], axes: Sequence[Any], position: int, names: _Names) -> Array:

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._composite.base import CompositeOperation
 from fuselet._core import dtypes
-from fuselet._core.array import Array, Concrete, from_numpy, to_numpy
-from fuselet._core.device import Registry
+from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
-from fuselet._core.interpreter import evaluator, using
-from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.primitive import Tangents
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import known_factor, product_rule
 from fuselet._primitives.elementwise import convert
@@ -35,7 +34,7 @@ from fuselet._primitives.movement import (
 from fuselet._primitives.window import Window, windows_of
 
 
-class _Bilinear(Operation):
+class _Bilinear(CompositeOperation):
     """What a convolution and its filter's gradient share. The first operand is the image."""
 
     windows: tuple[Window, ...]  # One per spatial axis.
@@ -90,10 +89,8 @@ class _Bilinear(Operation):
         return [convert(result, self.dtype)]
 
     def numpy(self, *operands: np.ndarray) -> np.ndarray:
-        with using(evaluator):
-            (result,) = self.decompose(*[from_numpy(x, Registry.host()) for x in operands])
-        assert isinstance(result, Concrete)
-        return to_numpy(result)
+        # BLAS can be slower, and round differently, on strided views such as a flipped filter.
+        return super().numpy(*map(np.ascontiguousarray, operands))
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         return product_rule(self, primals, tangents)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.primitive import Axis, Linear, Tangents
+from fuselet._core.primitive import Axis, Batched, Linear, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, div, known_factor, mul, neg, sub
@@ -31,8 +31,6 @@ from fuselet._primitives.movement import (
     reverse,
     split,
 )
-
-_Pushed = tuple[Sequence[Array], Tangents]  # Results and their tangents.
 
 transposed = swap_last  # As the formulas call it.
 
@@ -82,7 +80,7 @@ class Factorization(OnHost):
 
     def shapes(self, *matrices: Shape) -> Sequence[Shape]:
         """The shapes of the results for one matrix of each operand."""
-        raise NotImplementedError
+        return matrices
 
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         raise NotImplementedError
@@ -108,9 +106,7 @@ class Factorization(OnHost):
                     result[position] = factor
         return [np.asarray(x, operands[0].dtype) for x in results]
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         results = self.bind(*all_mapped(operands, mapped, axis.size))
         return results, [True] * len(results)
 
@@ -124,7 +120,7 @@ class Solve(Factorization):
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return [np.linalg.solve(*stacks)]
 
-    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> _Pushed:
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         (a, b), (da, db) = primals, tangents
         x, change = solve(a, b), or_zeros(db, b.type)
         return [x], [solve(a, change if da is None else sub(change, product(da, x)))]
@@ -147,7 +143,7 @@ class _OfOneMatrix(Factorization):
         """The tangents of the results."""
         raise NotImplementedError
 
-    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> _Pushed:
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         assert tangents[0] is not None
         results = self.bind(*primals)
         return results, self.changes(primals[0], tangents[0], *results)
@@ -155,9 +151,6 @@ class _OfOneMatrix(Factorization):
 
 class Cholesky(_OfOneMatrix):
     """The lower triangle `L` with `L @ L.T == a`."""
-
-    def shapes(self, *matrices: Shape) -> Sequence[Shape]:
-        return matrices
 
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return [np.linalg.cholesky(*stacks)]
@@ -302,9 +295,6 @@ def _small_cofactors_change(a: Array, da: Array) -> Array | None:
 
 class Cofactors(_OfOneMatrix):
     """The gradient of the determinant. Taken from the SVD, it is right for a singular matrix."""
-
-    def shapes(self, *matrices: Shape) -> Sequence[Shape]:
-        return matrices
 
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         u, s, vt = np.linalg.svd(stacks[0].astype(np.float64))

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
-import numpy as np
-
+from fuselet._composite.base import Composite
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.config import context
 from fuselet._core.dtypes import DType
-from fuselet._core.primitive import Axis, Operation, Tangents
-from fuselet._core.program import Program
+from fuselet._core.primitive import Operation
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import mul
 from fuselet._primitives.elementwise import convert
 from fuselet._primitives.matmul import matmul, swap_last
 from fuselet._primitives.movement import reshape
 from fuselet._primitives.packing import repeated
-from fuselet._transforms.batch import batch
-from fuselet._transforms.jvp import jvp
-from fuselet._transforms.stage import stage_closed
 
 
 def decoded(data: Array, scales: Array) -> Array:
@@ -37,7 +31,7 @@ def _factors(data: Array, scales: Array) -> tuple[Array, list[Array]]:
     return convert(decoded(data, scales), dtypes.bfloat16 if exact else dtypes.float32), []
 
 
-class ScaledMatmul(Operation):
+class ScaledMatmul(Composite, Operation):
     """From (a[B, M, K], b[B, N, K], a's scales, b's scales) to `[B, M, N]`, or all without B.
 
     Scales have the rank of their data, which they divide into equal blocks, one for each.
@@ -61,22 +55,6 @@ class ScaledMatmul(Operation):
         for scales in rows + [reshape(x, (*x.shape[:-2], 1, x.shape[-2])) for x in columns]:
             product = mul(product, scales)
         return convert(product, self.dtype)
-
-    def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
-        return _composition(self, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)
-
-    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
-        return jvp(self.decompose, primals, tangents)
-
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
-        return batch(self.decompose, operands, mapped, axis)
-
-
-@lru_cache(256)
-def _composition(primitive: ScaledMatmul, *types: Type) -> Program:
-    return stage_closed(primitive.decompose, types)
 
 
 def scaled_product(

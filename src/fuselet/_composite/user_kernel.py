@@ -8,7 +8,7 @@ import numpy as np
 
 from fuselet._control.scan.primitive import one_by_one
 from fuselet._core.array import Array
-from fuselet._core.primitive import Axis, Primitive, Tangents
+from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Type
 
@@ -58,7 +58,5 @@ class UserKernel(Primitive):
         advice = "Give it a rule with custom_vjp, or make it part of a fusion.Operation."
         raise NotImplementedError(located(f"the kernel `{self.entry}` has no derivative. {advice}"))
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         return one_by_one(self, operands, mapped, axis)

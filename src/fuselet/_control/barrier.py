@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fuselet._core.array import Array
-from fuselet._core.flags import fill_nones, presence, present
-from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
+from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
+from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._core.types import Type
 
 
@@ -33,7 +33,5 @@ class Barrier(Primitive):
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         return self._nonzero(cotangents)
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         return self.bind(*operands), mapped

@@ -8,20 +8,11 @@ import numpy as np
 
 from fuselet._control.sharing import run_compiled
 from fuselet._core.array import Array
-from fuselet._core.flags import (
-    fill_nones,
-    known_arrays,
-    linearity,
-    merged,
-    presence,
-    present,
-    split_list,
-    where_false,
-    where_true,
-)
+from fuselet._core.flags import merged, split_list, where_false, where_true
 from fuselet._core.interpreter import Interpreter, pushed
-from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
+from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
 from fuselet._core.program import Program
+from fuselet._core.tangents import fill_nones, known_arrays, linearity, presence, present
 from fuselet._core.types import Type
 from fuselet._transforms.batch import batch_program
 from fuselet._transforms.edit import Forwarding, postponed, pruned
@@ -77,9 +68,7 @@ class Call(Primitive):
         results = self.replace(program=program).bind(*known_arrays(operands), *present(cotangents))
         return fill_nones(nonzero, results)
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         program, varying = batch_program(self.program, mapped, axis)
         return self.replace(program=program).bind(*operands), varying
 

@@ -17,7 +17,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.config import context
 from fuselet._core.errors import OutOfBoundsWarning
-from fuselet._core.primitive import Axis, Tangents
+from fuselet._core.primitive import Axis, Batched, Tangents
 from fuselet._core.source import Source, located, users_line, warn
 from fuselet._core.types import Type
 from fuselet._primitives.host import OnHost
@@ -53,9 +53,7 @@ class DebugCallback(_Callback):
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         return self.bind(*primals), ()
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         def each(*wholes: np.ndarray) -> None:
             pairs = list(zip(wholes, mapped, strict=True))
             for n in range(axis.size):
@@ -88,9 +86,7 @@ class PureCallback(_Callback):
         advice = "Wrap the call in custom_jvp or custom_vjp, or use lax.stop_gradient."
         raise ValueError(located(f"Pure callbacks do not support JVP. {advice}"))
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         if self.vmap_method is None:
             advice = f"Pass vmap_method, one of {VMAP_METHODS}."
             raise NotImplementedError(located(f"vmap cannot map this pure_callback. {advice}"))

@@ -22,20 +22,10 @@ from fuselet._control.scan.primitive import one_by_one
 from fuselet._control.sharing import derived, evaluate_shared, rereading_rules
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.flags import (
-    either,
-    fill_nones,
-    known_arrays,
-    linearity,
-    merged,
-    presence,
-    present,
-    split_list,
-    where_false,
-    where_true,
-)
-from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
+from fuselet._core.flags import either, merged, split_list, where_false, where_true
+from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
 from fuselet._core.program import Program, Variable
+from fuselet._core.tangents import fill_nones, known_arrays, linearity, presence, present
 from fuselet._core.types import Type
 from fuselet._primitives.elementwise import equal, select, stop_gradient
 from fuselet._primitives.indexing import Gather
@@ -112,9 +102,7 @@ class Cond(Primitive):
         results = backward.bind(*known_arrays(operands), *present(cotangents))
         return [None, *fill_nones(nonzero, results)]
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         if not mapped[0]:
             whole, varying = self._alike(
                 lambda b, forced: batch_program(b, mapped[1:], axis, forced)

@@ -14,15 +14,17 @@ import numpy as np
 from fuselet._control.sharing import evaluate_shared
 from fuselet._core import config
 from fuselet._core.array import Array
-from fuselet._core.flags import fill_nones, presence, present, split_list, where_true
-from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
+from fuselet._core.flags import split_list, where_true
+from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
 from fuselet._core.program import Program
 from fuselet._core.source import located
+from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import add
 from fuselet._primitives.host import OnHost
 from fuselet._primitives.movement import all_mapped, reduce_sum
-from fuselet._transforms.batch import batch, batch_program
+from fuselet._transforms.batch import batch, batch_program, batch_tangents
+from fuselet._transforms.edit import leading
 from fuselet._transforms.jvp import jvp
 from fuselet._transforms.stage import FlatFunction, stage
 from fuselet._transforms.transpose import transpose
@@ -97,9 +99,7 @@ class Custom(Primitive):
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         return transpose(self.programs[0], operands, cotangents)
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         # Every result is mapped, since the rule may use mapped operands that the function does not.
         def function(*wholes: Array) -> list[Array]:
             return all_mapped(*batch(self.function, wholes, mapped, axis), axis.size)
@@ -111,7 +111,7 @@ class Custom(Primitive):
                 return [*results, *outgoing]
 
             flags = [*mapped, *where_true(mapped, presence(tangents))]
-            both = _map_sparse(flat, [*primals, *present(tangents)], flags, axis)
+            both = batch_tangents(flat, [*primals, *present(tangents)], flags, axis)
             results, outgoing = split_list(both, len(both) // 2)
             return present(results), outgoing
 
@@ -164,9 +164,7 @@ class Pullback(OnHost):
         residuals = [x for x in operands[: self.residuals] if isinstance(x, Array)]
         return [*[None] * self.residuals, *self.backward(residuals, cotangents)]
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         def backward(residuals: Sequence[Array], cotangents: Tangents) -> Tangents:
             def flat(*examples: Array) -> Tangents:
                 saved, arrived = split_list(examples, self.residuals)
@@ -174,27 +172,9 @@ class Pullback(OnHost):
 
             arrived = present(cotangents)
             flags = [*mapped[: self.residuals], *[True] * len(arrived)]
-            results = _map_sparse(flat, [*residuals, *arrived], flags, axis)
+            results = batch_tangents(flat, [*residuals, *arrived], flags, axis)
             pairs = zip(results, mapped[self.residuals :], strict=True)
             return [dx if dx is None or flag else reduce_sum(dx, (0,)) for dx, flag in pairs]
 
-        types = tuple(type.with_shape((axis.size, *type.shape)) for type in self.results)
+        types = tuple(leading(type, axis.size) for type in self.results)
         return self.replace(backward=backward, results=types).bind(*operands), [True] * len(types)
-
-
-def _map_sparse(
-    function: Callable[..., Tangents],
-    arguments: Sequence[Array],
-    mapped: Sequence[bool],
-    axis: Axis,
-) -> list[Array | None]:
-    """Map a function whose results may be None. All the others get the mapped axis."""
-    flags: list[bool] = []
-
-    def dense(*examples: Array) -> list[Array]:
-        results = function(*examples)
-        flags.extend(presence(results))
-        return present(results)
-
-    results = all_mapped(*batch(dense, arguments, mapped, axis), axis.size)
-    return fill_nones(flags, results)

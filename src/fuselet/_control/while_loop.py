@@ -9,20 +9,11 @@ import numpy as np
 from fuselet._control.scan.primitive import one_by_one
 from fuselet._control.sharing import derived, evaluate_shared
 from fuselet._core.array import Array
-from fuselet._core.flags import (
-    either,
-    fill_nones,
-    fixed_point,
-    merged,
-    paired,
-    presence,
-    split_list,
-    where_false,
-    where_true,
-)
-from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
+from fuselet._core.flags import either, fixed_point, merged, split_list, where_false, where_true
+from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
 from fuselet._core.program import Program
 from fuselet._core.source import located
+from fuselet._core.tangents import fill_nones, paired, presence
 from fuselet._core.types import Type
 from fuselet._primitives.elementwise import select
 from fuselet._primitives.movement import broadcast_in_dim
@@ -104,9 +95,7 @@ class While(Primitive):
             )
         )
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         fixed, initial = split_list(mapped, self.consts)
         carried = fixed_point(initial, lambda now: batch_program(self.body, fixed + now, axis)[1])
         uneven = batch_program(self.condition, fixed + carried, axis)[1][0]
@@ -149,7 +138,8 @@ class While(Primitive):
         )
         body, needed = pruned(self.body, carried, tested[: self.consts] + carried)
         condition, _ = pruned(self.condition, [True], needed)
-        return While(condition, body, sum(needed[: self.consts])), needed, carried
+        consts = sum(needed[: self.consts])
+        return self.replace(condition=condition, body=body, consts=consts), needed, carried
 
 
 def _first(program: Program, count: int) -> Program:

@@ -300,16 +300,13 @@ def _unpickle(values: np.ndarray, type: Type) -> Concrete:
     return Concrete(Type(type.shape, dtype, type.weak_type), data, device)
 
 
-_PYTHON_DTYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
-
-
 def as_array(value: Any) -> Array:
     """An array, a NumPy array or a Python number as an array. Python numbers are weakly typed."""
     if isinstance(value, Array):
         return value
     kind = type(value)
-    if kind in _PYTHON_DTYPES:
-        dtype = dtypes.canonical(_PYTHON_DTYPES[kind])
+    if kind in dtypes.PYTHON:
+        dtype = dtypes.canonical(dtypes.PYTHON[kind])
         if kind is int and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
             advice = "Give it a dtype, as in numpy.uint32(n), or write it as a float."
             raise OverflowError(located(f"{value} does not fit in {dtype}. {advice}"))

@@ -58,6 +58,7 @@ FLOATS = NARROW_FLOATS | {float32, float64}
 NUMBERS = INTEGERS | FLOATS
 ALL = NUMBERS | {bool_}
 
+PYTHON: dict[type, DType] = {bool: bool_, int: int64, float: float64}
 _HALVED = {int64: int32, uint64: uint32, float64: float32}
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Tangents = Sequence[Array | None]  # None is a zero that takes no memory and no work.
 Linear = Sequence[Array | Type]  # The operands of a transpose: linear ones are known only by type.
+Batched = tuple[Sequence[Array], Sequence[bool]]  # Results, and which have the mapped axis.
 
 
 class Axis(NamedTuple):
@@ -157,9 +158,7 @@ class Primitive(Record):
         """One entry per operand: the cotangent of a linear one, and None for the others."""
         raise NotImplementedError(located(f"{self.name} is not linear, so it has no transpose."))
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         """The results, and which are mapped. The mapped axis always comes first."""
         raise NotImplementedError(located(f"{self.name} cannot be mapped by vmap."))
 
@@ -215,7 +214,5 @@ class Operation(Primitive):
         results = self.cotangents(cotangents[0], *operands)
         return [*results, *[None] * (len(operands) - len(results))]
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         return (self.batched(operands, mapped, axis.size),), (True,)

@@ -38,11 +38,7 @@ _NEXT_ABOVE: dict[str, tuple[str, ...]] = {
 }
 _WEAK = {"int": dtypes.int64, "float": dtypes.float64}
 _NAMED = {dtype.name: dtype for dtype in dtypes.ALL} | _WEAK
-_PYTHON: dict[type, Kind] = {
-    bool: (dtypes.bool_, False),
-    int: (dtypes.int64, True),
-    float: (dtypes.float64, True),
-}
+_PYTHON = {kind: (dtype, kind is not bool) for kind, dtype in dtypes.PYTHON.items()}
 
 
 class TypePromotionError(ValueError):

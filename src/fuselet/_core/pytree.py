@@ -152,11 +152,6 @@ def _flatten(tree: Any, is_leaf: IsLeaf, leaves: list[Any]) -> PyTreeDef:
     return PyTreeDef(type(tree), data, tuple([_flatten(x, is_leaf, leaves) for x in children]))
 
 
-def unflatten(structure: PyTreeDef, leaves: Iterable[Any]) -> Any:
-    """The inverse of `flatten`."""
-    return structure.unflatten(leaves)
-
-
 def child_keys(container: Any) -> list[Any]:
     """The key of each child of a container."""
     node = node_of(type(container))

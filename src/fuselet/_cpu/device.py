@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fuselet._control.call import Call
 from fuselet._core import dlpack
-from fuselet._core.array import Concrete
+from fuselet._core.array import Concrete, Literal
 from fuselet._core.device import Device, Executable
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Equation, Program, Variable
 from fuselet._core.source import located
 from fuselet._core.types import Type
-from fuselet._cpu.profile import Observer, run_observed
+
+# After each call, an observer gets the equations that ran, each with its time in microseconds.
+Timings = list[tuple[Equation, float]]
+Observer = Callable[[Timings], object]
 
 
 class CpuDevice(Device):
@@ -55,7 +60,10 @@ class CpuDevice(Device):
             with np.errstate(all="ignore"):
                 if observer is None:
                     return self._wrap(types, program.run(*values))
-                return self._wrap(types, run_observed(program, values, observer))
+                timings: Timings = []
+                results = _run_timed(program, values, timings)
+            observer(timings)
+            return self._wrap(types, results)
 
         return execute
 
@@ -84,6 +92,23 @@ class CpuDevice(Device):
 
     def _array_interface(self, array: Concrete) -> dict[str, Any]:
         raise AttributeError("only arrays on a GPU have __cuda_array_interface__.")
+
+
+def _run_timed(program: Program, arguments: Sequence[Any], timings: Timings) -> list[np.ndarray]:
+    """As `Program.run`, timing each primitive. A whole loop or branch counts as one primitive."""
+
+    def values(operands: Sequence[Any]) -> list[np.ndarray]:
+        return [x._data if isinstance(x, Literal) else np.asarray(x) for x in operands]
+
+    def apply(equation: Equation, operands: list[Any]) -> Sequence[np.ndarray]:
+        if isinstance(equation.primitive, Call):
+            return _run_timed(equation.primitive.program, operands, timings)
+        start = time.perf_counter()
+        results = equation.primitive.run(*values(operands))
+        timings.append((equation, 1e6 * (time.perf_counter() - start)))
+        return results
+
+    return values(program.interpret(arguments, apply))
 
 
 host = CpuDevice()

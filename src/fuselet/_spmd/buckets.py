@@ -81,7 +81,7 @@ def _as_one(bucket: Sequence[Equation]) -> list[Equation]:
 
 def bucketed(program: Program) -> Program:
     due: dict[int, list[Equation]] = defaultdict(list)
-    producers = program.producers
+    producers = dict(program.producers)
     for time, bucket in _buckets(program):
         steps = _as_one(bucket) if len(bucket) > 1 else bucket
         producers.update((y, step) for step in steps for y in step.outputs)

@@ -9,17 +9,16 @@ What a collective over a mesh comes down to: one call of MPI or NCCL, on one den
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
+from fuselet._composite.base import CompositeOperation
 from fuselet._core import dtypes, job
 from fuselet._core.array import Array, Literal
 from fuselet._core.job import Kind, Pairs, peers
 from fuselet._core.mesh import Groups, Mesh
-from fuselet._core.primitive import Axis, Operation, Record, Tangents
-from fuselet._core.program import Program
+from fuselet._core.primitive import Axis, Batched, Operation, Record, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.elementwise import convert
@@ -33,9 +32,6 @@ from fuselet._primitives.movement import (
     slice_axis,
     zeros,
 )
-from fuselet._transforms.stage import stage_closed
-
-_Batched = tuple[Sequence[Array], Sequence[bool]]
 
 
 def unbound(name: Hashable) -> Exception:
@@ -55,19 +51,7 @@ class NamedAxis(Record):
         return cls(mesh.shape[name], name, mesh)
 
 
-@lru_cache(maxsize=4096)
-def _expansion(primitive: Expanded, *types: Type) -> Program:
-    return stage_closed(primitive.decompose, types)  # type: ignore[arg-type]
-
-
-class Expanded(Operation):
-    """A primitive that runs as its expansion on the CPU too."""
-
-    def numpy(self, *operands: np.ndarray) -> np.ndarray:
-        return _expansion(self, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)[0]
-
-
-class OverAxis(Expanded):
+class OverAxis(CompositeOperation):
     """It has two meanings: `on_mesh` for ranks, and `over_examples` for a `vmap`."""
 
     axis: NamedAxis
@@ -105,7 +89,7 @@ class OverAxis(Expanded):
         """The result when the axis is the first of the operands, and whether it has that axis."""
         raise NotImplementedError
 
-    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> _Batched:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         if axis.name == self.axis.name and self.axis.mesh is None:
             result, varies = self.over_examples(*all_mapped(operands, mapped, axis.size))
             return [result], [varies]

@@ -28,10 +28,6 @@ def layout_of(sharding: Layout) -> Layout:
     return sharding if sharding and sharding._cuts else None
 
 
-def block_type(type: Type, layout: Layout) -> Type:
-    return type.with_shape(layout.shard_shape(type.shape)) if layout else type
-
-
 class _Value:
     def __init__(self, block: Array, layout: Layout = None) -> None:
         self.block, self.layout = block, layout_of(layout)
@@ -103,5 +99,6 @@ def partition(
         layouts.extend(wanted or [y.layout for y in outputs])
         return list(map(_Value.laid, outputs, layouts))
 
-    types = list(map(block_type, program.input_types, given))
+    pairs = zip(program.input_types, given, strict=True)
+    types = [Local(layout).type(type) if layout else type for type, layout in pairs]
     return without_dead_code(stage_closed(on_blocks, types)), layouts

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 
+from fuselet._composite.base import CompositeOperation
 from fuselet._core.array import Array
 from fuselet._core.mesh import NamedSharding, PartitionSpec
 from fuselet._core.primitive import Tangents
@@ -16,7 +17,7 @@ from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import div
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import merge_into, move_axis, split_axis
-from fuselet._spmd.collectives import AllGather, AxisIndex, AxisSum, Expanded, NamedAxis
+from fuselet._spmd.collectives import AllGather, AxisIndex, AxisSum, NamedAxis
 
 
 def cut(x: Array, axis: int, count: int) -> Array:
@@ -42,7 +43,7 @@ def whole(block: Array, sharding: NamedSharding) -> Array:
     return block
 
 
-class _Boundary(Expanded):
+class _Boundary(CompositeOperation):
     sharding: NamedSharding
 
     @property

@@ -19,7 +19,7 @@ from fuselet._control.while_loop import While
 from fuselet._core import config
 from fuselet._core.array import Array
 from fuselet._core.interpreter import pushed
-from fuselet._core.primitive import Axis, Operation, Primitive, Tangents
+from fuselet._core.primitive import Axis, Batched, Operation, Primitive, Tangents
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import div, mul
@@ -43,9 +43,7 @@ class FixReplication(Operation):
     def cotangents(self, cotangent: Array, linear: Type, primal: Array) -> Tangents:
         return [self(cotangent, primal)]
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         return self.bind(*operands), mapped[:1]
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from fuselet._core import config
 from fuselet._core.array import Array
 from fuselet._core.flags import either
 from fuselet._core.interpreter import Interpreter, pushed, state
-from fuselet._core.primitive import Axis, Primitive
+from fuselet._core.primitive import Axis, Primitive, Tangents
 from fuselet._core.program import Program
+from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._core.tracer import Tracer
-from fuselet._primitives.movement import stacked
+from fuselet._primitives.movement import all_mapped, stacked
 from fuselet._transforms.stage import FlatFunction, stage_closed
 
 
@@ -65,6 +66,25 @@ def batch(
     scope = nullcontext() if axis.name is None else config.override(axes=axes)
     with scope, pushed(Batcher(axis, subject)) as batcher:
         return batcher.unwrap(function(*batcher.wrap(arguments, mapped)))
+
+
+def batch_tangents(
+    function: Callable[..., Tangents],
+    arguments: Sequence[Array],
+    mapped: Sequence[bool],
+    axis: Axis,
+    subject: str = "vmap",
+) -> list[Array | None]:
+    """As `batch`, for a function whose results may be None. All the others get the mapped axis."""
+    nonzero: list[bool] = []
+
+    def dense(*examples: Array) -> list[Array]:
+        results = function(*examples)
+        nonzero.extend(presence(results))
+        return present(results)
+
+    results = all_mapped(*batch(dense, arguments, mapped, axis, subject), axis.size)
+    return fill_nones(nonzero, results)
 
 
 def widened_to(

@@ -10,11 +10,12 @@ import numpy as np
 from fuselet._core import errors
 from fuselet._core.array import Array
 from fuselet._core.config import context
-from fuselet._core.flags import fill_nones, presence, present, split_list, where_true
+from fuselet._core.flags import split_list, where_true
 from fuselet._core.interpreter import Interpreter, pushed, state
 from fuselet._core.primitive import Operation, Primitive, Tangents
 from fuselet._core.program import Program
 from fuselet._core.source import located, users_line
+from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._core.tracer import Tracer, check_alive
 from fuselet._primitives.movement import zeros
 from fuselet._transforms.stage import stage_closed

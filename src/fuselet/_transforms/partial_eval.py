@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fuselet._core.array import Array
-from fuselet._core.flags import either, merged, presence, present, where_false, where_true
+from fuselet._core.flags import either, merged, where_false, where_true
 from fuselet._core.interpreter import pushed
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program
+from fuselet._core.tangents import presence, present
 from fuselet._transforms.dce import prune
 from fuselet._transforms.jvp import jvp
 from fuselet._transforms.stage import FlatFunction, Stager, stage_closed

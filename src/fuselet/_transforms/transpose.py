@@ -6,18 +6,11 @@ from collections.abc import Sequence
 
 from fuselet._core.array import Array
 from fuselet._core.config import context
-from fuselet._core.flags import (
-    fill_nones,
-    merged,
-    presence,
-    present,
-    split_list,
-    where_false,
-    where_true,
-)
+from fuselet._core.flags import merged, split_list, where_false, where_true
 from fuselet._core.interpreter import state
 from fuselet._core.primitive import Linear, Tangents
 from fuselet._core.program import Atom, Equation, Program, Variable
+from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import accumulate
 from fuselet._transforms.stage import stage_closed

@@ -86,7 +86,7 @@ def associative_scan(
 
     flipped = [axis] if reverse else []
     prefixes = _prefixes(combine, [movement.reverse(x, flipped) for x in arrays], axis)
-    result: _Tree = pytree.unflatten(structure, [movement.reverse(y, flipped) for y in prefixes])
+    result: _Tree = structure.unflatten([movement.reverse(y, flipped) for y in prefixes])
     return result
 
 

@@ -142,17 +142,17 @@ def attend(
     primitive = Attention(replace(options, deterministic=context().deterministic))
     extras = operands.present[3:]
     if not (q.size and v.size):
-        out, *terms = primitive.composed(q, k, v, *extras)
+        out, *terms = primitive.decompose(q, k, v, *extras)
     elif not options.fused:
         out, *terms = primitive.bind(q, k, v, *extras)
     elif pages is None:
-        out, *terms = primitive.bind(*map(_whole_chunks, (q, k, v)), *extras)
+        out, *terms = primitive.bind(*map(_pad_heads, (q, k, v)), *extras)
     else:
-        heads = map(_whole_chunks, (q, pages.k, pages.v))
+        heads = map(_pad_heads, (q, pages.k, pages.v))
         out, *terms = PagedAttention(primitive.options).bind(*heads, *extras, pages.table)
     return slice_axis(out, 3, 0, v.shape[3]), reduce(add, terms)
 
 
-def _whole_chunks(x: Array) -> Array:
-    """With channels of zeros up to a head size that the kernels take."""
+def _pad_heads(x: Array) -> Array:
+    """Pad the heads with zeros to a size that the kernels take."""
     return pad(x, 0, [(0, 0, 0)] * 3 + [(0, -x.shape[3] % HEAD_MULTIPLE, 0)])

@@ -9,13 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fuselet._composite.attention.primitives import Attention, FusedAttention
+from fuselet._composite.base import Composite
 from fuselet._core.array import Array
-from fuselet._core.primitive import Axis
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import clamp
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import reshape
-from fuselet._transforms.batch import batch
 
 
 def gather_pages(pool: Array, table: Array) -> Array:
@@ -27,15 +26,12 @@ def gather_pages(pool: Array, table: Array) -> Array:
 class PagedAttention(FusedAttention):
     """From (q, pool of k, pool of v, *extras, table i32[B, pages]) to `Attention`'s results."""
 
+    batch = Composite.batch
+
     def types(self, *operands: Type) -> Sequence[Type]:
         return Attention(self.options).types(*operands)
 
-    def composed(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         q, k, v, *extras, table = operands
         k, v = gather_pages(k, table), gather_pages(v, table)
         return Attention(self.options).bind(q, k, v, *extras)
-
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
-        return batch(self.composed, operands, mapped, axis)

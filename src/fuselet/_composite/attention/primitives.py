@@ -10,10 +10,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import cast
-
-import numpy as np
 
 from fuselet._composite.attention.decomposition import (
     SWAP_ROWS_AND_HEADS,
@@ -22,43 +20,26 @@ from fuselet._composite.attention.decomposition import (
     summed_to,
 )
 from fuselet._composite.attention.options import Options
+from fuselet._composite.base import Composite
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
-from fuselet._core.program import Program
+from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, mul, sub
 from fuselet._primitives.elementwise import convert, equal, select
 from fuselet._primitives.functions import exp
 from fuselet._primitives.movement import broadcast_to, or_zeros, reshape, stacked, transpose
-from fuselet._transforms.jvp import jvp
-from fuselet._transforms.stage import stage_closed
 
 
-class FusedAttention(Primitive):
+class FusedAttention(Composite):
     """A primitive with kernels of its own, which is defined by a composition of others."""
 
     options: Options
 
-    def composed(self, *operands: Array) -> Sequence[Array]:
-        """The same results from the plain composition."""
-        raise NotImplementedError
-
     def plain(self, operands: Sequence[Array]) -> Decomposition:
         return Decomposition(self.options, self.options.named(operands))
 
-    def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
-        return _composition(self, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)
-
-    def decompose(self, *operands: Array) -> Sequence[Array]:
-        return self.composed(*operands)
-
-    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
-        return jvp(self.composed, primals, tangents)
-
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         """The mapped axis joins the batch axis."""
         rows = operands[0].shape[mapped[0]]
         names = ("q", "k", "v", *self.options.extras, *[""] * len(operands))
@@ -85,11 +66,6 @@ class FusedAttention(Primitive):
         return self
 
 
-@lru_cache(256)
-def _composition(primitive: FusedAttention, *types: Type) -> Program:
-    return stage_closed(primitive.composed, types)
-
-
 def _forward_types(q: Type, v: Type) -> list[Type]:
     batches, queries, heads, _ = q.shape
     out = Type((batches, queries, heads, v.shape[3]), q.dtype)
@@ -103,7 +79,7 @@ class Attention(FusedAttention):
         out, lse = _forward_types(operands[0], operands[2])
         return [out if name == "out" else lse for name in self.options.results]
 
-    def composed(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return self.plain(operands).forward()
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
@@ -134,7 +110,7 @@ class AttentionJvp(FusedAttention):
     def types(self, *operands: Type) -> Sequence[Type]:
         return _forward_types(operands[0], operands[2])
 
-    def composed(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         return self.plain(operands).tangents(*operands[self.options.saved :])
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
@@ -164,7 +140,7 @@ class AttentionBackward(FusedAttention):
         dbias = [Type(self.bias_shape, wide)] if self.bias_shape else []
         return [*(x.strong for x in operands[:3]), *dbias]
 
-    def composed(self, *operands: Array) -> Sequence[Array]:
+    def decompose(self, *operands: Array) -> Sequence[Array]:
         dout, *dlse = operands[self.options.saved :]
         out = operands[self.options.arity]
         return self.plain(operands).gradients(out, dout, dlse[0] if dlse else None, self.bias_shape)

@@ -11,21 +11,10 @@ from fuselet._control.scan.partial_eval import ScanPartialEval, partial_eval_bod
 from fuselet._control.sharing import evaluate_shared, rereading_rules
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.flags import (
-    fill_nones,
-    fixed_point,
-    known_arrays,
-    linearity,
-    merged,
-    paired,
-    presence,
-    present,
-    split_list,
-    where_false,
-    where_true,
-)
-from fuselet._core.primitive import Axis, Linear, Primitive, Tangents
+from fuselet._core.flags import fixed_point, merged, split_list, where_false, where_true
+from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
 from fuselet._core.program import Program
+from fuselet._core.tangents import fill_nones, known_arrays, linearity, paired, presence, present
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import accumulate
 from fuselet._primitives.elementwise import convert
@@ -190,9 +179,7 @@ class Scan(Primitive):
         consts, xs, carries, dys = split_list(step.input_types, fixed, sliced, self.carries)
         return stage_closed(body, consts + totals + carries + xs + dys)
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         fixed, initial, sliced = self.parts(mapped)
         carried = fixed_point(
             initial,
@@ -226,7 +213,7 @@ def _swapped(stacks: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
 
 def one_by_one(
     primitive: Primitive, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-) -> tuple[Sequence[Array], Sequence[bool]]:
+) -> Batched:
     """The batching rule that suits any primitive: a scan over the examples."""
     consts, xs = where_false(operands, mapped), where_true(operands, mapped)
 

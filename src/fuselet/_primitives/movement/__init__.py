@@ -1,5 +1,6 @@
 """The primitives that move elements and leave them unchanged, and `Sum`, which undoes one."""
 
+# ruff: noqa: F401
 from fuselet._primitives.movement.broadcasting import (
     SHORT_AXIS,
     Broadcast,
@@ -34,44 +35,3 @@ from fuselet._primitives.movement.views import (
     transpose,
     without,
 )
-
-__all__ = [
-    "SHORT_AXIS",
-    "Broadcast",
-    "Concatenate",
-    "Iota",
-    "Pad",
-    "Position",
-    "Reduction",
-    "Reshape",
-    "Reverse",
-    "Slice",
-    "Split",
-    "Sum",
-    "Transpose",
-    "View",
-    "all_mapped",
-    "broadcast_in_dim",
-    "broadcast_to",
-    "concatenate",
-    "dilated",
-    "full",
-    "iota",
-    "merge_into",
-    "move_axis",
-    "or_zeros",
-    "pad",
-    "reduce_sum",
-    "replaced",
-    "reshape",
-    "reverse",
-    "shifted",
-    "slice_axis",
-    "split",
-    "split_axis",
-    "stacked",
-    "take_slice",
-    "transpose",
-    "without",
-    "zeros",
-]

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from fuselet._core.array import Array
-from fuselet._core.primitive import Axis, Linear, Operation, Primitive, Tangents
+from fuselet._core.primitive import Axis, Batched, Linear, Operation, Primitive, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement.broadcasting import all_mapped, or_zeros
@@ -76,9 +76,7 @@ class Split(Primitive):
         assert isinstance(operands[0], Type)
         return [concatenate(list(map(or_zeros, cotangents, self.types(operands[0]))), self.axis)]
 
-    def batch(
-        self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         return Split(self.sizes, self.axis + 1).bind(*operands), [True] * len(self.sizes)
 
 
