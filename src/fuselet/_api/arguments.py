@@ -32,7 +32,7 @@ def name_of(function: Any) -> str:
 
 
 def kind_of(value: Any) -> str:
-    """What an error calls the class of a value. Users know all kinds of array by one name."""
+    """The class name to show in an error. Tracers and concrete arrays are all "Array"."""
     return "Array" if isinstance(value, Array) else type(value).__name__
 
 

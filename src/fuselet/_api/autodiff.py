@@ -89,9 +89,9 @@ def _space(arrays: Sequence[Array], structure: PyTreeDef) -> Space:
 
 
 class Differentiated:
-    """A function of pytrees at a point, as a flat function for a `Jvp` interpreter to run."""
+    """A function of pytrees and its primals, as a flat function for a `Jvp` interpreter."""
 
-    outputs: Space  # Known once it has run, as is `aux`.
+    outputs: Space  # This and `aux` are set when the function has run.
     aux: Any
 
     def __init__(
@@ -136,11 +136,11 @@ class Differentiated:
         results, program, residuals, nonzero = partial_eval.linearize(
             self, self.primals, self.inputs.active, self.subject
         )
-        if settles := context().settles:
+        if sums_grads := context().sums_grads:
             ends = [*self.primals, *results]
             program = rewired(program, [*fresh(x.type for x in ends), *program.inputs])
             residuals = [*ends, *residuals]
-        derivative = Derivative(program, self.inputs, self.outputs, tuple(nonzero), settles)
+        derivative = Derivative(program, self.inputs, self.outputs, tuple(nonzero), sums_grads)
         return self.outputs.structure.unflatten(results), derivative, residuals
 
     def with_aux(self, *results: Any) -> Any:
@@ -160,11 +160,11 @@ class Derivative:
     inputs: Space
     outputs: Space
     nonzero: tuple[bool, ...]
-    settles: bool = False  # In `shard_map`, the residuals begin with the arguments and results.
+    sums_grads: bool = False  # If so, residuals begin with arguments and results.
 
     def pull(self, residuals: Sequence[Array], cotangents: Tangents) -> list[Array | None]:
         with combining_peaks(self.program):
-            if not (self.settles and context().settles):
+            if not (self.sums_grads and context().sums_grads):
                 return self._pull(residuals, cotangents)
             primals, results, _ = split_list(residuals, len(self.inputs.active), len(self.nonzero))
             return with_fixed_replication(
@@ -269,12 +269,12 @@ def linear_transpose(
     program, captured = stage(flat, types, arguments.subject("linear_transpose", fun))
     if len({type.dtype in dtypes.FLOATS for type in (*types, *program.output_types)}) > 1:
         raise TypeError(located("linear_transpose maps floats to floats, or integers to integers."))
-    # Loops and calls transpose only once what is not linear, such as a counter, is split off.
+    # A loop or a call transposes only after its nonlinear part, such as a counter, is split off.
     linear = [False] * len(captured) + [True] * len(types)
-    halves = partial_eval.partial_eval_program(
+    split = partial_eval.partial_eval_program(
         without_dead_code(program), linear, [True] * len(program.outputs)
     )
-    program, captured = halves.later, halves.known(*captured)
+    program, captured = split.later, split.known(*captured)
 
     def transposed(cotangent: Any) -> Any:
         cotangents = list(map(as_array, results.flatten_up_to(cotangent)))

@@ -112,7 +112,7 @@ def trace(caller: str, function: Callable[..., Any], /, *args: Any, **kwargs: An
 
 
 def _is_current(body: Body, function: Callable[..., Any]) -> bool:
-    """A function that has come to hold a tracer would lose its gradient to an earlier trace."""
+    """Whether a cached trace is valid. Reusing it would drop a newly captured tracer's gradient."""
     holds_tracers = state.interpreter is not evaluator and closed_over(function)
     return not holds_tracers and all(map(_is_constant, body.captured))
 

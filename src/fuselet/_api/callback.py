@@ -1,4 +1,4 @@
-"""Calling Python from traced code. Callbacks get NumPy arrays, on whichever device they began."""
+"""Calling Python from traced code. Callbacks get NumPy arrays, whichever device runs the code."""
 
 from __future__ import annotations
 

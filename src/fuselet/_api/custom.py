@@ -38,7 +38,7 @@ class CustomVJPPrimal:
 
 
 class _CustomDerivative(Generic[_Result]):
-    """What both kinds share: sorting out the arguments, and binding the primitive."""
+    """The base of `custom_jvp` and `custom_vjp`: it resolves arguments and binds the primitive."""
 
     symbolic_zeros = False
 
@@ -124,7 +124,7 @@ class custom_jvp(_CustomDerivative[_Result]):
         def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
             result = self(*primals)
             shares = [
-                jvp(pytree.tree_map(_written_out, dx), result, *primals)
+                jvp(pytree.tree_map(_instantiated, dx), result, *primals)
                 for jvp, dx in zip(jvps, tangents, strict=False)
                 if jvp is not None and not isinstance(dx, SymbolicZero)
             ]
@@ -220,10 +220,10 @@ class custom_vjp(_CustomDerivative[_Result]):
 
 
 def _total(result: Any, *shares: Any) -> Array:
-    """The sum of the arguments' shares in the tangent of one result."""
+    """The tangent of one result: the sum of each argument's contribution."""
     type = as_array(result).type
     return reduce(add, [convert(broadcast_to(as_array(x), type.shape), type.dtype) for x in shares])
 
 
-def _written_out(tangent: Any) -> Any:
+def _instantiated(tangent: Any) -> Any:
     return incoming(None, tangent.aval, False) if isinstance(tangent, SymbolicZero) else tangent

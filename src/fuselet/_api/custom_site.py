@@ -90,7 +90,7 @@ class CallSite:
         return override(mesh=self.mesh, axes=(*self.mesh.shape.items(), *context().axes))
 
     def bind(self, differentiate: Rule, identity: Hashable) -> Any:
-        """Make the call. Calls of equal `identity` differentiate equal arguments alike."""
+        """Make the call. Calls with equal `identity` and equal arguments have the same rule."""
         count = len(self.tracers)
 
         def function(*operands: Array) -> list[Array]:
@@ -156,7 +156,7 @@ class CallSite:
     def outgoing(
         self, rule: str, leaves: Sequence[Any], types: Sequence[Type], tree: Any, root: str
     ) -> list[Array | None]:
-        """The tangents or cotangents that a rule gave for the leaves of a tree."""
+        """Check and convert the tangents or cotangents that a rule returned for a tree."""
         arrays: list[Array | None] = []
         for position, (leaf, type) in enumerate(zip(leaves, types, strict=True)):
             if leaf is None or isinstance(leaf, SymbolicZero) or type.dtype not in dtypes.FLOATS:

@@ -1,7 +1,7 @@
 """`debug_nans` and `debug_infs`: look at the results of each program, and explain a bad one.
 
 The program itself is compiled as always, but without donation, so its arguments are still there
-when `blame` runs it again.
+when `nan_origin` runs it again.
 """
 
 from __future__ import annotations
@@ -76,13 +76,13 @@ def _explanation(
     kinds: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
     kinds |= {"nan": is_nan} if settings.debug_nans else {}
     kinds |= {"inf": is_infinite} if settings.debug_infs else {}
-    inquest = NanTracer()
+    tracer = NanTracer()
     with np.errstate(all="ignore"):
-        given = [inquest.given(to_numpy(x), f"the {x.type} that was passed in") for x in arrays]
-        for result in inquest.run(program, given):
+        given = [tracer.given(to_numpy(x), f"the {x.type} that was passed in") for x in arrays]
+        for result in tracer.run(program, given):
             for kind, test in kinds.items():
                 if result.values.dtype in dtypes.FLOATS and (bad := test(result.values)).any():
-                    return _report(kind, inquest.culprit(result, bad))
+                    return _report(kind, tracer.origin(result, bad))
     return located(
         f"invalid value ({' or '.join(kinds)}) encountered in a result on {device}, but "
         "not when NumPy ran the same program.\nA value may be close to overflowing. Try "

@@ -25,7 +25,7 @@ def _gpus() -> tuple[Device, ...]:
 
 
 def gpus() -> list[Device]:
-    """The machine's GPUs, if any. One that was made by hand and is the default stands alone."""
+    """The machine's GPUs. If the default is a GPU that discovery did not find, only that one."""
     chosen = context().default_device
     by_hand = chosen is not None and chosen.platform == "gpu" and chosen not in _gpus()
     return [chosen] if by_hand else list(_gpus())

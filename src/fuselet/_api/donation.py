@@ -1,8 +1,8 @@
-"""Which output takes over the memory of each donated input.
+"""Which output reuses the buffer of each donated input.
 
 A donated subtree is paired, leaf by leaf, with an output subtree of the same structure and types.
 So parameters and their moments keep their own addresses from step to step, although all have the
-same shapes, and the recorded graph of the step stays valid.
+same shapes, and the step's CUDA graph stays valid.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from fuselet._core.pytree import PyTreeDef
 from fuselet._core.types import Type
 
-Subtree = tuple[PyTreeDef, int]  # With the position of its first leaf in the whole tree.
+Subtree = tuple[PyTreeDef, int]  # A structure and the index of its first leaf in the whole tree.
 
 
 def children(structure: PyTreeDef, start: int) -> Iterator[Subtree]:
@@ -55,7 +55,7 @@ def pair(
     waiting, leaves = deque(donated), []
     while waiting:
         structure, start = waiting.popleft()
-        if structure._kind is None:  # Lone leaves choose last, lest they break up a subtree.
+        if structure._kind is None:  # Match single leaves last, or they could break up a subtree.
             leaves.append((structure, start))
         elif not claim(structure, start):
             waiting.extend(children(structure, start))

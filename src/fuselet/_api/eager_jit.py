@@ -1,6 +1,6 @@
-"""Eager mode is `jit` with a short path: each public array function is one cached program.
+"""Eager mode is a lightweight `jit`: each public array function is one cached program.
 
-Called eagerly, a composite is traced once per signature, so `softmax` is one kernel. Under any
+Called eagerly, such a function is traced once per signature, so `softmax` is one kernel. Under any
 transformation it is an ordinary function. Parameters whose annotation mentions `Array` are traced,
 Python numbers included, so new values never compile again; the others are static.
 """
@@ -32,7 +32,7 @@ _LIMIT = 1024  # Signatures per function.
 def eager_jit(function: _Function) -> _Function:
     """Make an array function run as one cached program when it is called eagerly."""
     programs = _Programs(function)
-    shortcuts = programs.shortcuts
+    fast_paths = programs.fast_paths
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -48,7 +48,7 @@ def eager_jit(function: _Function) -> _Function:
                 (x,) = args
                 if type(x) is Concrete and x._data is not None:
                     key = x.type, x._device, context()
-            run = shortcuts.get(key)
+            run = fast_paths.get(key)
             if run is not None:
                 return run(args)
         return programs.call(args, kwargs, key)
@@ -62,12 +62,12 @@ class _Programs:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.runners: dict[Hashable, _Runner] = {}
-        self.shortcuts: dict[Hashable, _Runner] = {}
+        self.fast_paths: dict[Hashable, _Runner] = {}
         caches.holders.add(self)
 
     def clear_cache(self) -> None:
         self.runners.clear()
-        self.shortcuts.clear()
+        self.fast_paths.clear()
 
     @cached_property
     def traced(self) -> Callable[[int | str], bool]:
@@ -86,7 +86,7 @@ class _Programs:
                     flags[position] = flag
         return lambda where: flags.get(where, rest[type(where)])
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Hashable) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], fast_key: Hashable) -> Any:
         now, traced = context(), self.traced
         if now.disable_jit:
             return self.function(*args, **kwargs)
@@ -99,18 +99,18 @@ class _Programs:
             ]
         except (TypeError, OverflowError):
             signature = None
-        if signature is None:  # The function may know what to do, or have a better complaint.
+        if signature is None:  # The function may accept the argument, or raise a better error.
             return self.function(*args, **kwargs)
         device, arrays = gathered(operands)
         key = now, device, *signature
         if now.checks_values or now.debug_bounds:  # A program names the line it was traced from.
-            key, shortcut = (*key, users_line()), None
+            key, fast_key = (*key, users_line()), None
         run = self.runners.get(key)
         if run is None:
             run = self.compile(args, kwargs, arrays, device)
             caches.remember(self.runners, key, run, _LIMIT)
-        if shortcut is not None and all(x._device is device for x in args):
-            caches.remember(self.shortcuts, shortcut, run, _LIMIT)
+        if fast_key is not None and all(x._device is device for x in args):
+            caches.remember(self.fast_paths, fast_key, run, _LIMIT)
         return run(arrays)
 
     def compile(
@@ -146,7 +146,7 @@ class _Programs:
 
 
 def _describe(value: Any, operands: list[Array]) -> Hashable:
-    """The part of a key for a traced argument, whose arrays and numbers join `operands`."""
+    """The cache key of a traced argument. Its arrays and numbers are appended to `operands`."""
     if isinstance(value, _OPERANDS):
         operands.append(as_array(value))
         return operands[-1].type

@@ -1,4 +1,4 @@
-"""The hit path of `jit`: one generated function per cached program, without loops or recursion.
+"""The fast path of `jit`: one generated function per cached program, without loops or recursion.
 
 It checks that a call looks exactly like an earlier one, collects the arrays, runs the executable
 and rebuilds the result. A recursive flatten of a model's leaves would take as long as a decoding
@@ -27,7 +27,7 @@ from fuselet._core.device import Device
 from fuselet._core.nodes import NAMED_TUPLE, node_of
 from fuselet._core.pytree import PyTreeDef
 
-Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 MISS = object()
 
 
@@ -99,7 +99,7 @@ class _Writer:
             yield from self.leaves(child, subtree)
 
     def arguments(self, call: Invocation) -> Iterator[str]:
-        """Check all but the leaves of a call, and give names to those."""
+        """Write the checks of a call's structure, and yield a variable name for each leaf."""
         positional, named = call.structure._subtrees
         names = self.unpack("args", len(positional._subtrees))
         if named._data:
@@ -111,7 +111,7 @@ class _Writer:
         for name, where, subtree in zip(names, places, subtrees, strict=True):
             if where in call.static:
                 self.expect(name, call.static[where])
-                # An object that was changed in place is itself still, but hashes differently.
+                # An object that was mutated passes the identity check, but its hash changes.
                 self.miss_if(f"hash({name}) != {hash(call.static[where])}")
             else:
                 yield from self.leaves(name, subtree)
@@ -122,7 +122,7 @@ class _Writer:
             return next(leaves)
         parts = [self.build(subtree, leaves) for subtree in structure._subtrees]
         if structure._kind is dict:
-            # A long display grows its table again and again, and takes twice as long as this.
+            # A long dict literal resizes its table repeatedly, and takes twice as long as this.
             name = self.assign(f"{self.constant(dict.fromkeys(structure._data))}.copy()")
             keys = map(self.constant, structure._data)
             self.lines += [f"{name}[{key}] = {part}" for key, part in zip(keys, parts, strict=True)]
@@ -147,19 +147,19 @@ def _tuple(names: Sequence[str]) -> str:
 
 def generate(
     call: Invocation, trace: Trace, device: Device, kinds: Sequence[type | None]
-) -> Shortcut:
-    """The shortcut for calls like this one.
+) -> FastPath:
+    """The fast path for calls like this one.
 
     `kinds` has None for each leaf that is an array on the device, and else the leaf's class.
     """
-    writer = _Writer(device)
+    writer, donated = _Writer(device), trace.donated_leaves
     writer.miss_if(f"context() is not {writer.constant(context())}")
     leaves = list(writer.arguments(call))
     constants = [writer.constant(place(array, device, False)) for array in trace.captured]
     for name in constants:
         writer.miss_if(f"{name}._data is None")
     for position, (name, type, kind) in enumerate(zip(leaves, call.types, kinds, strict=True)):
-        if kind is not None or position in trace.doomed:
+        if kind is not None or position in donated:
             writer.miss_if(f"type({name}) is not {writer.constant(kind or Concrete)}")
         if kind is None:
             elsewhere = f"{name}._device is not device or {name}._data is None"
@@ -170,18 +170,18 @@ def generate(
             if not issubclass(kind, Array):
                 writer.lines.append(f"{name} = as_array({name})")
             writer.miss_if(f"{name}.type is not {writer.constant(type)}")
-            writer.lines.append(f"{name} = place({name}, device, {position in trace.doomed})")
+            writer.lines.append(f"{name} = place({name}, device, {position in donated})")
     checks = writer.take(indent=8)
 
     execute = f"{writer.constant(trace.executable(device))}({_tuple([*constants, *leaves])})"
     outputs = writer.unpack(execute, trace.results.num_leaves)
-    writer.lines += [f"{leaves[n]}._data = None" for n in sorted(trace.doomed) if kinds[n] is None]
+    writer.lines += [f"{leaves[n]}._data = None" for n in sorted(donated) if kinds[n] is None]
     writer.lines.append(f"return {writer.build(trace.results, iter(outputs))}")
     source = (
-        f"def shortcut(args, kwargs):\n    try:\n{checks}"
+        f"def fast_path(args, kwargs):\n    try:\n{checks}"
         "    except (AttributeError, KeyError, TypeError, ValueError):\n        return MISS\n"
         f"{writer.take(indent=4)}"
     )
-    exec(compile(source, "<fuselet shortcut>", "exec"), writer.objects)
-    shortcut: Shortcut = writer.objects.pop("shortcut")
-    return shortcut
+    exec(compile(source, "<fuselet fast path>", "exec"), writer.objects)
+    fast_path: FastPath = writer.objects.pop("fast_path")
+    return fast_path

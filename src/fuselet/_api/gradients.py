@@ -27,7 +27,7 @@ Argnums = int | Sequence[int]
 
 
 class _Derivation:
-    """The options of a derivative, which turn each call into a function of the chosen arguments."""
+    """The options of `grad` or a Jacobian. `at` makes a function of the chosen arguments."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class _Derivation:
 
 
 def _check_real_inputs(point: Differentiated, chosen: Sequence[Any]) -> None:
-    """Integers and booleans are taken for mistakes, unless they are a module's buffers."""
+    """Reject integer and boolean inputs, unless they are a module's buffers."""
 
     def has_buffers(node: Any) -> bool:
         return (rules := node_of(type(node))) is not None and rules.has_buffers

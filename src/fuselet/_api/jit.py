@@ -1,7 +1,7 @@
 """`jit`: trace a function once per signature, compile it, and from then on only run it.
 
-A call first tries the shortcuts of the latest calls. If none fits, it is taken apart to find or
-make its trace. Under another transformation, the trace enters that one as a single primitive.
+A call first tries the fast paths of the latest signatures. If none matches, it is flattened to find
+or make its trace. Under another transformation, the trace is bound as one `Call` primitive.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from fuselet._api import arguments, fast_path, retracing
 from fuselet._api.arguments import Selection
 from fuselet._api.devices import devices
-from fuselet._api.fast_path import MISS, Shortcut
+from fuselet._api.fast_path import MISS, FastPath
 from fuselet._api.stages import Traced
 from fuselet._api.tracebacks import hide_library_frames
 from fuselet._api.tracing import Invocation, Trace
@@ -32,14 +32,15 @@ from fuselet._core.source import located
 _P = ParamSpec("_P")
 _Q = ParamSpec("_Q")
 _R = TypeVar("_R", covariant=True)
+_FastPaths = dict[Hashable, FastPath | None]  # None marks a signature that was called only once.
 _TRACES = 2048  # Per function.
-_SHORTCUTS = 4  # Tried in turn, so a miss costs at most this many failed checks.
+_MAX_RECENT = 4  # Tried in turn, so a miss costs at most this many failed checks.
 
 
 class _Cache:
     def __init__(self) -> None:
-        self.traces: dict[Hashable, tuple[Trace, dict[Hashable, Shortcut | None]]] = {}
-        self.recent: tuple[Shortcut, ...] = ()
+        self.traces: dict[Hashable, tuple[Trace, _FastPaths]] = {}
+        self.recent: tuple[FastPath, ...] = ()
         self.trace_count = 0
         self.history = retracing.History()
         caches.holders.add(self)
@@ -83,17 +84,17 @@ class Jitted(Generic[_P, _R]):
             return self._function(*args, **kwargs)
         call = Invocation(self._function, args, kwargs, self._static)
         count = self._cache.trace_count
-        trace, shortcuts = self._lookup(call)
+        trace, fast_paths = self._lookup(call)
         if state.interpreter is not evaluator:
             primitive = Call(trace.program, arguments.name_of(self._function))
             return trace.results.unflatten(primitive.bind(*trace.captured, *call.arrays))
         if self._cache.trace_count > count and not self._inline:
             retracing.note(call, self._cache.history)
         device = trace.device_for(call.arrays, self._device)
-        self._prepare_shortcut(call, trace, device, shortcuts)
+        self._add_fast_path(call, trace, device, fast_paths)
         return trace.run(call.arrays, device)
 
-    def _lookup(self, call: Invocation) -> tuple[Trace, dict[Hashable, Shortcut | None]]:
+    def _lookup(self, call: Invocation) -> tuple[Trace, _FastPaths]:
         cache, key = self._cache, call.key()
         entry = cache.traces.get(key)
         if entry is None:
@@ -103,10 +104,10 @@ class Jitted(Generic[_P, _R]):
                 caches.remember(cache.traces, key, entry, _TRACES)
         return entry
 
-    def _prepare_shortcut(
-        self, call: Invocation, trace: Trace, device: Device, known: dict[Hashable, Shortcut | None]
+    def _add_fast_path(
+        self, call: Invocation, trace: Trace, device: Device, known: _FastPaths
     ) -> None:
-        """Generate a shortcut on a signature's second call: many are called only once."""
+        """Generate a fast path on a signature's second call, since many are called only once."""
         leaves = pytree.flatten(call.dynamic)[0]
         strays = (type(x) is Concrete and x._device is not device for x in leaves)
         if device._local or any(strays) or len(leaves) != len(call.arrays):
@@ -118,7 +119,7 @@ class Jitted(Generic[_P, _R]):
             return
         made = known[key] = known[key] or fast_path.generate(call, trace, device, kinds)
         others = [other for other in self._cache.recent if other is not made]
-        self._cache.recent = made, *others[: _SHORTCUTS - 1]
+        self._cache.recent = made, *others[: _MAX_RECENT - 1]
 
     @overload
     def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...

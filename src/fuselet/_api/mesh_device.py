@@ -1,7 +1,7 @@
-"""A device that stands for those of all ranks. Its arrays have whole shapes, and hold one block.
+"""A device that stands for all ranks. Its arrays have global shapes, and hold this rank's block.
 
 Programs are partitioned before this rank's own device compiles them, so `jit` and eager calls need
-to know nothing of meshes. An array that every rank has whole is an ordinary array.
+to know nothing of meshes. A replicated array is an ordinary array on the rank's own device.
 """
 
 from __future__ import annotations
@@ -66,8 +66,8 @@ class MeshDevice(Device):
         return self._local._upload_ahead(arrays)
 
     def _download(self, data: Any, type: Type) -> np.ndarray:
-        """It gathers the blocks, so all ranks must ask."""
-        (whole,) = _relaying(self, type, None)([Concrete(type, data, self)])
+        """This all-gathers the blocks, so all ranks must call it."""
+        (whole,) = _resharder(self, type, None)([Concrete(type, data, self)])
         return to_numpy(whole)
 
     def _compile(
@@ -78,8 +78,8 @@ class MeshDevice(Device):
 
         def prepare(arrays: Sequence[Concrete], given: Layouts) -> tuple[Executable, list[Device]]:
             with override(**settings):
-                local, heirs, layouts = for_one_rank(program, donated, given)
-                execute = self._local._compile(local, heirs)
+                local, aliased, layouts = for_one_rank(program, donated, given)
+                execute = self._local._compile(local, aliased)
             if checks_copies and job.current.copies:
                 job.current.copies.check(arrays, program, local)
             return execute, [mesh_device(self._local, x) if x else self._local for x in layouts]
@@ -90,7 +90,7 @@ class MeshDevice(Device):
                 ready = prepared[given] = prepare(arrays, given)
             execute, homes = ready
             blocks = list(map(block_of, arrays))
-            for position in donated:  # Memory is overwritten only if a single array holds it.
+            for position in donated:  # A buffer is reused only if a single array refers to it.
                 if blocks[position] is not arrays[position]:
                     arrays[position].delete()
             triples = zip(program.output_types, execute(blocks), homes, strict=True)
@@ -121,26 +121,26 @@ def _applying(device: MeshDevice, primitive: Primitive, _: Context, *types: Type
     return device._compile(single_equation(primitive, types), {})
 
 
-def _relaid(x: Array, sharding: NamedSharding) -> Array:
+def _resharded(x: Array, sharding: NamedSharding) -> Array:
     return Global(sharding)(Local(sharding)(x))
 
 
 @lru_cache(maxsize=4096)
-def _relaying(device: MeshDevice, type: Type, sharding: NamedSharding | None) -> Executable:
+def _resharder(device: MeshDevice, type: Type, sharding: NamedSharding | None) -> Executable:
     assert device._sharding is not None
     wanted = sharding or NamedSharding(device._sharding.mesh, PartitionSpec())
-    program = stage_closed(lambda x: [_relaid(x, wanted)], [type])
+    program = stage_closed(lambda x: [_resharded(x, wanted)], [type])
     return device._compile(program, {}, checks_copies=False)
 
 
 def put_on_mesh(leaf: Any, sharding: NamedSharding) -> Array:
-    """An array laid out as asked. Every rank must pass the same values."""
+    """The leaf as an array with this sharding. Every rank must pass the same values."""
     sharding.shard_shape(np.shape(leaf))
     if isinstance(leaf, Tracer) or state.interpreter is not evaluator:
-        return _relaid(as_array(leaf), sharding)
+        return _resharded(as_array(leaf), sharding)
     if isinstance(leaf, Concrete) and isinstance(home := leaf._device, MeshDevice):
         same = home._sharding == sharding
-        return leaf if same else _relaying(home, leaf.type, sharding)([leaf])[0]
+        return leaf if same else _resharder(home, leaf.type, sharding)([leaf])[0]
     job.current.place([range(sharding.mesh.size)])
     device = default_device()
     with override(default_device=Registry.host()):
@@ -164,4 +164,4 @@ def barrier() -> None:
     from_every_rank(np.zeros((), np.int32))
 
 
-Registry.spread = lambda device: mesh_device(device._local or device)
+Registry.mesh_device = lambda device: mesh_device(device._local or device)

@@ -33,7 +33,7 @@ _LATEST = np.iinfo(np.int32).max
 
 @dataclass
 class Fault:
-    """The birth of a bad value."""
+    """The place where a NaN or an infinity first appeared."""
 
     what: str  # An operation, or the argument or constant that held the value already.
     source: Source | None
@@ -70,7 +70,7 @@ class NanTracer:
         self.faults: list[Fault] = []
         self._loops: tuple[str, ...] = ()
 
-    def culprit(self, result: Marked, bad: np.ndarray) -> Fault:
+    def origin(self, result: Marked, bad: np.ndarray) -> Fault:
         """The earliest fault behind some elements of a result."""
         return self.faults[_earliest(result.marks[bad]) - 1]
 
@@ -142,9 +142,9 @@ class NanTracer:
         marks = np.zeros(y.shape, np.int32)
         for bad, old in (is_nan(y), nans), (is_infinite(y), infinities):
             marks = np.where(bad, old, marks)
-            if (born := bad & (old == 0)).any():
-                cause = _earliest(infinities[born])
-                marks[born] = self._record(equation.primitive.name, equation.source, cause)
+            if (new := bad & (old == 0)).any():
+                cause = _earliest(infinities[new])
+                marks[new] = self._record(equation.primitive.name, equation.source, cause)
         return Marked(y, marks)
 
     def _step(

@@ -33,7 +33,7 @@ class History:
     previous: dict[str, str] = field(default_factory=dict)
 
 
-# By code, so that a lambda made afresh for each call is noticed: it repeats a signature.
+# These are keyed by code object, so that a lambda made afresh for each call is noticed too.
 _signatures: WeakKeyDictionary[CodeType, dict[int, int]] = WeakKeyDictionary()
 _warned: WeakSet[CodeType] = WeakSet()
 

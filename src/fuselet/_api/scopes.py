@@ -56,7 +56,7 @@ def debug_nans(new_val: bool = True) -> Iterator[None]:
 
 @contextmanager
 def default_matmul_precision(new_val: str | None = None) -> Iterator[None]:
-    """Set the precision of float32 products. A GPU rounds operands to TF32 unless "highest"."""
+    """Set the precision of float32 matmuls. A GPU rounds operands to TF32 unless "highest"."""
     with config.override(default_matmul_precision=checked_precision(new_val)):
         yield
 
@@ -95,7 +95,7 @@ def named_call(fun: _Function, *, name: str | None = None) -> _Function:
     return named_scope(name or arguments.name_of(fun))(fun)
 
 
-class _Impatient(Interpreter):
+class _ConstantEvaluator(Interpreter):
     """Evaluates at once whatever does not depend on a transformation."""
 
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
@@ -110,5 +110,5 @@ def ensure_compile_time_eval() -> Iterator[None]:
     if state.interpreter is evaluator:
         yield
     else:
-        with pushed(_Impatient()):
+        with pushed(_ConstantEvaluator()):
             yield

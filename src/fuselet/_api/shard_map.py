@@ -45,14 +45,13 @@ def make_mesh(
 
 
 def shardings(option: str, mesh: Mesh, specs: Any, tree: Any) -> list[NamedSharding]:
-    """One for each leaf of a tree."""
     return [NamedSharding(mesh, spec) for spec in arguments.per_leaf(option, specs, tree)]
 
 
 class Body:
-    """A function traced for one rank. Its program takes `operands`: its closure, then its blocks.
+    """A function traced for one rank. Its program takes its captured arrays, then its blocks.
 
-    Gradients in it are settled along the axes `summed`.
+    Gradients of replicated values in it are summed over the mesh axes `summed`.
     """
 
     def __init__(
@@ -76,13 +75,13 @@ class Body:
 
         types = [Local(sharding).type(x.type) for x, sharding in zip(leaves, given, strict=True)]
         axes = (*(axis for axis in now.axes if axis[0] not in mesh.shape), *mesh.shape.items())
-        with config.override(axes=axes, mesh=mesh, settles=bool(summed)):
+        with config.override(axes=axes, mesh=mesh, sums_grads=bool(summed)):
             program, captured = stage(flat, types, arguments.subject("shard_map", function))
         self.operands = [*captured, *leaves]
         self.given = [*[NamedSharding(mesh, PartitionSpec())] * len(captured), *given]
         self.varying = [frozenset[Hashable](name for _, name in x._cuts) for x in self.given]
-        settled = [NamedAxis.of(mesh, name) for name in summed]
-        self.checked: Checked = check(program, self.varying, settled)
+        summed_axes = [NamedAxis.of(mesh, name) for name in summed]
+        self.checked: Checked = check(program, self.varying, summed_axes)
 
     def check_results(self, wanted: Sequence[NamedSharding], advice: str) -> None:
         for n, (sharding, varying) in enumerate(zip(wanted, self.checked.outputs, strict=True)):
@@ -94,7 +93,7 @@ class Body:
 
     def call(self, program: Program, wanted: Sequence[NamedSharding]) -> Any:
         if self.mesh.size == 1:  # Then it is an ordinary program, and as fast to call.
-            job.current.place([[0]])  # Unless other ranks expect to take part.
+            job.current.place([[0]])  # This raises if the job has other ranks.
             return self.results.unflatten(program(*self.operands))
         blocks = [Local(s)(x) for x, s in zip(self.operands, self.given, strict=True)]
         pairs = zip(program(*blocks), wanted, strict=True)

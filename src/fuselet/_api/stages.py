@@ -66,7 +66,7 @@ class Traced:
 
     @property
     def _program(self) -> Program:
-        """With `donated`, exactly what a device is given to compile."""
+        """With `_donated`, exactly what a device is given to compile."""
         return self._trace.program
 
     @property
@@ -94,8 +94,9 @@ class Traced:
     def compile(self) -> Compiled:
         """Compile now. Later calls of the `jit` function find the work done too."""
         device = self._device or default_device()
-        spread = self._program.named_axes or any(self.shardings)
-        return Compiled(self._trace, self._expected, Registry.spread(device) if spread else device)
+        on_mesh = self._program.named_axes or any(self.shardings)
+        device = Registry.mesh_device(device) if on_mesh else device
+        return Compiled(self._trace, self._expected, device)
 
 
 class Compiled:

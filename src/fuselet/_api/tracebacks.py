@@ -26,7 +26,7 @@ def hide_library_frames(error: BaseException) -> None:
 
 
 def boundary(function: _Function) -> _Function:
-    """Mark a function as one where the user's code calls in."""
+    """Mark an entry point, whose tracing errors are raised without fuselet's frames."""
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""One call of a function, taken apart into arrays and the rest, and the program traced from it."""
+"""A call, flattened into arrays and static values, and the program that is traced from it."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class Trace:
 
     @property
     def is_reusable(self) -> bool:
-        """A captured tracer dies with its transformation, so such a trace serves only once."""
+        """A captured tracer ends with its transformation, so such a trace cannot be cached."""
         return not any(isinstance(array, Tracer) for array in self.captured)
 
     @cached_property
@@ -105,14 +105,14 @@ class Trace:
         return without_dead_code(self.whole)
 
     @cached_property
-    def doomed(self) -> frozenset[int]:
+    def donated_leaves(self) -> frozenset[int]:
         """The leaves of the arguments that are donated."""
         spans = (range(start, start + tree.num_leaves) for tree, start in self._donated)
         return frozenset().union(*spans)
 
     @cached_property
     def donated(self) -> dict[int, int]:
-        """For inputs of the program, the outputs that may take over their memory."""
+        """For each donated input of the program, the output that may reuse its buffer."""
         if not self._donated:
             return {}
         subtrees = [(tree, len(self.captured) + start) for tree, start in self._donated]
@@ -131,14 +131,14 @@ class Trace:
     def device_for(self, arrays: Sequence[Array], wanted: Device | None) -> Device:
         found = choose_device([*self.captured, *arrays])  # It also rejects leaked tracers.
         device = wanted or found
-        return Registry.spread(device) if self.program.named_axes or found._local else device
+        return Registry.mesh_device(device) if self.program.named_axes or found._local else device
 
     def run(self, arrays: Sequence[Array], device: Device) -> Any:
         """Run the program on the leaves of a call, and delete those that are donated."""
         constants = [place(array, device, False) for array in self.captured]
-        placed = [place(array, device, n in self.doomed) for n, array in enumerate(arrays)]
+        placed = [place(array, device, n in self.donated_leaves) for n, array in enumerate(arrays)]
         outputs = self.executable(device)([*constants, *placed])
-        for position in self.doomed:
+        for position in self.donated_leaves:
             arrays[position].delete()
         return self.results.unflatten(outputs)
 

@@ -47,7 +47,7 @@ def device_put(
 def _put(leaf: Any, place: Any, source: Any, donate: bool, may_alias: bool | None) -> Array:
     if isinstance(place, NamedSharding):
         return put_on_mesh(leaf, place)
-    device_of(source, "src")  # An array knows where it is, so this need only be valid.
+    device_of(source, "src")  # An array knows its device, so `src` is only validated.
     device = device_of(place, "device")
     with config.override(default_device=device or default_device()):
         array = as_array(leaf)

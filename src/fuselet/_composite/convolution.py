@@ -1,7 +1,7 @@
 """Convolution of `[N, *space, C]` with `[*taps, C / groups, O]`, which gives `[N, *places, O]`.
 
-It is linear in both operands. Its transpose in the image is another convolution, and that in the
-filter is `FilterGradient`. Both are one matrix product with the image's patches.
+It is linear in both operands. Its transpose in the image is another convolution (dgrad), and that
+in the filter is `FilterGradient` (wgrad). Both decompose into im2col and one matmul.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class _Bilinear(CompositeOperation):
     def places(self, image: Shape) -> Shape:
         return tuple(w.places(n) for w, n in zip(self.windows, image[1:-1], strict=True))
 
-    def patches(self, image: Array) -> Array:
+    def im2col(self, image: Array) -> Array:
         """`[groups, N * places, taps * C / groups]`: a row holds all that one output sees."""
         grouped = split_axis(image, image.ndim - 1, self.groups)
         seen = windows_of(grouped, [Window(), *self.windows, Window(), Window()])
@@ -74,18 +74,18 @@ class _Bilinear(CompositeOperation):
         matrix = reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
         return move_axis(split_axis(matrix, 1, self.groups), 1, 0)
 
-    def left_factor(self, patches: Array) -> Array:
-        return patches
+    def left_factor(self, matrix: Array) -> Array:
+        return matrix
 
     def decompose(self, *operands: Array) -> Sequence[Array]:
         image, other = operands
-        a, b = self.patches(image), self.by_groups(other)
+        a, b = self.im2col(image), self.by_groups(other)
         if self.groups == 1:
             a, b = reshape(a, a.shape[1:]), reshape(b, b.shape[1:])
-        product = Matmul(self.dtype, self.exact)(self.left_factor(a), b)
+        result = Matmul(self.dtype, self.exact)(self.left_factor(a), b)
         if self.groups > 1:
-            product = move_axis(product, 0, 1)
-        result = reshape(product, self.type(image.type, other.type).shape)
+            result = move_axis(result, 0, 1)
+        result = reshape(result, self.type(image.type, other.type).shape)
         return [convert(result, self.dtype)]
 
     def numpy(self, *operands: np.ndarray) -> np.ndarray:
@@ -96,7 +96,7 @@ class _Bilinear(CompositeOperation):
         return product_rule(self, primals, tangents)
 
     def image_gradient(self, outputs: Array, filters: Array, image: Type) -> Array:
-        """Spread the outputs by the strides, and convolve them with the filters turned around."""
+        """Dilate the outputs by the strides, and convolve them with the flipped filters."""
         windows = []
         for w, length, places in zip(
             self.windows, image.shape[1:], outputs.shape[1:], strict=False
@@ -105,12 +105,12 @@ class _Bilinear(CompositeOperation):
             after = dilated(length, w.spread) + w.reach - 1 - dilated(places, w.stride) - before
             windows.append(Window(w.size, w.spread, w.dilation, before, after, w.stride))
         rank = len(windows)
-        turned = split_axis(reverse(filters, range(rank)), rank + 1, self.groups)
-        turned = merge_into(move_axis(turned, rank, rank + 2), rank, rank + 1)
-        return Convolution(tuple(windows), self.groups, image.dtype, self.exact)(outputs, turned)
+        flipped = split_axis(reverse(filters, range(rank)), rank + 1, self.groups)
+        flipped = merge_into(move_axis(flipped, rank, rank + 2), rank, rank + 1)
+        return Convolution(tuple(windows), self.groups, image.dtype, self.exact)(outputs, flipped)
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
-        """Each mapped element becomes groups of its own."""
+        """The examples become more groups of a grouped convolution."""
         a, b = (merge_into(x, 0, x.ndim - 2) for x in all_mapped(operands, mapped, size))
         result = self.replace(groups=self.groups * size)(a, b)
         return move_axis(split_axis(result, result.ndim - 1, size), result.ndim - 1, 0)
@@ -140,8 +140,8 @@ class FilterGradient(_Bilinear):
     def type(self, image: Type, outputs: Type) -> Type:
         return Type((*self.taps, image.shape[-1] // self.groups, outputs.shape[-1]), self.dtype)
 
-    def left_factor(self, patches: Array) -> Array:
-        return swap_last(patches)
+    def left_factor(self, matrix: Array) -> Array:
+        return swap_last(matrix)
 
     def cotangents(self, cotangent: Array, image: Any, outputs: Any) -> Tangents:
         if isinstance(image, Type):

@@ -32,11 +32,11 @@ from fuselet._primitives.movement import (
     split,
 )
 
-transposed = swap_last  # As the formulas call it.
+transposed = swap_last
 
 
-def product(a: Array, b: Array) -> Array:
-    """The exact matrix product of two stacks of one shape."""
+def dot(a: Array, b: Array) -> Array:
+    """The matmul of two stacks of equal batch shape, without TF32."""
     stack = range(a.ndim - 2)
     return dot_general(a, b, ((a.ndim - 1,), (b.ndim - 2,)), (stack, stack), a.dtype, exact=True)
 
@@ -67,7 +67,7 @@ def _inner(a: Array, b: Array) -> Array:
 
 
 def _reciprocal(x: Array) -> Array:
-    """`1 / x`, but zero for zero: directions in which a factor is not unique do not move."""
+    """`1 / x`, or 0 for 0. A factor then gets no tangent along which it is not unique."""
     return select(equal(x, 0), 0, div(1, select(equal(x, 0), 1, x)))
 
 
@@ -123,7 +123,7 @@ class Solve(Factorization):
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         (a, b), (da, db) = primals, tangents
         x, change = solve(a, b), or_zeros(db, b.type)
-        return [x], [solve(a, change if da is None else sub(change, product(da, x)))]
+        return [x], [solve(a, change if da is None else sub(change, dot(da, x)))]
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         assert cotangents[0] is not None
@@ -139,14 +139,14 @@ def inverse(a: Array) -> Array:
 
 
 class _OfOneMatrix(Factorization):
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         """The tangents of the results."""
         raise NotImplementedError
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         assert tangents[0] is not None
         results = self.bind(*primals)
-        return results, self.changes(primals[0], tangents[0], *results)
+        return results, self.tangents(primals[0], tangents[0], *results)
 
 
 class Cholesky(_OfOneMatrix):
@@ -155,10 +155,10 @@ class Cholesky(_OfOneMatrix):
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return [np.linalg.cholesky(*stacks)]
 
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         (lower,) = results
         whitened = solve(lower, transposed(solve(lower, transposed(da))))
-        return [product(lower, add(_below_diagonal(whitened), mul(_only_diagonal(whitened), 0.5)))]
+        return [dot(lower, add(_below_diagonal(whitened), mul(_only_diagonal(whitened), 0.5)))]
 
 
 class Qr(_OfOneMatrix):
@@ -174,17 +174,17 @@ class Qr(_OfOneMatrix):
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return np.linalg.qr(stacks[0], "complete" if self.complete else "reduced")
 
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         q, r = results
         if r.shape[-1] != r.shape[-2]:
             raise NotImplementedError(
                 located(f"qr has a derivative only if R is square, not {r.type}.")
             )
         scaled = transposed(solve(transposed(r), transposed(da)))
-        projected = product(transposed(q), scaled)
+        projected = dot(transposed(q), scaled)
         below = _below_diagonal(projected)
         upper = sub(projected, sub(below, transposed(below)))
-        return [sub(scaled, product(q, upper)), product(upper, r)]
+        return [sub(scaled, dot(q, upper)), dot(upper, r)]
 
 
 class Householder(Factorization):
@@ -198,7 +198,7 @@ class Householder(Factorization):
 
 
 class Eigh(_OfOneMatrix):
-    """Rising eigenvalues and the eigenvectors of a symmetric matrix, from its lower triangle."""
+    """Ascending eigenvalues and eigenvectors of a symmetric matrix, from its lower triangle."""
 
     def shapes(self, *matrices: Shape) -> Sequence[Shape]:
         return [matrices[0][:1], matrices[0]]
@@ -206,14 +206,14 @@ class Eigh(_OfOneMatrix):
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return np.linalg.eigh(stacks[0])
 
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         values, vectors = results
-        rotated = product(transposed(vectors), product(da, vectors))
-        return [_diagonal(rotated), product(vectors, mul(_inverse_gaps(values), rotated))]
+        rotated = dot(transposed(vectors), dot(da, vectors))
+        return [_diagonal(rotated), dot(vectors, mul(_inverse_gaps(values), rotated))]
 
 
 class Svd(_OfOneMatrix):
-    """`u`, the falling singular values and `v.T`."""
+    """`u`, the singular values in descending order, and `v.T`."""
 
     complete: bool
 
@@ -226,7 +226,7 @@ class Svd(_OfOneMatrix):
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return np.linalg.svd(stacks[0], self.complete)
 
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         (u, s, vt), (rows, columns) = results, a.shape[-2:]
         if self.complete and rows != columns:
             advice = "Pass full_matrices=False."
@@ -234,19 +234,19 @@ class Svd(_OfOneMatrix):
                 located(f"a full svd of {a.type} has no derivative. {advice}")
             )
         v = transposed(vt)
-        rotated = product(transposed(u), product(da, v))
+        rotated = dot(transposed(u), dot(da, v))
         gaps = _inverse_gaps(mul(s, s))
 
-        def turned(basis: Array, other: Array, inside: Array, change: Array) -> Array:
+        def basis_tangent(basis: Array, other: Array, inside: Array, change: Array) -> Array:
             weighted = mul(inside, as_row(s))
-            within = product(basis, mul(gaps, add(weighted, transposed(weighted))))
+            within = dot(basis, mul(gaps, add(weighted, transposed(weighted))))
             if basis.shape[-1] == basis.shape[-2]:
                 return within
-            outside = sub(product(change, other), product(basis, inside))
+            outside = sub(dot(change, other), dot(basis, inside))
             return add(within, mul(outside, _reciprocal(as_row(s))))
 
-        dv = turned(v, u, transposed(rotated), transposed(da))
-        return [turned(u, v, rotated, da), _diagonal(rotated), transposed(dv)]
+        dv = basis_tangent(v, u, transposed(rotated), transposed(da))
+        return [basis_tangent(u, v, rotated, da), _diagonal(rotated), transposed(dv)]
 
 
 class LogDeterminant(_OfOneMatrix):
@@ -258,7 +258,7 @@ class LogDeterminant(_OfOneMatrix):
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return np.linalg.slogdet(stacks[0])
 
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         return [None, _inner(transposed(inverse(a)), da)]
 
 
@@ -269,12 +269,12 @@ class Determinant(_OfOneMatrix):
     def lapack(self, *stacks: np.ndarray) -> Sequence[Any]:
         return [np.linalg.det(stacks[0])]
 
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         return [_inner(Cofactors().bind(a)[0], da)]
 
 
-def _small_cofactors_change(a: Array, da: Array) -> Array | None:
-    """Up to three rows, the cofactors are short polynomials, so a singular matrix does no harm."""
+def _small_cofactors_tangent(a: Array, da: Array) -> Array | None:
+    """The cofactors' tangent for up to 3 x 3, by polynomials that allow a singular matrix."""
     size, axes = a.shape[-1], (a.ndim - 2, a.ndim - 1)
     if size < 2:
         return None
@@ -301,9 +301,9 @@ class Cofactors(_OfOneMatrix):
         others = np.where(np.eye(s.shape[-1]), 1, s[..., None]).prod(-2, keepdims=True)
         return [np.linalg.det(u @ vt)[..., None, None] * (u * others) @ vt]
 
-    def changes(self, a: Array, da: Array, *results: Array) -> Tangents:
+    def tangents(self, a: Array, da: Array, *results: Array) -> Tangents:
         if a.shape[-1] <= 3:
-            return [_small_cofactors_change(a, da)]
+            return [_small_cofactors_tangent(a, da)]
         (cofactors,), inverted = results, transposed(inverse(a))
         growth = reshape(_inner(cofactors, da), (*a.shape[:-2], 1, 1))
-        return [sub(mul(growth, inverted), product(cofactors, product(transposed(da), inverted)))]
+        return [sub(mul(growth, inverted), dot(cofactors, dot(transposed(da), inverted)))]

@@ -1,11 +1,11 @@
-"""Products of runs of rows, each run with its own matrix. Only the device knows where they lie.
+"""Grouped matmuls: each run of rows has its own matrix, and the runs are known only at run time.
 
 The last operand is `spans`, int32 [G, 2]: each group's first row and the row after its last. They
 ascend and lie within the rows. Rows between them belong to no group.
 
-Where no kernel reads the spans, rows are gathered into tiles of equal height, so that no tile holds
-rows of two groups, for one batched product. With tiles as tall as the mean group there are under
-two per group, so the work is under twice the least, however uneven the groups are.
+Without a grouped GEMM kernel, rows are gathered into tiles of equal height, none of which mixes two
+groups, for one batched matmul. Tiles are as tall as the mean group, so there are under two per
+group, and padding less than doubles the work however uneven the groups are.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Tiles:
         starts, self.ends = _edges(spans)
         counts = div(add(sub(self.ends, starts), height - 1), height)
         last = cumulative("sum", counts, 0)
-        self.groups = _run_of(last, self.count)  # Spare tiles have the number of groups.
+        self.groups = _run_of(last, self.count)  # An unused tile gets G, which is out of range.
         self.shifts = sub(mul(sub(last, counts), height), starts)  # From a row to its slot.
 
     def sources(self) -> Array:
@@ -94,7 +94,7 @@ class Tiles:
 
 
 class Ragged(Operation):
-    """A product of two arrays, and the spans."""
+    """A grouped matmul. Its operands are two arrays and the spans."""
 
     dtype: DType
     exact: bool = False
@@ -103,7 +103,7 @@ class Ragged(Operation):
         return product_rule(self, primals, tangents)
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
-        """The examples' rows and groups follow one another."""
+        """Concatenate the examples' rows and groups into one grouped matmul."""
         a, b, spans = all_mapped(operands, mapped, size)
         example = self.type(*(x.type.with_shape(x.shape[1:]) for x in (a, b, spans)))
         spans = add(spans, mul(iota(dtypes.int32, (size, 1, 1)), a.shape[1]))
@@ -121,10 +121,10 @@ class RaggedMatmul(Ragged):
 
     def numpy(self, a: np.ndarray, b: np.ndarray, spans: np.ndarray) -> np.ndarray:
         matrices = b.swapaxes(1, 2) if self.transposed else b
-        product = np.zeros((len(a), matrices.shape[2]), self.dtype)
+        result = np.zeros((len(a), matrices.shape[2]), self.dtype)
         for matrix, (start, end) in zip(matrices, spans, strict=True):
-            product[start:end] = Matmul(self.dtype).numpy(a[start:end], matrix)
-        return product
+            result[start:end] = Matmul(self.dtype).numpy(a[start:end], matrix)
+        return result
 
     def cotangents(self, cotangent: Array, a: Any, b: Any, spans: Array) -> Tangents:
         if isinstance(a, Type):
@@ -140,8 +140,8 @@ class RaggedMatmul(Ragged):
         tiles = Tiles(spans, len(a))
         matrices = _take(b, tiles.groups)
         matrices = swap_last(matrices) if self.transposed else matrices
-        products = matmul(_take(a, tiles.sources()), matrices, self.dtype, self.exact)
-        flat = reshape(products, (tiles.count * tiles.height, products.shape[2]))
+        results = matmul(_take(a, tiles.sources()), matrices, self.dtype, self.exact)
+        flat = reshape(results, (tiles.count * tiles.height, results.shape[2]))
         return [_take(flat, tiles.slots())]
 
 
@@ -152,10 +152,10 @@ class RaggedOuter(Ragged):
         return Type((spans.shape[0], a.shape[1], b.shape[1]), self.dtype)
 
     def numpy(self, a: np.ndarray, b: np.ndarray, spans: np.ndarray) -> np.ndarray:
-        products = np.empty((len(spans), a.shape[1], b.shape[1]), self.dtype)
+        results = np.empty((len(spans), a.shape[1], b.shape[1]), self.dtype)
         for group, (start, end) in enumerate(spans):
-            products[group] = Matmul(self.dtype).numpy(a[start:end].T, b[start:end])
-        return products
+            results[group] = Matmul(self.dtype).numpy(a[start:end].T, b[start:end])
+        return results
 
     def cotangents(self, cotangent: Array, a: Any, b: Any, spans: Array) -> Tangents:
         if isinstance(a, Type):
@@ -170,5 +170,5 @@ class RaggedOuter(Ragged):
             return [zeros(result)]
         tiles, wide = Tiles(spans, len(a)), result.with_dtype(dtypes.widened(self.dtype))
         a, b = (_take(x, tiles.sources()) for x in (a, b))
-        products = matmul(swap_last(a), b, wide.dtype, self.exact)
-        return [convert(Scatter(0, "add")(zeros(wide), products, tiles.groups), self.dtype)]
+        results = matmul(swap_last(a), b, wide.dtype, self.exact)
+        return [convert(Scatter(0, "add")(zeros(wide), results, tiles.groups), self.dtype)]

@@ -1,4 +1,4 @@
-"""The product of scaled operands, which tensor cores may run, and its plain composition."""
+"""The matmul of quantised operands with scales, which may run on FP8 or FP4 tensor cores."""
 
 from __future__ import annotations
 
@@ -24,21 +24,22 @@ def decoded(data: Array, scales: Array) -> Array:
 
 
 def _factors(data: Array, scales: Array) -> tuple[Array, list[Array]]:
-    """What enters the plain product, and the scales of its rows if those can wait until after."""
+    """A matmul operand, and its row scales if those can be applied after the matmul."""
     if scales.dtype not in dtypes.BYTE_FLOATS and scales.shape[-1] == 1:
         return data, [repeated(convert(scales, dtypes.float32), (*data.shape[:-1], 1))]
-    exact = {data.dtype, scales.dtype} <= dtypes.BYTE_FLOATS  # 8 digits fit two factors of 4.
+    # bfloat16 has 8 significant bits, so it holds the product of two 4-bit significands exactly.
+    exact = {data.dtype, scales.dtype} <= dtypes.BYTE_FLOATS
     return convert(decoded(data, scales), dtypes.bfloat16 if exact else dtypes.float32), []
 
 
 class ScaledMatmul(Composite, Operation):
     """From (a[B, M, K], b[B, N, K], a's scales, b's scales) to `[B, M, N]`, or all without B.
 
-    Scales have the rank of their data, which they divide into equal blocks, one for each.
+    Scales have the rank of their data, and each covers one of its equal blocks.
     """
 
     dtype: DType
-    fast: bool = False  # Whether tensor cores may keep all partial sums in their own few bits.
+    fast: bool = False  # Whether FP8 fast accumulation, in reduced precision, is allowed.
     blackwell: bool = False  # Whether MXFP8 and NVFP4 may go to tensor cores that have them.
 
     def type(self, a: Type, b: Type, *scales: Type) -> Type:
@@ -46,18 +47,18 @@ class ScaledMatmul(Composite, Operation):
 
     def decompose(self, *operands: Array) -> Sequence[Array]:
         exact = not {x.dtype for x in operands[:2]} & dtypes.BYTE_FLOATS
-        return [self.by(lambda a, b: matmul(a, swap_last(b), dtypes.float32, exact), operands)]
+        return [self.via(lambda a, b: matmul(a, swap_last(b), dtypes.float32, exact), operands)]
 
-    def by(self, multiply: Callable[[Array, Array], Array], operands: Sequence[Array]) -> Array:
-        """The result, given a way to take `a[..., M, K]` and `b[..., N, K]` to float32."""
+    def via(self, multiply: Callable[[Array, Array], Array], operands: Sequence[Array]) -> Array:
+        """The result, given a matmul from `a[..., M, K]` and `b[..., N, K]` to float32."""
         (a, rows), (b, columns) = _factors(*operands[::2]), _factors(*operands[1::2])
-        product = multiply(a, b)
+        result = multiply(a, b)
         for scales in rows + [reshape(x, (*x.shape[:-2], 1, x.shape[-2])) for x in columns]:
-            product = mul(product, scales)
-        return convert(product, self.dtype)
+            result = mul(result, scales)
+        return convert(result, self.dtype)
 
 
-def scaled_product(
+def scaled_dot(
     a: Array, b: Array, a_scales: Array, b_scales: Array, dtype: DType, fast: bool = False
 ) -> Array:
     return ScaledMatmul(dtype, fast, context().blackwell_formats)(a, b, a_scales, b_scales)

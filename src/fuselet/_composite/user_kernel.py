@@ -12,11 +12,11 @@ from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Type
 
-Number = tuple[str, int | float]  # With its `struct` format.
+Number = tuple[str, int | float]  # A `struct` format and a value.
 
 
 class UserKernel(Primitive):
-    """Its parameters are the operands' addresses among some numbers, and then the results'."""
+    """The kernel's arguments are `numbers` mixed with operand pointers, then result pointers."""
 
     entry: str
     source: str

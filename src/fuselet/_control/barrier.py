@@ -1,4 +1,4 @@
-"""An identity that the compiler cannot see through."""
+"""An optimisation barrier: an identity that the compiler cannot see through."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fuselet._core.types import Type
 
 
 class Barrier(Primitive):
-    """Return the operands. Work on a result waits for all of them, and is shared with no other."""
+    """Return the operands. A use of any result waits for all of them, and CSE stops here."""
 
     def types(self, *operands: Type) -> Sequence[Type]:
         return operands

@@ -15,7 +15,7 @@ from fuselet._core.program import Program
 from fuselet._core.tangents import fill_nones, known_arrays, linearity, presence, present
 from fuselet._core.types import Type
 from fuselet._transforms.batch import batch_program
-from fuselet._transforms.edit import Forwarding, postponed, pruned
+from fuselet._transforms.edit import Forwarding, pruned, stage_whole
 from fuselet._transforms.jvp import jvp_program
 from fuselet._transforms.partial_eval import partial_eval_program
 from fuselet._transforms.stage import stage_closed
@@ -50,16 +50,17 @@ class Call(Primitive):
         results, outgoing = split_list(both, len(nonzero))
         return results, fill_nones(nonzero, outgoing)
 
-    def halves(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
-        """What to run now, what to put off, and which results the latter gives."""
-        known, later, put_off = partial_eval_program(self.program, unknown)
-        return known, self.replace(program=later), put_off
+    def known_and_later(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
+        """The program to run now, the primitive to stage, and which results the latter gives."""
+        known, later, is_later = partial_eval_program(self.program, unknown)
+        return known, self.replace(program=later), is_later
 
     def partial_eval(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array]:
-        known, later, put_off = self.halves(unknown)
+        known, later, is_later = self.known_and_later(unknown)
         now = call_forwarding(known, where_false(operands, unknown), self.label)
-        results, residuals = split_list(now, put_off.count(False))
-        return merged(put_off, postponed(later, residuals + where_true(operands, unknown)), results)
+        results, residuals = split_list(now, is_later.count(False))
+        staged = stage_whole(later, residuals + where_true(operands, unknown))
+        return merged(is_later, staged, results)
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         program, nonzero = transpose_program(
@@ -78,7 +79,7 @@ class Call(Primitive):
 
 
 def call_forwarding(program: Program, operands: Sequence[Array], label: str) -> list[Array]:
-    """Call a program, but hand operands that it merely returns straight on, without a copy."""
+    """Call a program. Operands that it returns unchanged are forwarded without a copy."""
     forwarding = program.derive("forwarding", lambda: Forwarding.of(program))
     if not forwarding.program.equations:
         return forwarding.restore(operands, [])

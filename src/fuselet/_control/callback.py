@@ -1,7 +1,4 @@
-"""Calls of Python functions from inside a program.
-
-Indices out of range: a warning for a constant one, and under `debug_bounds` an error for any.
-"""
+"""Calls of Python functions from inside a program, and the bounds check that is built on them."""
 
 from __future__ import annotations
 
@@ -120,7 +117,7 @@ class _Bounds:
 
 
 def check_index(index: Any, size: int, wraps: bool = True, block: int = 1) -> None:
-    """Check positions along an axis, at each of which `block` elements are read or written."""
+    """Check indices of blocks along an axis. Without `debug_bounds`, only constant ones warn."""
     if isinstance(index, Array) and not isinstance(index, Literal):
         if context().debug_bounds and index.size and index.dtype in dtypes.INTEGERS:
             axes = tuple(range(index.ndim))

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from fuselet._control.barrier import Barrier
 from fuselet._control.call import Call, inlined
-from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.flags import split_list
 from fuselet._core.primitive import Primitive, Tangents
 from fuselet._core.program import Equation, Program
-from fuselet._primitives.elementwise import Elementwise
+from fuselet._primitives.elementwise import Identity
 from fuselet._transforms.edit import between, preceded, pruned, rewired
 from fuselet._transforms.partial_eval import partial_eval_program
 
@@ -32,7 +29,7 @@ class Checkpoint(Call):
     derivative_fields = opaque_fields = ("policy",)
 
     def decompose(self, *operands: Array) -> Sequence[Array]:
-        # The operands include the cotangents, so the barrier also holds the work back.
+        # The operands include the cotangents, so the barrier also delays the recomputation.
         hidden = self.recomputes and self.prevent_cse
         return self.program(*(Barrier().bind(*operands) if hidden else operands))
 
@@ -42,14 +39,14 @@ class Checkpoint(Call):
             return primitive.has_effects
         return bool(self.policy(primitive, *types, **primitive.parameters))
 
-    def halves(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
-        known, later, put_off = partial_eval_program(self.program, unknown)
+    def known_and_later(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
+        known, later, is_later = partial_eval_program(self.program, unknown)
         known = inlined(known)
         steps = known.equations if self.policy or known.has_effects else ()
         allowed = frozenset(y for step in steps if self._saves(step) for y in step.outputs)
 
         def make() -> tuple[Program, Program]:
-            results, residuals = split_list(known.outputs, put_off.count(False))
+            results, residuals = split_list(known.outputs, is_later.count(False))
             again, saved = between(known, allowed, residuals)
             forward = rewired(known, outputs=[*results, *saved])
             forward, _ = pruned(forward, [True] * len(forward.outputs), [True] * len(known.inputs))
@@ -57,20 +54,13 @@ class Checkpoint(Call):
 
         # The key is the policy's choice, since a shared program may outlive the policy itself.
         forward, backward = known.derive(("remat", allowed), make)
-        return forward, self.replace(program=backward, recomputes=True), put_off
+        return forward, self.replace(program=backward, recomputes=True), is_later
 
 
-class Name(Elementwise):
-    """The identity, with a tag that policies can go by."""
+class Name(Identity):
+    """The identity, with a tag by which a checkpoint policy can select the value."""
 
-    accepts = dtypes.ALL | {dtypes.key}
     tag: str
-
-    def numpy(self, *operands: np.ndarray) -> np.ndarray:
-        return operands[0]
-
-    def decompose(self, *operands: Array) -> Sequence[Array]:
-        return operands
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array | None:
         return tangents[0]

@@ -1,13 +1,4 @@
-"""A choice among programs of one type. Only the chosen one runs.
-
-A branch that each example of a `vmap` chooses for itself: all branches run, and one is selected.
-
-Where a branch is not chosen it may compute NaN, and a zero cotangent times NaN is NaN. So under
-differentiation such examples borrow the operands of one that does choose the branch, with no
-gradient. Shared operands, such as weights, then stay shared and still get finite gradients.
-But a backward rule of the user's may answer a zero cotangent with something else, so in a branch
-that has one, each example gets a copy of them, whose gradient can be dropped.
-"""
+"""A choice among programs of one type. Only the chosen one runs, unless `vmap` maps the index."""
 
 from __future__ import annotations
 
@@ -19,7 +10,7 @@ import numpy as np
 from fuselet._control.call import inlined
 from fuselet._control.custom import Custom
 from fuselet._control.scan.primitive import one_by_one
-from fuselet._control.sharing import derived, evaluate_shared, rereading_rules
+from fuselet._control.sharing import derived, evaluate_shared, uncached_if_custom
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.flags import either, merged, split_list, where_false, where_true
@@ -31,8 +22,8 @@ from fuselet._primitives.elementwise import equal, select, stop_gradient
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import broadcast_in_dim, iota, or_zeros, stacked
 from fuselet._primitives.reduction import reduce_max
-from fuselet._transforms.batch import batch_program, widened_to
-from fuselet._transforms.edit import postponed, preceded, pruned, rewired, variables
+from fuselet._transforms.batch import batch_program, to_mapped
+from fuselet._transforms.edit import preceded, pruned, rewired, stage_whole, variables
 from fuselet._transforms.jvp import jvp, jvp_program
 from fuselet._transforms.partial_eval import PartialEval, partial_eval_program
 from fuselet._transforms.stage import stage_closed
@@ -60,7 +51,7 @@ class Cond(Primitive):
         return self.branches[int(operands[0])].run(*operands[1:])
 
     def _alike(self, transform: _Transform) -> tuple[Cond, list[bool]]:
-        """Transform each branch, forcing on all of them the outputs that any of them flags."""
+        """Transform each branch. An output that is flagged in one branch is forced in all."""
         flags = either(*[transform(branch, None)[1] for branch in self.branches])
         return Cond(tuple(transform(branch, flags)[0] for branch in self.branches)), flags
 
@@ -78,14 +69,14 @@ class Cond(Primitive):
 
         def make() -> tuple[Cond, Cond, list[bool]]:
             flags = either(*[partial_eval_program(b, unknown[1:]).unknown for b in self.branches])
-            halves = [partial_eval_program(branch, unknown[1:], flags) for branch in self.branches]
-            return *_sharing_residuals(halves, flags.count(False)), flags
+            split = [partial_eval_program(branch, unknown[1:], flags) for branch in self.branches]
+            return *_sharing_residuals(split, flags.count(False)), flags
 
-        now, later, put_off = derived(self, ("split", *unknown), make)
+        now, later, is_later = derived(self, ("split", *unknown), make)
         known = where_false(operands, unknown)
-        results, residuals = split_list(now.bind(*known), put_off.count(False))
-        rest = postponed(later, known + residuals + where_true(operands, unknown))
-        return merged(put_off, rest, results)
+        results, residuals = split_list(now.bind(*known), is_later.count(False))
+        rest = stage_whole(later, known + residuals + where_true(operands, unknown))
+        return merged(is_later, rest, results)
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         def transposed(
@@ -98,7 +89,7 @@ class Cond(Primitive):
             return _with_zeros(program, where_true(nonzero, forced), types), nonzero
 
         arrived = presence(cotangents)
-        backward, nonzero = Cond(tuple(map(rereading_rules, self.branches)))._alike(transposed)
+        backward, nonzero = Cond(tuple(map(uncached_if_custom, self.branches)))._alike(transposed)
         results = backward.bind(*known_arrays(operands), *present(cotangents))
         return [None, *fill_nones(nonzero, results)]
 
@@ -120,7 +111,7 @@ class Cond(Primitive):
 
 
 def _with_zeros(program: Program, given: Sequence[bool], types: Sequence[Type]) -> Program:
-    """A program with outputs of some types: the old ones where `given`, and zeros elsewhere."""
+    """A program with outputs of `types`: the old outputs where `given`, and zeros elsewhere."""
 
     def padded(*arguments: Array) -> list[Array]:
         return list(map(or_zeros, fill_nones(given, program(*arguments)), types))
@@ -131,23 +122,23 @@ def _with_zeros(program: Program, given: Sequence[bool], types: Sequence[Type]) 
     return program.derive(key, lambda: stage_closed(padded, program.input_types))
 
 
-def _sharing_residuals(halves: Sequence[PartialEval], results: int) -> tuple[Cond, Cond]:
-    """Give the halves of all branches one signature. Residuals of equal type share a slot.
+def _sharing_residuals(split: Sequence[PartialEval], results: int) -> tuple[Cond, Cond]:
+    """The known and the later `Cond`. Residuals of equal type share a slot across branches.
 
     The later branches take the known operands too, so those are never copied into residuals.
     """
-    knowns = [inlined(half.known) for half in halves]
+    knowns = [inlined(part.known) for part in split]
     slotted = [_slots(known, results) for known in knowns]
     slots = list(dict.fromkeys(slot for own in slotted for slot in own))
     now, later = [], []
-    for known, half, own in zip(knowns, halves, slotted, strict=True):
+    for known, part, own in zip(knowns, split, slotted, strict=True):
         kept = [own[slot] for slot in slots if slot in own]
         forward = rewired(known, outputs=[*known.outputs[:results], *kept])
         given = [True] * results + [slot in own for slot in slots]
         types = [*known.output_types[:results], *[type for type, _ in slots]]
         now.append(_with_zeros(forward, given, types))
         inputs = [*known.inputs, *[own.get(slot, Variable(slot[0])) for slot in slots]]
-        later.append(preceded(half.later, Program(inputs, (), known.outputs[results:])))
+        later.append(preceded(part.later, Program(inputs, (), known.outputs[results:])))
     return Cond(tuple(now)), Cond(tuple(later))
 
 
@@ -165,7 +156,14 @@ def _slots(known: Program, results: int) -> dict[tuple[Type, int], Variable]:
 def select_among(
     branches: Sequence[Program], operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
 ) -> Sequence[Array]:
-    """The results for each example. `mapped` leaves out the index, which always is."""
+    """Run all branches and select each example's results. `mapped` leaves out the index.
+
+    An unchosen branch may compute NaN, and a zero cotangent times NaN is NaN. So under autodiff an
+    example that skips a branch borrows, without gradient, the operands of one that takes it. Shared
+    operands such as weights then stay shared and get finite gradients. But a user's backward rule
+    may not map zero to zero. In a branch with such a rule, each example gets its own copy of the
+    shared operands, whose gradient can be dropped.
+    """
     forced = [True] * len(branches[0].outputs)
 
     def run(branch: Program, arguments: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
@@ -182,7 +180,7 @@ def select_among(
             for n, branch in enumerate(branches):
                 ruled = jvp_program(branch, active)[0].has_backward_rule
                 flags = either(mapped, active) if ruled else mapped
-                own = _borrowed(equal(index, n), widened_to(arguments, mapped, flags, axis), flags)
+                own = _borrowed(equal(index, n), to_mapped(arguments, mapped, flags, axis), flags)
                 each.append(run(branch, own, flags))
             return _selected(index, each)
 

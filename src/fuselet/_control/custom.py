@@ -36,9 +36,9 @@ Backward = Callable[[Sequence[Array], Tangents], Tangents]  # Takes residuals an
 class Custom(Primitive):
     """Call `function`, but differentiate it by `rule`.
 
-    The function stays Python until it is staged, so outside `jit` it may branch on values. The rule
-    knows no derivative for the first `consts` operands, which the function closes over; theirs
-    comes from the function itself.
+    The function stays Python until it is staged, so outside `jit` it may branch on values. The
+    first `consts` operands are values that it closes over. The rule does not cover those, so their
+    tangents come from differentiating the function itself.
     """
 
     function: FlatFunction
@@ -81,8 +81,9 @@ class Custom(Primitive):
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         closed, own = split_list(tangents, self.consts)
         if present(own):
-            # In `shard_map`, a gradient that a rule takes is only a part of another.
-            with config.override(settles=False) if config.context().settles else nullcontext():
+            # In `shard_map`, only the outermost pullback sums over ranks, not one inside a rule.
+            nested = config.context().sums_grads
+            with config.override(sums_grads=False) if nested else nullcontext():
                 results, outgoing = self.rule(primals, [None] * len(closed) + own)
         else:
             results = self.bind(*primals)
@@ -149,7 +150,7 @@ class Pullback(OnHost):
         return self.results
 
     def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
-        # Reverse mode gets here too, if an earlier rule wrote out its zero tangents.
+        # Reverse mode gets here too, if an earlier rule instantiated its zero tangents.
         if any(tangent.any() for tangent in operands[self.residuals :]):
             raise self._refusal()
         return [np.zeros(type.shape, type.dtype) for type in self.results]

@@ -1,6 +1,6 @@
 """Keeping residuals in the host's memory between the forward and the backward pass.
 
-The moves are identities. Only a GPU's compiler gives them a meaning, and derivatives pass them by.
+The moves are identities, which tangents bypass. Only the GPU backend turns them into copies.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from fuselet._transforms.edit import preceded, variables
 from fuselet._transforms.partial_eval import partial_eval_program
 from fuselet._transforms.stage import stage_closed
 
-SMALL_BYTES = 1 << 16  # So few are not worth a copy.
+SMALL_BYTES = 1 << 16  # Arrays up to this size stay on the device, since a copy saves little.
 
 
 class Placement(Operation):
-    """The identity, with a wish about where the value lies."""
+    """The identity, with a hint on where the value should be stored."""
 
     def type(self, x: Type) -> Type:
         return x
@@ -66,10 +66,10 @@ def residents(program: Program) -> set[Variable]:
 class Offload(Call):
     """A call that sends its residuals to the host, and whose derivative fetches them back."""
 
-    def halves(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
+    def known_and_later(self, unknown: Sequence[bool]) -> tuple[Program, Primitive, list[bool]]:
         def make() -> tuple[Program, Program, list[bool]]:
-            known, later, put_off = partial_eval_program(self.program, unknown)
-            known, count = inlined(known), put_off.count(False)
+            known, later, is_later = partial_eval_program(self.program, unknown)
+            known, count = inlined(known), is_later.count(False)
             staying, residuals = residents(known), known.outputs[count:]
             leaves = [x.type.nbytes > SMALL_BYTES and x not in staying for x in residuals]
 
@@ -81,7 +81,7 @@ class Offload(Call):
                 return [*results, *moved(ToHost(), saved)]
 
             fetch = stage_closed(lambda *xs: moved(ToDevice(), xs), [x.type for x in residuals])
-            return stage_closed(forward, known.input_types), preceded(later, fetch), put_off
+            return stage_closed(forward, known.input_types), preceded(later, fetch), is_later
 
-        forward, later, put_off = self.program.derive(("offload", *unknown), make)
-        return forward, Call(later, self.label), put_off
+        forward, later, is_later = self.program.derive(("offload", *unknown), make)
+        return forward, Call(later, self.label), is_later

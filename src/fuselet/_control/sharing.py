@@ -1,8 +1,8 @@
-"""Sharing equal programs, with all that has been derived and compiled from them.
+"""Interning of programs, so that equal ones share their transformed and compiled forms.
 
-A program may hold the user's code: a derivative rule, a policy or a callback. That code can read
-other values tomorrow, and keeps alive whatever it refers to. So such a program is never shared or
-put into a cache that outlives it. Only its compiled form is, which needs no rules.
+A program may hold the user's code: a derivative rule, a policy or a callback. That code may read
+other values on its next call, and it keeps alive whatever it refers to. So such a program is never
+interned or put into a cache that outlives it. Only a copy without the rules is shared.
 """
 
 from __future__ import annotations
@@ -122,48 +122,50 @@ def _package(value: object) -> str:
 
 
 def derived(primitive: Primitive, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
-    """As `Program.derive`, for a primitive's bodies together. No body keeps another's user code."""
+    """As `Program.derive`, for a primitive. It never caches one body's user code on another."""
     keepers = list(filter(holds_users_code, primitive.programs)) or primitive.programs[:1]
     return keepers[0].derive((primitive, key), make) if len(keepers) == 1 else make()
 
 
-def rereading_rules(linear: Program) -> Program:
-    """A program whose transposition calls the user's backward rules, even if another has before."""
+def uncached_if_custom(linear: Program) -> Program:
+    """The program without its caches if it has a custom backward rule, so the rule runs again."""
     return rewired(linear) if linear.has_backward_rule and holds_users_code(linear) else linear
 
 
 def for_running(program: Program) -> Program:
-    """A program that computes the same, and is shared even if this one has the user's rules."""
+    """An interned program that computes the same, with the user's derivative rules removed."""
 
     def make() -> Program:
         if not holds_users_code(program):
             return interned(program)
-        equations = [each._replace(primitive=_bare(each.primitive)) for each in program.equations]
+        equations = [e._replace(primitive=_stripped(e.primitive)) for e in program.equations]
         return interned(Program(program.inputs, equations, program.outputs))
 
     return program.derive("for running", make)
 
 
-def _bare(primitive: Primitive) -> Primitive:
-    def bare(name: str, value: Any) -> Any:
+def _stripped(primitive: Primitive) -> Primitive:
+    """The primitive without the fields that only differentiation reads."""
+
+    def strip(name: str, value: Any) -> Any:
         if type(value) is tuple:
-            return tuple(bare(name, item) for item in value)
+            return tuple(strip(name, item) for item in value)
         if isinstance(value, Program):
             return for_running(value)
         return None if name in primitive.derivative_fields else value
 
     if not primitive.derivative_fields and all(for_running(p) is p for p in primitive.programs):
         return primitive
-    return primitive.replace(**{name: bare(name, x) for name, x in primitive.parameters.items()})
+    return primitive.replace(**{name: strip(name, x) for name, x in primitive.parameters.items()})
 
 
 def run_compiled(program: Program, operands: Sequence[Array]) -> Sequence[Array]:
-    """Run a program, which is compiled unless an equal one has been."""
+    """Run a program. It is compiled only if no equal program has been."""
     device, arrays = gathered(operands)
     key = "executable", device
 
     def make() -> Executable:
-        if job.current.copies and not device._local:  # A mesh's device sees to that itself.
+        if job.current.copies and not device._local:  # A `MeshDevice` does this check itself.
             job.current.copies.check(arrays, program, program)
         shared = for_running(program)
         return shared.derive(key, lambda: device._executable(without_dead_code(shared), {}))
@@ -172,8 +174,8 @@ def run_compiled(program: Program, operands: Sequence[Array]) -> Sequence[Array]
 
 
 def evaluate_shared(primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
-    """An `evaluate` rule by which the devices' caches get shared bodies, and no user's code."""
-    primitive = _bare(primitive)
+    """An `evaluate` rule that keeps the user's code out of the devices' caches."""
+    primitive = _stripped(primitive)
     if not _holds_users_code(primitive):
         return Primitive.evaluate(primitive, operands)
     types = tuple(x.type for x in operands)

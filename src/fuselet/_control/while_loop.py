@@ -18,8 +18,8 @@ from fuselet._core.types import Type
 from fuselet._primitives.elementwise import select
 from fuselet._primitives.movement import broadcast_in_dim
 from fuselet._primitives.reduction import reduce_max
-from fuselet._transforms.batch import batch_program, widened_to
-from fuselet._transforms.edit import between, fresh, postponed, pruned, rewired, written_out
+from fuselet._transforms.batch import batch_program, to_mapped
+from fuselet._transforms.edit import between, fresh, instantiate_zeros, pruned, rewired, stage_whole
 from fuselet._transforms.jvp import jvp_program
 from fuselet._transforms.partial_eval import partial_eval_program
 from fuselet._transforms.stage import stage_closed
@@ -59,7 +59,7 @@ class While(Primitive):
             body = rewired(program, paired(program.inputs, counts))
             return While(condition, body, self.consts + sum(consts))
 
-        given = written_out(primals, tangents, consts + carried)
+        given = instantiate_zeros(primals, tangents, consts + carried)
         loop = derived(self, ("jvp", *consts, *carried), make)
         both = loop.bind(*paired([*primals, *given], counts))
         results, outgoing = split_list(both, len(carried))
@@ -81,10 +81,10 @@ class While(Primitive):
             _first(body.known, carried.count(False)),
             consts.count(False),
         )
-        # No residuals fit a loop of unknown length, so the later half repeats the known one.
-        again = While(_silenced(self.condition), _silenced(self.body), self.consts)
-        put_off = where_true(postponed(again, operands), carried)
-        return merged(carried, put_off, now.bind(*where_false(operands, consts + carried)))
+        # A loop of unknown length cannot stack residuals, so the later loop recomputes them.
+        again = While(_without_effects(self.condition), _without_effects(self.body), self.consts)
+        staged = where_true(stage_whole(again, operands), carried)
+        return merged(carried, staged, now.bind(*where_false(operands, consts + carried)))
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         raise ValueError(
@@ -98,16 +98,16 @@ class While(Primitive):
     def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         fixed, initial = split_list(mapped, self.consts)
         carried = fixed_point(initial, lambda now: batch_program(self.body, fixed + now, axis)[1])
-        uneven = batch_program(self.condition, fixed + carried, axis)[1][0]
-        if uneven and self.has_effects and axis.name not in self.named_axes:
+        diverges = batch_program(self.condition, fixed + carried, axis)[1][0]
+        if diverges and self.has_effects and axis.name not in self.named_axes:
             return one_by_one(self, operands, mapped, axis)
-        carried = [True] * len(carried) if uneven else carried
+        carried = [True] * len(carried) if diverges else carried
         condition, _ = batch_program(self.condition, fixed + carried, axis)
         body, _ = batch_program(self.body, fixed + carried, axis, carried)
         consts, carries = split_list(operands, self.consts)
-        carries = widened_to(carries, initial, carried, axis)
+        carries = to_mapped(carries, initial, carried, axis)
         loop = While(condition, body, self.consts)
-        if not uneven:
+        if not diverges:
             return loop.bind(*consts, *carries), carried
         running = condition(*consts, *carries)
         whole = derived(loop, "until all end", loop._until_all_end)
@@ -115,7 +115,7 @@ class While(Primitive):
         return results, carried
 
     def _until_all_end(self) -> While:
-        """The loop for one condition per example. A last carry says which examples still run."""
+        """The loop for a mapped condition. An extra carry says which examples are still running."""
 
         def body(*arguments: Array) -> list[Array]:
             *operands, running = arguments
@@ -148,7 +148,7 @@ def _first(program: Program, count: int) -> Program:
     return pruned(program, used, [True] * len(program.inputs))[0]
 
 
-def _silenced(program: Program) -> Program:
+def _without_effects(program: Program) -> Program:
     if not program.has_effects:
         return program
     return rewired(between(program, (), program.outputs)[0], program.inputs)

@@ -32,7 +32,7 @@ class Array(NumpyMembers):
     """
 
     __slots__ = ("__weakref__", "type")
-    __array_priority__ = 100  # NumPy's operators step aside for ours.
+    __array_priority__ = 100  # It makes NumPy's operators defer to ours.
     __hash__: ClassVar[Any] = None  # Since `==` compares elements.
 
     type: Type
@@ -88,7 +88,7 @@ class Array(NumpyMembers):
         return False
 
     def _placed(self, use: str) -> Concrete:
-        """The array on its device, for another library to see."""
+        """The array in its device's memory, ready to be exported to another library."""
         self._values(errors.TracerArrayConversionError, use)
         assert isinstance(self, Concrete)
         return Concrete(self.type, self.device._upload(self._data), self.device)
@@ -128,7 +128,7 @@ class Array(NumpyMembers):
         return format(values if self.shape else values.item(), spec)
 
     def _values(self, error: _Error, use: str) -> np.ndarray:
-        """The values, on the host. A tracer without any raises `error`, saying it was to `use`."""
+        """The values, on the host. A tracer raises `error`; `use` is the verb in its message."""
         raise NotImplementedError
 
     def _item(self, error: _Error, use: str) -> Any:
@@ -202,7 +202,7 @@ class Concrete(Array):
         return self._device._array_interface(on_device(self, self._device))
 
     def __copy__(self) -> Array:
-        """An array that outlives this one's donation. Devices never write to shared data."""
+        """A copy that survives this array's donation. Devices never write to shared data."""
         return Concrete(self.type, on_device(self, self._device)._data, self._device)
 
     def __str__(self) -> str:
@@ -216,7 +216,7 @@ class Concrete(Array):
 class Literal(Concrete):
     """A scalar that stays on the host until a device needs it. Programs hold these by value.
 
-    So it is never deleted, and to users it is as if on the default device.
+    A literal is never deleted, and reports the default device as its own.
     """
 
     __slots__ = ()
@@ -231,7 +231,7 @@ class Literal(Concrete):
 
 
 def _scalar(value: Any, dtype: DType) -> np.ndarray:
-    if dtype in dtypes.FLOATS and not -448 < value < 448:  # The widest range no warning comes in.
+    if dtype in dtypes.FLOATS and not -448 < value < 448:  # Inside this range, no cast warns.
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(value, np.float64).astype(dtype)
     return np.asarray(value, dtypes.storage(dtype))
@@ -262,7 +262,7 @@ _uploads = _Uploads()
 
 @contextmanager
 def watching_uploads() -> Iterator[list[ref[np.ndarray]]]:
-    """Collect the NumPy arrays whose memory this thread makes arrays from, by weak reference."""
+    """Collect weak references to the NumPy arrays that this thread uploads inside the block."""
     outer = _uploads.sources
     sources: list[ref[np.ndarray]] = []
     _uploads.sources = sources
@@ -288,7 +288,7 @@ def on_device(array: Concrete, device: Device) -> Concrete:
         raise deleted_error(array)
     if array._device is device:
         return array
-    if device._local:  # A mesh takes arrays as they are laid out.
+    if device._local:  # A mesh device accepts any sharding.
         return array if array._device._local else on_device(array, device._local)
     place = device._scalar if isinstance(array, Literal) else device._upload
     return Concrete(array.type, place(to_numpy(array)), device)

@@ -13,7 +13,7 @@ Axes = int | Sequence[int] | None
 
 
 def is_sequence(value: Any) -> bool:
-    """Whether it has items, as a scalar array does not."""
+    """Whether a value is a collection. Strings and scalar arrays are not."""
     return (
         isinstance(value, Iterable)
         and not isinstance(value, str)

@@ -38,7 +38,7 @@ class Cache:
 
 
 class _Kept:
-    """The caches of one function. `functools.wraps` and pickling copy it, but must not share it."""
+    """The caches of one function. `owner` detects a copy made by `functools.wraps` or pickle."""
 
     def __init__(self, owner: Callable[..., Any] | None = None) -> None:
         self.owner = None if owner is None else ref(owner)
@@ -51,7 +51,7 @@ class _Kept:
 def kept_by(function: Callable[..., Any], key: Hashable, make: Callable[[], _Value]) -> _Value:
     """A cache that lives as long as a function, or a new one for any other callable.
 
-    It lies in the function's own attributes. In a weak dictionary, a trace whose rules refer back
+    It is stored in the function's attributes. In a weak dictionary, a trace whose rules refer back
     to the function would keep both alive for ever.
     """
     attributes = getattr(function, "__dict__", {})
@@ -97,7 +97,7 @@ def static_key(value: Any) -> Hashable:
 
 
 def node_keys(structure: PyTreeDef) -> Iterator[Hashable]:
-    """Structures are equal if their static data are, yet 1 and 1.0 must not share a program."""
+    """A `static_key` for each node's static data, so that 1 and 1.0 never share a program."""
     if structure._data is not None and structure._kind is not dict:
         try:
             yield static_key(structure._data)

@@ -28,9 +28,9 @@ class Settings:
     deterministic: bool = False
     disable_jit: bool = False
     enable_x64: bool = False
-    mesh: Any = None  # That of the `shard_map` being traced.
-    settles: bool = False  # Whether pullbacks there must mind which values all ranks share.
-    quantization: Any = None  # What `quant.autocast` and its kin have chosen.
+    mesh: Any = None  # The mesh of the `shard_map` being traced.
+    sums_grads: bool = False  # Whether pullbacks insert `FixReplication`.
+    quantization: Any = None  # The state of `quant.autocast` and the related scopes.
 
 
 class Context(Settings):

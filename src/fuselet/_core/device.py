@@ -30,10 +30,10 @@ class Device(ABC):
     device_kind: str
     id: int = 0
     process_index: int = 0
-    _local: Device | None = None  # If it stands for the devices of several ranks, this rank's.
-    _sharding: Any = None  # And how its arrays are spread over them.
+    _local: Device | None = None  # For a `MeshDevice`, this rank's real device.
+    _sharding: Any = None  # For a `MeshDevice`, the sharding of its arrays.
 
-    # Sharing memory with other libraries.
+    # These share memory with other libraries.
     _dlpack_kind: int
     _export_dlpack: Callable[..., Any]  # Takes an array, and the options of `__dlpack__`.
     _import_dlpack: Callable[[Any, bool | None], Concrete]  # Takes a foreign array, and `copy`.
@@ -50,9 +50,9 @@ class Device(ABC):
 
     @abstractmethod
     def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
-        """Prepare a program. `donated` maps an input to the output that may take over its memory.
+        """Compile a program. `donated` maps an input to the output that may reuse its buffer.
 
-        The executable never deletes an array: whoever donates does that afterwards.
+        The executable never deletes a donated array. Its caller does that afterwards.
         """
 
     @abstractmethod
@@ -70,7 +70,7 @@ class Device(ABC):
         return self._upload(value)
 
     def _upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
-        """Start uploads, from any thread. The result must be called, once, and gives their data."""
+        """Start uploads from any thread. Call the result exactly once to get their data."""
         return [self._upload(values) for values in arrays].copy
 
     def _synchronize(self) -> None:  # noqa: B027 (a device that never runs ahead needs nothing)
@@ -88,11 +88,11 @@ class Device(ABC):
 
 
 class Registry:
-    """Filled in by `_api`, the lowest layer that knows both backends."""
+    """Hooks that `_api` fills in, since it is the lowest layer that knows both backends."""
 
     host: Callable[[], Device]
     default: Callable[[], Device]
-    spread: Callable[[Device], Device]  # What runs programs with collectives on a device.
+    mesh_device: Callable[[Device], Device]  # The `MeshDevice` that wraps a device.
     compile_checked: Callable[[Device, Program], Executable]
     apply_checked: Callable[[Device, Primitive, Sequence[Concrete]], Sequence[Concrete]]
 

@@ -1,8 +1,8 @@
 """DLPack capsules, in the legacy and the versioned form, for memory on any device.
 
-A capsule's destructor may run while an exception is in flight or the interpreter is ending, which a
-Python callback would not survive. So NumPy makes each capsule, for unsigned integers at the array's
-address, which it never reads, and the true device and dtype are then written into it.
+A capsule's destructor may run during an exception or at interpreter shutdown, when a Python
+callback is unsafe. So NumPy makes each capsule, for a dummy array of unsigned integers at the same
+address, which it never reads. We then overwrite the device and the dtype in the capsule.
 """
 
 from __future__ import annotations
@@ -126,7 +126,7 @@ def export(
 
 
 class _Lease:
-    """Tells the producer, when it is dropped, that its memory is no longer needed."""
+    """Calls the producer's deleter when it is garbage collected."""
 
     def __init__(self, managed: _Legacy | _Versioned) -> None:
         self._deleter, self._address = managed.deleter, ctypes.addressof(managed)
@@ -147,7 +147,7 @@ class Foreign(NamedTuple):
 
 
 def request(producer: Any, **options: Any) -> Any:
-    """Ask an array for a capsule, in the versioned form if it knows of that."""
+    """Ask an array for a capsule, in the versioned form if the producer supports that."""
     try:
         return producer.__dlpack__(max_version=VERSION, **options)
     except TypeError:

@@ -20,7 +20,7 @@ class prng_key(extended):
 
 
 class KeyDType:
-    """The dtype of random keys. A key is one 8-byte element, so arrays of keys move like any."""
+    """The dtype of random keys. A key is one 8-byte element, so views and gathers work on keys."""
 
     name = "key<fry>"
     kind = "V"
@@ -37,7 +37,7 @@ class KeyDType:
 DType = Any  # A `np.dtype` or `key`.
 
 key = KeyDType()
-float0 = np.dtype([("float0", np.void, 0)])  # What the tangent of an integer is made of.
+float0 = np.dtype([("float0", np.void, 0)])  # The dtype of an integer's tangent.
 
 bool_ = np.dtype(np.bool_)
 int8, int16, int32, int64 = map(np.dtype, ("int8", "int16", "int32", "int64"))

@@ -1,4 +1,4 @@
-"""JAX's environment variables. As there, they are read on import."""
+"""JAX's environment variables. As in JAX, they are read on import."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ SWITCHES = (
     "blackwell_formats", "debug_bounds", "debug_infs", "debug_nans", "deterministic", "disable_jit",
     "enable_x64",
 )  # fmt: skip
-# Options of JAX for which fuselet has one behaviour, which scripts may still ask for.
+# fuselet supports only one value of these JAX options. Scripts may still set that value.
 FIXED = {
     "default_prng_impl": "threefry2x32",
     "numpy_dtype_promotion": "standard",
@@ -32,8 +32,8 @@ def _read(option: str, is_switch: bool = False) -> Any:
 
 
 def settings() -> dict[str, Any]:
-    """The settings that a process starts with, but for its device."""
-    for option, only in FIXED.items():  # No error, since they may be meant for JAX itself.
+    """The settings that a process starts with, except for its default device."""
+    for option, only in FIXED.items():  # Only warn: the variable may be meant for JAX itself.
         if _read(option, only is True) not in (None, only):
             warnings.warn(f"fuselet ignores JAX_{option.upper()}: it is {only!r}.", stacklevel=2)
     found = {option: bool(_read(option, is_switch=True)) for option in SWITCHES}

@@ -1,4 +1,4 @@
-"""Bookkeeping for the flat lists that transformations take apart and put together again."""
+"""Splitting and merging flat lists by boolean masks, as transformations do with operands."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def split_list(items: Sequence[_Item], *counts: int) -> list[list[_Item]]:
 
 
 def fixed_point(flags: Sequence[bool], step: Callable[[list[bool]], Sequence[bool]]) -> list[bool]:
-    """Raise the flags of a loop's carries until one more step raises no other."""
+    """Set more of a loop's carry flags until another `step` through the body sets no new one."""
     current = list(flags)
     while (raised := either(current, step(current))) != current:
         current = raised

@@ -51,7 +51,7 @@ evaluator = Evaluator()
 
 class _State(threading.local):
     interpreter: Interpreter = evaluator
-    source: Source | None = None  # The line that a program being run again was traced from.
+    source: Source | None = None  # While a program is replayed, the current equation's line.
 
 
 state = _State()
@@ -80,7 +80,7 @@ def pushed(interpreter: _Interpreter) -> Iterator[_Interpreter]:
 
 
 def choose_device(operands: Sequence[Any]) -> Device:
-    """The default device, unless all the operands that have a place lie elsewhere or on a mesh."""
+    """The mesh of a sharded operand, else the default device unless no operand is on it."""
     default = default_device()
     homes = []
     for operand in operands:

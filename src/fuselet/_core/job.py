@@ -1,7 +1,7 @@
-"""The processes that work together, as one of them sees the rest, and the watch it keeps on them.
+"""This process's view of a distributed job, and a watchdog for its collectives.
 
-Every rank runs the same collectives in the same order, so one that stops makes the others wait. A
-thread notices a wait that lasts too long, and ends the job instead.
+Every rank runs the same collectives in the same order, so one that stops makes the others hang. The
+watchdog thread notices a wait that lasts too long, and ends the job instead.
 """
 
 from __future__ import annotations
@@ -26,24 +26,24 @@ _TICK_SECONDS = 0.25
 
 
 def peers(pairs: Pairs, position: int) -> tuple[int | None, int | None]:
-    """To whom a position sends in a permutation, and from whom it receives."""
+    """The position that `position` sends to in a permutation, and the one it receives from."""
     return dict(pairs).get(position), {to: sender for sender, to in pairs}.get(position)
 
 
 class Job:
-    """By default it is this process alone. Subclasses add a link between the ranks' hosts."""
+    """A job of this process alone. Subclasses connect the ranks' hosts by MPI or sockets."""
 
     def __init__(self, rank: int = 0, size: int = 1, timeout: float = 600.0) -> None:
         self.rank, self.size, self.timeout = rank, size, timeout
-        self.nccl: Any = None  # The link between the ranks' GPUs, if they use any.
-        self.joined = False  # Whether `initialize` has made or confirmed it.
-        self.copies: Any = None  # What checks that the ranks' copies of an array are equal.
-        self.started = 0  # Waits for other ranks. It grows alike on every rank.
+        self.nccl: Any = None  # The NCCL connection, if the ranks use GPUs.
+        self.joined = False  # Whether `parallel.initialize` has been called.
+        self.copies: Any = None  # Checks that replicated arrays are equal on all ranks.
+        self.started = 0  # How many waits have begun. It grows in step on every rank.
         self._since = time.monotonic()
         self._pending: Callable[[], bool] = lambda: False
 
     def place(self, groups: Sequence[Sequence[int]]) -> tuple[int, int]:
-        """Which of the groups this rank is in, and where in it."""
+        """The index of this rank's group, and its position in that group."""
         if not self.joined and (launch := find_launch(os.environ)).size > 1:
             raise RuntimeError(
                 located(
@@ -61,7 +61,7 @@ class Job:
         return next((n, g.index(self.rank)) for n, g in enumerate(groups) if self.rank in g)
 
     def share(self, name: bytes) -> bytes:
-        """Rank 0's name for the job. The caller is `waiting`."""
+        """Broadcast rank 0's id for the job. Call it inside `waiting`."""
         return name
 
     def exchange(
@@ -73,7 +73,7 @@ class Job:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """A block that needs the other ranks."""
+        """Mark a block that waits for other ranks, so that the watchdog times it."""
         self.started += 1
         before, self._since, self._pending = self._pending, time.monotonic(), lambda: True
         try:
@@ -82,7 +82,7 @@ class Job:
             self._since, self._pending = time.monotonic(), before
 
     def queued(self, pending: Callable[[], bool]) -> None:
-        """Note work that needs the other ranks for as long as `pending()` holds."""
+        """Have the watchdog time an asynchronous collective for as long as `pending()` is true."""
         self._since, self._pending = time.monotonic(), pending
 
     def waited(self) -> float:
@@ -103,7 +103,7 @@ class Job:
         threading.Thread(target=keep_watch, name="fuselet-watch", daemon=True).start()
 
     def fail(self, what: str) -> NoReturn:
-        """Say what this rank did, and end every rank."""
+        """Print why this rank gives up, and end every rank."""
         sys.stdout.flush()
         sys.stderr.write(f"fuselet: rank {self.rank} of {self.size} {what}. Ending the job.\n")
         sys.stderr.flush()

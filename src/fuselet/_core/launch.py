@@ -1,4 +1,4 @@
-"""This process's place in a job, from the variables that its launcher left."""
+"""This process's rank and job size, from the environment variables that its launcher set."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LAUNCHERS = (
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
 _FIRST_PORT, _PORTS = 20000, 10000  # Below the ports that Linux hands out by itself.
-# Jobs that share a node have close numbers, as do the steps of a job. This prime keeps them apart.
+# Slurm's job ids and step ids are both consecutive. This prime stride keeps their ports apart.
 _PORTS_PER_STEP = 617
 
 
@@ -35,7 +35,7 @@ def _first_host(nodes: str) -> str:
 def _address(launcher: str, environment: Mapping[str, str]) -> str | None:
     if launcher == "torchrun" and {"MASTER_ADDR", "MASTER_PORT"} <= environment.keys():
         host = environment["MASTER_ADDR"].strip("[]")
-        port = int(environment["MASTER_PORT"]) + 1  # Its own store has the port that it names.
+        port = int(environment["MASTER_PORT"]) + 1  # torchrun's store uses MASTER_PORT itself.
     elif launcher == "srun":
         host = _first_host(environment["SLURM_STEP_NODELIST"])
         number, step = int(environment["SLURM_JOB_ID"]), int(environment.get("SLURM_STEP_ID", 0))
@@ -54,7 +54,7 @@ def _launches(environment: Mapping[str, str]) -> Iterator[Launch]:
 
 
 def find_launch(environment: Mapping[str, str]) -> Launch:
-    """The innermost launcher's account.
+    """The rank and size that the innermost launcher gave.
 
     A rank and a size without a local rank were often set by something else, such as a cluster's
     operator or Slurm's support for MPI. They count only if no other launcher started several ranks.

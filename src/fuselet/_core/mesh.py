@@ -1,4 +1,4 @@
-"""Meshes of processes, each with one device, and the ways to spread an array over one."""
+"""Meshes of processes, each with one device, and the ways to shard an array over one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fuselet._core.sharding import Sharding
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 
-Groups = tuple[tuple[int, ...], ...]  # All ranks, in groups that each talk among themselves.
+Groups = tuple[tuple[int, ...], ...]  # All ranks, split into communicator groups.
 
 
 class Mesh:
@@ -48,7 +48,7 @@ class Mesh:
         return int(found[0, self.axis_names.index(name)])
 
     def _groups(self, name: str) -> Groups:
-        """The lines of ranks along an axis."""
+        """The groups of ranks that differ only in their position along an axis."""
         lines = np.moveaxis(self.devices, self.axis_names.index(name), -1)
         return tuple(map(tuple, lines.reshape(-1, self.shape[name]).tolist()))
 
@@ -90,7 +90,7 @@ class PartitionSpec:
 
 @dataclass(frozen=True)
 class NamedSharding(Sharding):
-    """An array cut into equal blocks along the mesh axes of `spec`, and copied along the others."""
+    """An array split into equal blocks along the mesh axes of `spec`, and replicated otherwise."""
 
     mesh: Mesh = None  # type: ignore[assignment]
     spec: PartitionSpec = None  # type: ignore[assignment]
@@ -105,7 +105,7 @@ class NamedSharding(Sharding):
 
     @cached_property
     def _cuts(self) -> tuple[tuple[int, str], ...]:
-        """Each axis of the array with each mesh axis that splits it, the coarsest cut first."""
+        """The pairs (array axis, mesh axis that splits it), with the outermost split first."""
         return tuple((axis, name) for axis, names in enumerate(self.spec.names) for name in names)
 
     @property
@@ -130,7 +130,7 @@ class NamedSharding(Sharding):
         return self.mesh.size
 
     def _counts(self, shape: Shape) -> list[int]:
-        """Into how many blocks each axis is cut."""
+        """The number of blocks along each axis."""
         if len(self.spec) > len(shape):
             raise ValueError(located(f"{self.spec} has more entries than {shape} has axes."))
         counts = [math.prod(self.mesh.shape[name] for name in names) for names in self.spec.names]

@@ -1,4 +1,4 @@
-"""Refusing the values of an option that a function does not have, in the same words everywhere."""
+"""Errors for invalid and unsupported options, worded the same way everywhere."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from fuselet._core.source import located
 
 def one_of(function: str, name: str, value: Any, choices: Collection[Any]) -> None:
     """Refuse a value of the option `name` that is not among the choices."""
-    if value not in tuple(choices):  # A dict could not look up a value that has no hash.
+    if value not in tuple(choices):  # A dict would raise on an unhashable value.
         shown = ", ".join(map(repr, choices))
         raise ValueError(located(f"{function}: {name} must be one of {shown}, not {value!r}."))
 

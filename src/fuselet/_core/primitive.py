@@ -20,7 +20,7 @@ from fuselet._core.types import Type
 if TYPE_CHECKING:
     from fuselet._core.program import Program
 
-Tangents = Sequence[Array | None]  # None is a zero that takes no memory and no work.
+Tangents = Sequence[Array | None]  # None is a symbolic zero, which costs no memory or work.
 Linear = Sequence[Array | Type]  # The operands of a transpose: linear ones are known only by type.
 Batched = tuple[Sequence[Array], Sequence[bool]]  # Results, and which have the mapped axis.
 
@@ -85,12 +85,11 @@ class Primitive(Record):
 
     # The fields that only differentiation reads. A plan is the same whatever they hold.
     derivative_fields: ClassVar[tuple[str, ...]] = ()
-    # The fields that may hold the user's functions or arrays, which no lasting cache is to keep.
+    # The fields that may hold the user's functions or arrays. No global cache may keep them alive.
     opaque_fields: ClassVar[tuple[str, ...]] = ()
 
     @property
     def name(self) -> str:
-        """The class's name in snake case."""
         return _snake_case(type(self).__name__)
 
     @property
@@ -100,12 +99,12 @@ class Primitive(Record):
 
     @property
     def has_effects(self) -> bool:
-        """If so, it is never dropped, shared, recomputed or reordered."""
+        """Whether it has side effects. Then it is never dropped, shared, recomputed or moved."""
         return any(program.has_effects for program in self.programs)
 
     @property
     def has_backward_rule(self) -> bool:
-        """If so, it is transposed even without a cotangent: a user's rule need not be linear."""
+        """Whether it holds a user's backward rule, which runs even if all cotangents are zero."""
         return any(program.has_backward_rule for program in self.programs)
 
     @property
@@ -126,18 +125,18 @@ class Primitive(Record):
         raise NotImplementedError
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
-        """What applying it means outside all transformations."""
+        """Run it eagerly, outside all transformations."""
         device, arrays = gathered(operands)
         if context().checks_values:
             return Registry.apply_checked(device, self, arrays)
         return device._apply(self, arrays)
 
     def staged(self, operands: Sequence[Array]) -> tuple[Primitive, Sequence[Array]]:
-        """The form in which it enters a program: one that holds a Python function traces it."""
+        """The form to record in a program. A primitive that holds a Python function traces it."""
         return self, operands
 
     def decompose(self, *operands: Array) -> Sequence[Array] | None:
-        """The same results from other primitives, if the GPU is to compute them that way."""
+        """The same results from other primitives. The compiler uses it if it has no kernel."""
         return None
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
@@ -147,10 +146,10 @@ class Primitive(Record):
     def partial_eval(
         self, operands: Sequence[Array], unknown: Sequence[bool]
     ) -> Sequence[Array] | None:
-        """Compute what follows from the known operands now, and put off the rest.
+        """Compute the results that depend only on known operands, and stage the rest.
 
-        It runs under the lazy stager, whose `record` stages a primitive whole; so does returning
-        None. A primitive applied to known operands alone goes on to the stager's parent.
+        It runs under `PartialEvaluator`, which passes any primitive whose operands are all known on
+        to its parent. Returning None stages the whole primitive.
         """
         return None
 
@@ -183,7 +182,7 @@ class Operation(Primitive):
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array | None:
         """The tangent of a floating-point result. The default suits a linear first operand."""
-        if type(self).cotangents is Operation.cotangents:  # Without a transpose, it may not be.
+        if type(self).cotangents is Operation.cotangents:  # With no transpose, it may be nonlinear.
             raise self._no_derivative()
         return None if tangents[0] is None else self(tangents[0], *primals[1:])
 

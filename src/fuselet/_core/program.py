@@ -106,7 +106,7 @@ class Program:
     def interpret(
         self, arguments: Sequence[Any], apply: Callable[[Equation, list[Any]], Sequence[Any]]
     ) -> list[Any]:
-        """The outputs, if `apply` gives the results of each equation. Literals stay as they are."""
+        """Run the program with `apply(equation, operands)`. Literals are passed unconverted."""
         values = dict(zip(self.inputs, arguments, strict=True))
 
         def read(atoms: Sequence[Atom]) -> list[Any]:

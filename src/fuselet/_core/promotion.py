@@ -1,4 +1,4 @@
-"""JAX's promotion lattice: operands meet in the least dtype that lies above all of theirs.
+"""JAX's promotion lattice: the result has the least dtype that lies above every operand's.
 
 The Python types `int` and `float` stand for weak dtypes, which lie below all others of their kind.
 This module only chooses types; `_primitives.promotion.promote` converts values to them.
@@ -19,7 +19,7 @@ from fuselet._core.types import Type
 
 Kind = tuple[DType, bool]  # A dtype, and whether it is weak.
 
-# Keyed by name, since NumPy holds `int` equal to int64.
+# The lattice is keyed by name, since NumPy's int64 compares equal to `int`.
 _NEXT_ABOVE: dict[str, tuple[str, ...]] = {
     "bool": ("int",),
     "int": ("uint8", "int8"),
@@ -94,7 +94,7 @@ def _least_above(*kinds: Kind) -> Kind:
 
 
 def common_kind(*values: Any) -> Kind:
-    """The dtype in which values or dtypes meet, and whether it is weak."""
+    """The dtype that values or dtypes promote to, and whether it is weak."""
     if not values:
         raise ValueError(located("at least one array or dtype is required."))
     kinds = [(dtypes.canonical(dtype), weak) for dtype, weak in map(kind_of, values)]

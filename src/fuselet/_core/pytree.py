@@ -194,7 +194,7 @@ def tree_map(function: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLea
 
 
 def lie_within(tree: Any, is_wanted: Callable[[Any], bool]) -> list[bool]:
-    """For each leaf, whether it is in a subtree that passes a test."""
+    """For each leaf, whether it is inside a subtree for which `is_wanted` is true."""
     return [is_wanted(node) for node in flatten(tree, is_wanted)[0] for _ in flatten(node)[0]]
 
 

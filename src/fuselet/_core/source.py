@@ -16,7 +16,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 class Source(NamedTuple):
     code: CodeType
     line: int
-    # These two are filled in only while values are checked.
+    # These two are filled in only under `debug_nans` or `debug_infs`.
     rule: str | None = None  # The primitive whose derivative is being taken.
     backward: bool = False
 
@@ -42,7 +42,7 @@ def users_line() -> Source | None:
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """Give a warning at the user's line. As with any, Python shows it once for each line."""
+    """Warn at the user's line. By default, Python shows a warning once for each line."""
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and not is_users_file(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1

@@ -27,7 +27,7 @@ def presence(items: Iterable[object]) -> list[bool]:
 
 
 def paired(items: Sequence[_Item], counts: Sequence[int]) -> list[_Item]:
-    """Reorder the sections `a, b, da, db` to `a, da, b, db`. The last count is implied."""
+    """Reorder the runs `a, b, da, db` to `a, da, b, db`. The last run's length is implied."""
     runs = split_list(items, *counts)
     half = len(runs) // 2
     return [item for a, da in zip(runs[:half], runs[half:], strict=True) for item in a + da]

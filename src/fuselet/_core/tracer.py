@@ -1,6 +1,6 @@
 """Tracers: arrays that belong to a transformation, and may have no values yet.
 
-Most of this file is what a user is told who asks one for its values, or keeps one for too long.
+Most of this file builds the errors for reading a tracer's values and for leaking a tracer.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ _interned: dict[tuple[Shape, DType, bool], Type] = {}
 
 
 class Type:
-    """A shape, a dtype and whether the dtype is weak. Equal types are one object.
+    """A shape, a dtype and whether the dtype is weak. Types are interned, so `is` compares them.
 
     A weak dtype comes from a Python scalar, and gives way to the other operand's in promotion.
     """

@@ -1,4 +1,4 @@
-"""A job whose ranks pass notes, by which they find out who keeps the rest waiting."""
+"""A job whose ranks exchange status notes, so that a timeout can name the rank that hangs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from fuselet._core.job import Job
 
 ASKING, WAITING, LEFT = 1, 2, 3  # The kinds of note. Each holds its sender's `started`.
-_GRACE_SECONDS = 3.0  # For answers to arrive, and for the last collective of a rank that has left.
+_GRACE_SECONDS = 3.0  # Time for replies to arrive, and for an exited rank's last collective.
 
 Note = tuple[int, int, int]  # Its kind, its sender, and what it holds.
 
@@ -22,8 +22,8 @@ def _named(ranks: set[int]) -> str:
 class LinkedJob(Job, ABC):
     def __init__(self, rank: int, size: int, timeout: float) -> None:
         super().__init__(rank, size, timeout)
-        self._neighbours = set(range(size)) - {rank}  # Those that it passes notes with.
-        self._partners = set(range(size))  # Those that the latest collective needs.
+        self._neighbours = set(range(size)) - {rank}  # The ranks that it exchanges notes with.
+        self._partners = set(range(size))  # The ranks that the latest collective needs.
         self._heard: dict[int, dict[int, int]] = {WAITING: {}, LEFT: {}}
         self._watching = threading.Lock()
 

@@ -23,9 +23,9 @@ def _bytes(x: np.ndarray) -> list[Any]:
 
 
 def _pieces(sent: np.ndarray, result: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """Dense parts of the two that fit in a message. `count` elements go to or come from a rank.
+    """Contiguous chunks of both arrays that each fit in a message. `count` is elements per rank.
 
-    Each part of the result is put in its place when the caller asks for the next.
+    Each chunk of the result is copied into place when the caller asks for the next.
     """
     sent, result = sent.reshape(-1, count), result.reshape(-1, count)
     width = _MESSAGE_BYTES // (max(len(sent), len(result)) * sent.itemsize)
@@ -90,7 +90,7 @@ class MpiJob(LinkedJob):
             yield status.tag, status.source, self._notes.recv(source=status.source, tag=status.tag)
 
     def _leave(self) -> None:
-        self._watching.acquire()  # For good: MPI is about to end.
+        self._watching.acquire()  # Never released, so the watchdog stops before MPI is finalised.
         if not MPI.Is_finalized():
             self._tell(LEFT, self._neighbours)
             for rank in self._neighbours - set(self._heard[LEFT]):

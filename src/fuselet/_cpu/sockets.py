@@ -22,7 +22,7 @@ from fuselet._cpu.linked import LEFT, LinkedJob, Note
 _HELLO, _NAME = "fuselet", "name"  # Kinds of message besides the notes.
 _LONGEST_LINE = 1024
 _RETRY_SECONDS, _IDLE_SECONDS = 0.1, 60
-_FAREWELL_SECONDS = 10.0  # How long a rank that exits waits for a connection to say so on.
+_FAREWELL_SECONDS = 10.0  # How long an exiting rank waits for a connection to report its exit.
 
 
 def _parse(address: str) -> tuple[str, int]:
@@ -86,7 +86,7 @@ class SocketJob(LinkedJob):
     def _serve(self, link: socket.socket) -> None:
         """Greet the other end, and if it is a neighbour, take its messages until it is gone."""
         link.settimeout(None)
-        # It may be silent for days, and a firewall that cut it would seem to have ended the peer.
+        # The link may idle for days. If a firewall dropped it, the peer would seem to have exited.
         link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _IDLE_SECONDS)
         self._send(link, _HELLO, self.size)
@@ -102,7 +102,7 @@ class SocketJob(LinkedJob):
                 self._names.put(value)
             else:
                 self._notes.put((kind, peer, value))
-        self._notes.put((LEFT, peer, -1))  # It counts only if the peer had no time to say so.
+        self._notes.put((LEFT, peer, -1))  # This counts only if the peer sent no LEFT itself.
 
     def _send(self, link: socket.socket, kind: object, value: object) -> None:
         with suppress(OSError):  # Whoever reads the link will see that it has ended.

@@ -1,4 +1,5 @@
-"""The primitives, each a class with all its rules, and short functions that apply them.
+"""The basic operations of the IR. Each is a class with its type, NumPy, jvp and vmap rules.
 
-Primitives promote nothing: operands agree in dtype, and a Python number takes the other's.
+Short functions such as `add` and `reshape` apply them. Primitives promote nothing: operands must
+agree in dtype, and a Python number takes the other operand's. `fuselet.numpy` promotes first.
 """

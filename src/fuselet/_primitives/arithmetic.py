@@ -17,7 +17,7 @@ from fuselet._primitives.elementwise import Elementwise, Flat, convert, equal, l
 
 
 class Smooth(Elementwise):
-    """A differentiable function. Rules use the result `y` if they can, so less must be saved."""
+    """A differentiable function. Rules use the result `y` where that saves a residual."""
 
     def partial(self, position: int, *arguments: Any) -> Array:
         """The change of `y` for a change `d` of one operand, given `(d, *operands, y)`."""
@@ -35,7 +35,7 @@ class Smooth(Elementwise):
 
 
 def known_factor(name: str, factor: Array | Type) -> Array:
-    """The operand of a product that a transposition must know."""
+    """Check that a factor is known. A product of two linear operands has no transpose."""
     if isinstance(factor, Type):
         raise TypeError(located(f"{name} is not linear in these operands, so it has no transpose."))
     return factor
@@ -59,7 +59,7 @@ class Add(Smooth):
 
 
 class Accumulate(Add):
-    """Adds the terms of a gradient. Nobody chose their order, so the compiler may regroup them."""
+    """Adds the terms of a gradient. The user chose no order, so the compiler may regroup them."""
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         return reduce(self, [d for d in tangents if d is not None])
@@ -159,7 +159,7 @@ class Min(_Extreme):
 
 
 def _order_zeros(result: np.ndarray, a: np.ndarray, b: np.ndarray, merge: np.ufunc) -> np.ndarray:
-    """NumPy returns either of two zeros; -0.0 is the lesser one, and merging their bits says so."""
+    """Order -0.0 below 0.0 by merging the bits of a tie. NumPy returns either of the zeros."""
     if a.dtype not in dtypes.FLOATS or not (ties := a == b).any():
         return result
     bits = f"u{a.itemsize}"

@@ -62,7 +62,7 @@ _PARITY = np.uint32(0x1BD11BDA)
 
 
 class Threefry(Elementwise):
-    """Threefry-2x32 of a key and two uint32 counter words. The two words that come out are a key.
+    """Threefry-2x32 of a key and two uint32 counter words. The two output words form a key.
 
     As a uint64, a key has its first word in the low half.
     """
@@ -78,9 +78,9 @@ class Threefry(Elementwise):
         words = low, high, low ^ high ^ _PARITY
         a, b = a + low, b + high
         for block in range(1, 6):
-            for turn in _ROTATIONS[(block - 1) % 2]:
+            for shift in _ROTATIONS[(block - 1) % 2]:
                 a = a + b
-                b = (b << np.uint32(turn) | b >> np.uint32(32 - turn)) ^ a
+                b = (b << np.uint32(shift) | b >> np.uint32(32 - shift)) ^ a
             a, b = a + words[block % 3], b + words[(block + 1) % 3] + np.uint32(block)
         return a.astype(np.uint64) | b.astype(np.uint64) << np.uint64(32)
 

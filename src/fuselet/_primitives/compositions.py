@@ -1,6 +1,6 @@
-"""Short compositions of primitives that `numpy` and `lax` both offer, under their own rules.
+"""Helper functions that both `numpy` and `lax` build on. They add no primitive of their own.
 
-Each takes arrays whose dtypes, and axes whose positions, the caller has already settled.
+The caller has already promoted the dtypes and normalised the axes.
 """
 
 from __future__ import annotations
@@ -72,7 +72,7 @@ def integer_power(base: Array, exponent: int) -> Array:
     if exponent == 0:
         return full(base.type, 1)
     factor = base if exponent in (1, 2) else widen(base)
-    if exponent < 0:  # Inverting first, the power overflows only if the result does.
+    if exponent < 0:  # Invert first, so that it overflows only if the result does.
         factor = div(1, factor)
     result = factor
     for digit in f"{abs(exponent):b}"[1:]:
@@ -82,7 +82,7 @@ def integer_power(base: Array, exponent: int) -> Array:
 
 
 def next_float(x: Array, goal: Array) -> Array:
-    """The float next to `x` in the direction of `goal`. A narrow one steps its code by 1."""
+    """The float next to `x` in the direction of `goal`. Narrow floats step their bits by 1."""
     x, goal = stop_gradient(x), stop_gradient(goal)
     if x.dtype not in dtypes.NARROW_FLOATS:
         return arithmetic.nextafter(x, goal)

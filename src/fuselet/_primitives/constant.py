@@ -1,4 +1,4 @@
-"""Arrays inside closed programs, for rules that run too late to make them operands."""
+"""Array constants, for a user's derivative rule that captures one after its program closed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fuselet._core.tracer import Tracer, leak_error
 from fuselet._core.types import Type
 from fuselet._primitives.movement import concatenate, reshape
 
-_SPELLED_OUT = 16  # Up to this many elements become literals, which fuse.
+_MAX_LITERALS = 16  # Up to this many elements become literals, which fuse.
 
 
 class Held:
@@ -41,7 +41,7 @@ def embedded(array: Array) -> Array:
         raise leak_error(array)
     assert isinstance(array, Concrete)
     held = Held(array)
-    if not 0 < array.size <= _SPELLED_OUT or array.dtype is dtypes.key:
+    if not 0 < array.size <= _MAX_LITERALS or array.dtype is dtypes.key:
         return Constant(held).bind()[0]
     literals = [Literal(value, array.dtype, array.weak_type) for value in held.values.flat]
     return reshape(concatenate([reshape(x, (1,)) for x in literals], 0), array.shape)

@@ -75,7 +75,7 @@ def _interleave(even: Array, odd: Array, axis: int) -> Array:
 
 
 def _scan_duals(combiner: Smooth, dual: Dual, axis: int) -> Dual:
-    """Scan values with their tangents: combine neighbours, scan those, and fill in the rest."""
+    """A parallel prefix scan of values and tangents: combine pairs, recurse, then fill in."""
     size = dual[0].shape[axis]
     if size < 2:
         return dual

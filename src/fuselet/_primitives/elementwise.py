@@ -1,4 +1,4 @@
-"""What all elementwise primitives share, and those that choose, compare and convert."""
+"""The base class of elementwise primitives, and select, the comparisons and the conversions."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 class Elementwise(Operation):
     """A function of scalars, applied at each position. Narrow floats compute in float32.
 
-    Calling one broadcasts its operands, so the primitive itself sees equal shapes, and literals.
+    Calling one broadcasts its operands, so the primitive sees only equal shapes and literals.
     """
 
     function: ClassVar[Callable[..., Any]]
@@ -180,8 +180,8 @@ class Bitcast(Flat):
         return operands[0].view(dtypes.storage(self.dtype))
 
 
-class StopGradient(Flat):
-    """The identity, with a derivative of zero."""
+class Identity(Elementwise):
+    """A marker that transformations can see, and that the compiler drops."""
 
     accepts = dtypes.ALL | {dtypes.key}
 
@@ -190,6 +190,10 @@ class StopGradient(Flat):
 
     def decompose(self, *operands: Array) -> Sequence[Array]:
         return operands
+
+
+class StopGradient(Flat, Identity):
+    """The identity, with a derivative of zero."""
 
 
 equal, not_equal, less, less_equal = Equal(), NotEqual(), Less(), LessEqual()

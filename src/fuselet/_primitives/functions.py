@@ -45,8 +45,8 @@ class Pow(Function):
     def partial(self, position: int, d: Array, a: Array, b: Array, y: Array) -> Array:
         if position:
             return mul(d, mul(y, log(select(equal(a, 0), 1, a))))
-        # At b = 0 the slope is 0 / a, whose own slope in b needs the true exponent. So that is
-        # replaced only where 1 / a could be infinite.
+        # At b = 0 the derivative is 0 * a ** -1, and its own derivative in b needs that exponent.
+        # So the exponent is replaced by 0 only where 1 / a could be infinite.
         lower, least = sub(b, 1), float(finfo(a.dtype).smallest_normal)
         exponent = select(equal(b, 0), select(less(absolute(a), least), 0, lower), lower)
         return mul(d, mul(b, power(a, exponent)))
@@ -277,7 +277,7 @@ _DIGAMMA_SHIFT = 10  # From here on, the series is exact to float64.
 
 
 def digamma(x: Array) -> Array:
-    """The derivative of `lgamma`. Being a composition, it has derivatives of every order."""
+    """The derivative of `lgamma`. It is built from primitives, so it is differentiable too."""
     wide = convert(x, dtypes.widened(x.dtype))
     negative = less(wide, 0)
     z = select(negative, sub(1, wide), wide)
@@ -289,8 +289,8 @@ def digamma(x: Array) -> Array:
     result = sub(sub(log(far), div(0.5, far)), series)
     for step in reversed(range(_DIGAMMA_SHIFT)):
         result = sub(result, div(1, add(z, step)))
-    turn = mul(select(negative, sub(wide, round_even(wide)), 0.25), math.pi)
-    cotangent = div(cos(turn), sin(turn))  # The slopes of 1 / tan would cancel at its zeros.
+    angle = mul(select(negative, sub(wide, round_even(wide)), 0.25), math.pi)
+    cotangent = div(cos(angle), sin(angle))  # 1 / tan has an inexact derivative at its zeros.
     reflected = select(equal(wide, floor(wide)), math.nan, sub(result, mul(cotangent, math.pi)))
     result = select(equal(wide, 0), math.nan, select(negative, reflected, result))
     return convert(result, x.dtype, x.weak_type)

@@ -1,9 +1,9 @@
-"""Reading and writing at positions that are themselves arrays.
+"""Gather, scatter and dynamic slices: reads and writes at positions that are arrays.
 
-An operand has the axes `[batch..., indexed..., rest...]`. There is one int32 or int64 index array
-per indexed axis, all of shape `[batch..., picks...]`, and what is read or written has the shape
-`[batch..., picks..., rest...]`. A position out of range reads zero and writes nothing, which makes
-gathering and adding exact transposes. Wrapping and clamping are left to the caller.
+An operand has the axes `[batch..., indexed..., rest...]`. Each indexed axis has one int32 or int64
+index array of shape `[batch..., lookups...]`, and the values read or written have the shape
+`[batch..., lookups..., rest...]`. An index out of range reads zero and writes nothing, which makes
+gather and scatter-add exact transposes. Wrapping and clamping are left to the caller.
 """
 
 from __future__ import annotations
@@ -37,11 +37,11 @@ _UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maxim
 
 def _positions(batch: int, shape: Shape, indices: Sequence[np.ndarray]) -> tuple[Any, np.ndarray]:
     """NumPy's index for the batch and indexed axes, and where it is in range."""
-    picks = indices[0].shape
+    lookups = indices[0].shape
     sizes = zip(indices, shape[batch:], strict=False)
     inside = np.logical_and.reduce([(index >= 0) & (index < size) for index, size in sizes])
-    grid = np.indices(picks, sparse=True)[:batch]
-    return tuple(np.broadcast_to(index, picks) for index in (*grid, *indices)), np.asarray(inside)
+    grid = np.indices(lookups, sparse=True)[:batch]
+    return tuple(np.broadcast_to(index, lookups) for index in (*grid, *indices)), np.asarray(inside)
 
 
 class Gather(Operation):
@@ -67,8 +67,8 @@ class Gather(Operation):
         x, *indices = all_mapped(operands, [True, *mapped[1:]], size)
         if mapped[0]:
             return Gather(self.batch_axes + 1)(x, *indices)
-        picked = self(x, *[move_axis(index, 0, self.batch_axes) for index in indices])
-        return move_axis(picked, self.batch_axes, 0)
+        taken = self(x, *[move_axis(index, 0, self.batch_axes) for index in indices])
+        return move_axis(taken, self.batch_axes, 0)
 
 
 class Scatter(Operation):
@@ -94,10 +94,10 @@ class Scatter(Operation):
             _UFUNCS[self.combiner].at(result, positions, updates.astype(result.dtype, copy=False))
         return result.astype(x.dtype, copy=False)
 
-    def winners(self, x: Type, indices: Sequence[Array]) -> Array:
-        """Whether each pick is the last one of its position."""
-        picks, rank = indices[0].shape, dtypes.int32 if indices[0].size < 2**31 else dtypes.int64
-        ranks = reshape(iota(rank, (indices[0].size,)), picks)
+    def is_last(self, x: Type, indices: Sequence[Array]) -> Array:
+        """Whether each update is the last one to its position."""
+        lookups, rank = indices[0].shape, dtypes.int32 if indices[0].size < 2**31 else dtypes.int64
+        ranks = reshape(iota(rank, (indices[0].size,)), lookups)
         places = Type(x.shape[: self.batch_axes + len(indices)], rank)
         last = Scatter(self.batch_axes, "max")(full(places, -1), ranks, *indices)
         return equal(Gather(self.batch_axes)(last, *indices), ranks)
@@ -106,7 +106,7 @@ class Scatter(Operation):
         x, updates, first, *others = operands
         if self.combiner == "set" and not self.unique:
             # Threads write in no order, so all updates but the last are sent out of range.
-            first = select(self.winners(x.type, operands[2:]), first, -1)
+            first = select(self.is_last(x.type, operands[2:]), first, -1)
             return [self.replace(unique=True)(x, updates, first, *others)]
         if x.dtype in dtypes.NARROW_FLOATS and not self.unique:
             wide = self(convert(x, dtypes.float32), convert(updates, dtypes.float32), *operands[2:])
@@ -118,14 +118,14 @@ class Scatter(Operation):
         dx, dupdates = or_zeros(tangents[0], x.type), or_zeros(tangents[1], updates.type)
         if self.combiner in ("set", "add"):
             return self(dx, dupdates, *indices)
-        gather, total = Gather(self.batch_axes), self.replace(combiner="add")
+        gather, scatter_add = Gather(self.batch_axes), self.replace(combiner="add")
         if self.combiner == "mul":
             factors = self(full(x.type, 1), updates, *indices)
             others = mul(gather(x, *indices), self._other_factors(x.type, updates, indices))
-            return total(mul(dx, factors), mul(dupdates, others), *indices)
+            return scatter_add(mul(dx, factors), mul(dupdates, others), *indices)
         kept, won = equal(x, result), equal(updates, gather(result, *indices))
-        ties = total(convert(kept, x.dtype), convert(won, x.dtype), *indices)
-        return div(total(select(kept, dx, 0), select(won, dupdates, 0), *indices), ties)
+        ties = scatter_add(convert(kept, x.dtype), convert(won, x.dtype), *indices)
+        return div(scatter_add(select(kept, dx, 0), select(won, dupdates, 0), *indices), ties)
 
     def _other_factors(self, x: Type, updates: Array, indices: Sequence[Array]) -> Array:
         """For each update, the product of the other updates of its position."""
@@ -139,7 +139,7 @@ class Scatter(Operation):
             totals = self.replace(combiner="add")(zeros(x), terms, *indices)
             return sub(gather(totals, *indices), terms)
 
-        # A lone zero among the others is multiplied in, so that it has its second derivative.
+        # If exactly one other factor is zero, multiply it in to keep the second derivative right.
         count, lone = of_others(own_zeros), of_others(select(is_zero, updates, 0))
         rest = div(product, nonzero)
         return select(equal(count, 0), rest, select(equal(count, 1), mul(rest, lone), 0))
@@ -147,13 +147,13 @@ class Scatter(Operation):
     def cotangents(self, cotangent: Array, x: Any, updates: Any, *indices: Array) -> Tangents:
         if self.combiner not in ("set", "add"):
             return super().cotangents(cotangent, x, updates, *indices)
-        picked = Gather(self.batch_axes)(cotangent, *indices)
+        taken = Gather(self.batch_axes)(cotangent, *indices)
         if self.combiner == "add":
-            return [cotangent, picked]
+            return [cotangent, taken]
         if not self.unique:
-            winners = self.winners(cotangent.type, indices)
-            picked = select(broadcast_in_dim(winners, picked.shape, range(winners.ndim)), picked, 0)
-        return [self(cotangent, zeros(picked.type), *indices), picked]
+            is_last = self.is_last(cotangent.type, indices)
+            taken = select(broadcast_in_dim(is_last, taken.shape, range(is_last.ndim)), taken, 0)
+        return [self(cotangent, zeros(taken.type), *indices), taken]
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self.replace(batch_axes=self.batch_axes + 1)(*all_mapped(operands, mapped, size))
@@ -166,10 +166,10 @@ def _block(starts: Sequence[np.ndarray], sizes: Shape, shape: Shape) -> tuple[sl
 
 def _block_indices(starts: Sequence[Array], sizes: Shape, shape: Shape, size: int) -> list[Array]:
     """The positions of a block, for one mapped start per axis, as indices for a gather."""
-    picks = (size, *sizes)
+    lookups = (size, *sizes)
     corners = (clamp(0, start, n - k) for start, k, n in zip(starts, sizes, shape, strict=True))
     return [
-        add(broadcast_in_dim(corner, picks, (0,)), iota(corner.dtype, picks, axis))
+        add(broadcast_in_dim(corner, lookups, (0,)), iota(corner.dtype, lookups, axis))
         for axis, corner in enumerate(corners, 1)
     ]
 
@@ -182,7 +182,7 @@ def _check_block(name: str, sizes: Shape, x: Type, starts: Sequence[Type]) -> No
 
 
 class DynamicSlice(Operation):
-    """`dynamic_slice(x, *starts)`: a block of the given sizes, moved back to fit if need be."""
+    """`dynamic_slice(x, *starts)`: a block of the given sizes. The starts are clamped to fit."""
 
     sizes: Shape
 

@@ -1,4 +1,4 @@
-"""The matrix product. Every other contraction is this one between two views."""
+"""The matmul primitive. `dot_general` turns any contraction into one by views of its operands."""
 
 from __future__ import annotations
 
@@ -21,21 +21,21 @@ from fuselet._primitives.movement import move_axis, reshape, transpose, without
 
 AxisPairs = tuple[Sequence[int], Sequence[int]]
 
-_RUN = 64
-_MOST_RUNS = 64
+_MIN_CHUNK_K = 64
+_MAX_CHUNKS = 64
 
 
-def _in_short_runs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`a @ b`, as a sum of shallow products.
+def _chunked_matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b`, as a sum of matmuls over chunks of K.
 
     OpenBLAS adds several hundred terms one after another. That gives the logits of GPT-2 an error
-    of up to 1.3e-3, and runs of 64 give 4e-4, as PyTorch does.
+    of up to 1.3e-3, and chunks of 64 give 4e-4, as PyTorch does.
     """
-    depth = a.shape[-1]
-    run = max(_RUN, ceiling(depth, _MOST_RUNS))
-    total = a[..., :run] @ b[..., :run, :]
-    for start in range(run, depth, run):
-        total += a[..., start : start + run] @ b[..., start : start + run, :]
+    k = a.shape[-1]
+    chunk = max(_MIN_CHUNK_K, ceiling(k, _MAX_CHUNKS))
+    total = a[..., :chunk] @ b[..., :chunk, :]
+    for start in range(chunk, k, chunk):
+        total += a[..., start : start + chunk] @ b[..., start : start + chunk, :]
     return total
 
 
@@ -50,12 +50,12 @@ class Matmul(Operation):
         return Type((*a.shape[:-1], b.shape[-1]), self.dtype, weak)
 
     def numpy(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        is_deep = a.shape[-1] > 4 * _RUN and min(a.shape[-2], b.shape[-1]) > 1
-        if is_deep and a.dtype == self.dtype == dtypes.float32:
-            return _in_short_runs(a, b)
+        has_long_k = a.shape[-1] > 4 * _MIN_CHUNK_K and min(a.shape[-2], b.shape[-1]) > 1
+        if has_long_k and a.dtype == self.dtype == dtypes.float32:
+            return _chunked_matmul(a, b)
         wide = np.promote_types(dtypes.widened(a.dtype), dtypes.widened(self.dtype))
-        product = a.astype(wide, copy=False) @ b.astype(wide, copy=False)
-        return product.astype(self.dtype, copy=False)
+        result = a.astype(wide, copy=False) @ b.astype(wide, copy=False)
+        return result.astype(self.dtype, copy=False)
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         return product_rule(self, primals, tangents)
@@ -68,12 +68,12 @@ class Matmul(Operation):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         a, b = operands
         contracted = (a.ndim - 1,), (b.ndim - 2,)
-        own = a.ndim - mapped[0] - 2  # How many batch axes the product had already.
+        own = a.ndim - mapped[0] - 2  # How many batch axes the matmul had already.
         if all(mapped):
             return dot_general(a, b, contracted, (range(own + 1),) * 2, self.dtype, self.exact)
         shared = range(mapped[0], mapped[0] + own), range(mapped[1], mapped[1] + own)
-        product = dot_general(a, b, contracted, shared, self.dtype, self.exact)
-        return move_axis(product, own + mapped[1], 0)
+        result = dot_general(a, b, contracted, shared, self.dtype, self.exact)
+        return move_axis(result, own + mapped[1], 0)
 
 
 def swap_last(x: Array) -> Array:
@@ -102,7 +102,7 @@ def dot_general(
     columns = without(range(b.ndim), [*contracted[1], *batch[1]])
 
     def as_matrices(x: Array, stack: Sequence[int], *sides: Sequence[int]) -> Array:
-        if x.ndim - 1 in sides[0] and sides[1]:  # Should this take a copy, it moves whole rows.
+        if x.ndim - 1 in sides[0] and sides[1]:  # Keep the last axis last, so a copy is coalesced.
             return swap_last(as_matrices(x, stack, *reversed(sides)))
         groups = [stack, *sides] if stack else sides
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]

@@ -63,7 +63,7 @@ def cropped(x: Array, shape: Sequence[int]) -> Array:
 
 
 def repeated(scales: Array, shape: Sequence[int]) -> Array:
-    """Repeat each entry over the block that it stands for in an array of `shape`."""
+    """Repeat each scale over its block of an array of `shape`."""
     pairs = zip(scales.shape, shape, strict=True)
     blocks = [size for count, whole in pairs for size in (count, whole // max(count, 1))]
     return reshape(broadcast_in_dim(scales, blocks, range(0, len(blocks), 2)), shape)
@@ -75,7 +75,7 @@ def evens_and_odds(x: Array) -> tuple[Array, Array]:
 
 
 def paired(low: Array, high: Array) -> Array:
-    """Two arrays of FP4 values as one of bytes."""
+    """Pack two arrays of FP4 values into the low and high nibbles of one array of bytes."""
     return bit_or(bitcast(low, dtypes.uint8), shift_left(bitcast(high, dtypes.uint8), 4))
 
 
@@ -95,7 +95,7 @@ def swizzled_size(rows: int, columns: int) -> int:
 
 
 def swizzle(scales: Array) -> Array:
-    """Bytes `[B, R, C]` as the flat run of tiles, padded with zeros, that tensor cores read."""
+    """Scales `[B, R, C]` as the flat, zero-padded 128 x 4 tiles that tensor cores read."""
     count, rows, columns = scales.shape
     down, across = ceiling(rows, _TILE_ROWS), ceiling(columns, _TILE_COLUMNS)
     whole = padded(bitcast(scales, dtypes.uint8), (down * _TILE_ROWS, across * _TILE_COLUMNS))

@@ -50,5 +50,5 @@ def widen(x: Array) -> Array:
 
 
 def like(x: Array, model: Array) -> Array:
-    """`x` in the dtype of `model`, and as weak."""
+    """`x` with the dtype and the weak type of `model`."""
     return convert(x, model.dtype, model.weak_type)

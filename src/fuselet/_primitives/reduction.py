@@ -43,7 +43,7 @@ class Product(_ByUfunc):
         return 1
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array | None:
-        """Multiply halves with the product rule. Dividing the product would fail at zeros."""
+        """Apply the product rule in a binary tree. Dividing the result by x would fail at 0."""
         x, dx = primals[0], tangents[0]
         if dx is None or x.size == 0:
             return None
@@ -65,7 +65,7 @@ class _Extreme(_ByUfunc):
         """Ties share the gradient. They are counted in float32, since bfloat16 stops at 256."""
         x, wide = primals[0], dtypes.widened(result.dtype)
         assert tangents[0] is not None
-        winners = equal(x, self.spread(result, x.shape))
+        winners = equal(x, self.unreduced(result, x.shape))
         total = reduce_sum(select(winners, convert(tangents[0], wide), 0), self.axes)
         mean = div(total, reduce_sum(convert(winners, wide), self.axes))
         return convert(mean, result.dtype, result.weak_type)
@@ -104,7 +104,7 @@ def first_extreme(extreme: Reduction, x: Array, dtype: DType) -> Array:
         raise OverflowError(
             located(f"{dtype} cannot hold the positions in {x.type}. Use enable_x64.")
         )
-    found = equal(x, extreme.spread(extreme(x), x.shape))
+    found = equal(x, extreme.unreduced(extreme(x), x.shape))
     if x.dtype in dtypes.FLOATS:
         found = bit_or(found, not_equal(x, x))
     return reduce_min(select(found, iota(dtype, x.shape, axis), x.shape[axis] - 1), (axis,))

@@ -1,4 +1,4 @@
-"""Sorting. The one primitive orders unsigned integers; the rest is maps to those, and gathers."""
+"""Sorting. `ArgSort` sorts unsigned keys; other dtypes are mapped to such keys, then gathered."""
 
 from __future__ import annotations
 
@@ -54,8 +54,8 @@ def sort_key(x: Array) -> Array:
 def take_along(x: Array, positions: Array, axis: int) -> Array:
     """`x` at positions along one axis, which must be in range. The other axes agree in size."""
     last = x.ndim - 1
-    picked = Gather(last)(move_axis(x, axis, last), move_axis(positions, axis, last))
-    return move_axis(picked, last, axis)
+    taken = Gather(last)(move_axis(x, axis, last), move_axis(positions, axis, last))
+    return move_axis(taken, last, axis)
 
 
 def _packed(keys: Sequence[Array]) -> list[Array]:

@@ -1,7 +1,7 @@
-"""Sliding windows as a view, of which pooling is a reduction and convolution a product.
+"""Sliding windows as a view. Pooling reduces it, and convolution uses it for im2col.
 
-The windows of an array with the axes `[a, b]` have the axes `[place a, tap a, place b, tap b]`, so
-that windows which tile the array are just a reshape of it.
+A place is a position of the window, and a tap is an element within it. The windows of an array
+`[a, b]` have the axes `[place a, tap a, place b, tap b]`, so disjoint ones are just a reshape.
 """
 
 from __future__ import annotations
@@ -33,14 +33,14 @@ from fuselet._primitives.reduction import Maximum, Minimum, reduce_min
 
 
 class Window(NamedTuple):
-    """How a window moves along one axis of an array, which is first spread out and then padded."""
+    """How a window moves along one axis of an array, which is first dilated and then padded."""
 
     size: int = 1
     stride: int = 1
     dilation: int = 1  # The distance between the window's taps.
     before: int = 0
     after: int = 0
-    spread: int = 1  # The distance between the array's elements.
+    spread: int = 1  # The input dilation: the distance between the array's elements.
 
     @property
     def reach(self) -> int:
@@ -62,7 +62,7 @@ def _shape(windows: Sequence[Window], x: Shape) -> Shape:
 
 
 class Windows(View):
-    """All the windows of an array. They are neither padded nor spread: `Pad` does that before."""
+    """All the windows of an array. A `Pad` applies the padding and the input dilation first."""
 
     windows: tuple[Window, ...]
 
@@ -119,7 +119,7 @@ class Fold(Operation):
 class Overlaps(View):
     """For each element of an array of shape `sizes`, the taps that may fall on it, or else zero.
 
-    Of an undilated window only every `stride`-th tap can, so the others are not even looked at.
+    In an undilated window only every `stride`-th tap can, so the others are skipped.
     """
 
     windows: tuple[Window, ...]
@@ -131,16 +131,16 @@ class Overlaps(View):
 
     def index(self, at: Position, x: Shape) -> Position:
         source: list[Any] = []
-        for w, element, turn in zip(self.windows, at[::2], at[1::2], strict=True):
+        for w, element, n in zip(self.windows, at[::2], at[1::2], strict=True):
             if w.dilation > 1:
-                source += [(element - turn * w.dilation) // w.stride, turn]
+                source += [(element - n * w.dilation) // w.stride, n]
             else:
-                source += [element // w.stride - turn, element % w.stride + turn * w.stride]
+                source += [element // w.stride - n, element % w.stride + n * w.stride]
         return source
 
     def gaps(self, at: Position) -> Position:
         each = zip(self.windows, at[::2], at[1::2], strict=True)
-        return [(i - turn * w.dilation) % w.stride for w, i, turn in each if w.dilation > 1]
+        return [(i - n * w.dilation) % w.stride for w, i, n in each if w.dilation > 1]
 
     def numpy(self, taps: np.ndarray) -> np.ndarray:
         at = list(np.indices(self.shape(taps.shape)))
@@ -153,7 +153,7 @@ class Overlaps(View):
 
 
 def windows_of(x: Array, windows: Sequence[Window], filler: Any = 0) -> Array:
-    """The windows of an array, with `filler` in the padding and between spread elements."""
+    """The windows of an array, with `filler` in the padding and in the input dilation's gaps."""
     shape = _shape(windows, x.shape)
     if 0 in shape:
         return reshape(take_slice(x, [(0, 0, 1)] * x.ndim), shape)
@@ -165,7 +165,7 @@ def windows_of(x: Array, windows: Sequence[Window], filler: Any = 0) -> Array:
 
 
 class _FirstWins(Reduction):
-    """An extreme whose whole gradient goes to the first element that attains it."""
+    """A maximum or minimum whose whole gradient goes to the first element that attains it."""
 
     plain: ClassVar[type[Reduction]]
 
@@ -182,9 +182,9 @@ class _FirstWins(Reduction):
         rank: Any = 0
         for axis, step in zip(self.axes, dense_strides(sizes), strict=True):
             rank = add(mul(iota(dtype, x.shape, axis), step if x.size else 0), rank)
-        winners = equal(x, self.spread(result, x.shape))
+        winners = equal(x, self.unreduced(result, x.shape))
         first = reduce_min(select(winners, rank, count), self.axes)
-        chosen = equal(rank, self.spread(first, x.shape))
+        chosen = equal(rank, self.unreduced(first, x.shape))
         return reduce_sum(select(chosen, tangents[0], 0), self.axes)
 
 

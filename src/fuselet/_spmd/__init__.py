@@ -1,1 +1,5 @@
-"""Programs that run on every rank of a mesh: collectives, shards, and their partitioning."""
+"""Programs that run on every rank of a mesh.
+
+`collectives` and `shards` define the primitives. `variance` checks a `shard_map` body and sums its
+gradients. `partition` makes each rank's program, and `buckets` merges its all-reduces.
+"""

@@ -1,7 +1,9 @@
-"""Sums over ranks, joined into a few large messages that leave as soon as their terms exist.
+"""Gradient bucketing: merge all-reduces and reduce-scatters into a few large, early ones.
 
-A step averages its gradients after the whole backward pass. Here each bucket moves up to where its
-last gradient is made, so that it travels while the rest of the pass computes.
+    a = axis_sum x; b = axis_sum y    ->    a, b = split (axis_sum (concatenate x y))
+
+A step averages its gradients after the whole backward pass. This moves each bucket up to where its
+last gradient is computed, so that it overlaps with the rest of the pass.
 """
 
 from __future__ import annotations
@@ -13,36 +15,36 @@ from fuselet._core.array import Array
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.movement import Reshape, View, concatenate, reshape, split
-from fuselet._spmd.collectives import Adding
+from fuselet._spmd.collectives import CollectiveSum
 from fuselet._transforms.edit import variables
 from fuselet._transforms.stage import stage_closed
 
 BUCKET_BYTES = 25 << 20  # PyTorch's default.
 
 
-def _joins(equation: Equation) -> bool:
-    return isinstance(equation.primitive, Adding) and equation.primitive.joins
+def _merges(equation: Equation) -> bool:
+    return isinstance(equation.primitive, CollectiveSum) and equation.primitive.bucketable
 
 
 def _buckets(program: Program) -> Iterator[tuple[int, list[Equation]]]:
-    """Each bucket, with the position after which nothing but views and maps keeps it waiting.
+    """Each bucket, and the position of its last dependency that is not a view or pointwise.
 
-    Sums share one only if equally many others lead up to each. Then none needs another's result.
+    Sums share a bucket only if they have the same depth in sums, so none depends on another.
     """
     ready: dict[Variable, int] = defaultdict(lambda: -1)
     depths: dict[Variable, int] = defaultdict(int)
     alike: dict[Hashable, list[Equation]] = defaultdict(list)
-    least = 0  # An effect parts the sums before it from those after it.
+    least = 0  # Sums on either side of an effect never share a bucket.
     for position, equation in enumerate(program.equations):
         inputs = variables(equation.inputs)
         if equation.primitive.has_effects:
             least = max(depths.values(), default=0) + 1
-        depth = max([least, *(depths[x] for x in inputs)]) + _joins(equation)
-        light = _joins(equation) or isinstance(equation.primitive, Elementwise | View)
+        depth = max([least, *(depths[x] for x in inputs)]) + _merges(equation)
+        light = _merges(equation) or isinstance(equation.primitive, Elementwise | View)
         time = max((ready[x] for x in inputs), default=-1) if light else position
         depths.update(dict.fromkeys(equation.outputs, depth))
         ready.update(dict.fromkeys(equation.outputs, time))
-        if _joins(equation):
+        if _merges(equation):
             type = equation.inputs[0].type
             alike[depth, equation.primitive, type.dtype, type.weak_type].append(equation)
     for sums in alike.values():
@@ -58,15 +60,15 @@ def _buckets(program: Program) -> Iterator[tuple[int, list[Equation]]]:
 
 def _as_one(bucket: Sequence[Equation]) -> list[Equation]:
     """Equations that give the results of all the bucket's sums from a single one."""
-    adding, source = bucket[0].primitive, bucket[0].source
-    assert isinstance(adding, Adding)
-    rows = (adding.axis.size,) * adding.stacked[0]
+    collective, source = bucket[0].primitive, bucket[0].source
+    assert isinstance(collective, CollectiveSum)
+    rows = (collective.axis.size,) * collective.stacked[0]
     results = [equation.outputs[0] for equation in bucket]
     sizes = [result.type.size for result in results]
 
     def together(*terms: Array) -> list[Array]:
         flat = [reshape(x, (*rows, size)) for x, size in zip(terms, sizes, strict=True)]
-        return list(split(adding(concatenate(flat, len(rows))), sizes, 0))
+        return list(split(collective(concatenate(flat, len(rows))), sizes, 0))
 
     operands = [equation.inputs[0] for equation in bucket]
     body = stage_closed(together, [x.type for x in operands])
@@ -85,7 +87,7 @@ def bucketed(program: Program) -> Program:
     for time, bucket in _buckets(program):
         steps = _as_one(bucket) if len(bucket) > 1 else bucket
         producers.update((y, step) for step in steps for y in step.outputs)
-        due[time] += filter(_joins, steps)
+        due[time] += filter(_merges, steps)
     done: dict[int, Equation] = {}
 
     def emit(*equations: Equation) -> None:
@@ -99,5 +101,6 @@ def bucketed(program: Program) -> Program:
                 pending.pop()
 
     for position, equation in enumerate(program.equations):
-        emit(*due[position - 1], producers[equation.outputs[0]] if _joins(equation) else equation)
+        own = producers[equation.outputs[0]] if _merges(equation) else equation
+        emit(*due[position - 1], own)
     return Program(program.inputs, list(done.values()), program.outputs)

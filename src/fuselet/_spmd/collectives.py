@@ -1,9 +1,7 @@
-"""Primitives that reach along a named axis: the ranks of a mesh, or the examples of a `vmap`.
+"""Collectives over a named axis: the ranks of a mesh, or the examples of a `vmap`.
 
 A `vmap` turns them into plain primitives, and a mesh into an `Exchange`. Either way, a transposed
 program gives each rank the derivative of the sum over all ranks with respect to its own values.
-
-What a collective over a mesh comes down to: one call of MPI or NCCL, on one dense array.
 """
 
 from __future__ import annotations
@@ -51,8 +49,8 @@ class NamedAxis(Record):
         return cls(mesh.shape[name], name, mesh)
 
 
-class OverAxis(CompositeOperation):
-    """It has two meanings: `on_mesh` for ranks, and `over_examples` for a `vmap`."""
+class Collective(CompositeOperation):
+    """A subclass defines `on_mesh` for a mesh axis, and `over_examples` for a `vmap` axis."""
 
     axis: NamedAxis
     kind: ClassVar[Kind]
@@ -97,7 +95,7 @@ class OverAxis(CompositeOperation):
         return [move_axis(self(*(move_axis(x, 0, before) for x in operands)), after, 0)], [True]
 
 
-class AxisIndex(OverAxis):
+class AxisIndex(Collective):
     """Each rank's position."""
 
     def type(self) -> Type:  # type: ignore[override]
@@ -110,8 +108,8 @@ class AxisIndex(OverAxis):
         return iota(dtypes.int32, (self.axis.size,)), True
 
 
-class Vary(OverAxis):
-    """The operand, which from here on counts as different on each rank."""
+class Vary(Collective):
+    """The identity, whose result counts as varying between ranks."""
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
         return [cotangent]
@@ -123,10 +121,10 @@ class Vary(OverAxis):
         return wholes[0], True
 
 
-class Adding(OverAxis):
-    """A sum over ranks. Dtypes that MPI or NCCL cannot add travel widened."""
+class CollectiveSum(Collective):
+    """A sum over ranks. Dtypes that MPI or NCCL cannot add are widened first."""
 
-    joins: bool = False  # Whether it may wait for others of its kind, to share one message.
+    bucketable: bool = False  # Whether `buckets` may merge it with other sums.
 
     def on_mesh(self, mesh: Mesh, *operands: Array) -> Array:
         (x,) = operands
@@ -136,8 +134,8 @@ class Adding(OverAxis):
         return convert(self.exchanged(mesh, wide), x.dtype)
 
 
-class AxisSum(Adding):
-    """The sum over all ranks."""
+class AxisSum(CollectiveSum):
+    """All-reduce: the sum over all ranks."""
 
     kind = "all_reduce"
 
@@ -148,8 +146,8 @@ class AxisSum(Adding):
         return reduce_sum(wholes[0], (0,)), False
 
 
-class SumScatter(Adding):
-    """Each rank's own row of the sum over all ranks."""
+class SumScatter(CollectiveSum):
+    """Reduce-scatter: each rank's own row of the sum over all ranks."""
 
     kind, stacked = "reduce_scatter", (1, 0)
 
@@ -160,7 +158,7 @@ class SumScatter(Adding):
         return reduce_sum(wholes[0], (0,)), True
 
 
-class AllGather(OverAxis):
+class AllGather(Collective):
     """The values of all ranks, stacked along a new first axis."""
 
     kind, stacked = "all_gather", (0, 1)
@@ -173,7 +171,7 @@ class AllGather(OverAxis):
         return wholes[0], False
 
 
-class AllToAll(OverAxis):
+class AllToAll(Collective):
     """Row j of rank i becomes row i of rank j."""
 
     kind, stacked = "all_to_all", (1, 1)
@@ -185,7 +183,7 @@ class AllToAll(OverAxis):
         return move_axis(wholes[0], 0, 1), True
 
 
-class Permute(OverAxis):
+class Permute(Collective):
     """The value of the rank that sends to this one, or zeros if none does."""
 
     kind = "permute"
@@ -211,7 +209,7 @@ class Permute(OverAxis):
 
 
 class Exchange(Operation):
-    """It has effects, so that all ranks keep the same calls in the same order."""
+    """One MPI or NCCL call. It counts as an effect, so all ranks keep the same order of calls."""
 
     kind: Kind
     groups: Groups

@@ -1,7 +1,9 @@
-"""From a program on whole arrays to the one that each rank runs, where some are kept in blocks.
+"""SPMD partitioning: from a program on whole arrays to each rank's program on its blocks.
 
-Maps and total sums work on the blocks. Any other primitive gets its operands gathered, so the
-result is always that of the whole program.
+    y = exp x; s = sum y    ->    y = exp x_block; t = sum y; s = axis_sum t    (x is sharded)
+
+Pointwise operations and full sums work on the blocks. Any other primitive gets its operands
+all-gathered, so the result is always that of the whole program.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ from fuselet._spmd.shards import Global, Local, cut, own_block, whole
 from fuselet._transforms.dce import without_dead_code
 from fuselet._transforms.stage import stage_closed
 
-Layout = NamedSharding | None  # None is an array that every rank has whole.
+Layout = NamedSharding | None  # None means replicated.
 
 
 def layout_of(sharding: Layout) -> Layout:
@@ -36,7 +38,7 @@ class _Value:
     def whole(self) -> Array:
         return whole(self.block, self.layout) if self.layout else self.block
 
-    def laid(self, layout: Layout) -> Array:
+    def with_layout(self, layout: Layout) -> Array:
         if layout is None:
             return self.whole
         own = self.layout
@@ -58,21 +60,21 @@ def _apply(
     layout = next((x.layout for x in operands if x.layout), None)
     match primitive:
         case Local():
-            return [_Value(operands[0].laid(primitive.sharding))]
+            return [_Value(operands[0].with_layout(primitive.sharding))]
         case Global():
             return [_Value(operands[0].whole, primitive.sharding)]
         case Elementwise() if layout and equation.outputs[0] not in uneven:
-            blocks = [x.laid(layout) if x.block.ndim else x.block for x in operands]
+            blocks = [x.with_layout(layout) if x.block.ndim else x.block for x in operands]
             return [_Value(y, layout) for y in primitive.bind(*blocks)]
         case Sum() if layout and not equation.outputs[0].type.shape:
             total = primitive(operands[0].block)
             for _, name in layout._cuts:
-                total = AxisSum(NamedAxis.of(layout.mesh, name), joins=True)(total)
+                total = AxisSum(NamedAxis.of(layout.mesh, name), bucketable=True)(total)
             return [_Value(total)]
         case AxisSum() if wanted := scattered(primitive, equation.outputs[0].type):
             ((axis, _),) = wanted._cuts
             rows = cut(operands[0].whole, axis, primitive.axis.size)
-            return [_Value(SumScatter(primitive.axis, primitive.joins)(rows), wanted)]
+            return [_Value(SumScatter(primitive.axis, primitive.bucketable)(rows), wanted)]
     return [_Value(y) for y in primitive.bind(*(x.whole for x in operands))]
 
 
@@ -83,10 +85,10 @@ def partition(
     uneven: Container[Variable] = (),
     scattered: Callable[[AxisSum, Type], Layout] = lambda *_: None,
 ) -> tuple[Program, list[Layout]]:
-    """The program on the blocks of its inputs, and the layouts of its outputs: any, or `wanted`.
+    """The program on its inputs' blocks, and its outputs' layouts, which are `wanted` if given.
 
-    `uneven` values differ between ranks, so blocks of them would not make up any array.
-    `scattered` says how the result of a sum over ranks is to be laid out.
+    `uneven` values differ between ranks, so they are never sharded. Where `scattered` gives a
+    layout for an all-reduce, it becomes a reduce-scatter.
     """
     program = inlined(program)
     layouts: list[Layout] = []
@@ -97,7 +99,7 @@ def partition(
 
         outputs = list(map(_as_value, program.interpret(list(map(_Value, blocks, given)), apply)))
         layouts.extend(wanted or [y.layout for y in outputs])
-        return list(map(_Value.laid, outputs, layouts))
+        return list(map(_Value.with_layout, outputs, layouts))
 
     pairs = zip(program.input_types, given, strict=True)
     types = [Local(layout).type(type) if layout else type for type, layout in pairs]

@@ -1,4 +1,4 @@
-"""Cotangents that combine by their maximum, as the amaxes that FP8 layers report do.
+"""Peaks: cotangents that combine by their maximum, as the amaxes that FP8 layers report do.
 
 Transposition adds the cotangents of a value that is used several times: by several calls, steps of
 a scan, examples of a `vmap` or ranks. A backward rule may mark a cotangent as a peak instead. The
@@ -61,7 +61,7 @@ def _body_has_mark(body: Program) -> bool:
 
 
 class _Kind(IntEnum):
-    """What a value holds. One that is made of several has the greatest of their kinds."""
+    """What a value holds. A result has the greatest of its operands' kinds."""
 
     ZEROS = 0
     PEAKS = 1

@@ -1,7 +1,7 @@
-"""Between a whole array and each rank's block of it. `shard_map` is a program between the two.
+"""Conversions between a whole array and a rank's block. They enclose a `shard_map`'s body.
 
-Left to themselves, `Local` slices and `Global` gathers. The partitioner does neither where an
-array is already kept in blocks.
+`Local` decomposes into a slice, and `Global` into an all-gather. The partitioner drops both where
+the array is already sharded that way.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ class Local(_Boundary):
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
         for name in self.sharding._copied_along:
-            cotangent = AxisSum(NamedAxis.of(self.sharding.mesh, name), joins=True)(cotangent)
+            cotangent = AxisSum(NamedAxis.of(self.sharding.mesh, name), bucketable=True)(cotangent)
         return [Global(self.sharding)(cotangent)]
 
 

@@ -1,9 +1,9 @@
-"""Which values may differ along which axes of a mesh, and what that means for gradients.
+"""Which values may vary along which axes of a mesh, and what that means for gradients.
 
-Transposition treats every rank's values as its own. But a value that is equal along an axis is one
-value, not one for each rank. So the cotangent of such a result is shared out among the ranks, and
-those of such an argument are added up. Types do not say which values those are: a pullback leaves
-a `FixReplication` at both ends, and `shard_map` decides once it has the whole program.
+Transposition treats each rank's values as independent. But a value that is replicated along an axis
+is one value. So the cotangent of such a result is divided among the ranks, and those of such an
+argument are summed. Types do not say which values are replicated, so a pullback leaves a
+`FixReplication` at both ends, which `shard_map` resolves once it has the whole program.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import div, mul
 from fuselet._primitives.reduction import reduce_max
-from fuselet._spmd.collectives import AllGather, AxisSum, NamedAxis, OverAxis
+from fuselet._spmd.collectives import AllGather, AxisSum, Collective, NamedAxis
 from fuselet._transforms.stage import StagedTracer, Stager
 
 Names = frozenset[Hashable]
@@ -32,7 +32,7 @@ _NONE: Names = frozenset()
 
 
 class FixReplication(Operation):
-    """A cotangent, put right along the axes over which its primal, the second operand, is equal."""
+    """A cotangent, corrected along the axes over which its primal (operand 2) is replicated."""
 
     of_argument: bool
     by_maximum: bool = False  # Whether the ranks' terms are peaks, which are not added up.
@@ -57,16 +57,16 @@ def with_fixed_replication(
     results: Sequence[Array],
     cotangents: Tangents,
 ) -> list[Array | None]:
-    """Call a pullback inside `shard_map`. Those that its custom rules call are only parts of it."""
+    """Call a pullback inside `shard_map`. Pullbacks nested in its custom rules are not fixed."""
 
-    def settle(terms: Tangents, primals: Sequence[Array], of_argument: bool) -> list[Array | None]:
+    def fix(terms: Tangents, primals: Sequence[Array], of_argument: bool) -> list[Array | None]:
         pairs = zip(terms, primals, strict=True)
         return [None if dx is None else FixReplication(of_argument)(dx, x) for dx, x in pairs]
 
-    cotangents = settle(cotangents, results, False)
-    with config.override(settles=False):
+    cotangents = fix(cotangents, results, False)
+    with config.override(sums_grads=False):
         found = pull_back(cotangents)
-    return settle(found, arguments, True)
+    return fix(found, arguments, True)
 
 
 class Checked(NamedTuple):
@@ -87,8 +87,8 @@ class _Checker(Stager):
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         given = list(map(self.of, operands))
         if isinstance(primitive, FixReplication):
-            return [self.settle(primitive, operands[0], given[1])]
-        if isinstance(primitive, OverAxis) and (mesh := primitive.axis.mesh):
+            return [self.fix(primitive, operands[0], given[1])]
+        if isinstance(primitive, Collective) and (mesh := primitive.axis.mesh):
             if mesh.size == 1:
                 return primitive.decompose(*operands)
             if isinstance(primitive, AxisSum) and primitive.axis.name not in given[0]:
@@ -99,11 +99,11 @@ class _Checker(Stager):
         self.varying.update(zip(self.equations[-1].outputs, names, strict=True))
         return results
 
-    def settle(self, settle: FixReplication, cotangent: Array, varying: Names) -> Array:
+    def fix(self, fix: FixReplication, cotangent: Array, varying: Names) -> Array:
         for axis in self.axes:
-            if axis.name not in varying and settle.of_argument:
-                total = AxisSum(axis, joins=True)
-                cotangent = axis_max(cotangent, axis) if settle.by_maximum else total(cotangent)
+            if axis.name not in varying and fix.of_argument:
+                total = AxisSum(axis, bucketable=True)
+                cotangent = axis_max(cotangent, axis) if fix.by_maximum else total(cotangent)
             elif axis.name not in varying:
                 cotangent = div(cotangent, axis.size)
         return cotangent
@@ -116,7 +116,7 @@ class _Checker(Stager):
         match primitive:
             case AxisSum() | AllGather(varies=False):
                 return primitive, every - primitive.named_axes
-            case OverAxis():
+            case Collective():
                 return primitive, every | primitive.named_axes
             case Call():
                 body = check(primitive.program, given, self.axes)
@@ -148,7 +148,7 @@ class _Checker(Stager):
 
 
 def check(program: Program, given: Sequence[Names], axes: Sequence[NamedAxis]) -> Checked:
-    """Follow the inputs' variance through a program, and settle its gradients along `axes`."""
+    """Find which values vary along which axes, and resolve each `FixReplication` for `axes`."""
 
     def make() -> Checked:
         with pushed(_Checker(axes)) as checker:

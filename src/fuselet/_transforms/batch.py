@@ -1,4 +1,7 @@
-"""Batching: a function written for one example runs on many, stacked along a leading axis."""
+"""Batching (vmap): a function of one example runs on many, stacked along a leading axis.
+
+y:f32[] = sum[axes=(0,)] x:f32[3]    ->    y:f32[8] = sum[axes=(1,)] x:f32[8,3]
+"""
 
 from __future__ import annotations
 
@@ -87,7 +90,7 @@ def batch_tangents(
     return fill_nones(nonzero, results)
 
 
-def widened_to(
+def to_mapped(
     arrays: Sequence[Array], mapped: Sequence[bool], wanted: Sequence[bool], axis: Axis
 ) -> list[Array]:
     """Give the mapped axis to the arrays that need it and lack it."""
@@ -107,7 +110,7 @@ def batch_program(
         def over_axis(*arguments: Array) -> list[Array]:
             results, varying = batch(program, arguments, mapped, axis)
             flags.extend(either(varying, forced))
-            return widened_to(results, varying, forced, axis)
+            return to_mapped(results, varying, forced, axis)
 
         types = [
             type.with_shape((axis.size, *type.shape)) if flag else type

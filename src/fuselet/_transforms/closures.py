@@ -1,8 +1,9 @@
-"""Closure conversion for Python functions that run after their caller has returned.
+"""Closure conversion for derivative rules, which may run after their caller has returned.
 
-A derivative rule runs under another interpreter than the call that it belongs to, and often after
-that call's trace has ended. So the tracers that it closes over are made operands of the call, and
-while the rule runs, each stands for whatever that operand has become.
+    custom(x), with rule = lambda dx: dx * w    ->    custom(w, x), with rule = lambda w, dx: dx * w
+
+A rule runs under another interpreter than its call, often after that call's trace has ended. So the
+tracers that it closes over become operands, whose values replace them while the rule runs.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program
 from fuselet._core.tracer import Tracer
 
-_DEPTH = 12  # How many references away from a function a tracer is looked for.
-_WIDTH = 4096  # A container with more items holds data, not tracers.
+_DEPTH = 12  # The search for tracers follows at most this many references.
+_WIDTH = 4096  # A container with more items is assumed to hold no tracers.
 
 
 class _Substitution(Interpreter):

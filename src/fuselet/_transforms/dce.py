@@ -1,4 +1,7 @@
-"""Dead code elimination, which reaches into the bodies of control primitives."""
+"""Dead code elimination, which also prunes the bodies of calls, loops and branches.
+
+y = sin a; z = cos b; return y, z    ->    y = sin a; return y    (if z is unused; b goes too)
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from fuselet._core.program import Equation, Program, Variable
 def prune(
     program: Program, used: Sequence[bool], kept: Sequence[bool] | None = None
 ) -> tuple[Program, list[bool]]:
-    """The program of the `used` outputs, and its inputs: those it needs, and the `kept`."""
+    """The program of the `used` outputs, and which inputs remain: the needed and the `kept`."""
     outputs = list(compress(program.outputs, used))
     needed = {atom for atom in outputs if isinstance(atom, Variable)}
     equations = []

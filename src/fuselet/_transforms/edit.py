@@ -21,7 +21,7 @@ def rewired(
     inputs: Sequence[Variable] | None = None,
     outputs: Sequence[Atom] | None = None,
 ) -> Program:
-    """The same equations between other inputs or outputs."""
+    """The same equations with other inputs or outputs."""
     return Program(
         program.inputs if inputs is None else inputs,
         program.equations,
@@ -30,7 +30,7 @@ def rewired(
 
 
 def taking(program: Program, inputs: Sequence[int | Type]) -> Program:
-    """The same function of other inputs: positions of its own, and types of some to ignore."""
+    """The program with new inputs. An int picks an old input, and a type adds an ignored one."""
 
     def make() -> Program:
         own = program.inputs
@@ -42,7 +42,7 @@ def taking(program: Program, inputs: Sequence[int | Type]) -> Program:
 def pruned(
     program: Program, used: Sequence[bool], kept: Sequence[bool] | None = None
 ) -> tuple[Program, list[bool]]:
-    """As `prune`, but cached, and the program itself if it has nothing to lose."""
+    """As `prune`, but cached. It returns the program itself if nothing can be removed."""
 
     def make() -> tuple[Program, list[bool]]:
         smaller, needed = prune(program, used, kept)
@@ -53,12 +53,12 @@ def pruned(
     return program.derive(("prune", tuple(used), tuple(kept or ())), make)
 
 
-def postponed(primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
-    """Stage a primitive whole. For `split` rules, which run under the lazy stager."""
+def stage_whole(primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
+    """Stage a primitive without splitting it. Only `partial_eval` rules may call this."""
     return cast(Stager, state.interpreter).record(primitive, operands)
 
 
-def written_out(
+def instantiate_zeros(
     primals: Sequence[Array], tangents: Tangents, wanted: Sequence[bool]
 ) -> list[Array]:
     """The wanted tangents, with real zeros in place of the symbolic ones."""
@@ -117,7 +117,7 @@ def preceded(later: Program, first: Program) -> Program:
 
 
 def invariants(program: Program, inputs: Iterable[Variable]) -> set[Variable]:
-    """The variables that follow from some inputs alone, without effects."""
+    """The variables that depend only on some inputs, and on no equation with effects."""
     found = set(inputs)
     for equation in program.equations:
         if found.issuperset(variables(equation.inputs)) and not equation.primitive.has_effects:

@@ -1,4 +1,7 @@
-"""Forward-mode differentiation: every value carries its tangent along."""
+"""Forward-mode differentiation: every value carries its tangent along.
+
+y = sin x    ->    y = sin x; c = cos x; dy = mul dx c
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,10 @@
-"""Splitting: compute now what can be known now, and stage the rest for later.
+"""Partial evaluation: compute what depends only on known inputs now, and stage the rest.
 
-Reverse mode is forward mode whose tangents are unknown. What is staged then is a linear program of
-the tangents, which `transpose` runs backwards. The known values that it needs are its residuals.
+    y = sin x; c = cos x; dy = mul dx c    ->    known: y = sin x; c = cos x
+    (dx is unknown)                              later: dy = mul dx c
+
+Reverse mode is forward mode with unknown tangents. The later program is then linear in them, and
+`transpose` runs it backwards. The known values that it reads, such as `c`, are its residuals.
 """
 
 from __future__ import annotations
@@ -68,7 +71,7 @@ class PartialEval(NamedTuple):
 def partial_eval_program(
     program: Program, unknown: Sequence[bool], forced: Sequence[bool] | None = None
 ) -> PartialEval:
-    """Part a program in two. A `forced` output counts as unknown even if it could be known."""
+    """Split a program in two. A `forced` output counts as unknown even if it could be known."""
     forced = forced or [False] * len(program.outputs)
 
     def make() -> PartialEval:

@@ -1,4 +1,7 @@
-"""Staging: call a function on tracers and write down what it does, as a program."""
+"""Staging: call a function on tracers and record its primitives as a program.
+
+lambda x: sin(x) * w    ->    inputs w, x; s = sin x; y = mul s w; return y    (w is captured)
+"""
 
 from __future__ import annotations
 
@@ -69,7 +72,7 @@ class Stager(Interpreter):
         """The program, and the captured arrays, which are its first inputs."""
         outputs = [self.atom(result) for result in results]
         captured, self.captured = self.captured.values(), {}
-        self.names = None  # It holds the arguments, which a rule that keeps a tracer would pin.
+        self.names = None  # It refers to the arguments, which a kept tracer would keep alive.
         inputs = [variable for _, variable in captured] + self.inputs
         return Program(inputs, self.equations, outputs), [array for array, _ in captured]
 
@@ -81,9 +84,9 @@ class Stager(Interpreter):
                 needed.update(atom for atom in equation.inputs if isinstance(atom, Variable))
                 first = equation.source
         names = self.names() if self.names else [f"#{n}" for n in range(len(self.inputs))]
-        blamed = [f"`{name}`" for name, v in zip(names, self.inputs, strict=False) if v in needed]
-        if blamed:
-            return f"It depends on the argument {', '.join(blamed[:3])}, traced by {self.subject}."
+        found = [f"`{name}`" for name, v in zip(names, self.inputs, strict=False) if v in needed]
+        if found:
+            return f"It depends on the argument {', '.join(found[:3])}, traced by {self.subject}."
         return f"It was made at {first}, inside {self.subject}, where every array is traced."
 
 

@@ -1,4 +1,7 @@
-"""Transposition: run a linear program backwards, from cotangents of outputs to those of inputs."""
+"""Transposition: run a linear program backwards, from output cotangents to input cotangents.
+
+t = mul dx c; dy = sum t    ->    ct_t = broadcast ct_y; ct_x = mul ct_t c
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ def transpose(program: Program, operands: Linear, cotangents: Tangents) -> list[
             arrays = [value for value in values if isinstance(value, Array)]
             if len(arrays) < len(values):
                 linear.append(equation)
-            else:  # Work that does not depend on the tangents, such as a checkpoint's second run.
+            else:  # This does not depend on the tangents, like a checkpoint's recomputation.
                 state.source = equation.source
                 known.update(zip(equation.outputs, equation.primitive.bind(*arrays), strict=True))
         collect(program.outputs, cotangents)

@@ -1,4 +1,4 @@
-"""Products of block-scaled operands. Tensor cores that do not know a format get it decoded."""
+"""Block-scaled matmuls. Operands are decoded first where the tensor cores lack their format."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from fuselet import _formats, lax
 from fuselet._api.custom import custom_vjp
 from fuselet._api.eager_jit import eager_jit
-from fuselet._composite.scaled_matmul import scaled_product
+from fuselet._composite.scaled_matmul import scaled_dot
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
@@ -49,10 +49,6 @@ def get_scaled_dot_general_config(
     return BlockScaleConfig(mode, 16, dtypes.float4_e2m1fn, dtypes.float8_e4m3fn, scale)
 
 
-def _swapped(x: Array) -> Array:
-    return transpose(x, (0, 2, 1))
-
-
 @eager_jit
 def scaled_matmul(
     lhs: ArrayLike,
@@ -63,7 +59,7 @@ def scaled_matmul(
 ) -> Array:
     """`[B, M, K]` times `[B, N, K]` to `[B, M, N]`, with scales `[B, M, S]` and `[B, N, S]`.
 
-    Each scale multiplies `K / S` neighbours. Products are summed in float32.
+    Each scale multiplies `K / S` consecutive values. Accumulation is in float32.
     """
     a, b, a_scales, b_scales = operands = list(map(as_array, (lhs, rhs, lhs_scales, rhs_scales)))
     fits = all(x.ndim == 3 for x in operands) and a.shape[::2] == b.shape[::2]
@@ -76,13 +72,13 @@ def scaled_matmul(
         )
     dtype = as_dtype(preferred_element_type)
     if len(a) != 1:
-        return scaled_product(a, b, a_scales, b_scales, dtype)
+        return scaled_dot(a, b, a_scales, b_scales, dtype)
     # Tensor cores take block scales only for single matrices.
     a, b, a_scales, b_scales = (reshape(x, x.shape[1:]) for x in operands)
-    return reshape(scaled_product(a, b, a_scales, b_scales, dtype), (1, len(a), len(b)))
+    return reshape(scaled_dot(a, b, a_scales, b_scales, dtype), (1, len(a), len(b)))
 
 
-def _quantized_product(
+def _quantized_matmul(
     a: Array, b: Array, configs: Sequence[BlockScaleConfig], scales: Sequence[Array]
 ) -> Array:
     """`[B, M, K]` times `[B, N, K]` in float32, after quantising both along K."""
@@ -97,41 +93,33 @@ def _quantized_product(
     return mul(scaled_matmul(a, b, a_scales, b_scales), mul(*scales))
 
 
-def _differentiable_product(a: Array, b: Array, configs: Sequence[BlockScaleConfig]) -> Array:
+def _differentiable_matmul(a: Array, b: Array, configs: Sequence[BlockScaleConfig]) -> Array:
     left, right, gradient = configs
 
     @custom_vjp
-    def product(a: Array, b: Array, scales: list[Array]) -> Array:
-        return _quantized_product(a, b, (left, right), scales[:2])
+    def matmul(a: Array, b: Array, scales: list[Array]) -> Array:
+        return _quantized_matmul(a, b, (left, right), scales[:2])
 
     def operand_gradient(
         dy: Array, x: Array, other: Array, scales: Sequence[Array], side: int
     ) -> Array:
         if gradient.mode == "mxfp8":
             pair = (gradient, configs[1 - side]), (scales[2], scales[1 - side])
-            return convert(_quantized_product(dy, _swapped(other), *pair), x.dtype)
-        clipped = less(
-            mul(scales[side], _formats.NVFP4_RANGE), absolute(convert(x, dtypes.float32))
-        )
-        return select(
-            clipped, 0, lax.dot_general(dy, other, (((2,), (1,)), ((0,), (0,))), None, x.dtype)
-        )
+            return convert(_quantized_matmul(dy, other.mT, *pair), x.dtype)
+        limit = mul(scales[side], _formats.NVFP4_RANGE)
+        clipped = less(limit, absolute(convert(x, dtypes.float32)))
+        dx = lax.dot_general(dy, other, (((2,), (1,)), ((0,), (0,))), None, x.dtype)
+        return select(clipped, 0, dx)
 
     def backward(saved: tuple[Array, Array, list[Array]], dy: Array) -> tuple[Array, Array, None]:
         a, b, scales = saved
-        return (
-            operand_gradient(dy, a, b, scales, 0),
-            operand_gradient(_swapped(dy), b, a, scales, 1),
-            None,
-        )
+        da = operand_gradient(dy, a, b, scales, 0)
+        return da, operand_gradient(dy.mT, b, a, scales, 1), None
 
-    product.defvjp(lambda *operands: (product(*operands), operands), backward)
-    scales = [
-        1.0 if c.global_scale is None or c.mode == "mxfp8" else c.global_scale for c in configs
-    ]
-    result: Array = product(
-        a, b, [reshape(convert(as_array(s), dtypes.float32), ()) for s in scales]
-    )
+    matmul.defvjp(lambda *operands: (matmul(*operands), operands), backward)
+    given = (c.global_scale if c.mode == "nvfp4" else None for c in configs)
+    scales = (convert(as_array(1.0 if s is None else s), dtypes.float32) for s in given)
+    result: Array = matmul(a, b, [reshape(scale, ()) for scale in scales])
     return result
 
 
@@ -145,7 +133,7 @@ def scaled_dot_general(
 ) -> Array:
     """`lax.dot_general` of operands quantised by `configs`: one for each, and one for the gradient.
 
-    MXFP8 quantises the backward products too. NVFP4 does not, and gives values that it clipped a
+    MXFP8 quantises the backward matmuls too. NVFP4 does not, and gives values that it clipped a
     gradient of zero. Without `configs`, nothing is quantised.
     """
     if implementation is not None:
@@ -154,22 +142,19 @@ def scaled_dot_general(
         return lax.dot_general(lhs, rhs, dimension_numbers, None, preferred_element_type)
     dtype = as_dtype(preferred_element_type)
     if dtype not in (dtypes.float32, dtypes.bfloat16, dtypes.float16):
-        raise TypeError(located(f"a scaled product is float32, bfloat16 or float16, not {dtype}."))
+        raise TypeError(located(f"a scaled matmul is float32, bfloat16 or float16, not {dtype}."))
     if len(configs) != 3 or not {config.mode for config in configs} <= {"mxfp8", "nvfp4"}:
         needs = "three from get_scaled_dot_general_config: for lhs, rhs and the gradient"
         raise ValueError(located(f"`configs` must be {needs}."))
     operands, sizes = [as_array(lhs), as_array(rhs)], []
     contracted, batch = paired_axes(dimension_numbers, operands[0].type, operands[1].type)
     for side, x in enumerate(operands):
-        groups = (
-            batch[side],
-            without(range(x.ndim), [*batch[side], *contracted[side]]),
-            contracted[side],
-        )
+        free = without(range(x.ndim), [*batch[side], *contracted[side]])
+        groups = batch[side], free, contracted[side]
         sizes.append([[x.shape[axis] for axis in group] for group in groups])
         ordered = transpose(x, [axis for group in groups for axis in group])
         operands[side] = reshape(ordered, list(map(math.prod, sizes[side])))
     if sizes[0][::2] != sizes[1][::2]:
         raise TypeError(located(f"the axes that {dimension_numbers} pairs differ in size."))
-    product = _differentiable_product(operands[0], operands[1], configs)
-    return convert(reshape(product, (*sizes[0][0], *sizes[0][1], *sizes[1][1])), dtype)
+    matmul = _differentiable_matmul(operands[0], operands[1], configs)
+    return convert(reshape(matmul, (*sizes[0][0], *sizes[0][1], *sizes[1][1])), dtype)

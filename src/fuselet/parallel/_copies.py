@@ -1,7 +1,7 @@
-"""Checking that the ranks' copies of an array are equal, when a program first takes them.
+"""Checking that replicated arrays are equal on all ranks, when a program first takes them.
 
-Nothing else would show it: ranks that start from other weights average their gradients, and go on
-to train different models. Each array is boiled down to a weighted sum, and those are gathered.
+Nothing else would show a difference: ranks that start from different weights would average their
+gradients and train different models. Each array is reduced to a checksum, and those are gathered.
 """
 
 from __future__ import annotations
@@ -22,19 +22,19 @@ from fuselet._core.array import Array, Concrete
 from fuselet._core.program import Program, Variable
 from fuselet._core.source import located
 from fuselet._core.types import Shape
-from fuselet._spmd.collectives import AxisIndex, OverAxis, Vary
+from fuselet._spmd.collectives import AxisIndex, Collective, Vary
 from fuselet._spmd.shards import Global, Local
 from fuselet._transforms.edit import variables
 
 _SCRAMBLER = np.uint32(0x9E3779B1)
-_ROUNDING = 1e-5  # Of an array's norm. Ranks may add the terms of a product in different orders.
-# Of the largest norm. Training lets such rounding grow in the copies that no collective evens out.
+_ROUNDING = 1e-5  # Relative to an array's norm. Ranks may sum a matmul in different orders.
+# Relative to the largest norm. Rounding grows during training where no collective averages it out.
 _DRIFT = 0.1
 
 
 @jit(inline=True)
 def _digest(x: Array) -> tuple[Array, Array]:
-    """A sum under scrambled weights, which is exact but for floats, and their norm."""
+    """A checksum with hashed weights, which is exact except for floats, and the norm of floats."""
     x = random.key_data(x) if x.dtype is dtypes.key else x
     bits = jnp.full(x.shape, _SCRAMBLER)
     for axis in range(x.ndim):
@@ -48,7 +48,7 @@ def _digest(x: Array) -> tuple[Array, Array]:
 
 def _needs_other_ranks(program: Program) -> bool:
     for primitive, *_ in program.equations:
-        if isinstance(primitive, OverAxis) and not isinstance(primitive, AxisIndex | Vary):
+        if isinstance(primitive, Collective) and not isinstance(primitive, AxisIndex | Vary):
             if primitive.axis.size > 1:
                 return True
         elif any(map(_needs_other_ranks, primitive.programs)):
@@ -71,7 +71,7 @@ def _whole_inputs(program: Program) -> list[bool]:
     """Which inputs are whole arrays. A pullback of `shard_map` also takes each rank's residuals."""
     program = inlined(program)
     whole = _reaching(program, Local, Global) if program.named_axes else set(program.inputs)
-    whole -= _reaching(program, OverAxis | Global, Local)
+    whole -= _reaching(program, Collective | Global, Local)
     return [variable in whole for variable in program.inputs]
 
 
@@ -89,7 +89,7 @@ def _gap(x: Concrete, sums: np.ndarray) -> float:
 
 
 class Copies:
-    """A check is a collective, so it goes by the arrays' types: one rank may compile alone."""
+    """A check is a collective. It is keyed by the arrays' types, since a rank may compile alone."""
 
     def __init__(self) -> None:
         self.checked: set[Hashable] = set()  # Signatures of programs.

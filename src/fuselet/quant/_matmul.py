@@ -1,4 +1,4 @@
-"""Products of quantised operands: `QuantizedArray`s, or plain FP8 arrays with their scales."""
+"""Matmuls of quantised operands: `QuantizedArray`s, or plain FP8 arrays with their scales."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fuselet import _formats
 from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
-from fuselet._composite.scaled_matmul import scaled_product
+from fuselet._composite.scaled_matmul import scaled_dot
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
@@ -51,16 +51,16 @@ def _usable(x: Operand, other: Operand) -> Operand:
     if known and (not _is_rotated(x) or (_is_rotated(other) and getattr(other, "axis", 0) == -1)):
         if x.axis == -1:
             return x
-        if x.axis == -2 and (turned := x.quantizer.transposed(x)):
-            return turned
+        if x.axis == -2 and (transposed := x.quantizer.transposed(x)):
+            return transposed
     return x.dequantize()
 
 
-def _factors(x: Operand, depth: int) -> tuple[Array, Array]:
+def _factors(x: Operand, k: int) -> tuple[Array, Array]:
     if isinstance(x, QuantizedArray):
         assert isinstance(x.quantizer, ScaledFormat)
-        return x.quantizer._factors(x, depth)
-    return packing.padded(x, [depth]), jnp.ones((1,) * x.ndim, dtypes.float32)
+        return x.quantizer._factors(x, k)
+    return packing.padded(x, [k]), jnp.ones((1,) * x.ndim, dtypes.float32)
 
 
 def _block_size(x: Operand) -> int:
@@ -68,12 +68,12 @@ def _block_size(x: Operand) -> int:
     return (known._scaled_block or (1, 1))[1] if isinstance(known, ScaledFormat) else 1
 
 
-def _stacked_product(
+def _stacked_gemm(
     a: tuple[Array, Array], b: tuple[Array, Array], dtype: DType, fast: bool
 ) -> Array:
     """Multiply (data, scales) pairs whose leading axes broadcast."""
     stack = jnp.broadcast_shapes(a[0].shape[:-2], b[0].shape[:-2])
-    folds = b[0].ndim == 2  # A stack times one matrix is one tall product.
+    folds = b[0].ndim == 2  # A stack times one matrix is one tall GEMM.
 
     def flat(data: Array, scales: Array) -> tuple[Array, Array]:
         if data.ndim == 2 and folds:
@@ -88,7 +88,7 @@ def _stacked_product(
         return data, scales.reshape((1,) * data.ndim) if scales.size == 1 else joined(scales)
 
     (left, left_scales), (right, right_scales) = flat(*a), flat(*b)
-    result = scaled_product(left, right, left_scales, right_scales, dtype, fast)
+    result = scaled_dot(left, right, left_scales, right_scales, dtype, fast)
     return result.reshape(*stack, a[0].shape[-2], b[0].shape[-2])
 
 
@@ -104,19 +104,17 @@ def _as_one_program(function: Callable[..., Any], trees: tuple[Any, ...], *stati
     return _on_leaves(function, structure, leaves, *static)
 
 
-def product(a: Operand, b: Operand, dtype: DType, fast: bool = False) -> Array:
+def gemm(a: Operand, b: Operand, dtype: DType, fast: bool = False) -> Array:
     """`a[..., M, K]` times `b[..., N, K]`, either of which may be quantised."""
-    result: Array = _as_one_program(_product, (a, b), dtype, fast)
+    result: Array = _as_one_program(_gemm, (a, b), dtype, fast)
     return result
 
 
-def _product(a: Operand, b: Operand, dtype: DType, fast: bool) -> Array:
+def _gemm(a: Operand, b: Operand, dtype: DType, fast: bool) -> Array:
     a, b = _usable(a, b), _usable(b, a)
-    depth = rounded_up(a.shape[-1], math.lcm(_block_size(a), _block_size(b)))
+    k = rounded_up(a.shape[-1], math.lcm(_block_size(a), _block_size(b)))
     later = [x for x in (a, b) if isinstance(x, QuantizedArray) and x.global_scale is not None]
-    result = _stacked_product(
-        _factors(a, depth), _factors(b, depth), dtypes.float32 if later else dtype, fast
-    )
+    result = _stacked_gemm(_factors(a, k), _factors(b, k), dtypes.float32 if later else dtype, fast)
     result = packing.cropped(result, (a.shape[-2], b.shape[-2]))
     return (result * math.prod(map(global_factor, later)) if later else result).astype(dtype)
 
@@ -136,16 +134,16 @@ def _named_scales(scales: Any, needed: Mapping[str, bool]) -> dict[str, Any]:
 
 
 def _with_scale(name: str, x: Array, scale: ArrayLike) -> tuple[Array, Array]:
-    """`x[..., R, K]` with one scale, or with one for each of its R lines."""
-    scale, lines = as_array(scale), x.shape[-2]
+    """`x[..., R, K]` with one scale, or with one for each of its R rows."""
+    scale, rows = as_array(scale), x.shape[-2]
     if scale.size == 1:
         return x, as_scalar(f"the scale `{name}`", scale).reshape((1,) * x.ndim)
-    allowed = (lines,), (lines, 1) if name == "a" else (1, lines)
+    allowed = (rows,), (rows, 1) if name == "a" else (1, rows)
     if scale.shape not in allowed:
         shapes = f"one number or of shape {allowed[1]}, not {scale.shape}"
         raise ValueError(located(f"the scale `{name}` must be {shapes}."))
     one_of_dtypes(f"the scale `{name}`", scale.dtype, (dtypes.float32,))
-    return x, scale.reshape(*[1] * (x.ndim - 2), lines, 1)
+    return x, scale.reshape(*[1] * (x.ndim - 2), rows, 1)
 
 
 def _swapped(b: Operand) -> Operand:
@@ -168,10 +166,10 @@ def _matmul(
     finished = c is None and alpha is None and dtype not in FP8 and not return_amax
     first = dtype if finished else dtypes.float32
     if isinstance(a, QuantizedArray) or isinstance(b, QuantizedArray):
-        total = product(a, _swapped(b), first, fast)
+        total = gemm(a, _swapped(b), first, fast)
     else:
         operands = _with_scale("a", a, scales["a"]), _with_scale("b", b.mT, scales["b"])
-        total = _stacked_product(*operands, first, fast)
+        total = _stacked_gemm(*operands, first, fast)
     if alpha is not None:
         total = alpha * total
     if c is not None:

@@ -44,7 +44,7 @@ SWAP_ROWS_AND_HEADS = (0, 2, 1, 3)
 
 
 def expanded(x: Array) -> Array:
-    """With axes of size 1 at its end, up to four axes in all."""
+    """Append axes of size 1 until there are four."""
     return reshape(x, (*x.shape, 1, 1, 1)[:4])
 
 
@@ -61,7 +61,7 @@ def _scramble(x: Array) -> Array:
 
 
 class Decomposition:
-    """One call. Making it computes nothing; it lasts as long as one trace does."""
+    """One call of attention. It caches traced values, so it is valid within one trace only."""
 
     def __init__(self, options: Options, operands: Operands[Array]) -> None:
         self.options, self.operands = options, operands
@@ -83,9 +83,9 @@ class Decomposition:
         q, k, v = self.operands.q, self.operands.k, self.operands.v
         probabilities, _ = self._softmax
         dscores = mul(add(self._pairs(dq, k), self._pairs(q, dk)), self.options.scale)
-        dscores = self._shown(dscores if dbias is None else add(dscores, dbias))
+        dscores = self._masked(dscores if dbias is None else add(dscores, dbias))
         dlse = reduce_sum(mul(probabilities, dscores), (3,))
-        dprobabilities = self._shown(mul(probabilities, sub(dscores, expanded(dlse))))
+        dprobabilities = self._masked(mul(probabilities, sub(dscores, expanded(dlse))))
         dout = add(
             self._over_keys(self._dropped(dprobabilities), v, self.wide),
             self._over_keys(self._dropped(probabilities), dv, self.wide),
@@ -98,18 +98,18 @@ class Decomposition:
         """The cotangents of q, k and v, and of a bias of some shape."""
         q, k, v = self.operands.q, self.operands.k, self.operands.v
         probabilities, _ = self._softmax
-        dprobabilities = self._dropped(self._shown(self._pairs(dout, v)))
+        dprobabilities = self._dropped(self._masked(self._pairs(dout, v)))
         if self.operands.scales is None:
             delta = reduce_sum(mul(probabilities, dprobabilities), (3,))
-        else:  # The kernels always take it from the output, where the weights' rounding shows.
+        else:  # As in the kernels, use the output, which includes the weights' FP8 rounding.
             terms = mul(convert(out, self.wide), convert(dout, self.wide))
             delta = reduce_sum(transpose(terms, SWAP_ROWS_AND_HEADS), (3,))
         delta = delta if dlse is None else sub(delta, dlse)
-        dscores = self._shown(mul(probabilities, sub(dprobabilities, expanded(delta))))
-        dproducts = mul(dscores, self.options.scale)
+        dscores = self._masked(mul(probabilities, sub(dprobabilities, expanded(delta))))
+        dqk = mul(dscores, self.options.scale)
         return [
-            self._over_keys(dproducts, k, self.dtype),
-            self._over_queries(dproducts, q),
+            self._over_keys(dqk, k, self.dtype),
+            self._over_queries(dqk, q),
             self._over_queries(self._dropped(probabilities), dout),
             *([] if bias_shape is None else [summed_to(dscores, bias_shape)]),
         ]
@@ -120,49 +120,49 @@ class Decomposition:
         return mul(expanded(slopes), mul(distance, -1))
 
     def _output_in_fp8(self) -> Array:
-        weights, peak, mass, _ = self._weights
+        weights, peak, row_sum, _ = self._weights
         top = mul(peak, math.log2(math.e))
         lift = exp(mul(add(sub(top, ceil(top)), FP8_HEADROOM), math.log(2)))
         rounded = convert(saturate(mul(weights, lift), dtypes.float8_e4m3fn), self.wide)
         total = self._over_keys(self._dropped(rounded), self.operands.v, self.wide)
-        return convert(div(total, transpose(mul(mass, lift), SWAP_ROWS_AND_HEADS)), self.dtype)
+        return convert(div(total, transpose(mul(row_sum, lift), SWAP_ROWS_AND_HEADS)), self.dtype)
 
     @cached_property
     def _softmax(self) -> tuple[Array, list[Array]]:
         """The probabilities before dropout, and the terms of their log-sum-exp, [B, H, T, 1]."""
-        weights, peak, mass, empty = self._weights
-        rest = select(empty, -math.inf, log(mass))
+        weights, peak, row_sum, empty = self._weights
+        rest = select(empty, -math.inf, log(row_sum))
         terms = [add(peak, rest)] if self.operands.bias is None else [rest, peak]
-        return self._shown(div(weights, mass)), terms
+        return self._masked(div(weights, row_sum)), terms
 
     @cached_property
     def _weights(self) -> tuple[Array, Array, Array, Array]:
-        """`exp(scores - peak)`, and each row's peak, mass and whether it is empty (of mass 1)."""
+        """`exp(scores - peak)`, and each row's peak, sum (1 if empty) and whether it is empty."""
         bias, slopes, sinks = self.operands.bias, self.operands.slopes, self.operands.sinks
         scores = mul(self._pairs(self.operands.q, self.operands.k), self.options.scale)
         if bias is not None:
             scores = add(scores, convert(bias, self.wide))
         if slopes is not None:
             scores = add(scores, self.alibi(slopes))
-        scores = self._shown(scores, -math.inf)
+        scores = self._masked(scores, -math.inf)
 
         rows = Type((*scores.shape[:3], 1), self.wide)
         peak = expanded(reduce_max(stop_gradient(scores), (3,))) if self.keys else zeros(rows)
         peak = peak if sinks is None else maximum(peak, stop_gradient(expanded(sinks)))
         peak = select(equal(peak, -math.inf), 0, peak)
         weights = exp(sub(scores, peak))
-        mass = expanded(reduce_sum(weights, (3,)))
-        mass = mass if sinks is None else add(mass, exp(sub(expanded(sinks), peak)))
-        empty = equal(mass, 0)
-        return weights, peak, select(empty, 1, mass), empty
+        row_sum = expanded(reduce_sum(weights, (3,)))
+        row_sum = row_sum if sinks is None else add(row_sum, exp(sub(expanded(sinks), peak)))
+        empty = equal(row_sum, 0)
+        return weights, peak, select(empty, 1, row_sum), empty
 
-    def _shown(self, pairs: Array, hidden: float = 0) -> Array:
-        """The values of the visible pairs. Those of the others may be anything, even NaN."""
+    def _masked(self, pairs: Array, hidden: float = 0) -> Array:
+        """Replace the values of masked (query, key) pairs, even NaN, by `hidden`."""
         return pairs if self._visible is None else select(self._visible, pairs, hidden)
 
     @cached_property
     def _visible(self) -> Array | None:
-        """Which keys each query sees, unless it sees them all."""
+        """The mask of the keys that each query attends to, or None if nothing is masked."""
         options, operands, key = self.options, self.operands, self._key
         reach = self.queries + self.keys
         conditions = [] if operands.mask is None else [operands.mask]
@@ -226,8 +226,8 @@ class Decomposition:
     def _with_keys(self, x: Array, like_keys: Array, axis: int, dtype: DType) -> Array:
         """Contract the last axis of x[B, H, T, X] with an axis of like_keys[B, S, K, D]."""
         axes = ((3,), (axis,)), ((0, 1), (0, 2))
-        product = dot_general(self._grouped(x), like_keys, *axes, dtype, self.options.exact)
-        return reshape(product, (*x.shape[:3], product.shape[3]))
+        result = dot_general(self._grouped(x), like_keys, *axes, dtype, self.options.exact)
+        return reshape(result, (*x.shape[:3], result.shape[3]))
 
     def _pairs(self, like_queries: Array, like_keys: Array) -> Array:
         return self._with_keys(
@@ -239,24 +239,23 @@ class Decomposition:
         return transpose(total, SWAP_ROWS_AND_HEADS)
 
     def _over_queries(self, weights: Array, like_queries: Array) -> Array:
-        def product(rows: Array, dtype: DType) -> Array:
+        def matmul(rows: Array, dtype: DType) -> Array:
             axes = ((2,), (2,)), ((0, 1), (0, 1))
             return dot_general(self._grouped(weights), rows, *axes, dtype, self.options.exact)
 
         rows = self._grouped(transpose(like_queries, SWAP_ROWS_AND_HEADS))
-        return transpose(self._weighted(product, rows, self.dtype), SWAP_ROWS_AND_HEADS)
+        return transpose(self._weighted(matmul, rows, self.dtype), SWAP_ROWS_AND_HEADS)
 
-    def _weighted(self, product: Callable[[Array, DType], Array], x: Array, dtype: DType) -> Array:
+    def _weighted(self, matmul: Callable[[Array, DType], Array], x: Array, dtype: DType) -> Array:
         """A weighted sum of the rows of `x`, in which a weight of 0 hides NaN and infinity too.
 
-        The same product sums the finite values, the weights of +inf, and those of -inf. NaN counts
-        as both.
+        One matmul sums the finite values, the weights of +inf, and those of -inf. NaN is both.
         """
         if self._visible is None:
-            return product(x, dtype)
+            return matmul(x, dtype)
         below, above = less(x, math.inf), less(-math.inf, x)
         marks = (convert(bit_not(side), x.dtype) for side in (below, above))
-        sums = product(concatenate([select(bit_and(below, above), x, 0), *marks], 3), self.wide)
+        sums = matmul(concatenate([select(bit_and(below, above), x, 0), *marks], 3), self.wide)
         total, *met = (slice_axis(sums, 3, n * x.shape[3], (n + 1) * x.shape[3]) for n in range(3))
         for weight, infinity in zip(map(stop_gradient, met), (math.inf, -math.inf), strict=True):
             total = add(total, select(equal(weight, 0), 0, mul(weight, infinity)))

@@ -10,7 +10,7 @@ With B batch rows, T queries, S keys, H query heads and K key heads, the operand
     q_lengths   i32[B]          later queries see nothing
     kv_lengths  i32[B]          later keys are seen by nothing
     spans       i32[B,T,3]      each query's first key, end key and position
-    seeds       u32[B,H]        dropout's
+    seeds       u32[B,H]        the seeds of dropout
     scales      f32[B,3]        powers of two, of which q, k and v are e4m3 multiples
 
 Spans describe packed sequences. They take the place of the lengths and the window, and neither
@@ -19,11 +19,11 @@ the first nor the end keys may fall from one query to the next.
     forward   (q, k, v, *extras)                         -> out[B,T,H,E], lse f32[B,H,T], [peak]
     backward  (q, k, v, *extras, *results, dout, [dlse]) -> dq, dk, dv, [dbias f32]
 
-A bias may be so large that a log-sum-exp has no digits left for its row's mass. So with a bias it
+A bias may be so large that the log of the row's sum is rounded off a log-sum-exp. So with a bias it
 comes in two terms: `peak`, a finite number near the row's highest score, and `lse`, the rest. The
 peak counts as a constant, and the rest has all of the derivative.
 
-With `scales`, which go with no bias, the products may run in FP8. A row's weights are then
+With `scales`, which exclude a bias, the matmuls may run in FP8. A row's weights are then
 `2 ** (score - shift)` in base 2, where the shift is the row's highest score, rounded up, less
 `FP8_HEADROOM`. They are rounded to e4m3 to weigh the values, and summed as they are.
 
@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 HEAD_MULTIPLE = 8  # The kernels move head vectors 16 bytes at a time.
 LARGEST_HEAD = 256
-LARGEST_FP8_VALUE = 128  # Channels. A thread holds its part of the output twice.
+LARGEST_FP8_VALUE = 128  # The largest E in FP8, where a thread holds two output accumulators.
 FP8_HEADROOM = 8  # Bits. The largest e4m3 value is 1.75 * 2**8.
 
 
@@ -82,9 +82,9 @@ class Options:
     bottom_right: bool = False  # Whether p is `i + key count - query count`, and not i.
     dropout: float = 0.0
     extras: tuple[str, ...] = ()
-    exact: bool = False  # Whether float32 products must be as accurate as float32, and not TF32.
+    exact: bool = False  # Whether float32 matmuls must not use TF32.
     deterministic: bool = False
-    fused: bool = True  # If not, the compiler takes the composition, which stores the scores.
+    fused: bool = True  # If False, the decomposition is compiled, which materialises the scores.
 
     @property
     def arity(self) -> int:

@@ -1,7 +1,7 @@
-"""Attention over keys and values that lie in pages, as in a cache that many sequences share.
+"""Attention over a paged KV cache, whose pool of pages many sequences share.
 
-It means attention over the gathered pages, and is differentiated and mapped as that. Only the
-forward kernels know better: they follow the table themselves, and copy nothing.
+It decomposes into a gather of the pages and plain attention, which jvp and vmap use. Only the
+forward kernels read through the page table directly, without that copy.
 """
 
 from __future__ import annotations

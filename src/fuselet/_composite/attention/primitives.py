@@ -1,9 +1,8 @@
-"""The fused attention primitives, each of which stands for a part of the plain composition.
+"""The fused (flash) attention primitives. `options.py` describes their operands.
 
 Differentiating `Attention` gives the linear `AttentionJvp`, which transposes to
 `AttentionBackward`. So `grad` runs two fused kernels and keeps only the output and its log-sum-exp.
-Forward mode and higher derivatives go through the composition. The operands are described in
-`_primitives/attention/options.py`.
+Forward mode and higher derivatives go through the decomposition.
 """
 
 from __future__ import annotations
@@ -32,8 +31,6 @@ from fuselet._primitives.movement import broadcast_to, or_zeros, reshape, stacke
 
 
 class FusedAttention(Composite):
-    """A primitive with kernels of its own, which is defined by a composition of others."""
-
     options: Options
 
     def plain(self, operands: Sequence[Array]) -> Decomposition:
@@ -44,25 +41,25 @@ class FusedAttention(Composite):
         rows = operands[0].shape[mapped[0]]
         names = ("q", "k", "v", *self.options.extras, *[""] * len(operands))
 
-        def joined(name: str, x: Array, is_mapped: bool) -> Array:
+        def merged(name: str, x: Array, is_mapped: bool) -> Array:
             if name in ("bias", "mask") and not is_mapped and x.shape[0] == 1:
                 return x
             x = x if is_mapped else stacked(x, axis.size)
             rest = x.shape[2:]
             return reshape(broadcast_to(x, (axis.size, rows, *rest)), (axis.size * rows, *rest))
 
-        results = self.over(axis.size * rows).bind(*map(joined, names, operands, mapped))
+        results = self.with_batch_size(axis.size * rows).bind(*map(merged, names, operands, mapped))
         types = self.types(
             *(x.type.with_shape(x.shape[flag:]) for x, flag in zip(operands, mapped, strict=True))
         )
-        parted = [
+        unmerged = [
             summed_to(reshape(y, (axis.size, rows, *y.shape[1:])), (axis.size, *type.shape))
             for y, type in zip(results, types, strict=True)
         ]
-        return parted, [True] * len(parted)
+        return unmerged, [True] * len(unmerged)
 
-    def over(self, rows: int) -> Primitive:
-        """The primitive whose results have an entry for each of so many batch rows."""
+    def with_batch_size(self, rows: int) -> Primitive:
+        """The same primitive for a batch axis of size `rows`."""
         return self
 
 
@@ -84,21 +81,21 @@ class Attention(FusedAttention):
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         out, lse, *peak = results = self.bind(*primals)
-        given, moving = self.options.named(primals), self.options.named(tangents)
+        given, dgiven = self.options.named(primals), self.options.named(tangents)
         dqkv = [or_zeros(dx, x.type) for x, dx in zip(primals[:3], tangents, strict=False)]
-        dbias = [] if moving.bias is None else [convert(moving.bias, lse.dtype)]
-        if moving.slopes is not None:
-            dbias = [reduce(add, dbias, self.plain(primals).alibi(moving.slopes))]
+        dbias = [] if dgiven.bias is None else [convert(dgiven.bias, lse.dtype)]
+        if dgiven.slopes is not None:
+            dbias = [reduce(add, dbias, self.plain(primals).alibi(dgiven.slopes))]
         dout, dlse = AttentionJvp(self.options).bind(*primals, *results, *dqkv, *dbias)
-        if given.sinks is not None and moving.sinks is not None:
-            dsink = mul(_share(given.sinks, lse, *peak), expanded(moving.sinks))
+        if given.sinks is not None and dgiven.sinks is not None:
+            dsink = mul(_sink_probability(given.sinks, lse, *peak), expanded(dgiven.sinks))
             lost = mul(convert(out, lse.dtype), transpose(dsink, SWAP_ROWS_AND_HEADS))
             lost = select(equal(out, 0), 0, lost)  # The cotangent of padding may be NaN.
             dout, dlse = sub(dout, convert(lost, out.dtype)), add(dlse, reshape(dsink, lse.shape))
         return results, (dout, dlse, *[None] * len(peak))
 
 
-def _share(sinks: Array, lse: Array, *peak: Array) -> Array:
+def _sink_probability(sinks: Array, lse: Array, *peak: Array) -> Array:
     """The probability that each query gives to its sink, [B, H, T, 1]."""
     terms = (*peak, select(equal(lse, -math.inf), 0, lse))
     return exp(reduce(sub, map(expanded, terms), expanded(sinks)))
@@ -133,7 +130,7 @@ class AttentionJvp(FusedAttention):
 class AttentionBackward(FusedAttention):
     """From (q, k, v, *extras, out, lse, [peak], dout, [dlse]) to (dq, dk, dv, [dbias])."""
 
-    bias_shape: Shape | None = None  # That of dbias, if it is wanted.
+    bias_shape: Shape | None = None  # The shape of dbias, if it is wanted.
 
     def types(self, *operands: Type) -> Sequence[Type]:
         wide = dtypes.widened(operands[0].dtype)
@@ -152,5 +149,5 @@ class AttentionBackward(FusedAttention):
         pairs = zip(AttentionJvp(self.options).bind(*saved, *incoming), linear, strict=False)
         return [*[None] * count, *(dx if isinstance(x, Type) else None for dx, x in pairs)]
 
-    def over(self, rows: int) -> Primitive:
+    def with_batch_size(self, rows: int) -> Primitive:
         return self.replace(bias_shape=(rows, *self.bias_shape[1:])) if self.bias_shape else self

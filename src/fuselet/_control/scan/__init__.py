@@ -1,1 +1,1 @@
-"""`scan`: the primitive, its partial evaluation, and the choice of what its derivative stacks."""
+"""`scan`: the primitive, its partial evaluation, and the choice of which residuals to stack."""

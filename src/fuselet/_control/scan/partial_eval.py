@@ -1,4 +1,8 @@
-"""Parting a scan's body into the loop that runs now and the loop that its derivative puts off."""
+"""Partial evaluation of a scan: a loop that runs now, and a later one that reads its residuals.
+
+scan: c = tanh c; dc = mul dc (1 - c * c)    ->    known scan: c = tanh c; stack c
+(dc is unknown)                                    later scan over c: dc = mul dc (1 - c * c)
+"""
 
 from __future__ import annotations
 
@@ -43,15 +47,15 @@ def partial_eval_body(
         )
         unknown = consts + carried + xs
         forced = carried + [False] * (len(body.outputs) - len(carried))
-        known, later, put_off = partial_eval_program(body, unknown, forced)
-        counts = consts.count(False), carried.count(False), put_off.count(False)
+        known, later, is_later = partial_eval_program(body, unknown, forced)
+        counts = consts.count(False), carried.count(False), is_later.count(False)
         known, invariant, stacks, again = _residuals(inlined(known), *counts)
         later = preceded(later, again)
         shared, slices, own, rest = split_list(
             later.inputs, len(invariant.outputs), len(stacks), sum(consts + carried)
         )
         later = rewired(later, shared + own + slices + rest)
-        return ScanPartialEval(unknown, put_off, known, invariant, stacks, later)
+        return ScanPartialEval(unknown, is_later, known, invariant, stacks, later)
 
     return body.derive(("split scan", tuple(consts), tuple(carries), tuple(xs)), make)
 
@@ -59,12 +63,12 @@ def partial_eval_body(
 def _residuals(
     known: Program, const_count: int, carry_count: int, result_count: int
 ) -> tuple[Program, Program, list[Stack], Program]:
-    """The forward body, the shared residuals, the stacks, and what makes all residuals of these."""
+    """The known body, the invariant residuals, the stacks, and a program that rebuilds the rest."""
     consts, carries, xs = split_list(known.inputs, const_count, carry_count)
     carries_out, ys, residuals = split_list(known.outputs, carry_count, result_count - carry_count)
     fixed = invariants(known, consts)
     views = {y for step in known.equations if is_view(step.primitive) for y in step.outputs}
-    shared = fixed - views  # A view is repeated inside the loop, so that it is never stored.
+    shared = fixed - views  # A view is recomputed in the loop, so it is never materialised.
     stacked_already = _stacked_already(carries, carries_out, xs, ys)
     free = {*shared, *stacked_already}
     again, needed = between(known, free | worth_stacking(known, residuals, free), residuals)
@@ -86,7 +90,7 @@ def _stacked_already(
     xs: Sequence[Variable],
     ys: Sequence[Atom],
 ) -> dict[Variable, Stack]:
-    """The variables whose values at every step are at hand after the loop."""
+    """The variables that need no new stack, since the xs or the ys already hold their values."""
     outputs = {y: Stack("ys", n) for n, y in enumerate(ys) if isinstance(y, Variable)}
     trailing = {
         before: outputs[after]._replace(carry=n)

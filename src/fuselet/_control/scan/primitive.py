@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from fuselet._control.scan.partial_eval import ScanPartialEval, partial_eval_body
-from fuselet._control.sharing import evaluate_shared, rereading_rules
+from fuselet._control.sharing import evaluate_shared, uncached_if_custom
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.flags import fixed_point, merged, split_list, where_false, where_true
@@ -26,8 +26,8 @@ from fuselet._primitives.movement import (
     stacked,
     zeros,
 )
-from fuselet._transforms.batch import batch_program, widened_to
-from fuselet._transforms.edit import leading, postponed, pruned, rewired, written_out
+from fuselet._transforms.batch import batch_program, to_mapped
+from fuselet._transforms.edit import instantiate_zeros, leading, pruned, rewired, stage_whole
 from fuselet._transforms.jvp import jvp_program
 from fuselet._transforms.stage import stage_closed
 from fuselet._transforms.transpose import transpose_program
@@ -90,38 +90,35 @@ class Scan(Primitive):
             consts=self.consts + sum(consts),
             carries=self.carries + sum(carried),
         )
-        given = written_out(primals, tangents, nonzero)
+        given = instantiate_zeros(primals, tangents, nonzero)
         results = both.bind(*paired([*primals, *given], before))
         carries, dcarries, stacks, dstacks = split_list(results, self.carries, sum(carried), ys)
         return carries + stacks, fill_nones(outgoing, dcarries + dstacks)
 
     def partial_eval(self, operands: Sequence[Array], unknown: Sequence[bool]) -> Sequence[Array]:
-        halves = partial_eval_body(self.body, *self.parts(unknown))
-        consts, carries, xs = map(
-            where_false, self.parts(operands), self.parts(halves.unknown_inputs)
-        )
-        forward = self.replace(body=halves.known, consts=len(consts), carries=len(carries))
-        idle = not halves.known.outputs and not halves.known.has_effects
+        split = partial_eval_body(self.body, *self.parts(unknown))
+        given, masks = self.parts(operands), self.parts(split.unknown_inputs)
+        consts, carries, xs = map(where_false, given, masks)
+        forward = self.replace(body=split.known, consts=len(consts), carries=len(carries))
+        idle = not split.known.outputs and not split.known.has_effects
         now = [] if idle else list(forward.bind(*consts, *carries, *xs))
-        fixed = halves.invariant(*consts)
-        stacks = self._stacks(halves, now[len(carries) :], carries, xs)
-        consts, carries, xs = map(
-            where_true, self.parts(operands), self.parts(halves.unknown_inputs)
-        )
-        later = self.replace(body=halves.later, consts=len(fixed + consts), carries=len(carries))
-        put_off = postponed(later, fixed + consts + carries + stacks + xs)
-        return merged(halves.unknown_outputs, put_off, now)
+        fixed = split.invariant(*consts)
+        stacks = self._stacks(split, now[len(carries) :], carries, xs)
+        consts, carries, xs = map(where_true, given, masks)
+        later = self.replace(body=split.later, consts=len(fixed + consts), carries=len(carries))
+        staged = stage_whole(later, fixed + consts + carries + stacks + xs)
+        return merged(split.unknown_outputs, staged, now)
 
     def _stacks(
         self,
-        halves: ScanPartialEval,
+        split: ScanPartialEval,
         ys: Sequence[Array],
         carries: Sequence[Array],
         xs: Sequence[Array],
     ) -> list[Array]:
         """The residuals that change from step to step."""
         stacks = []
-        for kind, position, carry in halves.stacks:
+        for kind, position, carry in split.stacks:
             stack = (xs if kind == "xs" else ys)[position]
             stacks.append(stack if carry is None else self.delayed(stack, carries[carry]))
         return stacks
@@ -139,7 +136,7 @@ class Scan(Primitive):
         dcarries, dys = split_list(cotangents, self.carries)
         linear = [*linearity(consts), *[True] * self.carries, *linearity(xs)]
         arrived = [True] * self.carries + presence(dys)
-        step, nonzero = transpose_program(rereading_rules(self.body), linear, arrived)
+        step, nonzero = transpose_program(uncached_if_custom(self.body), linear, arrived)
         summed, _, stacking = self.parts(nonzero)
         const_types, carry_types, _ = self.parts(self.body.input_types)
         fixed, totals = known_arrays(consts), where_true(const_types, summed)
@@ -160,7 +157,7 @@ class Scan(Primitive):
     def _accumulating(
         self, step: Program, linear: Sequence[bool], nonzero: Sequence[bool]
     ) -> Program:
-        """A transposed body as a scan's, which adds up the cotangents of the consts in carries."""
+        """The backward scan's body: `step`, with new carries that sum the consts' cotangents."""
         const_types, carry_types, _ = self.parts(self.body.input_types)
         summed, carried, _ = self.parts(nonzero)
         totals = [_accumulator(type) for type in where_true(const_types, summed)]
@@ -189,7 +186,7 @@ class Scan(Primitive):
         body, varying = batch_program(self.body, flags, axis, self._forced(carried))
         consts, carries, xs = self.parts(operands)
         results = self.replace(body=body).bind(
-            *consts, *widened_to(carries, initial, carried, axis), *_swapped(xs, sliced)
+            *consts, *to_mapped(carries, initial, carried, axis), *_swapped(xs, sliced)
         )
         carries, ys = split_list(results, self.carries)
         return carries + _swapped(ys, varying[self.carries :]), varying
@@ -214,7 +211,7 @@ def _swapped(stacks: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
 def one_by_one(
     primitive: Primitive, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis
 ) -> Batched:
-    """The batching rule that suits any primitive: a scan over the examples."""
+    """A batching rule that works for any primitive: a scan over the examples."""
     consts, xs = where_false(operands, mapped), where_true(operands, mapped)
 
     def example(*arguments: Array) -> Sequence[Array]:

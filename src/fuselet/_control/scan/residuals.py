@@ -1,8 +1,10 @@
 """Which values a scan stacks for its derivative.
 
-Stacking costs memory and traffic at every step, while views and light arithmetic cost next to
-nothing to repeat. So a scan stacks the fewest bytes from which its residuals follow cheaply: a
-minimum cut between the values that are dear to compute and the residuals.
+    h = matmul x w; a = cos h; b = exp h; stack a, b    ->    stack h, and recompute a and b later
+
+Stacking costs memory and traffic at every step, while views and cheap arithmetic cost almost
+nothing to recompute. So a scan stacks the fewest bytes from which its residuals follow cheaply: a
+minimum cut between the expensive values and the residuals.
 """
 
 from __future__ import annotations
@@ -20,14 +22,14 @@ from fuselet._primitives.indexing import DynamicSlice, Gather
 from fuselet._primitives.movement import Concatenate, Iota, Split, View
 from fuselet._transforms.edit import variables
 
-_LIGHT = 20  # The greatest `Elementwise.cost` that is worth repeating.
+_MAX_RECOMPUTED_COST = 20  # The greatest `Elementwise.cost` that is worth recomputing.
 _SOURCE, _SINK = "source", "sink"
 
 Capacities = dict[Hashable, dict[Hashable, float]]
 
 
 def is_view(primitive: Primitive) -> bool:
-    """Whether the compiler turns it into index arithmetic, and never stores its result."""
+    """Whether the compiler turns it into index arithmetic, and never materialises its result."""
     return isinstance(primitive, View | Iota | Split)
 
 
@@ -35,7 +37,7 @@ def is_cheap(primitive: Primitive) -> bool:
     if isinstance(primitive, Custom):
         return all(is_cheap(step.primitive) for step in primitive.programs[0].equations)
     if isinstance(primitive, Elementwise):
-        return primitive.cost <= _LIGHT
+        return primitive.cost <= _MAX_RECOMPUTED_COST
     return is_view(primitive) or isinstance(primitive, Concatenate | DynamicSlice | Gather)
 
 
@@ -43,7 +45,7 @@ def worth_stacking(
     program: Program, residuals: Sequence[Atom], free: Collection[Variable]
 ) -> set[Variable]:
     """The variables to keep, besides the `free` ones, so that the residuals follow cheaply."""
-    makers = program.producers
+    producers = program.producers
     capacities: Capacities = defaultdict(lambda: defaultdict(float))
     pending = [variable for variable in variables(residuals) if variable not in free]
     for variable in pending:
@@ -55,11 +57,11 @@ def worth_stacking(
             continue
         seen.add(variable)
         capacities[variable, "made"][variable, "read"] = variable.type.nbytes + 1
-        maker = makers.get(variable)
-        if maker is None or not is_cheap(maker.primitive):
+        producer = producers.get(variable)
+        if producer is None or not is_cheap(producer.primitive):
             capacities[_SOURCE][variable, "made"] = math.inf
             continue
-        for operand in variables(maker.inputs):
+        for operand in variables(producer.inputs):
             if operand not in free:
                 capacities[operand, "read"][variable, "made"] = math.inf
                 pending.append(operand)
@@ -68,7 +70,7 @@ def worth_stacking(
 
 
 def _cut_off(capacities: Capacities) -> Collection[Hashable]:
-    """The sink's side of the minimum cut nearest to it, which repeats the least work."""
+    """The sink's side of the minimum cut nearest to the sink, which recomputes the least."""
     reverse: Capacities = defaultdict(lambda: defaultdict(float))
     for start, ends in capacities.items():
         for end, capacity in ends.items():
@@ -86,7 +88,7 @@ def _cut_off(capacities: Capacities) -> Collection[Hashable]:
 
 
 def _search(capacities: Capacities) -> dict[Hashable, Hashable]:
-    """Search breadth first from the sink along edges with room. Maps each node to its parent."""
+    """Search breadth first from the sink over unsaturated edges. Maps each node to its parent."""
     parents: dict[Hashable, Hashable] = {_SINK: None}
     queue: deque[Hashable] = deque([_SINK])
     while queue and _SOURCE not in parents:

@@ -1,4 +1,10 @@
-"""Rewrites around quantised values: scaled products for the library, and cheap amaxes and casts."""
+"""Lowers scaled FP8 and FP4 matmuls and FP8 attention, and moves casts in front of transposes.
+
+    scaled_matmul(a, b, scales)    =>  cublas_scaled_matmul(padded a and b, scales in its layout)
+    saturate(x.T * scale, e4m3)    =>  saturate(x * scale, e4m3).T
+
+A scaled matmul that no rule here takes is decomposed into a plain matmul of decoded operands.
+"""
 
 from __future__ import annotations
 
@@ -32,9 +38,9 @@ from fuselet._primitives.packing import Saturate, cropped, pack, padded, repeate
 
 _E4M3 = dtypes.float8_e4m3fn
 _FP8 = {_E4M3, dtypes.float8_e5m2}
-_REACH = 4  # How many maps back a transpose is looked for.
+_MAX_LOOKBACK = 4  # The search for a transpose goes back through this many pointwise operations.
 
-# The rows and the depth that one scale stands for, where 0 is all of them.
+# The block that shares one scale, as (rows, K). A 0 stands for the whole axis.
 _BLOCKS: dict[Scaling, tuple[int, int]] = {
     "tensor": (0, 0),
     "row": (1, 0),
@@ -43,7 +49,7 @@ _BLOCKS: dict[Scaling, tuple[int, int]] = {
     "1x32": (1, 32),
     "1x16": (1, 16),
 }
-_TILED = ("1x32", "1x16")
+_SWIZZLED = ("1x32", "1x16")
 _ON_HOPPER: list[tuple[Scaling, Scaling]] = [
     ("row", "row"),
     ("1x128", "128x128"),
@@ -52,12 +58,12 @@ _ON_HOPPER: list[tuple[Scaling, Scaling]] = [
 ]
 
 
-def _offered(
-    product: ScaledMatmul, operands: Sequence[Array], target: Target
+def _supported_scalings(
+    matmul: ScaledMatmul, operands: Sequence[Array], target: Target
 ) -> list[tuple[Scaling, Scaling]]:
     """The pairs of scalings that the GPU has for these dtypes, fastest first."""
     data, scales = ({x.dtype for x in pair} for pair in (operands[:2], operands[2:]))
-    blackwell = product.blackwell and target.capability >= (10, 0)
+    blackwell = matmul.blackwell and target.capability >= (10, 0)
     if data == {dtypes.float4_e2m1fn}:
         return [("1x16", "1x16")] * (blackwell and scales == {_E4M3})
     if not data <= _FP8 or _E4M3 not in data or target.capability < (8, 9):
@@ -68,22 +74,22 @@ def _offered(
 
 
 def _fits(scaling: Scaling, data: Array, scales: Array) -> bool:
-    """Whether each of the scaling's blocks lies within one of the operand's."""
+    """Whether each block of a scaling lies within a block that shares one of `scales`."""
     if scaling == "tensor" or data.ndim > 2:
         return scaling == "tensor" and scales.size == 1
     sizes = zip(data.shape, scales.shape, _BLOCKS[scaling], strict=True)
     return all(whole // count % (size or whole) == 0 for whole, count, size in sizes)
 
 
-def _laid_out(scaling: Scaling, data: Array, scales: Array) -> tuple[Array, Array]:
-    multiple = 128 if scaling in _TILED else 16
-    rows, depth = (rounded_up(size, multiple) for size in data.shape[-2:])
-    whole = padded(data, (rows, depth))
+def _in_cublas_layout(scaling: Scaling, data: Array, scales: Array) -> tuple[Array, Array]:
+    multiple = 128 if scaling in _SWIZZLED else 16
+    rows, k = (rounded_up(size, multiple) for size in data.shape[-2:])
+    whole = padded(data, (rows, k))
     if scaling == "tensor":
         return whole, convert(scales, dtypes.float32)
-    down, across = _BLOCKS[scaling]
-    scales = repeated(scales, (len(data) // down, data.shape[1] // across if across else 1))
-    if scaling in _TILED:
+    block_rows, block_k = _BLOCKS[scaling]
+    scales = repeated(scales, (len(data) // block_rows, data.shape[1] // block_k if block_k else 1))
+    if scaling in _SWIZZLED:
         tiles = swizzle(reshape(scales, (1, *scales.shape)))
         return pack(whole) if scaling == "1x16" else whole, tiles
     scales = convert(scales, dtypes.float32)
@@ -92,54 +98,54 @@ def _laid_out(scaling: Scaling, data: Array, scales: Array) -> tuple[Array, Arra
     return whole, padded(swap_last(scales), [rows])
 
 
-def _by_sums(a: Array, b: Array) -> Array:
-    """One sum along the weights' rows for each row of `a`. All share one kernel and one reading."""
+def _as_gemv(a: Array, b: Array) -> Array:
+    """One sum for each row of `a`. The sums fuse into one kernel, which reads the weights once."""
     weights = convert(b, dtypes.float32)
     rows = (convert(slice_axis(a, 0, row, row + 1), dtypes.float32) for row in range(len(a)))
     return concatenate([reshape(GemvSum((1,))(mul(weights, x)), (1, len(b))) for x in rows], 0)
 
 
-def _may_be_split(a: Array, b: Array, target: Target) -> bool:
-    """Whether a product is deep, and has too few tiles to fill the GPU unless its depth is split.
+def _needs_split_k(a: Array, b: Array, target: Target) -> bool:
+    """Whether a matmul has a long K, and too few tiles to fill the GPU without split-K.
 
-    With row scales, cuBLASLt is reported to decline such: 256 by 9,216 by 3,072 on an H100.
+    With row scales, cuBLASLt is reported to decline these, such as 256 x 9,216 x 3,072 on an H100.
     """
     tiles = ceiling(len(a), 128) * ceiling(len(b), 128)
     return a.shape[1] > target.tuning.split_k_min_k and tiles < target.sm_count
 
 
-def _unscaled(product: ScaledMatmul, a: Array, b: Array) -> Array:
+def _unscaled(matmul: ScaledMatmul, a: Array, b: Array) -> Array:
     one = broadcast_to(Literal(1, dtypes.float32), (1, 1))
-    return product.replace(dtype=dtypes.float32)(a, b, one, one)
+    return matmul.replace(dtype=dtypes.float32)(a, b, one, one)
 
 
-def _lower_product(
-    target: Target, rewriter: Rewriter, product: ScaledMatmul, *operands: Array
+def _lower_scaled_matmul(
+    target: Target, rewriter: Rewriter, matmul: ScaledMatmul, *operands: Array
 ) -> Array | None:
-    """Give a product to the library or, if it has few rows, to sums that decode as they read."""
+    """Use cuBLASLt or, for few rows, a GEMV that decodes the weights as it reads them."""
     a, b = operands[:2]
     shape = a.shape[-2], b.shape[-2]
     if not a.size or not b.size:
         return None
-    usable = select.scaled_on_tensor_cores(*shape, product.dtype, target.tuning)
-    for left, right in _offered(product, operands, target) if usable else ():
+    usable = select.scaled_on_tensor_cores(*shape, matmul.dtype, target.tuning)
+    for left, right in _supported_scalings(matmul, operands, target) if usable else ():
         if _fits(left, *operands[::2]) and _fits(right, *operands[1::2]):
-            if left == "row" and _may_be_split(a, b, target):
-                return product.by(partial(_unscaled, product), operands)
-            a, a_scales = _laid_out(left, *operands[::2])
-            b, b_scales = _laid_out(right, *operands[1::2])
-            fast = product.fast and left in ("tensor", "row")
-            call = CublasScaledMatmul(product.dtype, (left, right), fast)
+            if left == "row" and _needs_split_k(a, b, target):
+                return matmul.via(partial(_unscaled, matmul), operands)
+            a, a_scales = _in_cublas_layout(left, *operands[::2])
+            b, b_scales = _in_cublas_layout(right, *operands[1::2])
+            fast = matmul.fast and left in ("tensor", "row")
+            call = CublasScaledMatmul(matmul.dtype, (left, right), fast)
             return cropped(call(a, b, a_scales, b_scales), shape)
-    return product.by(_by_sums, operands) if select.scaled_as_gemv(a.type, target.tuning) else None
+    return matmul.via(_as_gemv, operands) if select.scaled_as_gemv(a.type, target.tuning) else None
 
 
-def _as_the_kernel_reads(v: Array) -> Array:
+def _transposed_values(v: Array) -> Array:
     """`v[B, S, K, E]` as `[B, E, K, S]`, with keys in the order of `attention/sm90/fp8.cuh`."""
     batches, keys, heads, size = v.shape
     keys = rounded_up(keys, 16)
     runs = reshape(padded(v, (keys, heads, size)), (batches, keys // 16, 2, 4, 2, heads * size))
-    # Reordered as they are loaded, and then turned plainly, the bytes can go by tiles.
+    # Reordering the keys first leaves a plain transpose, which the tiled transpose kernel can run.
     ordered = reshape(transpose(runs, (0, 1, 3, 2, 4, 5)), (batches, keys, heads * size))
     return transpose(reshape(swap_last(ordered), (batches, heads, size, keys)), (0, 2, 1, 3))
 
@@ -147,7 +153,7 @@ def _as_the_kernel_reads(v: Array) -> Array:
 def _lower_attention(
     target: Target, rewriter: Rewriter, attention: Attention, *operands: Array
 ) -> Sequence[Array] | None:
-    """Other GPUs multiply the same operands in 16 bits, and leave the weights unrounded."""
+    """Only Hopper has this kernel. Other GPUs multiply in 16 bits, and do not round the softmax."""
     scales = attention.options.named(operands).scales
     if scales is None or not (target.is_hopper and attention.options.fused):
         return None
@@ -158,40 +164,40 @@ def _lower_attention(
     )
     q, k = (padded(x, [rounded_up(x.shape[3], 16)]) for x in (q, k))
     call = Fp8Attention(attention.options, tuple(attention.types(*(x.type for x in operands))))
-    return call.bind(q, k, _as_the_kernel_reads(v), *operands[3:])
+    return call.bind(q, k, _transposed_values(v), *operands[3:])
 
 
 def lowering_rules(target: Target) -> Rules:
     return (
-        (ScaledMatmul, partial(_lower_product, target)),
+        (ScaledMatmul, partial(_lower_scaled_matmul, target)),
         (Attention, partial(_lower_attention, target)),
     )
 
 
-def untransposed(rewriter: Rewriter, x: Array, reach: int = _REACH) -> Array | None:
-    """The transpose of a matrix, if that is a map of matrices that lie that way, and of scalars."""
-    if turn := rewriter.producer(x, Transpose):
-        return turn[1][0]
-    made = rewriter.producer(x, Elementwise) if reach else None
-    if made is None:
+def untransposed(rewriter: Rewriter, x: Array, lookback: int = _MAX_LOOKBACK) -> Array | None:
+    """`x.T` without a transpose, if `x` is a pointwise function of transposes and scalars."""
+    if transposed := rewriter.producer(x, Transpose):
+        return transposed.operands[0]
+    op = rewriter.producer(x, Elementwise) if lookback else None
+    if op is None:
         return None
     operands, found = [], False
-    for operand in made[1]:
-        spread = rewriter.producer(operand, Broadcast)
-        if isinstance(operand, Literal) or (spread and not spread[1][0].ndim):
-            operands.append(spread[1][0] if spread else operand)
-        elif (inner := untransposed(rewriter, operand, reach - 1)) is None:
+    for operand in op.operands:
+        broadcast = rewriter.producer(operand, Broadcast)
+        if isinstance(operand, Literal) or (broadcast and not broadcast.operands[0].ndim):
+            operands += broadcast.operands if broadcast else [operand]
+        elif (inner := untransposed(rewriter, operand, lookback - 1)) is None:
             return None
         else:
             operands.append(inner)
             found = True
-    return made[0](*operands) if found else None
+    return op.primitive(*operands) if found else None
 
 
-def _cast_as_it_lies(rewriter: Rewriter, cast: Saturate, x: Array) -> Array | None:
-    """Moving bytes is cheaper than moving what they are made from, and often cancels."""
+def _cast_before_transpose(rewriter: Rewriter, cast: Saturate, x: Array) -> Array | None:
+    """Bytes are cheaper to transpose than the wider values, and the transpose often cancels."""
     inner = untransposed(rewriter, x) if x.ndim == 2 else None
     return None if inner is None else swap_last(cast(inner))
 
 
-CASTS: Rules = ((Saturate, _cast_as_it_lies),)
+CASTS: Rules = ((Saturate, _cast_before_transpose),)

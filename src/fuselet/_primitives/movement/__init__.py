@@ -1,4 +1,4 @@
-"""The primitives that move elements and leave them unchanged, and `Sum`, which undoes one."""
+"""Data movement: reshapes, slices, pads, joins and broadcasts, with `Sum`, which undoes one."""
 
 # ruff: noqa: F401
 from fuselet._primitives.movement.broadcasting import (

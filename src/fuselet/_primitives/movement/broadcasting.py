@@ -18,7 +18,7 @@ from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement.views import Position, View, reshape, shifted, without
 
-# Every device sums an axis of up to so many in order, unless it is the last: one GPU thread does.
+# A GPU sums a non-final axis up to this long in one thread, in order. The CPU uses the same order.
 SHORT_AXIS = 16
 
 
@@ -45,8 +45,8 @@ class Broadcast(View):
         return self.sizes
 
     def numpy(self, x: np.ndarray) -> np.ndarray:
-        thin = [size if axis in self.axes else 1 for axis, size in enumerate(self.sizes)]
-        return np.broadcast_to(x.reshape(thin), self.sizes)
+        shape = [size if axis in self.axes else 1 for axis, size in enumerate(self.sizes)]
+        return np.broadcast_to(x.reshape(shape), self.sizes)
 
     def index(self, at: Position, x: Shape) -> Position:
         return [at[axis] for axis in self.axes]
@@ -69,8 +69,8 @@ class Reduction(Operation):
     def type(self, x: Type) -> Type:
         return x.with_shape(without(x.shape, self.axes))
 
-    def spread(self, result: Array, shape: Shape) -> Array:
-        """Repeat a result along the axes that were reduced."""
+    def unreduced(self, result: Array, shape: Shape) -> Array:
+        """Broadcast a result back along the axes that were reduced."""
         return broadcast_in_dim(result, shape, without(range(len(shape)), self.axes))
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
@@ -92,7 +92,7 @@ class Sum(Reduction):
         return np.asarray(total).astype(x.dtype)
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
-        return [self.spread(cotangent, x.shape)]
+        return [self.unreduced(cotangent, x.shape)]
 
 
 def iota(dtype: DType, shape: Shape, axis: int = 0) -> Array:

@@ -1,4 +1,4 @@
-"""Putting pieces together and taking them apart, which are each other's transposes."""
+"""`Concatenate` and `Split`, which are each other's transposes."""
 
 from __future__ import annotations
 

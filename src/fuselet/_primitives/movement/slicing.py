@@ -1,4 +1,4 @@
-"""Dropping elements and adding fillers. `Slice` and `Pad` are each other's transposes."""
+"""`Slice` and `Pad`, which are each other's transposes."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Slice(View):
 
 
 class Pad(View):
-    """Put fillers `(before, after, between)` the elements of each axis. The filler is constant."""
+    """Pad each axis by `(before, after, between)` elements. The filler gets no gradient."""
 
     widths: tuple[tuple[int, int, int], ...]
 

@@ -1,6 +1,6 @@
-"""Views: primitives that only choose elements. On the GPU they never run, but change an index.
+"""Views: primitives that only select elements. On a GPU they become index arithmetic.
 
-Those that keep each element exactly once are here.
+This file has the base class and the views that keep each element exactly once.
 """
 
 from __future__ import annotations
@@ -147,7 +147,7 @@ def split_axis(x: Array, axis: int, groups: int) -> Array:
 
 
 def merge_into(x: Array, source: int, axis: int) -> Array:
-    """Remove the axis `source` by making it the slow part of what is then `axis`."""
+    """Merge the axis `source` into `axis` as its major part. `axis` counts in the result."""
     x = move_axis(x, source, axis)
     return reshape(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
 

@@ -9,7 +9,7 @@ import numpy as np
 from fuselet._api.custom import custom_jvp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._composite import linalg
-from fuselet._composite.linalg import as_row, product, transposed
+from fuselet._composite.linalg import as_row, dot, transposed
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -61,7 +61,7 @@ def _pseudo_inverse(x: Array, ratio: ArrayLike) -> tuple[Array, Array]:
     u, s, vh = svd(elementwise.stop_gradient(x), full_matrices=False)
     keep = significant(s, ratio)
     scaled = mul(transposed(vh), as_row(select(keep, div(1, s), 0)))
-    return _with_derivative(product(scaled, transposed(u)), x), count_nonzero(keep, -1)
+    return _with_derivative(dot(scaled, transposed(u)), x), count_nonzero(keep, -1)
 
 
 @custom_jvp
@@ -75,11 +75,9 @@ def _pseudo_inverse_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> 
     """Golub and Pereyra's formula, for a constant rank."""
     p, x, dx = _with_derivative(*primals), primals[1], tangents[1]
     pt, dxt = transposed(p), transposed(dx)
-    left, right = product(product(p, pt), dxt), product(dxt, product(pt, p))
-    outside = add(
-        sub(left, product(product(left, x), p)), sub(right, product(p, product(x, right)))
-    )
-    return p, sub(outside, product(product(p, dx), p))
+    left, right = dot(dot(p, pt), dxt), dot(dxt, dot(pt, p))
+    outside = add(sub(left, dot(dot(left, x), p)), sub(right, dot(p, dot(x, right))))
+    return p, sub(outside, dot(dot(p, dx), p))
 
 
 @eager_jit
