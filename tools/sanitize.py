@@ -97,7 +97,7 @@ def differentiated():
 
 
 def run_every_kind(share):
-    gpu = fl.devices()[0]  # A small GEMM is to take an epilogue too.
+    gpu = fl.devices()[0]  # With this threshold, even a small GEMM fuses its epilogue.
     gpu.target = replace(gpu.target, tuning=Tuning(epilogue_min_elements_per_sm=1))
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))

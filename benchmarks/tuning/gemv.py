@@ -69,7 +69,6 @@ def measure(changes):
 if __name__ == "__main__":
     os.environ["FUSELET_PLAN_CACHE"] = "0"  # Its key does not cover the replaced constants.
     warnings.filterwarnings("ignore", "jit has traced")
-    fl.devices()[0].memory_stats()  # Starting the device would reset a target that was replaced.
     reference = None
     for label, changes in VARIANTS.items():
         milliseconds, steps, logits = measure(changes)

@@ -2,6 +2,7 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -112,6 +113,13 @@ def test_only_a_gpu_that_is_used_gets_a_context(pair):
     cuda.empty_cache()
     assert [gpu.driver.has_context for gpu in pair] == [False, True]
     assert "gpu:1" in p.report() and "gpu:0" not in p.report()
+
+
+def test_starting_a_gpu_keeps_a_target_that_was_replaced(pair):
+    target = pair[0].target = replace(pair[0].target, sm_count=3)
+    assert not pair[0].started
+    assert float(xp.ones(4).sum()) == 4
+    assert pair[0].started and pair[0].target is target
 
 
 def test_arrays_move_and_work_follows_them(pair):

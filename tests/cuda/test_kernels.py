@@ -35,7 +35,7 @@ def start(libraries, new_device, monkeypatch, tmp_path):
         compiler.compile = lambda batch, target: batches.append(batch) or compile(batch, target)
         device, outputs = new_device(driver, compiler, blas), [buffer() for _ in values]
         device.runtime.kernels.wait([builtin.move_kernel()])
-        device.prefetch(KERNELS[values[0]])
+        device.runtime.kernels.prefetch(KERNELS[values[0]])
         pairs = zip(values, outputs, strict=True)
         steps = [Launch(KERNELS[n], (1, 1, 1), 1, (Pointer(out),)) for n, out in pairs]
         for result, value in zip(device.load(plan([], outputs, steps))([]), values, strict=True):

@@ -16,7 +16,7 @@ from simulator.steps import run_steps
 
 __all__ = ["SMALL", "Blas", "Compiler", "Driver", "Order", "SimulationError", "device", "run_steps"]
 
-# Few multiprocessors, so that small arrays already make blocks loop.
+# Few SMs, so that small arrays already make blocks loop.
 SMALL = Target(sm_count=4)
 
 

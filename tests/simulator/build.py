@@ -1,6 +1,6 @@
 """Builds kernels for the host with g++, and keeps the libraries on disk between runs.
 
-A kernel sees the product's own headers, except where `twins` has a file of the same name.
+A kernel sees fuselet's own headers, except where `twins` has a file of the same name.
 """
 
 import ctypes

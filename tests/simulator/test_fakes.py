@@ -60,7 +60,7 @@ def add(driver, stream, *arguments):
 def test_a_fake_has_every_method_of_the_real_class(module, name):
     real = getattr(pytest.importorskip(f"fuselet._cuda.{module}"), name)
     for method, function in inspect.getmembers(real, inspect.isfunction):
-        if not method.startswith("_") and method != "report":  # Only NVRTC counts registers.
+        if not method.startswith("_"):
             fake = inspect.signature(getattr(getattr(simulator, name), method))
             assert list(fake.parameters) == list(inspect.signature(function).parameters), method
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuselet._compiler.plan import Collective, Kernel, Plan, Step, walk
+from fuselet._compiler.plan import Collective, Plan, Step, walk
 from fuselet._core import dlpack, job
 from fuselet._core.array import Concrete
 from fuselet._core.config import context
@@ -48,7 +48,10 @@ class CudaDevice(Device):
     def __init__(self, driver: Driver, compiler: Compiler, blas: Blas) -> None:
         self.id, self.device_kind, self.target = driver.ordinal, driver.name, driver.target
         self.driver, self.compiler, self.blas = driver, compiler, blas
-        self.runtime = Runtime(driver, compiler, blas)
+        self._set_up()
+
+    def _set_up(self) -> None:
+        self.runtime = Runtime(self.driver, self.compiler, self.blas)
         self._gpu = self.runtime.gpu
         self._prefetcher = Prefetcher(self._gpu, self.runtime.allocator)
         self._scalars: dict[bytes, Block] = {}
@@ -93,10 +96,6 @@ class CudaDevice(Device):
                 self._scalars[bits] = block
         return block
 
-    def prefetch(self, kernel: Kernel) -> None:
-        """Let a kernel be compiled in the background, ahead of the plan that launches it."""
-        self.runtime.kernels.prefetch(kernel)
-
     def load(self, plan: Plan) -> Executable:
         """Compile a plan's kernels, choose its GEMMs' algorithms, and prepare its steps."""
         self._gpu.check_process()
@@ -106,7 +105,8 @@ class CudaDevice(Device):
         from fuselet._cuda.cache.plans import plan_for  # This imports the whole compiler.
 
         self._gpu.check_process()
-        plan = plan_for(program, donated, self.target, self.runtime.disk, self.prefetch)
+        runtime = self.runtime
+        plan = plan_for(program, donated, self.target, runtime.disk, runtime.kernels.prefetch)
         has_collectives = any(isinstance(step, Collective) for step in walk(plan.steps))
         return self._watched(self.load(plan)) if has_collectives else self.load(plan)
 
@@ -186,9 +186,7 @@ class LazyDevice(CudaDevice):
     It holds only the attributes that describe it. The first use of any other one starts it.
     """
 
-    def __init__(self, driver: Driver, compiler: Compiler, blas: Blas) -> None:
-        self.id, self.device_kind, self.target = driver.ordinal, driver.name, driver.target
-        self.driver, self.compiler, self.blas = driver, compiler, blas
+    def _set_up(self) -> None:
         self.started = False
         self._starting = threading.Lock()
         self._observer: Observer | None = None
@@ -197,7 +195,7 @@ class LazyDevice(CudaDevice):
         if not name.startswith("__"):  # A probe for a protocol must not start the GPU.
             with self._starting:
                 if not self.started:
-                    super().__init__(self.driver, self.compiler, self.blas)
+                    super()._set_up()
                     super().observe(self._observer)
                     self.started = True
         return object.__getattribute__(self, name)

@@ -57,13 +57,10 @@ def _driver_library() -> Any:
         return None
 
 
-def _gpu_is_present() -> bool:
+def _count_gpus() -> int:
     library = _driver_library()
-    if library is None:
-        return False
-    status = library.cuInit(0)
-    if status in (_STUB_LIBRARY, _NO_DEVICE):
-        return False
+    if library is None or (status := library.cuInit(0)) in (_STUB_LIBRARY, _NO_DEVICE):
+        return 0
     if sys.platform == "win32":
         raise _unusable("fuselet uses GPUs only under Linux.\nOn Windows, run it in WSL 2.")
     if status:
@@ -79,12 +76,8 @@ def _gpu_is_present() -> bool:
             f"its driver only supports CUDA {major}.{minor}, and fuselet needs 13.0.\n"
             "Install NVIDIA's driver, 580 or later."
         )
-    return True
-
-
-def _count() -> int:
     count = ctypes.c_int()
-    _driver_library().cuDeviceGetCount(ctypes.byref(count))
+    library.cuDeviceGetCount(ctypes.byref(count))
     return count.value
 
 
@@ -102,11 +95,11 @@ def _why_unusable(driver: Driver) -> str | None:
 
 @cache
 def _open() -> list[CudaDevice]:
-    if not (_gpu_is_present() and _count()):
+    if not (count := _count_gpus()):
         return []
     with _loading("cuda-bindings"):
         from fuselet._cuda.libraries.driver import Driver
-    drivers = [Driver(ordinal) for ordinal in range(_count())]
+    drivers = [Driver(ordinal) for ordinal in range(count)]
     usable = [driver for driver in drivers if _why_unusable(driver) is None]
     if not usable:
         raise _unusable(f"the {drivers[0].name} {_why_unusable(drivers[0])}")

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from fuselet._compiler.plan import Copy, GemmStep, Kernel, Launch, Pointer, Scalar, Strided, Struct
+from fuselet._compiler.plan import Copy, GemmStep, Kernel, Launch, Pointer, Strided, Struct
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
-from fuselet._cuda.launch import named_kernel
+from fuselet._cuda.launch import integers, named_kernel
 
 _THREADS = 256
 _MAX_BLOCKS = 4096  # The kernels use grid-stride loops.
 _MOVES = 16
+_integers = partial(integers, of="i64")
 
 
 @cache
@@ -32,10 +33,6 @@ def _kernel(stem: str, **settings: str | int) -> Kernel:
 
 def _blocks(count: int) -> int:
     return max(1, min(ceiling(count, _THREADS), _MAX_BLOCKS))
-
-
-def _integers(*values: int) -> tuple[Scalar, ...]:
-    return tuple(Scalar("q", value) for value in values)
 
 
 def move_kernel() -> Kernel:
@@ -84,6 +81,6 @@ def fallback_gemm(step: GemmStep, epilogue_only: bool = False) -> Launch:
         HAS_ADDEND=step.addend is not None,
         HAS_BIAS=step.bias is not None,
     )
-    views = map(_view, (a, b, addend, out))
-    arguments = (*views, step.bias or out.pointer, *_integers(*out.shape, a.shape[2]))
-    return Launch(kernel, (_blocks(math.prod(out.shape)), 1, 1), _THREADS, arguments)
+    views, sizes = map(_view, (a, b, addend, out)), _integers(*out.shape, a.shape[2])
+    grid = _blocks(math.prod(out.shape)), 1, 1
+    return Launch(kernel, grid, _THREADS, (*views, step.bias or out.pointer, *sizes))

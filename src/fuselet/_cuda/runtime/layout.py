@@ -19,10 +19,10 @@ class Layout:
 
     def __init__(self, plan: Plan, separate: bool) -> None:
         given = {*plan.inputs, *plan.constants}
-        self.fresh = [buffer for buffer in dict.fromkeys(plan.outputs) if buffer not in given]
-        # Pinned temporaries are taken and given back at each call, like outputs that are dropped.
+        outputs = (buffer for buffer in plan.outputs if buffer not in given)
+        # Pinned temporaries are allocated and freed at each call, like outputs that are dropped.
         written = (step.destination.buffer for step in walk(plan.steps) if isinstance(step, Swap))
-        self.fresh = list(dict.fromkeys([*self.fresh, *(b for b in written if b.pinned)]))
+        self.fresh = list(dict.fromkeys([*outputs, *(b for b in written if b.pinned)]))
         self.arena = Buffer(Type((0,), dtypes.uint8))
         self.handle = Buffer(Type((0,), dtypes.uint8))
         self.buffers = [*plan.inputs, *self.fresh, *plan.constants, self.arena, self.handle]

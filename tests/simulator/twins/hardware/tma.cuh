@@ -1,4 +1,4 @@
-// Host twins of Hopper's copy engine. A load leaves NaN bytes until its barrier is polled, and a
+// Host twins of Hopper's TMA. A load leaves NaN bytes until its barrier is polled, and a
 // store reads its box only when its thread waits for it.
 #pragma once
 

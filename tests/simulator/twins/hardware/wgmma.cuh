@@ -1,5 +1,5 @@
-// Host twins of Hopper's warpgroup products, with descriptors decoded as the PTX manual defines
-// them. A product reads shared memory and updates its accumulators only when it is waited for.
+// Host twins of Hopper's warpgroup MMAs, with descriptors decoded as the PTX manual defines
+// them. An MMA reads shared memory and updates its accumulators only when it is waited for.
 #pragma once
 
 #include "prelude/convert.cuh"
@@ -11,7 +11,7 @@ namespace sim {
 
 struct Fragment { u32 registers[4]; };
 
-// One thread's share of a product.
+// One thread's share of an MMA.
 struct Product {
   void (*run)(const Product&);
   float* d;
