@@ -30,7 +30,7 @@ def _version(package: str) -> str:
 
 
 def _self_test() -> float:
-    """The error of a compiled gradient, which takes a product, a fused map and a reduction."""
+    """The error of a compiled gradient, which needs a GEMM, a pointwise kernel and a reduction."""
     x, w = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32) / 8
     with fuselet.default_matmul_precision("highest"):
         gradient = fuselet.jit(fuselet.grad(lambda w, x: xp.sum(xp.tanh(x @ w))))(w, x)

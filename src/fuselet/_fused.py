@@ -1,4 +1,4 @@
-"""The order of the rows in a fused weight, such as that of queries, keys and values.
+"""The order of the rows in a fused weight, such as a QKV projection.
 
 A plain layer has one part after another. A layer that is split over ranks has them interleaved in
 groups, so that any block of whole groups has its share of each part, however many ranks there are.

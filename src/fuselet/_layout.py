@@ -1,4 +1,4 @@
-"""The static half of a module: its class, the names of its children and its settings.
+"""The static half of a module: its class, the names of its children and its static settings.
 
 A module is just a tuple of children and a layout. Equal layouts are one object, so `jit` checks a
 whole layer with one `is`, and flattening one copies nothing.

@@ -32,7 +32,7 @@ _LINE = 100  # Columns of a `repr`.
 def field(*, static: bool = False, trainable: bool = True, **options: Any) -> Any:
     """Declare a field of a module. Other options, such as `default`, are `dataclasses.field`'s.
 
-    A static field is no part of the pytree's leaves; one that holds no array is static anyway.
+    A static field is not a leaf of the pytree. A field that holds no array is always static.
     Optimisers leave alone a field that is not trainable.
     """
     metadata = {**(options.pop("metadata", None) or {}), "static": static, "trainable": trainable}
@@ -72,7 +72,7 @@ class Module:
     """
 
     __slots__ = ("__dict__", "__weakref__", "_children", "_layout")
-    _keeps_dtypes = False  # Whether `astype` passes over it.
+    _keeps_dtypes = False  # Whether `astype` skips it.
     _may_repeat = False  # Whether it may hold a parameter twice, as a view of other layers may.
     if TYPE_CHECKING:
         _children: tuple[Any, ...] = field(init=False)

@@ -25,7 +25,7 @@ __all__ = [
     "save_only_these_names",
 ]
 
-_PRODUCTS = "matmul", "convolution", "dot", "attention"  # Parts of the names of primitives.
+_MATMULS = "matmul", "convolution", "dot", "attention"  # Parts of the names of primitives.
 
 
 def everything_saveable(primitive: Primitive, /, *types: Type, **parameters: Any) -> bool:
@@ -39,14 +39,14 @@ def nothing_saveable(primitive: Primitive, /, *types: Type, **parameters: Any) -
 
 
 def dots_saveable(primitive: Primitive, /, *types: Type, **parameters: Any) -> bool:
-    """Keep the results of matrix products, convolutions and fused attention."""
-    return any(part in primitive.name for part in _PRODUCTS)
+    """Keep the results of matmuls, convolutions and fused attention."""
+    return any(part in primitive.name for part in _MATMULS)
 
 
 def dots_with_no_batch_dims_saveable(
     primitive: Primitive, /, *types: Type, **parameters: Any
 ) -> bool:
-    """Keep the results of plain matrix products, such as those by weights."""
+    """Keep the results of matmuls without batch axes, such as those with weights."""
     return isinstance(primitive, Matmul) and types[0].ndim == 2
 
 

@@ -7,9 +7,9 @@ is also the environment variable that gives its first value.
 | --- | --- |
 | `debug_bounds` | Whether an index out of range raises `IndexError` |
 | `debug_infs`, `debug_nans` | Whether such a result raises `FloatingPointError` |
-| `blackwell_formats` | Whether MXFP8 and NVFP4 products use Blackwell's tensor cores (untested) |
+| `blackwell_formats` | Whether MXFP8 and NVFP4 matmuls use Blackwell's tensor cores (untested) |
 | `default_device` | A device, "cpu" or "gpu"; None for the default backend |
-| `default_matmul_precision` | "highest" forbids TF32, and FP8's fast sums; None allows them |
+| `default_matmul_precision` | "highest" forbids TF32 and FP8 fast accumulation; None allows both |
 | `deterministic` | Whether to avoid kernels whose results may differ from run to run |
 | `disable_jit` | Whether `jit` and control flow run as plain Python |
 | `enable_x64` | Whether 64-bit dtypes are allowed, and are the defaults |

@@ -91,7 +91,7 @@ def empty_cache() -> None:
 
 
 def device_properties(device: Device | int | None = None) -> DeviceProperties:
-    """A GPU's name, compute capability, total memory and number of multiprocessors."""
+    """A GPU's name, compute capability, total memory and number of SMs."""
     gpu = _gpu(device)
     return DeviceProperties(
         gpu.device_kind, gpu.target.capability, gpu.driver.total_bytes(), gpu.target.sm_count

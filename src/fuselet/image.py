@@ -1,4 +1,4 @@
-"""Resizing images. Each axis is resized alone, by a product with a matrix of weights.
+"""Resizing images. Each axis is resized alone, by a matmul with a matrix of weights.
 
 Shapes are static, so the weights are worked out on the host, in float64.
 """

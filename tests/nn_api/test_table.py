@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from fuselet.nn import _attention, _gated, _images, _linear, _losses, _normalization
+from fuselet.nn import (
+    _attention,
+    _attention_positions,
+    _gated,
+    _images,
+    _linear,
+    _losses,
+    _normalization,
+)
 from parity import (
     bfloat16,
     booleans,
@@ -111,7 +119,7 @@ INITIALIZERS = [
 
 # JAX lacks these modules' functions. Their tests are in layers_api and transformers_api.
 OURS = _gated, _images, _linear, _losses, _normalization
-ELSEWHERE = {f"nn.{name}" for name in _attention.__all__} | defined_in("nn", *OURS)
+ELSEWHERE = defined_in("nn", _attention, _attention_positions, *OURS)
 SCALED = {"nn.scaled_matmul", "nn.scaled_dot_general", "nn.get_scaled_dot_general_config"}
 
 

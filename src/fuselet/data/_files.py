@@ -44,7 +44,7 @@ def files_in(root: Path, names: Sequence[str], family: str, advice: str) -> list
     for places in _candidates(root, family):
         found = dict(item for place in places for item in _contents(place, wanted))
         complete = {place: files for place, files in found.items() if len(files) == len(wanted)}
-        # All that an archive holds counts as named by whoever names the archive.
+        # Everything in an archive is ranked by the archive's name.
         kept = [x for x in complete if not _is_lookalike(x.relative_to(root))]
         if kept := kept or ([] if root.is_dir() else list(complete)):
             ranks = [_rank(place.relative_to(root), family) for place in kept]
@@ -135,7 +135,7 @@ def _members(archive: Path, wanted: Collection[str]) -> Iterator[tuple[str, byte
                 for name in filter(is_wanted, zipped.namelist()):
                     if not name.endswith("/"):
                         yield name, zipped.read(name)
-        except (OSError, RuntimeError, ValueError) as error:  # A wild offset, method or name.
+        except (OSError, RuntimeError, ValueError) as error:  # A corrupt offset, method or name.
             raise zipfile.BadZipFile(repr(error)) from None
         return
     with tarfile.open(archive) as tar:

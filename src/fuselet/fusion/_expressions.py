@@ -24,7 +24,7 @@ _UNARY: dict[str, Callable[..., Array]] = {
 }  # fmt: skip
 _FUNCTIONS = _BINARY | _UNARY
 _ARITIES = dict.fromkeys(_BINARY, 2) | dict.fromkeys(_UNARY, 1)
-_REMEMBERED = 256  # Formulas.
+_MAX_CACHED_FORMULAS = 256
 
 
 def _evaluate(steps: Sequence[Step], arrays: Mapping[str, ArrayLike]) -> Array:
@@ -39,7 +39,7 @@ def _evaluate(steps: Sequence[Step], arrays: Mapping[str, ArrayLike]) -> Array:
     return like(jnp.asarray(stack.pop()), operands[0])
 
 
-@functools.lru_cache(maxsize=_REMEMBERED)
+@functools.lru_cache(maxsize=_MAX_CACHED_FORMULAS)
 def _compiled(text: str) -> Callable[..., Array]:
     steps = parse(text, _ARITIES)
     names = {step for step in steps if isinstance(step, str)}

@@ -1,4 +1,4 @@
-"""Checkpoints: a model, its optimiser's state and the place in training, together in one file."""
+"""Checkpoints: a model, its optimiser's state and the training progress, together in one file."""
 
 from __future__ import annotations
 

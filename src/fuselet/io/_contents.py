@@ -21,7 +21,7 @@ Plain = bool | int | float | str
 
 
 class DamageError(ValueError):
-    """What is wrong with a file, for whoever knows its name to report."""
+    """What is wrong with a file. The caller that knows the file's name reports it."""
 
 
 class Entry(NamedTuple):

@@ -1,7 +1,7 @@
 """Replacing a file atomically, by way of a partial file beside it.
 
 A writer holds a lock for as long as its partial file exists, and the system drops the lock when the
-writer dies. So a partial file whose lock can be had is what a killed save has left.
+writer dies. So a partial file whose lock is free was left by a killed save.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-if sys.platform != "win32":  # There, nobody can remove a file that its writer has open.
+if sys.platform != "win32":  # On Windows, nobody can remove a file that its writer has open.
     import fcntl
 
 _PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial", re.DOTALL)
@@ -36,7 +36,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{stem}.{os.urandom(4).hex()}.partial")
     try:
         with _lock_of(partial).open("xb") as lock:
-            with suppress(OSError):  # Where there are no locks, nothing is taken for stale either.
+            with suppress(OSError):  # Without locks, no partial file is treated as stale either.
                 _acquire(lock)
             with partial.open("xb") as file:
                 with suppress(OSError):
@@ -60,7 +60,7 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _remove_stale(folder: Path, stem: str) -> None:
-    """Those of other files get a day, since some cluster file systems keep locks to one machine."""
+    """Other files' partials get a day, since some cluster file systems lock per machine."""
     for partial in folder.glob(".*.partial"):
         with suppress(OSError):
             name, age = _PARTIAL.fullmatch(partial.name), time.time() - partial.stat().st_mtime

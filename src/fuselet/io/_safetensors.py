@@ -1,6 +1,6 @@
 """The safetensors format: the length of a JSON header, the header, and the arrays' bytes.
 
-The `safetensors` package judges every file, also those just written. It takes and maps all arrays
+The `safetensors` package checks every file, also those just written. It takes and maps all arrays
 at once, and gives NumPy no 8-bit floats, so the bytes themselves are streamed here.
 """
 
@@ -72,7 +72,7 @@ def _header(file: BinaryIO) -> Any:
         header = json.loads(file.read(length))
     except (ValueError, RecursionError) as error:
         raise DamageError(f"its header is damaged ({error})") from None
-    with suppress(KeyError, TypeError, AttributeError, IndexError):  # These are for the package.
+    with suppress(KeyError, TypeError, AttributeError, IndexError):  # The package reports these.
         ends = {name: x["data_offsets"][1] for name, x in header.items() if name != _METADATA}
         if cut := [(end, name) for name, end in ends.items() if end > held]:
             end, name = min(cut)

@@ -146,7 +146,7 @@ def restore(contents: Contents, like: _Tree, strict: bool, interleaved: bool) ->
 
 
 def _is_optimizer_state(node: Any) -> bool:
-    """Its precision is the optimiser's choice and not the user's, so it may be a wider one."""
+    """The optimiser chooses the precision of its state, so a wider dtype is accepted."""
     return type(node).__module__.startswith("fuselet.optim.")
 
 

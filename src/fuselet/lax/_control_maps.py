@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from fuselet._api.arguments import check_callable
 from fuselet._api.bodies import flatten_arrays, trace
 from fuselet._control.scan.primitive import Scan
-from fuselet._core import pytree
 from fuselet._core.array import Array
 from fuselet._core.config import context
 from fuselet._core.primitive import Axis

@@ -27,7 +27,7 @@ DotDimensionNumbers = tuple[
 def factors(
     lhs: ArrayLike, rhs: ArrayLike, preferred: DTypeLike | None
 ) -> tuple[Array, Array, DType]:
-    """The operands of a product, and its dtype. 8-bit floats may differ from the other operand."""
+    """The operands of a matmul, and its dtype. 8-bit floats may differ from the other operand."""
     a, b = as_array(lhs), as_array(rhs)
     if a.weak_type or b.weak_type or not {a.dtype, b.dtype} & dtypes.BYTE_FLOATS:
         a, b = promote(a, b)
@@ -94,7 +94,7 @@ def dot(
 
 @eager_jit
 def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
-    """The products of two stacks of matrices."""
+    """The matmul of two stacks of matrices."""
     a, b = as_array(lhs), as_array(rhs)
     if a.ndim != b.ndim or a.ndim < 2:
         raise ValueError(located(f"{a.type} and {b.type} are not stacks of matrices of one rank."))

@@ -1,4 +1,4 @@
-"""Products of runs of rows, each with its own matrix."""
+"""The grouped GEMM: consecutive groups of rows, each multiplied by its own matrix."""
 
 from __future__ import annotations
 

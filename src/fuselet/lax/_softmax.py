@@ -84,7 +84,7 @@ def logsumexp(
     axes = as_axes(axis, counted.ndim)
     top = finite_maximum(counted, axes)
     shifted = sub(x, with_unit_axes(top, axes))
-    if weights:  # A term of weight zero gives that weight its slope, if the term is finite.
+    if weights:  # A term of weight zero still gives its weight a gradient, if the term is finite.
         finite = less(shifted, math.floor(math.log(np.finfo(x.dtype).max)))
         shifted = select(bit_or(finite, not_equal(weights[0], 0)), shifted, -math.inf)
     terms = exp(shifted)

@@ -43,7 +43,7 @@ class ELU(Module):
 
 
 class GELU(Module):
-    """`x` times the normal distribution function of `x`; by default its tanh approximation."""
+    """`x` times the normal CDF of `x`. By default it uses the tanh approximation."""
 
     approximate: bool = True
 

@@ -23,7 +23,7 @@ Context = tuple[Any, str] | None  # The `context_axis` and `context_comm` of `nn
 
 
 class RotaryEmbedding(Module):
-    """`nn.rope` as a layer, which holds its options."""
+    """Rotary position embedding (RoPE): `nn.rope` as a layer, which holds its options."""
 
     _: KW_ONLY
     base: float = 10000.0
@@ -39,8 +39,8 @@ class DotProductAttention(Module):
     """`nn.attention` with its heads merged, `[..., heads * channels]`, and dropout while training.
 
     A `softmax_type` of `"off-by-one"` adds 1 to each softmax's denominator, and `"learnable"` adds
-    `exp(sinks[head])`. A call's `options` go to `nn.attention`, and overrule the layer's own.
-    Given a `cache`, a call appends to its layer number `layer`, and returns `(y, cache)`.
+    `exp(sinks[head])`. A call's `options` go to `nn.attention`, and override the layer's own.
+    Given a KV `cache`, a call appends to the cache's layer `layer`, and returns `(y, cache)`.
     """
 
     def __init__(
@@ -63,12 +63,8 @@ class DotProductAttention(Module):
         if num_heads % num_kv_heads:
             raise ValueError(located(f"{num_heads=} must be a multiple of {num_kv_heads=}."))
         check_probability(dropout)
-        one_of(
-            "DotProductAttention",
-            "softmax_type",
-            softmax_type,
-            ("vanilla", "off-by-one", "learnable"),
-        )
+        softmax_types = "vanilla", "off-by-one", "learnable"
+        one_of("DotProductAttention", "softmax_type", softmax_type, softmax_types)
         one_of("DotProductAttention", "layout", layout, ("bshd", "sbhd", "thd"))
         self.sinks = jnp.zeros(num_heads, dtype) if softmax_type == "learnable" else None
         self.num_heads, self.num_kv_heads, self.head_dim = num_heads, num_kv_heads, head_dim

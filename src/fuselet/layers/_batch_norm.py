@@ -20,14 +20,14 @@ from fuselet.nn._linear import as_floats
 
 @eager_jit
 def _statistics(images: Array, axis_name: Hashable) -> tuple[Array, Array, int]:
-    """The mean and the biased variance of each channel, and how many values each has."""
+    """The mean and the biased variance of each channel, and its number of values."""
     mean, variance = images.mean((0, 1, 2)), images.var((0, 1, 2))
     count = images.size // images.shape[-1]
     if axis_name is None:
         return mean, variance, count
     overall = lax.pmean(mean, axis_name)
-    spread = lax.pmean(variance + jnp.square(mean - overall), axis_name)
-    return overall, spread, count * lax.axis_size(axis_name)
+    variance = lax.pmean(variance + jnp.square(mean - overall), axis_name)
+    return overall, variance, count * lax.axis_size(axis_name)
 
 
 @eager_jit
@@ -39,10 +39,9 @@ def _normalized(
 
 
 @eager_jit
-def _blended(running: Array, batch: Array, momentum: float, correction: float) -> Array:
-    return like(
-        (1 - momentum) * running + momentum * correction * lax.stop_gradient(batch), running
-    )
+def _moving_average(running: Array, batch: Array, momentum: float, correction: float) -> Array:
+    batch = lax.stop_gradient(batch)
+    return like((1 - momentum) * running + momentum * correction * batch, running)
 
 
 class BatchNorm2d(StatefulLayer):
@@ -113,6 +112,6 @@ class BatchNorm2d(StatefulLayer):
             raise ValueError(located("BatchNorm2d needs more than one value per channel to train."))
         unbiased = count / (count - 1)
         return {
-            "running_mean": _blended(old["running_mean"], mean, self.momentum, 1.0),
-            "running_var": _blended(old["running_var"], variance, self.momentum, unbiased),
+            "running_mean": _moving_average(old["running_mean"], mean, self.momentum, 1.0),
+            "running_var": _moving_average(old["running_var"], variance, self.momentum, unbiased),
         }

@@ -1,7 +1,7 @@
-"""Linear layers behind a norm, and the two-layer networks of a transformer.
+"""A norm followed by a linear layer, and the MLPs of a transformer.
 
-They are plain compositions. Under `jit` the compiler puts biases, activations and quantisation
-into the kernels around them.
+They are plain compositions. Under `jit` the compiler fuses biases, activations and quantisation
+into the neighbouring kernels.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def norm_named(
 def projection(
     inputs: int, outputs: int, use_bias: bool, weight_init: Initializer | None, **options: Any
 ) -> Linear:
-    """A `Linear` that starts as Transformer Engine's do: N(0, 0.023²), with a bias of zero."""
+    """A `Linear` with Transformer Engine's initialisation: N(0, 0.023²), and a bias of zero."""
     weight_init = weight_init or nn.initializers.normal(0.023)
     linear = Linear(inputs, outputs, use_bias, weight_init=weight_init, **options)
     return tree_at(lambda m: m.bias, linear, replace_fn=jnp.zeros_like) if use_bias else linear
@@ -75,7 +75,7 @@ def _activation(name: str, options: Mapping[str, Any] | None) -> tuple[Any, int]
 
 
 def split_mlp(fields: Mapping[str, Any], parallel: TensorParallel) -> dict[str, Any]:
-    """The fields of an MLP that change when its hidden units are spread over ranks."""
+    """The fields of an MLP that change when its hidden units are sharded over ranks."""
     up, down = fields["up"], fields["down"]
     run = getattr(fields["activation"], "interleave", None)
     halves = (1, 1) if up.out_features > down.in_features and not run else ()
@@ -127,10 +127,10 @@ class LayerNormLinear(Module):
 
 
 class LayerNormMLP(Module):
-    """`down(activation(up(norm(x))))`, with the results of `LayerNormLinear`.
+    """`down(activation(up(norm(x))))`. It returns the same extras as `LayerNormLinear`.
 
     `activation` names a function of `nn`, such as `"gelu"` or `"swiglu"`, and `activation_params`
-    holds its options. A gated one doubles the width of `up`. `output_init` draws `down`.
+    holds its options. A gated one doubles the width of `up`. `output_init` initialises `down`.
     """
 
     def __init__(

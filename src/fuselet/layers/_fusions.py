@@ -36,10 +36,10 @@ _backward: list[Registration] = []
 
 
 def register_forward_fusion(rule: Rule, prepend: bool = False) -> Registration:
-    """Have every `Sequential` run the layers `rule(ops, recipe=...)` forwards, and not `ops`.
+    """Make every `Sequential` run `rule(ops, recipe=...)` in place of `ops` in the forward pass.
 
     The rule returns the list with some runs replaced by `FusedOperation`s. Rules apply in the order
-    of registration, or this one first with `prepend`. Functions are traced anew afterwards.
+    of registration, or this one first with `prepend`. Functions are traced again afterwards.
     """
     return Registration(rule, _forward, prepend)
 
@@ -50,7 +50,7 @@ def register_backward_fusion(rule: Rule, prepend: bool = False) -> Registration:
 
 
 class _Regrouped(FusedOperation):
-    """A run of layers that is cut up in one way forwards, and in another backwards."""
+    """A run of layers that is grouped differently in the forward and the backward pass."""
 
     forwards: tuple[Any, ...]
     backwards: tuple[Any, ...]
@@ -67,7 +67,7 @@ class _Regrouped(FusedOperation):
 
 
 def _by_start(registry: Sequence[Registration], layers: Sequence[Any]) -> dict[int, Any]:
-    """What the rules make of the layers, each part by the position of its first layer."""
+    """The operations that the rules return, each keyed by the position of its first layer."""
     ops: Sequence[Any] = layers
     wanted = [id(layer) for op in layers for layer in layers_in(op)]
     for registration in registry:
@@ -83,7 +83,7 @@ def fused(layers: Sequence[Any]) -> list[tuple[int, Any]]:
     """The layers to call, with their positions. Runs that overlap become one operation."""
     if not (_forward or _backward):
         return list(enumerate(layers))
-    # Layers are numbered with every FusedOperation opened. A cut is where both directions have one.
+    # Numbers count the layers inside each FusedOperation. A cut is a boundary in both directions.
     own, forwards, backwards = (_by_start(rules, layers) for rules in ((), _forward, _backward))
     positions = {start: position for position, start in enumerate(own)}
     cuts = [start for start in own if start in forwards and start in backwards]

@@ -1,4 +1,4 @@
-"""GPT-2's architecture, and generation as one compiled loop over a cache."""
+"""GPT-2's architecture, and generation as one compiled loop over a KV cache."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from fuselet.layers._plain import Dropout
 from fuselet.layers._transformer import TransformerLayer, split_key
 
 _Pools = tuple[tuple[Array, ...], tuple[Array, ...]]  # A cache's keys and values.
-_COLDEST = 1e-20  # Below this temperature a draw is the likeliest token, and logits could overflow.
+_MIN_TEMPERATURE = 1e-20  # Below this, sampling is greedy, since logits could overflow.
 _listener: ContextVar[Callable[[np.ndarray], Any]] = ContextVar("on_tokens")
 
 
@@ -38,7 +38,7 @@ _listener: ContextVar[Callable[[np.ndarray], Any]] = ContextVar("on_tokens")
 class GPTConfig:
     """The sizes of a `GPT`; by default those of the smallest GPT-2.
 
-    `d_ff` defaults to `4 * d_model`, and `compute_dtype`, that of the activations, to the weights'.
+    `d_ff` defaults to `4 * d_model`, and the activations' `compute_dtype` to the weights' dtype.
     """
 
     vocab_size: int = 50257
@@ -52,7 +52,7 @@ class GPTConfig:
 
 
 class GPT(Module):
-    """Learned positions, causal `TransformerLayer`s, and logits from the table of tokens."""
+    """GPT-2: learned positions, causal `TransformerLayer`s, and a head tied to the embedding."""
 
     def __init__(self, config: GPTConfig, *, dtype: DTypeLike = jnp.float32, key: Array) -> None:
         check_sizes(vocab_size=config.vocab_size, max_seq_len=config.max_seq_len)
@@ -71,7 +71,7 @@ class GPT(Module):
                 config.num_heads,
                 hidden_dropout=config.dropout,
                 attention_dropout=config.dropout,
-                # Every branch adds to the stream, whose variance should not grow with the depth.
+                # Every branch adds to the residual stream, whose variance must not grow with depth.
                 output_init=normal(0.02 / math.sqrt(2 * config.num_layers)),
                 key=key,
                 **shared,
@@ -100,7 +100,7 @@ class GPT(Module):
     def create_cache(
         self, max_batch_size: int, max_sequence_length: int | None = None, **options: Any
     ) -> KVCache:
-        """An empty cache that suits this model. `options` go to `KVCache.create`."""
+        """An empty KV cache that suits this model. `options` go to `KVCache.create`."""
         config, core = self.config, self.blocks[0].attention.core
         length = config.max_seq_len if max_sequence_length is None else max_sequence_length
         sizes = config.num_layers, max_batch_size, length, core.num_kv_heads, core.head_dim
@@ -119,8 +119,8 @@ class GPT(Module):
     ) -> Array:
         """`tokens[batch, length]` followed by `max_new_tokens` more, from one compiled loop.
 
-        Temperature 0 takes the likeliest token. Any other draws one, from the `top_k` likeliest if
-        that is not 0, and needs a `key`. With a `page_size` the cache is paged. `on_tokens` is
+        Temperature 0 is greedy decoding. Any other samples, from the `top_k` likeliest tokens if
+        that is not 0, and needs a `key`. With a `page_size` the KV cache is paged. `on_tokens` is
         called with each step's tokens `[batch]` as soon as they exist.
 
         >>> from fuselet import layers, random
@@ -138,12 +138,12 @@ class GPT(Module):
             _check_vocabulary(np.asarray(prompt), self.config.vocab_size)
         if not max_new_tokens:
             return prompt
-        chance = (temperature, key) if temperature >= _COLDEST else None
+        sampling = (temperature, key) if temperature >= _MIN_TEMPERATURE else None
         top_k = top_k if top_k < self.config.vocab_size else 0
-        run = partial(_generate, self, prompt, chance, max_new_tokens, top_k, page_size)
+        run = partial(_generate, self, prompt, sampling, max_new_tokens, top_k, page_size)
         if on_tokens is None or state.interpreter is not evaluator:
             return run(on_tokens)
-        # The program calls whichever listener is current, so a new one compiles nothing.
+        # The program calls whichever listener is current, so a new one needs no recompile.
         outer = _listener.set(on_tokens)
         try:
             return run(_tell_listener)
@@ -157,11 +157,10 @@ class GPT(Module):
 
     def _hidden(self, tokens: Array, cache: KVCache | None, key: Array | None) -> tuple[Array, Any]:
         """The residual stream after the last block, and the cache."""
-        if cache is None and (
-            spread := self.blocks[0].attention._token_positions(tokens.shape[-1])
-        ):
-            self._check_length(spread[1], f"the {spread[1]} tokens of all ranks are")
-            places = self.positions.weight[spread[0]]
+        attention = self.blocks[0].attention
+        if cache is None and (shard := attention._token_positions(tokens.shape[-1])):
+            self._check_length(shard[1], f"the {shard[1]} tokens of all ranks are")
+            places = self.positions.weight[shard[0]]
         elif cache is None:
             places = self.positions.weight[: tokens.shape[-1]]
         else:
@@ -209,7 +208,7 @@ def _tell_listener(tokens: np.ndarray) -> None:
 def _generate(
     model: GPT,
     prompt: Array,
-    chance: tuple[Array, Array] | None,
+    sampling: tuple[Array, Array] | None,
     count: int,
     top_k: int,
     page_size: int | None,
@@ -222,27 +221,27 @@ def _generate(
         cache = in_lockstep(changed(empty, keys=pools[0], values=pools[1]), held, tokens.shape[1])
         x, cache = model._hidden(tokens, cache, None)
         logits = model._logits(x[:, -1])
-        if chance is None:
+        if sampling is None:
             chosen = logits.argmax(-1)
         else:
-            temperature, key = chance
-            chosen = _drawn(logits, temperature, top_k, random.fold_in(key, step))
+            temperature, key = sampling
+            chosen = _sample(logits, temperature, top_k, random.fold_in(key, step))
         if on_tokens is not None:
             debug.callback(on_tokens, chosen)
         return (cache.keys, cache.values), chosen.astype(jnp.int32)[:, None]
 
-    # The lengths follow from the step. Carrying them would cost each turn a kernel and a copy.
-    def turn(carry: tuple[_Pools, Array], step: Array) -> tuple[tuple[_Pools, Array], Array]:
+    # The lengths follow from the step. Carrying them would cost a kernel and a copy per token.
+    def body(carry: tuple[_Pools, Array], step: Array) -> tuple[tuple[_Pools, Array], Array]:
         pools, tokens = next_tokens(*carry, step + (length - 1), step)
         return (pools, tokens), tokens[:, 0]
 
     pools, first = next_tokens((empty.keys, empty.values), prompt, 0, 0)
-    _, rest = lax.scan(turn, (pools, first), jnp.arange(1, count))
+    _, rest = lax.scan(body, (pools, first), jnp.arange(1, count))
     return jnp.concatenate([prompt, first, rest.T], 1)
 
 
-def _drawn(logits: Array, temperature: Array, top_k: int, key: Array) -> Array:
-    """A token for each row. The temperature changes no rank, so only the likeliest need it."""
+def _sample(logits: Array, temperature: Array, top_k: int, key: Array) -> Array:
+    """Sample a token for each row. Temperature keeps the order, so it is applied after top-k."""
     if not top_k:
         return random.categorical(key, widen(logits) / temperature)
     best, tokens = lax.top_k(logits, top_k)
@@ -261,5 +260,5 @@ def _check_sampling(count: int, temperature: float, top_k: int, key: Array | Non
 
 
 def _check_vocabulary(tokens: np.ndarray, size: int) -> None:
-    if (strangers := tokens[(tokens < 0) | (tokens >= size)]).size:
-        raise ValueError(located(f"token {strangers[0]} is outside a vocabulary of {size}."))
+    if (outside := tokens[(tokens < 0) | (tokens >= size)]).size:
+        raise ValueError(located(f"token {outside[0]} is outside a vocabulary of {size}."))

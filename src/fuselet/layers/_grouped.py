@@ -27,8 +27,8 @@ from fuselet.quant._linear import project
 from fuselet.quant._model import LinearBase, initial_weight
 from fuselet.quant._state import ScalingState
 
-_NARROWEST = 8  # The fewest columns that the kernels of ragged products take.
-_TALLEST_BLOCK = 128  # Tiles are whole blocks of every format, so blocks start where groups do.
+_MIN_COLUMNS = 8  # The fewest columns that the grouped GEMM kernels take.
+_TILE_ROWS = 128  # A multiple of every format's block height, so no block spans two groups.
 
 
 @eager_jit
@@ -43,10 +43,10 @@ def _bias_of_rows(bias: Array, spans: Array, groups: Array) -> Array:
 
 @_bias_of_rows.defjvp
 def _bias_of_rows_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    """A product with ones, because a gather's gradient would add a group's rows atomically."""
+    """A matmul with ones, because a gather's gradient would add a group's rows atomically."""
     bias, spans, groups = primals
-    ones = jnp.ones((len(groups), _NARROWEST), bias.dtype)
-    matrices = jnp.pad(tangents[0][:, None], ((0, 0), (0, _NARROWEST - 1), (0, 0)))
+    ones = jnp.ones((len(groups), _MIN_COLUMNS), bias.dtype)
+    matrices = jnp.pad(tangents[0][:, None], ((0, 0), (0, _MIN_COLUMNS - 1), (0, 0)))
     return _bias_of_rows(*primals), RaggedMatmul(bias.dtype, exact=True)(ones, matrices, spans)
 
 
@@ -66,7 +66,7 @@ def _state_of_tiles(state: ScalingState, groups: Array) -> ScalingState:
 
 
 class GroupedLinear(LinearBase):
-    """Consecutive groups of the rows of `x[T, in]`, each times its own `weight[g, out, in]`.
+    """A grouped GEMM: each consecutive group of rows of `x[T, in]` times its `weight[g, out, in]`.
 
     `group_sizes` may be traced and may hold zeros. Rows after the last group give zeros. Each row's
     bias is multiplied by its `bias_scale`. Under `autocast`, no two groups share a scale.
@@ -106,7 +106,7 @@ class GroupedLinear(LinearBase):
         elif isinstance(self.weight, Array) and now.recipe is None and not now.calibrating:
             y = _multiply(x, self.weight, spans)
         else:
-            y = self._quantised(x, Tiles(spans, len(x), _TALLEST_BLOCK))
+            y = self._quantised(x, Tiles(spans, len(x), _TILE_ROWS))
         return y if self.bias is None else _add_bias(y, self.bias, spans, scale)
 
     def _check(self, x: Array, sizes: Array, scale: Array | None) -> None:

@@ -68,7 +68,7 @@ class _Pool(Module):
 class MaxPool2d(_Pool):
     """The largest value in each window. `stride` defaults to `kernel_size`."""
 
-    __init__ = _Pool.__init__  # Or type checkers would derive one from the fields.
+    __init__ = _Pool.__init__  # Otherwise type checkers would derive one from the fields.
 
     def __call__(self, x: ArrayLike) -> Array:
         return nn.max_pool2d(x, self.kernel_size, self.stride, self.padding)

@@ -1,9 +1,9 @@
-"""The keys and values of the tokens so far, for a batch that sequences join and leave.
+"""A dense or paged KV cache with continuous batching: sequences join and leave the batch.
 
 Each layer has a pool of pages, and a table says which pages belong to which row of the batch. A
 dense cache is the case of one page for each sequence, and does without the table for as long as
-row i owns page i. `pre_step` keeps the books on the host. Everything else runs under `jit`, and
-since the books are arrays, a new set of sequences compiles nothing.
+row i owns page i. `pre_step` does the bookkeeping on the host. Everything else runs under `jit`.
+The lengths and the table are arrays, so a new set of sequences needs no recompile.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _ADVICE = "Call `cache = cache.pre_step({id: new_tokens})` before each step."
 
 
 class KVCache(Module):
-    """Keys and values for generation. Make one with `create`; every method returns a new one.
+    """A KV cache for generation. Make one with `create`; every method returns a new one.
 
     Token t of row b is at `keys[layer][page_table[b, t // page_size], t % page_size]`. `lengths`
     count each row's tokens with those of the current step, and `lengths_before_step` without.
@@ -48,7 +48,7 @@ class KVCache(Module):
     max_sequence_length: int = field(static=True)
     is_paged: bool = field(static=True)
     step_shape: tuple[int, int] | None = field(static=True, default=None)
-    _stepped: frozenset[int] = field(static=True, default=frozenset())  # Layers, since `pre_step`.
+    _stepped: frozenset[int] = field(static=True, default=frozenset())  # Layers written this step.
 
     @classmethod
     def create(
@@ -66,7 +66,7 @@ class KVCache(Module):
     ) -> Self:
         """An empty cache: dense, or paged if given a `page_size`.
 
-        By default there are enough pages for every sequence to reach the greatest length.
+        By default there are enough pages for every sequence to reach the maximum length.
         """
         if page_size is None and num_pages is not None:
             raise ValueError(located("`num_pages` is for a paged cache: give a `page_size` too."))
@@ -118,7 +118,7 @@ class KVCache(Module):
         """Make room for a step that adds `new_tokens[id]` tokens to each sequence. Not for `jit`.
 
         The step's batch has these sequences in this order, each padded at its end. New ids join,
-        and ids that are left out leave, which frees their pages; a count of 0 keeps one waiting.
+        and ids that are left out leave, which frees their pages; a count of 0 pauses a sequence.
         `shape` is the `(batch, length)` of the step's input, if that is padded further.
 
         >>> from fuselet import layers
@@ -127,7 +127,7 @@ class KVCache(Module):
         >>> cache.pre_step({11: 1, 12: 2}).lengths.tolist()  # 10 leaves, 11 goes on, and 12 joins.
         [4, 2]
         """
-        ids, lengths, table = self._books()
+        ids, lengths, table = self._host_tables()
         shape = self._checked_step(new_tokens, shape)
         rows = {id: row for row, id in enumerate(ids.tolist()) if id in new_tokens}
         new_ids, before, after = np.full_like(ids, _NO_SEQUENCE), *np.zeros((2, len(ids)), np.int32)
@@ -150,11 +150,11 @@ class KVCache(Module):
         )
 
     def reset(self) -> Self:
-        """A cache that every sequence has left."""
+        """An empty cache, with all its pages free."""
         return self.pre_step({})
 
     def positions(self, batch: int, length: int) -> Array:
-        """Where in their sequences the tokens of a step's input `[batch, length]` are."""
+        """The position in its sequence of each token of a step's input `[batch, length]`."""
         self._check_input(batch, length)
         return self.lengths_before_step[:batch, None] + jnp.arange(length, dtype=jnp.int32)
 
@@ -229,7 +229,7 @@ class KVCache(Module):
             return jnp.arange(self.max_batch_size, dtype=jnp.int32)[:, None]
         return self.page_table
 
-    def _books(self) -> list[np.ndarray]:
+    def _host_tables(self) -> list[np.ndarray]:
         if isinstance(self.lengths, Tracer):
             raise TypeError(located("`pre_step` runs on the host: call it outside `jit`."))
         return [np.asarray(x) for x in (self.sequence_ids, self.lengths, self._table())]
@@ -292,7 +292,7 @@ def _saturated(x: Array, dtype: DType) -> Array:
 
 
 def in_lockstep(cache: KVCache, held: ArrayLike, count: int) -> KVCache:
-    """`pre_step` under `jit`: each row has all its pages, and adds `count` to `held` tokens."""
+    """A traceable `pre_step`: every row owns all its pages, has `held` tokens and adds `count`."""
     table, before = cache.page_table, jnp.full(cache.max_batch_size, held, jnp.int32)
     return changed(
         cache,

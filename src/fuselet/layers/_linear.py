@@ -1,4 +1,4 @@
-"""Affine maps and tables of embeddings."""
+"""Linear, bias and embedding layers."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from fuselet.nn.initializers import Initializer
 class Linear(quant.LinearBase):
     """`x @ weight.T + bias`, with `weight[out_features, in_features]`. It follows `autocast`.
 
-    With `return_bias`, a call gives the product and the bias apart. `split` names consecutive
-    slices of the outputs, such as `{"q": 64, "k": 16, "v": 16}`, for `part`. `parallel` cuts the
-    layer over the ranks of a `shard_map`.
+    With `return_bias`, a call returns `x @ weight.T` and the bias separately. `split` names
+    consecutive slices of the outputs, such as `{"q": 64, "k": 16, "v": 16}`, for `part`. `parallel`
+    shards the layer over the ranks of a `shard_map`, for tensor parallelism.
 
     >>> import fuselet.numpy as jnp
     >>> from fuselet import layers, random

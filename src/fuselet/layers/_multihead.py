@@ -1,4 +1,4 @@
-"""Attention with all that surrounds it: projections, norms of the heads, and rotary positions."""
+"""Multi-head attention with its projections, QK norm and RoPE."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class MultiheadAttention(Module):
 
     One matrix, `qkv`, makes queries, keys and values. With `cross`, `q` reads `x` and `kv` reads
     `memory`. `input_norm` (`"layernorm"` or `"rmsnorm"`) normalises `x` first, and `qk_norm` (one
-    of those, or `"l2"`) each head of the queries and keys. `rope` turns those by `positions`, which
-    by default count from the start of each sequence, cached tokens included. A call's other
+    of those, or `"l2"`) each head of the queries and keys. `rope` applies RoPE at `positions`,
+    which by default count from the start of each sequence, cached tokens included. A call's other
     arguments are those of `DotProductAttention`.
     """
 
@@ -95,14 +95,14 @@ class MultiheadAttention(Module):
             return projection(hidden_size, sum(split.values()), use_bias, weight_init, **options)
 
         first, second, last = random.split(key, 3)
-        wide, narrow = num_heads * head_dim, self.core.num_kv_heads * head_dim
+        q_size, kv_size = num_heads * head_dim, self.core.num_kv_heads * head_dim
         self.norm = norm(input_norm, hidden_size, eps)
         if cross:
-            self.q, self.kv = to_heads(first, q=wide), to_heads(second, k=narrow, v=narrow)
+            self.q, self.kv = to_heads(first, q=q_size), to_heads(second, k=kv_size, v=kv_size)
         else:
-            self.qkv = to_heads(first, q=wide, k=narrow, v=narrow)
+            self.qkv = to_heads(first, q=q_size, k=kv_size, v=kv_size)
         self.q_norm, self.k_norm = (norm(qk_norm, head_dim, qk_norm_eps) for _ in "qk")
-        self.out = projection(wide, hidden_size, use_bias, output_init, dtype=dtype, key=last)
+        self.out = projection(q_size, hidden_size, use_bias, output_init, dtype=dtype, key=last)
         self.cross, self.rope, self.qk_norm_before_rope = cross, rope, qk_norm_before_rope
         if parallel is not None:
             vars(self).update(split_heads(vars(self), parallel))
@@ -138,10 +138,7 @@ class MultiheadAttention(Module):
         return self.out(result) if cache is None else (self.out(result[0]), result[1])
 
     def _token_positions(self, length: int) -> tuple[Array, int] | None:
-        """Where in their sequence the `length` tokens lie that this rank feeds the layer.
-
-        With them comes the whole sequence's length. It is None if the rank has all the tokens.
-        """
+        """The positions of this rank's tokens and the full length, or None if it has them all."""
         parallel, start, ranks = getattr(self.out, "parallel", None), jnp.asarray(0), 1
         if parallel and parallel.sequence_parallel:
             name = parallel.axis_name
@@ -156,27 +153,27 @@ class MultiheadAttention(Module):
         self, x: Array, side: str, cache: KVCache | None, options: dict[str, Any]
     ) -> Array | None:
         """Where each token of `x` is in its sequence; None if that is its index along axis -3."""
-        is_first = options.get("layout") == "sbhd"
+        sequence_first = options.get("layout") == "sbhd"
         if hasattr(self.core, "context"):
-            own = sequence_positions(x.shape[0 if is_first else -3], self.core.context[0])
-            return own[:, None] if is_first else own
+            own = sequence_positions(x.shape[0 if sequence_first else -3], self.core.context[0])
+            return own[:, None] if sequence_first else own
         if cache is not None:
             return cache.positions(*one_batch_axis(x)[:2]).reshape(x.shape[:-2])
         token, offsets = jnp.arange(len(x)), options.get(f"cu_seqlens_{side}")
         if offsets is not None:
             starts = jnp.asarray(offsets)
             return token - jnp.where(starts <= token[:, None], starts, 0).max(-1)
-        return token[:, None] if is_first else None
+        return token[:, None] if sequence_first else None
 
     def _heads(self, x: ArrayLike, memory: ArrayLike | None) -> list[Array]:
         """The queries, keys and values, each `[..., length, heads, channels]`."""
-        core, (wide, narrow) = self.core, self.core._own_heads
+        core, (q_heads, kv_heads) = self.core, self.core._own_heads
         if self.cross:
             parts = [self.q(x), *jnp.split(self.kv(memory), 2, -1)]
         else:
-            ends = [wide, wide + narrow]
+            ends = [q_heads, q_heads + kv_heads]
             parts = jnp.split(self.qkv(x), [end * core.head_dim for end in ends], -1)
-        counts = wide, narrow, narrow
+        counts = q_heads, kv_heads, kv_heads
         pairs = zip(parts, counts, strict=True)
         return [part.reshape(*part.shape[:-1], heads, core.head_dim) for part, heads in pairs]
 
@@ -185,7 +182,7 @@ MultiHeadAttention = MultiheadAttention
 
 
 def split_heads(fields: dict[str, Any], parallel: TensorParallel) -> dict[str, Any]:
-    """The fields of a `MultiheadAttention` that change when its heads are spread over ranks."""
+    """The fields of a `MultiheadAttention` that change when its heads are sharded over ranks."""
     core = fields["core"]
     size, queries = core.head_dim, core.head_dim * core.num_heads // core.num_kv_heads
     fused = {"q": (), "kv": (size, size)} if fields["cross"] else {"qkv": (queries, size, size)}

@@ -1,4 +1,4 @@
-"""What a layer asks of the chain that it is in, and what it hands back."""
+"""Which extra inputs, key and state a layer takes from its `Sequential`, and its extra outputs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class MakeExtraOutput(Module):
 
 
 class Needs(NamedTuple):
-    inputs: int  # Beyond the first.
+    inputs: int  # The number of inputs after the first.
     key: bool
     state: bool
 

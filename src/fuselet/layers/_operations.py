@@ -1,7 +1,7 @@
-"""Layers that bring their own backward pass, and layers that stand for a run of others.
+"""Layers with a custom backward pass, and fused operations that replace a run of layers.
 
-Any layer has the two passes of an operation. The residuals of an ordinary one are its inputs, and
-its backward pass is its derivative there; `jit` shares the repeated forward work.
+An ordinary layer can act as an operation too. Its residuals are its inputs, and its backward pass
+is its VJP at those inputs. `jit` removes the forward work that this repeats.
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ def _backward(op: Any, residuals: Any, dy: Any) -> tuple[tuple[Any, ...], Any]:
 
 
 def run_forward(ops: Sequence[Any], xs: Sequence[Any]) -> tuple[Any, tuple[Any, ...]]:
-    """The result of layers and fused operations in turn, and the residuals of each layer."""
+    """Run layers and fused operations in order. Returns the result and each layer's residuals."""
     x, extras = xs[0], iter(xs[1:])
     residuals: list[Any] = []
     for op in ops:
@@ -153,17 +153,17 @@ def _as_module(op: Operation, gradient: Any) -> Any:
     )
 
 
-def _applied(quantization: Any, op: Operation, xs: tuple[Any, ...]) -> Any:
-    return _saving(quantization, op, xs)[0]
+def _primal(quantization: Any, op: Operation, xs: tuple[Any, ...]) -> Any:
+    return _forward_rule(quantization, op, xs)[0]
 
 
-def _saving(quantization: Any, op: Operation, xs: tuple[Any, ...]) -> tuple[Any, Any]:
+def _forward_rule(quantization: Any, op: Operation, xs: tuple[Any, ...]) -> tuple[Any, Any]:
     with config.override(quantization=quantization):
         y, residuals = _forward(op, xs)
     return y, (op, xs, residuals)
 
 
-def _pulled_back(quantization: Any, saved: Any, dy: Any) -> tuple[Any, ...]:
+def _backward_rule(quantization: Any, saved: Any, dy: Any) -> tuple[Any, ...]:
     op, xs, residuals = saved
     with config.override(quantization=quantization):
         dxs, gradient = _backward(op, residuals, dy)
@@ -171,11 +171,11 @@ def _pulled_back(quantization: Any, saved: Any, dy: Any) -> tuple[Any, ...]:
         counts = f"{len(dxs)} gradients for {len(xs)} inputs"
         raise TypeError(located(f"{type(op).__name__}.backward returned {counts}."))
 
-    def written_out(x: Any, dx: Any) -> Any:
+    def or_zeros(x: Any, dx: Any) -> Any:
         return pytree.tree_map(lambda x: zero_tangent(as_array(x).type), x) if dx is None else dx
 
-    return _as_module(op, gradient), tuple(map(written_out, xs, dxs))
+    return _as_module(op, gradient), tuple(map(or_zeros, xs, dxs))
 
 
-_apply = custom_vjp(_applied, nondiff_argnums=(0,))
-_apply.defvjp(_saving, _pulled_back)
+_apply = custom_vjp(_primal, nondiff_argnums=(0,))
+_apply.defvjp(_forward_rule, _backward_rule)

@@ -1,6 +1,7 @@
-"""A product and a collective cut into chunks, so that one chunk travels while another multiplies.
+"""Overlapping a matmul with a collective, by sending one chunk while multiplying another.
 
-Each transposes into the other, so the backward pass overlaps in the same way.
+The all-gather and the reduce-scatter form are each other's transposes, so the backward pass
+overlaps in the same way.
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ from typing import Any
 from fuselet import lax, quant
 from fuselet import numpy as jnp
 from fuselet._api.custom import custom_jvp
+from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
+from fuselet._primitives.packing import largest
 from fuselet._primitives.promotion import like, widen
 from fuselet._spmd.collectives import AllGather, AllToAll, NamedAxis, Permute, SumScatter
 from fuselet._spmd.shards import cut, joined
@@ -25,12 +28,11 @@ from fuselet.layers._parameters import check_sizes
 Function = Callable[[Array], Array]
 
 _SPLITS = 4
-_LARGEST_FP8 = 448.0
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """How to overlap: pass chunks round a ring, or run `num_splits` collectives in a pipeline.
+    """How to overlap a collective with a matmul: a ring exchange, or a `num_splits` pipeline.
 
     With `quantization="fp8"`, the forward pass sends FP8 with a scale for each token.
     """
@@ -53,7 +55,7 @@ class Overlap:
             return lambda: moved
         wide = widen(lax.stop_gradient(x))
         amax = jnp.abs(wide).max(-1, keepdims=True)
-        scale = jnp.where(amax > 0, amax / _LARGEST_FP8, 1)
+        scale = jnp.where(amax > 0, amax / largest(dtypes.float8_e4m3fn), 1)
         arrived = move((wide / scale).astype(jnp.float8_e4m3fn)), move(scale)
 
         @custom_jvp
@@ -75,48 +77,48 @@ def _to_next(axis: NamedAxis) -> Function:
     return Permute(axis, tuple((rank, (rank + 1) % axis.size) for rank in range(axis.size)))
 
 
-def gathered_product(product: Function, x: Array, name: str, overlap: Overlap | None) -> Array:
-    """`product` of all ranks' tokens."""
+def gather_then_matmul(matmul: Function, x: Array, name: str, overlap: Overlap | None) -> Array:
+    """`matmul` applied to the tokens of all ranks: an all-gather, and then a matmul."""
     (axis,) = named_axes(name)
     if overlap is None:
-        return product(lax.all_gather(x, name, axis=-2, tiled=True))
+        return matmul(lax.all_gather(x, name, axis=-2, tiled=True))
     if overlap.method == "pipeline":
         parts = _chunks(x, overlap.num_splits or _SPLITS, "splits")
-        travelling = [overlap._send(AllGather(axis), part) for part in parts]
-        return joined(jnp.concatenate([product(got()) for got in travelling], -2), x.ndim - 2)
-    products = []
+        in_flight = [overlap._send(AllGather(axis), part) for part in parts]
+        return joined(jnp.concatenate([matmul(got()) for got in in_flight], -2), x.ndim - 2)
+    results = []
     for _ in range(axis.size - 1):
         receive = overlap._send(_to_next(axis), x)
-        products.append(product(x))
+        results.append(matmul(x))
         x = receive()
     hops = (lax.axis_index(name) - jnp.arange(axis.size)) % axis.size
-    results = jnp.stack([*products, product(x)])
-    return joined(results.at[hops].get(mode="promise_in_bounds", unique_indices=True), x.ndim - 2)
+    stacked = jnp.stack([*results, matmul(x)])
+    return joined(stacked.at[hops].get(mode="promise_in_bounds", unique_indices=True), x.ndim - 2)
 
 
-def scattered_product(product: Function, x: Array, name: str, overlap: Overlap | None) -> Array:
-    """This rank's tokens of the sum over all ranks of `product`."""
+def matmul_then_scatter(matmul: Function, x: Array, name: str, overlap: Overlap | None) -> Array:
+    """This rank's tokens of `matmul` summed over ranks: a matmul, and then a reduce-scatter."""
     (axis,) = named_axes(name)
     if overlap is None:
-        block: Array = lax.psum_scatter(product(x), name, scatter_dimension=-2, tiled=True)
+        block: Array = lax.psum_scatter(matmul(x), name, scatter_dimension=-2, tiled=True)
         return block
     chunks = _chunks(x, axis.size, f"ranks of the axis {name!r}")
     if overlap.method == "pipeline":
         parts = _chunks(chunks, overlap.num_splits or _SPLITS, "splits")
         if overlap.quantization == "none":
-            return jnp.concatenate([SumScatter(axis)(product(part)) for part in parts], -2)
-        travelling = [overlap._send(AllToAll(axis), product(part)) for part in parts]
-        return jnp.concatenate([got().sum(0) for got in travelling], -2)
+            return jnp.concatenate([SumScatter(axis)(matmul(part)) for part in parts], -2)
+        in_flight = [overlap._send(AllToAll(axis), matmul(part)) for part in parts]
+        return jnp.concatenate([got().sum(0) for got in in_flight], -2)
     rank = lax.axis_index(name)
 
     def term(hop: int) -> Array:
         owner = (rank - hop - 1) % axis.size
-        return product(lax.dynamic_index_in_dim(chunks, owner, keepdims=False))
+        return matmul(lax.dynamic_index_in_dim(chunks, owner, keepdims=False))
 
     total = term(0)
     for hop in range(1, axis.size):
         receive = overlap._send(_to_next(axis), total)
-        # The barrier keeps the sum out of the product, which would then wait for the message.
+        # Without the barrier the sum would fuse into the GEMM, which would wait for the message.
         total = lax.optimization_barrier(term(hop)) + receive()
     return total
 
@@ -125,11 +127,11 @@ def all_gather_matmul(
     x: ArrayLike, w: Any, axis_name: str, overlap: Overlap | None = None
 ) -> Array:
     """`x @ w.T` for the tokens of all ranks, joined along axis -2. It follows `autocast`."""
-    return gathered_product(lambda rows: quant.linear(rows, w), as_array(x), axis_name, overlap)
+    return gather_then_matmul(lambda rows: quant.linear(rows, w), as_array(x), axis_name, overlap)
 
 
 def matmul_reduce_scatter(
     x: ArrayLike, w: Any, axis_name: str, overlap: Overlap | None = None
 ) -> Array:
     """This rank's tokens, along axis -2, of `x @ w.T` summed over ranks. It follows `autocast`."""
-    return scattered_product(lambda rows: quant.linear(rows, w), as_array(x), axis_name, overlap)
+    return matmul_then_scatter(lambda rows: quant.linear(rows, w), as_array(x), axis_name, overlap)

@@ -1,4 +1,4 @@
-"""Linear layers whose weights are cut over ranks: by columns of the product, or by its rows."""
+"""Tensor parallelism: column-parallel and row-parallel linear layers."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._fused import Parts, by_part, interleaved
 from fuselet._module import changed, is_array
-from fuselet.layers._overlap import Overlap, gathered_product, scattered_product
+from fuselet.layers._overlap import Overlap, gather_then_matmul, matmul_then_scatter
 from fuselet.quant._linear import project
 
 
 @dataclass(frozen=True)
 class TensorParallel:
-    """How a linear layer is cut: `"column"` splits its outputs, and `"row"` its inputs.
+    """How a linear layer is sharded: `"column"` splits its outputs, and `"row"` its inputs.
 
     With `sequence_parallel`, the input of a column layer and the output of a row layer are split
-    by token, along axis -2, and `overlap` may hide their collectives behind the products.
+    by token, along axis -2, and `overlap` may hide their collectives behind the matmuls.
     """
 
     axis_name: str
@@ -36,7 +36,7 @@ class TensorParallel:
 
 
 def split_linear(layer: Any, parallel: TensorParallel, mode: str, *parts: int) -> Any:
-    """A copy of a `Linear` that is cut by "column" or "row". `parts` are a fused weight's."""
+    """A column- or row-parallel copy of a `Linear`. `parts` describes a fused weight, like QKV."""
     if hasattr(layer, "parallel") or hasattr(layer, "copies") or not is_array(layer.weight):
         raise ValueError(located("only a layer that is neither split nor quantised can be split."))
     weight, bias = (interleaved(x, parts) for x in (layer.weight, layer.bias))
@@ -45,19 +45,19 @@ def split_linear(layer: Any, parallel: TensorParallel, mode: str, *parts: int) -
 
 
 def parallel_linear(layer: Any, x: Array) -> tuple[Array, Array | None]:
-    """The product of a split layer, and the bias to add to it."""
+    """The matmul of a sharded layer, and the bias to add to it."""
     how, state = layer.parallel, getattr(layer, "scaling", None)
     if how.overlap and state is not None and state.recipe._needs_history:
         problem = "`overlap` quantises chunk by chunk, so it cannot go with delayed scaling."
         raise ValueError(located(problem))
     weight, bias = (by_part(each, how._parts) for each in (layer.weight, layer.bias))
 
-    def product(rows: Array) -> Array:
+    def matmul(rows: Array) -> Array:
         return project(rows, weight, None, None, state)
 
     if how.sequence_parallel:
-        spread = gathered_product if how.mode == "column" else scattered_product
-        y = spread(product, x, how.axis_name, how.overlap)
+        run = gather_then_matmul if how.mode == "column" else matmul_then_scatter
+        y = run(matmul, x, how.axis_name, how.overlap)
     else:
-        y = product(x) if how.mode == "column" else lax.psum(product(x), how.axis_name)
+        y = matmul(x) if how.mode == "column" else lax.psum(matmul(x), how.axis_name)
     return y, None if bias is None else bias.astype(y.dtype)

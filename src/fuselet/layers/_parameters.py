@@ -1,4 +1,4 @@
-"""What the constructors of layers share: checking sizes and drawing the first weights."""
+"""What the constructors of layers share: checking sizes and initialising weights."""
 
 from __future__ import annotations
 

@@ -95,7 +95,8 @@ class Sequential(Module):
                 options["state"] = state
             x = layer(x, *[next(inputs) for _ in range(needs.inputs)], **options)
             emitted = _emitted(layer)
-            if emitted or (needs.state and _returns_state(layer, state)):
+            stateless_chain = state is None and isinstance(layer, Sequential)
+            if emitted or (needs.state and not stateless_chain):
                 x, *rest = x
                 outputs += rest[:emitted]
                 state = rest[emitted] if len(rest) > emitted else state
@@ -122,7 +123,3 @@ class Sequential(Module):
 
     def __len__(self) -> int:
         return len(self.layers)
-
-
-def _returns_state(layer: Any, state: Any) -> bool:
-    return state is not None or not isinstance(layer, Sequential)

@@ -1,7 +1,7 @@
-"""What layers remember between calls, kept apart from the model so that nothing is mutated.
+"""The state of layers such as batch norm, kept apart from the model so that nothing is mutated.
 
 A layer cannot know where it lies in a model, and every transformation copies it. So it carries a
-slot, a number of its own among its settings, by which it finds its part of the state.
+slot, a unique number in a static field, by which it finds its entry in the state.
 """
 
 from __future__ import annotations

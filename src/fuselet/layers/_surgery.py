@@ -16,11 +16,11 @@ _UNSET: Any = object()
 
 
 class _Mark:
-    """Stands for a leaf or a setting, since the same array or number may occur in two places."""
+    """Stands for a leaf or a static field, since one array or number may occur in two places."""
 
 
 def _parts(node: Any) -> tuple[list[Any], Callable[[Sequence[Any]], Any]] | None:
-    """The parts of a container, with a module's settings, and how to make one from new parts."""
+    """The parts of a container, static fields included, and a function that rebuilds it."""
     if is_module(node):
         fields = fields_of(node)
 
@@ -67,7 +67,7 @@ def tree_at(
     """A copy of a pytree in which the part that `where` picks is `replace`, or `replace_fn(part)`.
 
     `tree_at(lambda m: m.head.weight, model, w)` replaces one array. `where` may pick any leaf,
-    subtree or setting, or return a tuple or list of them; then `replace` has one value for each.
+    subtree or static field, or return a tuple or list of them. Then `replace` has a value for each.
 
     >>> import fuselet.numpy as jnp
     >>> from fuselet import layers

@@ -23,7 +23,7 @@ from fuselet.nn.initializers import Initializer
 
 
 def split_key(key: Array | None, count: int) -> Sequence[Array | None]:
-    """So many keys, or as many Nones."""
+    """`count` keys, or `count` Nones if there is no key."""
     return [None] * count if key is None else list(random.split(key, count))
 
 
@@ -34,7 +34,7 @@ class TransformerLayer(Module):
     - `output_layernorm` moves the first norm to the layer's end.
     - `residual_post_layernorm` adds each branch to `norm(x)`, and not to `x`.
     - `parallel_attention_mlp` feeds the MLP the layer's input.
-    - `drop_path_rate` is the chance that a sequence skips a branch while training.
+    - `drop_path_rate` is stochastic depth: the chance that a sequence skips a branch in training.
 
     The other options are those of `MultiheadAttention` and `LayerNormMLP`. A call's `options` go
     to self-attention, and `memory_options`, such as `{"kv_lengths": ...}`, to cross-attention.
@@ -204,10 +204,10 @@ class _Simple(TransformerLayer):
 
 
 class TransformerBlock(_Simple):
-    """A causal `TransformerLayer` with one rate of dropout."""
+    """A causal `TransformerLayer` with one dropout rate."""
 
     _is_causal = True
 
 
 class TransformerEncoderLayer(_Simple):
-    """A `TransformerLayer` in which each token sees all others, with one rate of dropout."""
+    """A `TransformerLayer` with bidirectional attention and one dropout rate."""

@@ -1,4 +1,4 @@
-"""Routing tokens to experts and back, with static shapes. `layers.GroupedLinear` runs the experts.
+"""Mixture-of-experts routing, with static shapes. `layers.GroupedLinear` runs the experts.
 
 A routing map is a `"mask"`, with a 0 or 1 for each token and expert, or an `"index"`, with the
 experts that each token chose. All of it is differentiable in the tokens and the probabilities.

@@ -13,7 +13,7 @@ from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet.moe._rows import reordered, take
+from fuselet.moe._rows import inverse, take, take_rows
 
 
 def _on_host(values: Any) -> bool:
@@ -39,8 +39,9 @@ def _sorted(sizes: Array, order: Array, *arrays: Array) -> tuple[Array, ...]:
     rows = len(arrays[0])
     before, after = spans_of(sizes, rows), spans_of(take(sizes, order), rows)
     chunks, shifts = group_of_rows(after, rows), take(before, order)[:, 0] - after[:, 0]
-    picks = jnp.where(chunks < 0, -1, jnp.arange(rows, dtype=dtypes.int32) + take(shifts, chunks))
-    return tuple(reordered(array, picks) for array in arrays)
+    indices = jnp.where(chunks < 0, -1, jnp.arange(rows, dtype=dtypes.int32) + take(shifts, chunks))
+    uses = inverse(indices, rows)[:, None]
+    return tuple(take_rows(array, indices, uses) for array in arrays)
 
 
 def sort_chunks_by_index(x: ArrayLike, split_sizes: Any, sorted_index: Any) -> Array:

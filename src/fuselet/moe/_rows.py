@@ -1,4 +1,4 @@
-"""Moving rows by a map whose inverse is known, so that the gradient is a gather too."""
+"""Gathering rows by indices whose inverse is known, so that the gradient is a gather too."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ take = Gather(0)  # It reads zeros at -1.
 
 
 class TakeRows(Operation):
-    """`x[picks]`. Each row of `takers` lists where that row of `x` goes, as flat picks or -1."""
+    """`x[ids]`. Row i of `uses` lists the flat positions in `ids` that hold i, padded with -1."""
 
-    def type(self, x: Type, picks: Type, takers: Type) -> Type:
-        return take.type(x, picks)
+    def type(self, x: Type, ids: Type, uses: Type) -> Type:
+        return take.type(x, ids)
 
-    def numpy(self, x: np.ndarray, picks: np.ndarray, takers: np.ndarray) -> np.ndarray:
-        return take.numpy(x, picks)
+    def numpy(self, x: np.ndarray, ids: np.ndarray, uses: np.ndarray) -> np.ndarray:
+        return take.numpy(x, ids)
 
     def decompose(self, *operands: Array) -> Sequence[Array]:
         return [take(*operands[:2])]
 
-    def cotangents(self, cotangent: Array, x: Type, picks: Array, takers: Array) -> Tangents:
-        shares = take(cotangent.reshape(picks.size, *x.shape[1:]), takers)
+    def cotangents(self, cotangent: Array, x: Type, ids: Array, uses: Array) -> Tangents:
+        shares = take(cotangent.reshape(ids.size, *x.shape[1:]), uses)
         return [like(widen(shares).sum(1), cotangent)]
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
@@ -45,8 +45,3 @@ def inverse(positions: Array, count: int) -> Array:
     indices = jnp.arange(positions.size, dtype=dtypes.int32)
     nowhere = jnp.full(count, -1, dtypes.int32)
     return Scatter(0, "set", unique=True)(nowhere, indices, positions.reshape(-1))
-
-
-def reordered(x: Array, picks: Array) -> Array:
-    """`x[picks]`, for picks that take no row twice."""
-    return take_rows(x, picks, inverse(picks, len(x))[:, None])

@@ -30,13 +30,12 @@ from fuselet.nn._activations import (
     tanh,
 )
 from fuselet.nn._attention import (
-    alibi_slopes,
     attention,
     dot_product_attention,
     flash_attention,
-    rope,
     scaled_dot_product_attention,
 )
+from fuselet.nn._attention_positions import alibi_slopes, rope
 from fuselet.nn._gated import (
     clamped_swiglu,
     geglu,

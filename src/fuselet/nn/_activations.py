@@ -1,6 +1,6 @@
 """Activation functions. Narrow floats compute in float32, forward and backward, and round once.
 
-Values and slopes stay finite wherever the true ones are, and take their limits at infinity.
+Values and derivatives stay finite wherever the true ones are, and take their limits at infinity.
 """
 
 from __future__ import annotations
@@ -52,13 +52,13 @@ def _relu(x: Array) -> Array:
 
 @_relu.defjvp
 def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    y = _relu(*primals)  # The next layer keeps y anyway, so a test of y lets x go.
+    y = _relu(*primals)  # The next layer saves y anyway, so testing y avoids saving x.
     return y, select(greater(y, 0), tangents[0], 0)
 
 
 @eager_jit
 def relu(x: ArrayLike) -> Array:
-    """`max(x, 0)`. Its slope at 0 is 0."""
+    """`max(x, 0)`. Its derivative at 0 is 0."""
     return _relu(*promote_numeric(x))
 
 
@@ -68,7 +68,7 @@ def _relu6(x: Array) -> Array:
 
 @eager_jit
 def relu6(x: ArrayLike) -> Array:
-    """`x` kept between 0 and 6. Its slope at both is 0."""
+    """`x` clipped to [0, 6]. Its derivative at both ends is 0."""
     return _relu6(promote(x, 6.0)[0])
 
 
@@ -84,7 +84,7 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
 
 @eager_jit
 def hard_tanh(x: ArrayLike) -> Array:
-    """`x` kept between -1 and 1. Its slope at both is 1."""
+    """`x` clipped to [-1, 1]. Its derivative at both ends is 1."""
     (x,) = promote_numeric(x)
     return select(greater(x, 1), 1, select(less(x, -1), -1, x))
 
@@ -107,7 +107,7 @@ def hard_silu(x: ArrayLike) -> Array:
 
 @eager_jit
 def sparse_sigmoid(x: ArrayLike) -> Array:
-    """`(x + 1) / 2` kept between 0 and 1: the slope of `sparse_plus`."""
+    """`(x + 1) / 2` clipped to [0, 1]: the derivative of `sparse_plus`."""
     return rounded_once(lambda x: mul(clamp(0, add(x, 1), 2), 0.5), x)
 
 
@@ -263,7 +263,7 @@ def mish(x: ArrayLike) -> Array:
 
 @eager_jit
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
-    """`x` times the normal distribution function of `x`, or its approximation by `tanh`."""
+    """`x` times the normal CDF of `x`, or its approximation by `tanh`."""
     return rounded_once(_tanh_gelu if approximate else _exact_gelu, x)
 
 

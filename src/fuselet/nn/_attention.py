@@ -27,16 +27,7 @@ from fuselet.nn._attention_call import (
     why_not_fused,
 )
 from fuselet.nn._attention_context import across_ranks
-from fuselet.nn._attention_positions import Packing, alibi_slopes, packed_spans, rope
-
-__all__ = [
-    "alibi_slopes",
-    "attention",
-    "dot_product_attention",
-    "flash_attention",
-    "rope",
-    "scaled_dot_product_attention",
-]
+from fuselet.nn._attention_positions import Packing, packed_spans
 
 
 @eager_jit
@@ -61,7 +52,7 @@ def dot_product_attention(
     broadcast to `[batch, heads, queries, keys]`; True means visible. A query that sees no key gives
     zeros. `return_residual` adds the log-sum-exp, `[batch, queries, heads]`, without a gradient.
 
-    The fused kernels run by default. `implementation="cudnn"` raises where they cannot, and
+    Flash attention runs by default. `implementation="cudnn"` raises where it cannot, and
     `"xla"` chooses the plain composition, which holds all the scores in memory.
     """
     if implementation not in (None, "xla", "cudnn"):
@@ -128,15 +119,15 @@ def attention(
     `alibi_slopes[heads]` add `-slope * |p - j|` to the scores, and `sinks[heads]` add `exp(sink)`
     to the softmax's denominator. `dropout` acts on the probabilities, and needs a random `key`.
 
-    In the layout `"thd"`, sequences lie end to end at the offsets `cu_seqlens_q[batch + 1]` and
+    In the layout `"thd"`, sequences are packed at the offsets `cu_seqlens_q[batch + 1]` and
     `cu_seqlens_kv`; give lengths too if there is padding between them. `return_lse` adds the
     float32 log-sum-exp, which is laid out as the output is, and can be differentiated.
 
-    With a `page_table[batch, pages]`, `k` and `v` are pools `[pages, page_size, heads, channels]`,
+    A `page_table[batch, pages]` makes `k` and `v` a paged KV cache `[pages, page_size, heads, d]`,
     and key j of row b is `k[page_table[b, j // page_size], j % page_size]`.
 
-    With a `context_axis`, ranks hold the blocks that `parallel.shard_sequence` makes, and exchange
-    them by `context_comm`: `"p2p"`, `"all_gather"`, `"a2a"` or `"a2a+p2p"`.
+    A `context_axis` gives context parallelism. Ranks hold the blocks from `parallel.shard_sequence`
+    and exchange them by `context_comm`: `"p2p"` (a ring), `"all_gather"`, `"a2a"` or `"a2a+p2p"`.
     """
     if align not in ("top_left", "bottom_right"):
         raise complaint(f"align must be 'top_left' or 'bottom_right', not {align!r}.")
@@ -198,7 +189,7 @@ def scaled_dot_product_attention(
     *,
     key: ArrayLike | None = None,
 ) -> Array:
-    """Fused attention on arrays that are `[batch, heads, length, channels]`."""
+    """Flash attention on arrays that are `[batch, heads, length, channels]`."""
     arrays = [xp.asarray(x) for x in (q, k, v)]
     if any(x.ndim != 4 for x in arrays):
         given = ", ".join(str(x.type) for x in arrays)

@@ -1,4 +1,4 @@
-"""Attention over sequences whose tokens lie on several ranks.
+"""Context parallelism: attention over sequences whose tokens are sharded over ranks.
 
 Of 2n chunks, rank r has chunks r and 2n - 1 - r, so a causal mask leaves all ranks equal work.
 Arrays here are `[batch, length, heads, channels]`.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def check_context(axis_name: Hashable, comm: str) -> None:
 
 
 def _merged(parts: Sequence[Attended]) -> Attended:
-    """Attention over all keys, from that over each part of them."""
+    """Combine the attention over several parts of the keys, by their log-sum-exps."""
     top = lax.stop_gradient(xp.stack([lse for _, lse in parts]).max(0))
     weights = [xp.exp(lse - top) for _, lse in parts]
     total = sum(weights[1:], weights[0])
@@ -85,10 +86,9 @@ def _joined(early: Attended, late: Attended) -> Attended:
 
 
 def _folded(options: dict[str, Any], number: ArrayLike) -> dict[str, Any]:
-    """The options, with a key of their own for dropout."""
-    return (
-        options | {"key": random.fold_in(options["key"], number)} if "key" in options else options
-    )
+    """The options, with `number` folded into the dropout key."""
+    key = {"key": random.fold_in(options["key"], number)} if "key" in options else {}
+    return options | key
 
 
 def _ring(attend: Attend, q: Array, k: Array, v: Array, name: Hashable, **options: Any) -> Attended:
@@ -135,7 +135,7 @@ def _gathering(
 def _by_head(
     attend: Attend, q: Array, k: Array, v: Array, name: Hashable, **options: Any
 ) -> Attended:
-    """Trade the split of the sequence for a split of the heads, and back."""
+    """Reshard from sequence to heads by an all-to-all, attend, and reshard back."""
     rank, ranks = lax.axis_index(name), lax.axis_size(name)
     traded = lax.all_to_all((q, k, v), name, 2, 1, tiled=True)
     for option in {"sinks", "alibi_slopes"} & set(options):
@@ -158,11 +158,7 @@ def across_ranks(
         raise complaint(f"each rank needs two equal chunks of q and k, not {q.type} and {k.type}.")
     options = _folded(options, lax.axis_index(axis_name))
     if comm != "a2a+p2p":
-        spread = {"p2p": _ring, "all_gather": _gathering, "a2a": _by_head}[comm]
-        return spread(attend, q, k, v, axis_name, **options)
+        method = {"p2p": _ring, "all_gather": _gathering, "a2a": _by_head}[comm]
+        return method(attend, q, k, v, axis_name, **options)
     outer, inner = axis_name
-
-    def round_the_ring(q: Array, k: Array, v: Array, **options: Any) -> Attended:
-        return _ring(attend, q, k, v, outer, **options)
-
-    return _by_head(round_the_ring, q, k, v, inner, **options)
+    return _by_head(partial(_ring, attend, name=outer), q, k, v, inner, **options)

@@ -1,7 +1,7 @@
 """The operands of attention in FP8, which `quant.attention` asks for through the trace context.
 
 Their scales are powers of two. So the rounded values are exact in 16 bits as well, and the 16-bit
-kernels of the backward pass multiply the very numbers that the forward pass did.
+kernels of the backward pass multiply exactly the same numbers as the forward pass.
 """
 
 from __future__ import annotations
@@ -26,9 +26,8 @@ def is_asked_for() -> bool:
 @custom_jvp
 def _rounded(x: Array, multiplier: Array) -> Array:
     data = _formats.saturated(x, multiplier, _FORMAT)
-    return _formats.scaled_within(data.astype(dtypes.float32), 1 / multiplier, x.dtype).astype(
-        x.dtype
-    )
+    values = _formats.scaled_within(data.astype(dtypes.float32), 1 / multiplier, x.dtype)
+    return values.astype(x.dtype)
 
 
 _rounded.defjvp(lambda primals, tangents: (_rounded(*primals), tangents[0]))
@@ -37,8 +36,8 @@ _rounded.defjvp(lambda primals, tangents: (_rounded(*primals), tangents[0]))
 def in_fp8(operands: Operands[Array]) -> Operands[Array]:
     """With q, k and v rounded by their own amaxes. Gradients pass straight through the rounding.
 
-    What is not finite decides no scale. It becomes a NaN in the scores of its query or key, where
-    a mask can hide it, and the values that the tensor cores multiply are all finite.
+    A non-finite value does not affect the scale. It becomes a NaN in the scores of its query or
+    key, where a mask can hide it, so the values that the tensor cores multiply are all finite.
     """
     given = operands.q, operands.k, operands.v
     q_fits, k_fits, v_fits = fits = [xp.isfinite(x) for x in given]

@@ -1,4 +1,4 @@
-"""Where tokens are: rotary embeddings, ALiBi's slopes, and the spans of packed sequences."""
+"""Token positions: RoPE, ALiBi's slopes, and the spans of packed sequences."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ def rope(
     interleaved: bool = False,
     interpolation: float = 1.0,
 ) -> Array:
-    """Rotate pairs of channels of `x[..., length, heads, channels]` by their token's position.
+    """Rotary position embedding (RoPE) of `x[..., length, heads, channels]`.
 
-    Of the first `d = fraction * channels`, pair k turns by
+    Of the first `d = fraction * channels`, pair k is rotated by the angle
     `position / interpolation * base ** (-2 * k / d)`. It is channels `k` and `k + d / 2`, or `2k`
     and `2k + 1` if `interleaved`. `positions[..., length]` count from zero by default.
     """
@@ -44,10 +44,10 @@ def rope(
         raise ValueError(
             located(f"rope needs floats [..., length, heads, channels], not {x.type}.")
         )
-    turned = int(fraction * x.shape[-1] + 1e-6)
-    if turned % 2 or not 0 <= turned <= x.shape[-1]:
-        found = f"fraction {fraction} of {x.shape[-1]} channels is {turned}"
-        raise ValueError(located(f"rope turns an even number of a head's channels, but {found}."))
+    rotary = int(fraction * x.shape[-1] + 1e-6)
+    if rotary % 2 or not 0 <= rotary <= x.shape[-1]:
+        found = f"fraction {fraction} of {x.shape[-1]} channels is {rotary}"
+        raise ValueError(located(f"rope rotates an even number of channels, but {found}."))
     places = xp.arange(x.shape[-3]) if positions is None else xp.asarray(positions)
     sizes = zip(places.shape[::-1], x.shape[-3::-1], strict=False)
     if places.ndim > x.ndim - 2 or any(n not in (1, size) for n, size in sizes):
@@ -55,11 +55,11 @@ def rope(
         raise ValueError(located(f"rope: positions {places.type} do not broadcast to {wanted}."))
 
     wide = dtypes.widened(x.dtype)
-    frequencies = base ** (xp.arange(turned // 2, dtype=wide) * (-2 / max(turned, 1)))
+    frequencies = base ** (xp.arange(rotary // 2, dtype=wide) * (-2 / max(rotary, 1)))
     angles = (places.astype(wide) / interpolation)[..., None, None] * frequencies
     cosine, sine = xp.cos(angles), xp.sin(angles)
-    head, rest = xp.split(x, [turned], -1) if turned < x.shape[-1] else (x, None)
-    paired = head.reshape(*x.shape[:-1], turned // 2, 2) if interleaved else head
+    head, rest = xp.split(x, [rotary], -1) if rotary < x.shape[-1] else (x, None)
+    paired = head.reshape(*x.shape[:-1], rotary // 2, 2) if interleaved else head
     if interleaved:
         cosine, sine = cosine[..., None], sine[..., None]
     a, b = (half.astype(wide) for half in xp.split(paired, 2, -1))

@@ -1,7 +1,7 @@
 """Convolution and pooling of images `[..., channels, height, width]`.
 
-The GPU's convolutions want channels last, so every function here moves them there, works, and moves
-them back. Between two such functions the moves cancel, and the images stay channels-last in memory.
+The GPU's convolutions need NHWC, so every function here transposes to it and back. Between two such
+functions the transposes cancel, and the images stay channels-last in memory.
 """
 
 from __future__ import annotations
@@ -99,7 +99,7 @@ def conv2d(
     _check_fit(x, reach, zeros)
     y = lax.conv_general_dilated(
         images,
-        weight.transpose(2, 3, 1, 0).astype(x.dtype),  # So the cast and the move are one pass.
+        weight.transpose(2, 3, 1, 0).astype(x.dtype),  # The cast fuses with the transpose.
         strides,
         zeros,
         rhs_dilation=dilations,

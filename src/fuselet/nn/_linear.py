@@ -1,4 +1,4 @@
-"""Layers as functions of their weights: affine maps, table look-ups and dropout.
+"""Layers as functions of their weights: linear, embedding and dropout.
 
 Parameters are cast to the input's dtype, so float32 weights serve a bfloat16 computation.
 """

@@ -50,7 +50,7 @@ def check_smoothing(label_smoothing: float) -> None:
 
 
 def labelled(name: str, scores: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
-    """The operands of a loss of classes, checked, as wide floats and int32."""
+    """The checked operands of a classification loss, as floats of at least 32 bits and int32."""
     x, labels = widen(as_floats(scores)), as_array(targets)
     if not jnp.issubdtype(labels.dtype, jnp.integer):
         raise TypeError(located(f"{name} needs integer class numbers, not {labels.type}."))
@@ -80,7 +80,7 @@ def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Arr
 
 @eager_jit
 def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
-    """The absolute error, whose slope at 0 is 0. `reduction` is "mean", "sum" or "none"."""
+    """The absolute error, whose derivative at 0 is 0. `reduction` is "mean", "sum" or "none"."""
     x, y = _alike("l1_loss", pred, target)
     return _reduced((x - y) * jnp.sign(x - y), reduction)
 
@@ -117,11 +117,11 @@ def cross_entropy(
     """The cross entropy of `softmax(logits[..., classes])` and the class numbers `targets[...]`.
 
     Targets equal to `ignore_index` have no loss and no gradient, and the mean does not count them;
-    if all are ignored, it is 0. Any other target that is no class gives NaN.
+    if all are ignored, it is 0. Any other target that is out of range gives NaN.
     """
     check_smoothing(label_smoothing)
     x, labels = labelled("cross_entropy", logits, targets)
-    # Both terms are taken from the greatest logit. Adding that back would round a small loss away.
+    # Both terms are relative to the largest logit. Adding that back would round a small loss away.
     top = finite_maximum(x, [x.ndim - 1])
     shifted = frozen_where_ignored(x, labels, ignore_index) - top[..., None]
     expected = _picked(x, labels, ignore_index) - top
@@ -136,6 +136,5 @@ def cross_entropy(
 def accuracy(logits: ArrayLike, targets: ArrayLike, ignore_index: int = -100) -> Array:
     """The fraction of rows whose largest logit is at their target, among those not ignored."""
     x, labels = labelled("accuracy", logits, targets)
-    return reduced_over_kept(
-        (x.argmax(-1) == labels).astype(jnp.float32), labels, ignore_index, "mean"
-    )
+    correct = (x.argmax(-1) == labels).astype(jnp.float32)
+    return reduced_over_kept(correct, labels, ignore_index, "mean")

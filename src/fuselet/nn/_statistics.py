@@ -1,4 +1,4 @@
-"""Functions of whole rows: encoding labels, and normalising by a mean."""
+"""One-hot encoding, `logmeanexp` and `standardize`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Initialisers: functions from a key, a shape and a dtype to a layer's first weights."""
+"""Initialisers: functions from a key, a shape and a dtype to a layer's initial weights."""
 
 from __future__ import annotations
 
@@ -176,12 +176,8 @@ def variance_scaling(
             "fan_geo_avg": math.sqrt(fan_in * fan_out),
         }
         one_of("variance_scaling", "mode", mode, fans)
-        one_of(
-            "variance_scaling",
-            "distribution",
-            distribution,
-            ["truncated_normal", "normal", "uniform"],
-        )
+        distributions = "truncated_normal", "normal", "uniform"
+        one_of("variance_scaling", "distribution", distribution, distributions)
         deviation = (scale / fans[mode]) ** 0.5
         if distribution == "normal":
             return _normal(key, shape, dtype, deviation)

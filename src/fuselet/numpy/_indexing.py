@@ -27,7 +27,7 @@ _ON_BOOLEANS: dict[Combiner, Combiner] = {"add": "max", "mul": "min"}
 
 
 class _Region:
-    """A selection with its operands: a strided block of an array, and picks within that block."""
+    """A selection with its operands: a strided block of an array, and a gather within it."""
 
     def __init__(
         self,

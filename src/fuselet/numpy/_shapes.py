@@ -169,7 +169,7 @@ def flipud(m: ArrayLike) -> Array:
 
 @eager_jit
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
-    """Turn `k` quarters in the plane of two axes, from the first towards the second."""
+    """Rotate `k` times by 90° in the plane of two axes, from the first towards the second."""
     x = as_array(m)
     if len(integers(axes)) != 2:
         raise ValueError(located(f"rot90 turns in the plane of two axes, not of {axes}."))

@@ -39,7 +39,7 @@ class MultiSteps:
 
     `every_k_schedule` is k, or a function of the steps that `opt` has taken. A gradient is left out
     if `should_skip_update_fn(grads, step, params)` gives `(True, anything to keep in the state)`.
-    The total has at least float32, unless `accumulator_dtype` is given.
+    The accumulator is at least float32, unless `accumulator_dtype` is given.
 
     >>> import fuselet.numpy as jnp
     >>> from fuselet import optim
@@ -74,7 +74,7 @@ class MultiSteps:
     def update(
         self, updates: Any, state: MultiStepsState, params: Any = None, **extra: Any
     ) -> tuple[Any, MultiStepsState]:
-        """Take in one gradient. Both outcomes are computed, so that all fuses into one kernel."""
+        """Take in one gradient. Both outcomes are computed, so that everything fuses."""
         return in_wide_floats(self._gather)(updates, state, params, **extra)
 
     def _gather(

@@ -45,7 +45,7 @@ def zero_count() -> Array:
 
 
 def incremented(count: Array) -> Array:
-    """One more, except at the largest int32, where wrapping round would wreck the schedules."""
+    """The count plus one. It saturates, since wrapping round would break the schedules."""
     return jnp.minimum(count, _LAST_COUNT - 1) + 1
 
 
@@ -81,8 +81,8 @@ def widened(params: Any) -> Any:
 def in_wide_floats(update: Update) -> Update:
     """An `update` whose parts pass float32 to each other, and never see the amaxes of FP8 layers.
 
-    Those go round it, to `apply_updates`. A narrow gradient's update is rounded once, at the end,
-    and not at all if its parameter is wide.
+    The amaxes bypass it to `apply_updates`. A 16-bit gradient's update is rounded once, at the
+    end, and not at all if its parameter is float32 or wider.
     """
 
     def entering(gradient: Any) -> Any:

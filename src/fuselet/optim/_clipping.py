@@ -1,4 +1,4 @@
-"""Limiting the length of all the gradients, taken together as one vector."""
+"""Gradient clipping by the global norm."""
 
 from __future__ import annotations
 
@@ -48,5 +48,5 @@ def clip_grad_norm(grads: _Tree, max_norm: ArrayLike) -> tuple[_Tree, Array]:
 
 
 def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:
-    """`clip_grad_norm` as the first link of a chain."""
+    """`clip_grad_norm` as a transformation, to put first in a chain."""
     return stateless(lambda updates, params: clip_grad_norm(updates, max_norm)[0])

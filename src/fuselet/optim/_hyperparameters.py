@@ -23,7 +23,7 @@ from fuselet.optim._base import (
 )
 from fuselet.optim._leaves import scalar_dtype
 
-_NEVER_SCHEDULES = ("mask", "dtype")  # Callable options whose names end so are no schedules.
+_NEVER_SCHEDULES = ("mask", "dtype")  # Callable options with these suffixes are not schedules.
 
 
 class InjectedState(NamedTuple):
@@ -43,7 +43,7 @@ def inject_hyperparams(
     static_args: str | Iterable[str] = (),
     hyperparam_dtype: DTypeLike | None = None,
 ) -> Callable[..., GradientTransformation]:
-    """Wrap a maker of optimisers, so that its numeric arguments live in `state.hyperparams`.
+    """Wrap an optimiser factory, so that its numeric arguments live in `state.hyperparams`.
 
     Any of them may then be a schedule. Those named in `static_args` are passed on as they are, and
     so are keyword-only ones that were not given. Unless `hyperparam_dtype` says otherwise, the
@@ -67,7 +67,7 @@ def inject_hyperparams(
 
     @functools.wraps(inner_factory)
     def make(*args: Any, **kwargs: Any) -> GradientTransformation:
-        signature.bind(*args, **kwargs)  # For its errors.
+        signature.bind(*args, **kwargs)  # This raises if the arguments do not fit.
         options = defaults | signature.bind_partial(*args).arguments | kwargs
         free = {name: value for name, value in options.items() if name not in static}
         numbers = {name: value for name, value in free.items() if _is_number(value)}

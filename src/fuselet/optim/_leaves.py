@@ -32,7 +32,7 @@ def is_narrow(x: Any) -> bool:
 
 
 def wide(x: Any) -> Any:
-    """A narrow array as float32, which holds small steps, squares and sums. Else `x` itself."""
+    """A 16-bit or 8-bit array as float32, for small steps, squares and sums. Else `x` itself."""
     return jnp.asarray(x, dtypes.float32) if is_narrow(x) else x
 
 
@@ -79,7 +79,7 @@ def map_updates(function: Callable[..., Any], updates: Any, *rest: Any) -> Any:
 
 
 def filled_like(params: Any, value: Any = 0, dtype: Any = None) -> Any:
-    """A first state. Its dtypes are not weak, so that the second step has the first one's types."""
+    """An initial state. Its dtypes are not weak, so that the second step needs no recompile."""
 
     def filled(param: Any) -> Array:
         return jnp.full(jnp.shape(param), value, dtype or dtypes.widened(jnp.result_type(param)))

@@ -71,7 +71,7 @@ def adamw(
     nesterov: bool = False,
     amsgrad: bool = False,
 ) -> GradientTransformation:
-    """Adam, and apart from it a step of `-learning_rate * weight_decay * params`.
+    """Adam with decoupled weight decay, a step of `-learning_rate * weight_decay * params`.
 
     `mask` picks the leaves that decay: a tree prefix of booleans, or a function that makes one.
     """

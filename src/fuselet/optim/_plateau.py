@@ -17,8 +17,8 @@ from fuselet.optim._leaves import cast_like, map_updates, scalar_dtype
 class PlateauState(NamedTuple):
     scale: Array
     best_value: Array
-    plateau_count: Array  # Verdicts since the last improvement.
-    cooldown_count: Array  # Verdicts still to be ignored.
+    plateau_count: Array  # Evaluations since the last improvement.
+    cooldown_count: Array  # Evaluations still to be ignored.
     avg_value: Array
     averaged: Array  # How many values that is the mean of.
 

@@ -23,7 +23,7 @@ def _progress(count: Any, steps: int) -> Array:
 
 
 def _cosine(start: Any, end: Any, steps: int, exponent: ArrayLike = 1.0) -> Schedule:
-    """Half a wave from `start` to `end`, where it then stays."""
+    """Half a cosine wave from `start` to `end`, where it then stays."""
 
     def schedule(count: ArrayLike) -> Array:
         remaining = 0.5 * (1 + jnp.cos(math.pi * _progress(count, steps)))
@@ -128,7 +128,7 @@ def warmup_cosine_decay_schedule(
     end_value: ArrayLike = 0.0,
     exponent: ArrayLike = 1.0,
 ) -> Schedule:
-    """A line up to the peak, then a cosine down to `end_value`. `decay_steps` counts both.
+    """Linear warm-up to the peak, then cosine decay to `end_value`. `decay_steps` counts both.
 
     >>> from fuselet import optim
     >>> rate = optim.warmup_cosine_decay_schedule(0.0, 1.0, warmup_steps=10, decay_steps=110)

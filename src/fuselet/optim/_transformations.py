@@ -1,4 +1,4 @@
-"""The links that optimisers are chained from. Each does one thing to the updates."""
+"""The transformations that optimisers are chained from. Each does one thing to the updates."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class MomentState(NamedTuple):
 
 
 def _is_zero(value: ArrayLike) -> bool:
-    """Whether an option is off for good. An array, such as an injected one, may yet change."""
+    """Whether an option is statically off. An array, such as an injected one, may still change."""
     return isinstance(value, int | float) and value == 0
 
 
@@ -48,7 +48,7 @@ def _check_rate(name: str, rate: Any) -> None:
 
 
 def _check_decays(**decays: Any) -> None:
-    """Injected ones are arrays, whose values are not known yet."""
+    """Injected decays are arrays, whose values are not known yet."""
     for name, decay in decays.items():
         is_array = isinstance(decay, Array | np.ndarray)
         if not (is_array or (isinstance(decay, numbers.Real) and 0 <= float(decay) <= 1)):
@@ -70,7 +70,7 @@ def _averaged(updates: Any, means: Any, decay: Any, power: int) -> Any:
 
 
 def _unbiased(means: Any, decay: Any, count: Array) -> Any:
-    """Running means that began at zero, divided by the weight that they have gathered so far."""
+    """Bias correction: running means that began at zero, divided by their total weight so far."""
     weight = 1 - decay**count
     return tree.map(lambda mean: mean / weight, means)
 
@@ -120,7 +120,7 @@ def add_decayed_weights(weight_decay: Rate = 0.0, mask: Any = None) -> GradientT
 def add_momentum(
     decay: Any, nesterov: bool, dtype: DTypeLike | None = None, dampening: Any = 0.0
 ) -> GradientTransformation:
-    """Follow a decaying sum of the updates. The first of them is not dampened."""
+    """Momentum: follow a decaying sum of the updates. The first update is not dampened."""
     if decay is None:
         return stateless(lambda updates, params: updates)
 

@@ -19,7 +19,7 @@ from fuselet._spmd.variance import check
 
 
 def _sliced(type: Type, mesh: Mesh, axis_name: str) -> NamedSharding:
-    """Cut along the first axis that divides. A gradient is then cut as its parameter is."""
+    """Shard along the first axis that divides, so that a gradient is sharded like its parameter."""
     fitting = (n for n, size in enumerate(type.shape) if size % mesh.shape[axis_name] == 0)
     axis = next(fitting, None)
     names = () if axis is None else (*[None] * axis, axis_name)
@@ -27,7 +27,7 @@ def _sliced(type: Type, mesh: Mesh, axis_name: str) -> NamedSharding:
 
 
 def _with_sharded_state(body: Body, axis_name: str) -> Any:
-    """Call a body with all that its ranks share kept in blocks, and gathered only where needed."""
+    """FSDP: keep the body's replicated values sharded, and gather them only where needed."""
     mesh = body.mesh
     program, _, varying = check(inlined(body.checked.program), body.varying, ())
     shared = [not sharding._cuts for sharding in body.given]
@@ -58,8 +58,8 @@ def data_parallel(
     The batch is the last argument, or those in `batch_argnums`. Gradients in `step` are each
     rank's own: average them, and the loss, with `lax.pmean(..., axis_name)`.
 
-    With `shard_state`, each rank keeps and updates only its share of the other arguments and of
-    the results. The same `step` then gathers weights where it uses them.
+    `shard_state` gives FSDP: each rank keeps and updates only its shard of the other arguments and
+    of the results. The same `step` then gathers weights where it uses them.
 
     >>> import fuselet.numpy as jnp
     >>> from fuselet import grad, lax, parallel
@@ -76,7 +76,7 @@ def data_parallel(
     rows = NamedSharding(mesh, PartitionSpec(axis_name))
 
     @wraps(step, updated=())
-    def spread_step(*args: Any) -> Any:
+    def parallel_step(*args: Any) -> Any:
         if any(not -len(args) <= n < len(args) for n in numbers):
             raise ValueError(located(f"batch_argnums is {numbers}, for {len(args)} arguments."))
         batch = {n % len(args) for n in numbers}
@@ -88,4 +88,4 @@ def data_parallel(
             return _with_sharded_state(body, axis_name)
         return body.call(body.checked.program, wanted)
 
-    return jit(spread_step, donate_argnums=donate_argnums)
+    return jit(parallel_step, donate_argnums=donate_argnums)

@@ -1,4 +1,4 @@
-"""Experts that live on different ranks: tokens travel to them, and their results travel back."""
+"""Expert parallelism: all-to-alls send tokens to their experts' ranks, and bring results back."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The cross entropy of logits whose classes are split over ranks, and never gathered."""
+"""Vocabulary-parallel cross entropy: the logits are sharded by class, and never gathered."""
 
 from __future__ import annotations
 

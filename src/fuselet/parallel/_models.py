@@ -1,4 +1,4 @@
-"""Making the layers of a finished model split their weights, or their sequences, over ranks."""
+"""Converting an existing model to tensor parallelism or context parallelism."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ def tensor_parallel(
 ) -> tuple[_Tree, _Tree]:
     """The model with its attention and MLPs split over an axis, and its `partition_specs`.
 
-    The weights stay whole until `shard_map` or `device_put` cuts them by those specs. The rows of
-    fused weights come in another order, which suits any number of ranks.
+    The weights stay whole until `shard_map` or `device_put` shards them by those specs. The rows of
+    fused weights such as QKV are interleaved, in an order that suits any number of ranks.
 
     >>> from fuselet import layers, parallel, random
     >>> mlp = layers.LayerNormMLP(8, 32, key=random.key(0))
@@ -81,11 +81,10 @@ def partition_specs(tree: _Tree) -> _Tree:
 
 
 def context_parallel(model: _Tree, axis_name: Hashable, comm: str = "p2p") -> _Tree:
-    """The model with attention over sequences that `shard_sequence` has spread along an axis.
+    """The model with attention over sequences that `shard_sequence` has sharded along an axis.
 
     `comm` is `nn.attention`'s `context_comm`.
     """
     check_context(axis_name, comm)
-    return _with_layers(
-        model, (DotProductAttention,), lambda x: changed(x, context=(axis_name, comm))
-    )
+    context = axis_name, comm
+    return _with_layers(model, (DotProductAttention,), lambda x: changed(x, context=context))

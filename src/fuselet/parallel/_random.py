@@ -17,7 +17,7 @@ class RNGTracker(Module):
     seeds: tuple[int, ...] = field(static=True, default=())
 
     def add(self, name: str, seed: int) -> RNGTracker:
-        """With one more stream. Two streams may have neither one name nor one seed."""
+        """A tracker with one more stream. Its name and its seed must both be new."""
         if name in self.states or seed in self.seeds:
             raise ValueError(located(f"the name {name!r} or the seed {seed} is already in use."))
         return RNGTracker(self.states | {name: random.key(seed)}, (*self.seeds, seed))
@@ -25,7 +25,7 @@ class RNGTracker(Module):
     def fork(
         self, name: str = "model-parallel-rng", axis_name: Hashable = None
     ) -> tuple[Array, RNGTracker]:
-        """A fresh key from a stream. With an `axis_name`, each rank along it gets another."""
+        """A fresh key from a stream. With an `axis_name`, each rank along it gets its own."""
         if name not in self.states:
             raise KeyError(located(f"there is no stream {name!r}: add it to {list(self.states)}."))
         state, key = random.split(self.states[name])

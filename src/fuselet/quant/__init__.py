@@ -1,7 +1,7 @@
-"""FP8 and FP4: quantised arrays, their products, and recipes for training with them.
+"""FP8 and FP4: quantised arrays, their matmuls, and recipes for training with them.
 
-Every format gives the same bytes on every device. Products run on tensor cores that know the
-format, and are otherwise decoded and multiplied in a wider one.
+Every format gives the same bytes on every device. A matmul uses tensor cores that support the
+format. Without those, its operands are decoded and multiplied in a wider dtype.
 """
 
 from fuselet.quant._array import QuantizedArray, Quantizer, dequantize, quantize, quantize_both

@@ -41,7 +41,7 @@ class Quantizer:
         raise NotImplementedError(f"{type(self).__name__} must define `dequantize`.")
 
     def transposed(self, q: QuantizedArray) -> QuantizedArray | None:
-        """The same values blocked along the other of the last two axes, if that is only a move."""
+        """The same values blocked along the other matrix axis, if transposing is enough."""
         return None
 
 
@@ -85,12 +85,12 @@ class QuantizedArray(Module):
 
     @property
     def ndim(self) -> int:
-        """The number of their axes."""
+        """The number of axes."""
         return self.data.ndim
 
     @property
     def size(self) -> int:
-        """The number of those values."""
+        """The number of values that it stands for."""
         return math.prod(self.shape)
 
     @property
@@ -119,15 +119,8 @@ def along(q: QuantizedArray, axis: int) -> QuantizedArray:
     """The same bytes, standing for an array whose blocked axis lies at `axis`."""
     shape = list(q.data.shape[:-1])
     shape.insert(axis % q.ndim, q.length)
-    return QuantizedArray(
-        q.data,
-        q.scale,
-        q.global_scale,
-        quantizer=q.quantizer,
-        shape=shape,
-        dtype=q.dtype,
-        axis=axis,
-    )
+    arrays = q.data, q.scale, q.global_scale
+    return QuantizedArray(*arrays, quantizer=q.quantizer, shape=shape, dtype=q.dtype, axis=axis)
 
 
 @eager_jit
@@ -145,9 +138,9 @@ def quantize(
     if not isinstance(quantizer, Quantizer):
         example = "such as quant.MXFP8Quantizer()"
         raise TypeError(located(f"`quantizer` must be a Quantizer, {example}, not {quantizer!r}."))
-    lines = jnp.moveaxis(x, as_axis(axis, x.ndim), -1)
+    rows = jnp.moveaxis(x, as_axis(axis, x.ndim), -1)
     multiplier = None if multiplier is None else as_scalar("`multiplier`", multiplier)
-    q = quantizer.quantize(lines, multiplier=multiplier, key=key, axis_name=axis_name)
+    q = quantizer.quantize(rows, multiplier=multiplier, key=key, axis_name=axis_name)
     return along(q, axis)
 
 

@@ -1,4 +1,4 @@
-"""What a device multiplies natively, and the blocks of code that choose a recipe."""
+"""Which formats a device supports, and the context managers that choose a recipe."""
 
 from __future__ import annotations
 
@@ -79,8 +79,8 @@ class Autocast(NamedTuple):
     recipe: Recipe | None = None
     amax_axis_name: Hashable = None
     calibrating: bool = False
-    advancing: bool = False  # Whether the amaxes go straight into the states, with no sum between.
-    initial: Recipe | None = None  # For weights, as they are made.
+    advancing: bool = False  # Whether amaxes update the states directly, without being summed.
+    initial: Recipe | None = None  # The recipe that quantises newly created weights.
     fp8_attention: bool = False  # Read by `nn.attention`, and set only by `quant.attention`.
 
 
@@ -99,7 +99,7 @@ def changed(**changes: Any) -> Iterator[None]:
 def autocast(
     recipe: Recipe | None = None, *, enabled: bool = True, amax_axis_name: Hashable = None
 ) -> Iterator[None]:
-    """Run `quant.linear`, and the layers built on it, by a recipe. It nests, and decorates too.
+    """Run `quant.linear` and its layers in FP8 or FP4. It can be nested, or used as a decorator.
 
     It is read while tracing, and `jit` keeps one program for each recipe. The backward pass follows
     the recipe that its forward pass saw. Amaxes are shared over the axis `amax_axis_name`.
@@ -110,6 +110,6 @@ def autocast(
 
 @contextmanager
 def quantized_model_init(recipe: Recipe | None = None, *, enabled: bool = True) -> Iterator[None]:
-    """Quantise each linear layer's weight as it is made, so the whole model is never wide."""
+    """Quantise each linear layer's weight on creation, so no full-precision model is ever held."""
     with changed(initial=checked_recipe(recipe) if enabled else None):
         yield

@@ -1,4 +1,4 @@
-"""The pieces that formats are made of, for whoever exchanges bytes with another library."""
+"""The building blocks of the formats, for exchanging bytes with another library."""
 
 from __future__ import annotations
 
@@ -93,19 +93,19 @@ def unswizzle_scales(flat: ArrayLike, rows: int, cols: int) -> Array:
 def hadamard_transform(x: ArrayLike, axis: int = -1, *, inverse: bool = False) -> Array:
     """Mix each run of 16 along an axis by an orthogonal matrix, which spreads outliers."""
     x = as_wide_floats("`x`", x)
-    lines = jnp.moveaxis(x, as_axis(axis, x.ndim), -1)
-    _formats.check_whole_blocks(lines, 16)
+    rows = jnp.moveaxis(x, as_axis(axis, x.ndim), -1)
+    _formats.check_whole_blocks(rows, 16)
     row, column = jnp.arange(16)[:, None], jnp.arange(16)
     common = row & column
     common ^= common >> 2  # Its parity, in a form that a kernel works out from each bit alone.
     flips = common ^ common >> 1 ^ _FLIPPED >> (column if inverse else row)
     matrix = jnp.where(flips & 1 == 1, -0.25, 0.25)
-    # Not a matrix product: every device sums so short an axis in order, which gives the same bits.
+    # This avoids a matmul, since every device sums a short axis in order and gets the same bits.
     # With no extent along the last axis, the matrix becomes constants instead of being stored.
     shape = x.size // 16, 16, 16, 1
-    values = lax.broadcast_in_dim(lines.reshape(shape[:2]), shape, (0, 1)).astype(dtypes.float32)
+    values = lax.broadcast_in_dim(rows.reshape(shape[:2]), shape, (0, 1)).astype(dtypes.float32)
     runs = (values * lax.broadcast_in_dim(matrix, shape, (1, 2))).sum(1)
-    return jnp.moveaxis(runs.astype(x.dtype).reshape(lines.shape), -1, axis)
+    return jnp.moveaxis(runs.astype(x.dtype).reshape(rows.shape), -1, axis)
 
 
 @eager_jit
@@ -127,7 +127,7 @@ def fused_relu2_quantize(
         scale = packing.saturate(multiplier * (amax * _formats.SIXTH), dtypes.float8_e4m3fn)
         return scale, jnp.where(amax == 0, 0, 1 / (scale.astype(amax.dtype) * (1 / multiplier)))
 
-    # Padded to whole tiles of scales, the one kernel writes their zeros too.
+    # The input is padded to whole tiles of scales, so that the same kernel writes the padding.
     blocks = _formats.in_blocks(x, (1, 16))
     rows, across, _ = blocks.shape
     whole = packing.padded(blocks, (rounded_up(rows, 128), rounded_up(across, 4), 16))

@@ -1,6 +1,6 @@
-"""The differentiable product of a linear layer, with a recipe for each of its three products.
+"""The quantised linear layer, with its three GEMMs: forward, input gradient and weight gradient.
 
-Blocks run along the contracted axis, so each tensor is quantised rowwise for one product and
+Blocks run along the contracted axis, so each tensor is quantised rowwise for one GEMM and
 columnwise for another. The backward pass keeps only the columnwise input and weight.
 """
 
@@ -25,7 +25,7 @@ from fuselet.nn._linear import as_floats, parameter
 from fuselet.quant import _context
 from fuselet.quant._array import QuantizedArray, Quantizer
 from fuselet.quant._layouts import as_wide_floats
-from fuselet.quant._matmul import Operand, product
+from fuselet.quant._matmul import Operand, gemm
 from fuselet.quant._quantizers import Float8Quantizer, quantize_keeping_overflow, shared_amax
 from fuselet.quant._recipes import CustomRecipe, Recipe, Role
 from fuselet.quant._state import ScalingState, moments_of
@@ -38,7 +38,7 @@ class _Casting(NamedTuple):
 
     recipe: Recipe
     axis_name: Hashable = None
-    unattended: bool = False  # Whether the state may never be advanced.
+    unattended: bool = False  # True under a plain `grad`, which may never advance the state.
 
     def copy(self, x: Array, role: Role, state: ScalingState | None, axis: int) -> Operand:
         quantizer = self.recipe.quantizer(role, wgrad=axis == -2 and role is not Role.WEIGHT)
@@ -52,7 +52,7 @@ class _Casting(NamedTuple):
         return quantize_keeping_overflow(x, quantizer, **options)
 
     def multiplier(self, x: Array, role: Role, state: ScalingState, top: float) -> Array:
-        """The state's. Where that may stay empty for good, the tensor's own amax stands in."""
+        """The state's multiplier, or one from the tensor's amax if the history may stay empty."""
         if not self.unattended:
             return state.multiplier[role.value]
         own = _formats.multiplier_for(shared_amax(x, self.axis_name), top, pow2=True)
@@ -60,10 +60,10 @@ class _Casting(NamedTuple):
 
     def copies(self, x: Array, role: Role, state: ScalingState | None) -> Copies:
         rowwise = self.copy(x, role, state, -1)
-        return rowwise, _turned(rowwise) or self.copy(x, role, state, -2)
+        return rowwise, _transposed(rowwise) or self.copy(x, role, state, -2)
 
 
-def _turned(x: Operand) -> QuantizedArray | None:
+def _transposed(x: Operand) -> QuantizedArray | None:
     return x.quantizer.transposed(x) if isinstance(x, QuantizedArray) else None
 
 
@@ -75,7 +75,7 @@ class _Call(NamedTuple):
 
 
 class _Operands(NamedTuple):
-    """A layer's operands, or their cotangents. Those of the last two carry the amaxes out."""
+    """A layer's operands, or their cotangents. The last two cotangents return the amaxes."""
 
     x: Array
     weight: Any  # None if it exists only in quantised form.
@@ -90,7 +90,7 @@ def _project(call: _Call, operands: _Operands) -> Array:
     x, weight, ready, state, *_ = operands
     kept = ready[0] if ready else call.casting.copy(weight, Role.WEIGHT, state, -1)
     rows = call.casting.copy(x, Role.X, state, -1)
-    return product(rows, kept, x.dtype, call.casting.recipe.fast_forward)
+    return gemm(rows, kept, x.dtype, call.casting.recipe.fast_forward)
 
 
 def _amax(call: _Call, x: Array | None) -> Array:
@@ -101,11 +101,11 @@ def _forward(call: _Call, given: Any) -> tuple[Array, Any]:
     x, weight, ready, state, *_ = tree.map(lambda leaf: leaf.value, given)
     attended = call.advancing and state is not None and given.observed.perturbed
     casting = call.casting._replace(unattended=not attended)
-    if weight is not None and given.weight.perturbed:  # Any optimiser may have moved it since.
+    if weight is not None and given.weight.perturbed:  # An optimiser may have changed it since.
         ready = None
     rows, columns = casting.copies(x, Role.X, state)
     weights = ready or casting.copies(weight, Role.WEIGHT, state)
-    y = product(rows, weights[0], x.dtype, casting.recipe.fast_forward)
+    y = gemm(rows, weights[0], x.dtype, casting.recipe.fast_forward)
     amaxes = [_amax(call, x), _amax(call, weight)] if call.observes else []
     return y, (None if weight is None else columns, weights[1], state, amaxes, attended)
 
@@ -114,8 +114,8 @@ def _backward(call: _Call, saved: Any, dy: Array | SymbolicZero) -> tuple[_Opera
     x, weight, state, amaxes, attended = saved
     dy = jnp.zeros(dy.shape, dy.dtype) if isinstance(dy, SymbolicZero) else dy
     rows, columns = call.casting._replace(unattended=not attended).copies(dy, Role.GRAD, state)
-    dx = product(rows, weight.mT, dy.dtype)
-    dw = None if x is None else product(columns.mT, x.mT, call.weight_dtype)
+    dx = gemm(rows, weight.mT, dy.dtype)
+    dw = None if x is None else gemm(columns.mT, x.mT, call.weight_dtype)
     if state is None:
         return (_Operands(dx, dw),)
     seen = (
@@ -150,7 +150,11 @@ def project(
     if now.calibrating:
         recipe, ready = CustomRecipe() if observes else None, None
     if isinstance(weight, QuantizedArray):
-        master, ready, recipe = None, (weight, _turned(weight) or weight), recipe or CustomRecipe()
+        master, ready, recipe = (
+            None,
+            (weight, _transposed(weight) or weight),
+            recipe or CustomRecipe(),
+        )
     elif recipe is None:
         return nn.linear(x, weight, bias)
     else:
@@ -177,7 +181,7 @@ def linear(
     recipe: Recipe | None = None,
     state: ScalingState | None = None,
 ) -> Array:
-    """`x @ weight.T + bias` with quantised products, forward and backward, in the dtype of `x`.
+    """`x @ weight.T + bias` with quantised matmuls, forward and backward, in the dtype of `x`.
 
     The recipe is `autocast`'s unless one is given, and without any this is `nn.linear`. Gradients
     pass straight through the rounding. A quantised weight is used as it is, and gets no gradient.

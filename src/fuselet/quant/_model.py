@@ -104,7 +104,7 @@ def after_update(model: _Model, updates: Any) -> _Model:
 
 
 def check_trainable(model: Any) -> None:
-    """Refuse to train quantised weights, unless their owner has frozen them beside others."""
+    """Refuse to train quantised weights, unless the user froze them to train other parameters."""
     nodes, structure = pytree.flatten(model, _is_quantized)
     if not any(map(_is_quantized, nodes)):
         return
@@ -193,7 +193,7 @@ def calibrate(fun: Callable[..., Any], model: _Model, *args: Any) -> tuple[Any, 
     return out, refilled(lambda state, seen: after_step(state, seen.at[..., 2].set(0)), amaxes)
 
 
-def _at_rest(recipe: Recipe) -> Quantizer:
+def _weight_format(recipe: Recipe) -> Quantizer:
     """The format of stored weights, which need no history."""
     if (quantizer := without_history(recipe, Role.WEIGHT)) is None:
         raise ValueError(located(f"{recipe} does not quantise weights."))
@@ -212,7 +212,7 @@ def initial_weight(weight: Array) -> Array | QuantizedArray:
     """What a `LinearBase` keeps of a new weight: all of it, except in `quantized_model_init`."""
     if (recipe := _context.current().initial) is None:
         return weight
-    quantized: QuantizedArray = _per_matrix(quantize, weight, _at_rest(recipe))
+    quantized: QuantizedArray = _per_matrix(quantize, weight, _weight_format(recipe))
     return changed(quantized, _from_init=True)
 
 
@@ -227,7 +227,7 @@ def quantize_model(
 
     `where(dotted path, layer)` picks layers. With `keep_master`, weights stay trainable, and
     `autocast` uses quantised copies beside them wherever they are not differentiated.
-    `optim.apply_updates` makes the copies anew.
+    `optim.apply_updates` refreshes the copies.
     """
     chosen = _context.checked_recipe(recipe)
     nodes, structure = pytree.flatten(model, _is_layer)
@@ -236,10 +236,10 @@ def quantize_model(
     def converted(path: str, layer: Any) -> Any:
         if not _is_layer(layer) or (where is not None and not where(path, layer)):
             return layer
-        if _is_quantized(weight := layer.weight):  # Rebuilt, it loses the mark of `initial_weight`.
+        if _is_quantized(weight := layer.weight):  # Rebuilding drops the mark `_from_init`.
             return layer if keep_master else changed(layer, weight=along(weight, weight.axis))
         if keep_master:
-            return changed(layer, copies=_per_matrix(quantize_both, weight, _at_rest(chosen)))
-        return changed(layer, weight=_per_matrix(quantize, weight, _at_rest(chosen)))
+            return changed(layer, copies=_per_matrix(quantize_both, weight, _weight_format(chosen)))
+        return changed(layer, weight=_per_matrix(quantize, weight, _weight_format(chosen)))
 
     return structure.unflatten(map(converted, paths, nodes))

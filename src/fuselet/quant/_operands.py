@@ -27,7 +27,7 @@ def rounded(x: ArrayLike, forward: bool, backward: bool, key: Array | None = Non
     return fake_quantize(x, *formats, key=key) if any(formats) else as_array(x)
 
 
-def _has_fp8_products(q: Array, v: Array, options: Mapping[str, Any]) -> bool:
+def _has_fp8_kernel(q: Array, v: Array, options: Mapping[str, Any]) -> bool:
     """Whether the FP8 kernel takes a call. Faulty ones go on to the errors of `nn.attention`."""
     if any(options.get(name) is not None for name in ("bias", "page_table", "context_axis")):
         return False
@@ -39,13 +39,13 @@ def attention(q: ArrayLike, k: ArrayLike, v: ArrayLike, **options: Any) -> Any:
     """`nn.attention`, in FP8 if the active recipe has `fp8_dpa`.
 
     Queries, keys, values and the output's gradient are rounded to FP8 by their own amaxes. So are
-    the probabilities, and Hopper runs the forward products on FP8 tensor cores, for 16-bit operands
+    the probabilities, and Hopper runs the forward matmuls on FP8 tensor cores, for 16-bit operands
     with at most 128 value channels and no `bias`, `page_table` or `context_axis`.
     """
     now = _context.current()
     if not getattr(now.recipe, "fp8_dpa", False) or now.calibrating:
         return nn.attention(q, k, v, **options)
-    if _has_fp8_products(as_array(q), as_array(v), options):
+    if _has_fp8_kernel(as_array(q), as_array(v), options):
         with _context.changed(fp8_attention=True):
             result = nn.attention(q, k, v, **options)
     else:

@@ -38,7 +38,7 @@ def shared_amax(x: Array, axis_name: Hashable) -> Array:
 
 @dataclass(frozen=True)
 class ScaledFormat(Quantizer):
-    """A format whose data and scales a scaled product takes as they are."""
+    """A format whose data and scales a scaled matmul takes as they are."""
 
     @property
     def _scaled_block(self) -> Block | None:
@@ -48,15 +48,15 @@ class ScaledFormat(Quantizer):
     def _values(self, q: QuantizedArray) -> Array:
         return q.data
 
-    def _factors(self, q: QuantizedArray, depth: int) -> tuple[Array, Array]:
-        """The data, padded to `depth` and to whole blocks, and scales of the same rank."""
-        data = packing.padded(self._values(q), [depth])
+    def _factors(self, q: QuantizedArray, k: int) -> tuple[Array, Array]:
+        """The data, padded to `k` and to whole blocks, and scales of the same rank."""
+        data = packing.padded(self._values(q), [k])
         if self._scaled_block is None:
             return data, q.scale.reshape(*q.scale.shape, *[1] * (q.ndim - q.scale.ndim))
         rows, size = self._scaled_block
         if rows > 1:
-            data = packing.padded(data, [rounded_up(data.shape[-2], rows), depth])
-        return data, packing.padded(q.scale, [depth // size], 1)
+            data = packing.padded(data, [rounded_up(data.shape[-2], rows), k])
+        return data, packing.padded(q.scale, [k // size], 1)
 
     def dequantize(self, q: QuantizedArray) -> Array:
         _, size = self._scaled_block or (1, 1)
@@ -108,7 +108,7 @@ class Float8Quantizer(_Float8):
 class Float8CurrentScalingQuantizer(_Float8):
     """FP8 with one scale, which takes the array's own amax to the largest value.
 
-    `quantize` saturates an infinity, as the format's known answers have it. In a recipe and in
+    `quantize` saturates an infinity, as the format's test vectors require. In a recipe and in
     `fake_quantize` it becomes NaN.
     """
 
@@ -198,7 +198,7 @@ def _rotated(x: Array) -> tuple[Array, int]:
 
 
 def _stochastically_rounded(y: Array, key: Array) -> Array:
-    """One of the two FP4 neighbours of `y`, the nearer the likelier."""
+    """One of the two FP4 neighbours of `y`, with a probability that keeps the mean."""
     spacing = jnp.where(abs(y) < 2, 0.5, jnp.where(abs(y) < 4, 1, 2)).astype(y.dtype)
     steps = y / spacing
     below = jnp.floor(steps)
@@ -244,7 +244,7 @@ class NVFP4Quantizer(ScaledFormat):
         rows, across = self.block[0], ceiling(x.shape[-1], 16)
         y, unit = _rotated(packing.padded(x, [across * 16])) if self.rht else (x, 1)
         if multiplier is None:
-            # Short pieces lie within the tiles that the transform goes by, whichever way they run.
+            # Amaxes of short pieces fuse with the transform's tiles, rowwise or columnwise.
             peaks = _piecewise_amax(y) if self.rht else y
             amax = shared_amax(peaks, axis_name)
             multiplier = _formats.multiplier_for(amax, _formats.NVFP4_RANGE / unit)

@@ -1,4 +1,4 @@
-"""Recipes: which format each tensor of a linear layer takes in each of its three products."""
+"""Recipes: which format each tensor of a linear layer takes in each of its three GEMMs."""
 
 from __future__ import annotations
 
@@ -37,10 +37,10 @@ class Role(IntEnum):
 class Recipe:
     """The base of the recipes, which are frozen and hashable."""
 
-    fast_forward: ClassVar[bool] = False  # Whether the forward product accumulates in few bits.
+    fast_forward: ClassVar[bool] = False  # Whether the forward GEMM uses FP8's fast accumulation.
 
     def quantizer(self, role: Role, wgrad: bool = False) -> Quantizer | None:
-        """A tensor's format; with `wgrad`, in the product that gives the weight's gradient."""
+        """A tensor's format; with `wgrad`, in the GEMM that gives the weight's gradient."""
         raise NotImplementedError
 
     @property
@@ -53,7 +53,7 @@ class Recipe:
 
 
 def without_history(recipe: Recipe, role: Role) -> Quantizer | None:
-    """A tensor's format where no earlier amaxes are at hand, so that its own must serve."""
+    """A tensor's format where there is no amax history, so that current scaling is used."""
     quantizer = recipe.quantizer(role)
     if isinstance(quantizer, Float8Quantizer):
         return Float8CurrentScalingQuantizer(quantizer.dtype)
@@ -162,7 +162,7 @@ class NVFP4BlockScaling(Recipe):
     """FP4 in blocks of 16. Rounding gradients stochastically needs `init_state` and a key.
 
     `rht` rotates both operands of the weight's gradient. `weights_2d` scales weights by tiles, so
-    that the forward and backward products see the same values.
+    that the forward and backward GEMMs see the same values.
     """
 
     rht: bool = True

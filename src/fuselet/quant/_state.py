@@ -16,8 +16,8 @@ from fuselet._primitives.packing import largest
 from fuselet.quant._quantizers import Float8Quantizer
 from fuselet.quant._recipes import DelayedScaling, Recipe, Role
 
-_DEVIATIONS = 8  # Of up to 65 numbers, none lies further than this from their mean.
-_MARK = 2.0**-100  # So small that a penalty on all leaves adds nothing to an amax.
+_DEVIATIONS = 8  # None of up to 65 numbers is more standard deviations from their mean.
+_MARK = 2.0**-100  # It is tiny, so that a penalty on all leaves adds nothing to an amax.
 
 
 class ScalingState(Module):
@@ -55,7 +55,7 @@ class ScalingState(Module):
             stack: ScalingState = vmap(ScalingState.advanced)(self, amaxes)
             return stack
         seen, older = (amaxes >= 0) & jnp.isfinite(amaxes), self.amax_history[:, :-1]
-        older = jnp.where(_formats.is_usable(older), older, 0)  # A loaded history may hold any.
+        older = jnp.where(_formats.is_usable(older), older, 0)  # A loaded history may hold NaN.
         history = jnp.concatenate([amaxes[:, None], older], 1)
         multiplier = self.multiplier
         if self.recipe._needs_history:

@@ -41,7 +41,7 @@ def permutation(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """An array, or `arange(x)`, shuffled along an axis; if `independent`, each line on its own."""
+    """An array, or `arange(x)`, shuffled along an axis; if `independent`, each slice separately."""
     unsupported("permutation", out_sharding=out_sharding)
     x = as_array(x)
     x = x if x.ndim else jnp.arange(operator.index(x))
@@ -58,7 +58,7 @@ def _weighted(key: ArrayLike, p: ArrayLike, draws: int, replace: bool, mode: str
     if not replace:
         scores = gumbel(key, weights.shape, weights.dtype, mode) + jnp.log(weights)
         return lax.top_k(scores, draws)[1]
-    # A parallel sum rounds each total in its own way, so it may rise even where a weight is zero.
+    # A parallel sum rounds each prefix differently, so it may rise even where a weight is zero.
     totals = lax.cummax(jnp.where(weights == 0, -math.inf, jnp.cumsum(weights)))
     return jnp.searchsorted(totals, totals[-1] * (1 - uniform(key, (draws,), totals.dtype)))
 
