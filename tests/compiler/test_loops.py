@@ -284,7 +284,7 @@ def test_effects_stay_in_order():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("length", [0, 1, 4])
+@pytest.mark.parametrize("length", [1, 4])
 def test_scan_as_while(length, reverse):
     def run(w, xs):
         step = lambda h, x: (xp.sin(h @ w + x), (h, x.sum()))

@@ -1,8 +1,8 @@
-"""The contract between the compiler and whatever runs a primitive that it does not fuse.
+"""What the compiler needs from a backend: rewrite rules, extern kernels and a code generator.
 
-The compiler offers a routine each operand as a strided view of memory that already exists, and
-stores a dense copy only if the routine declines the view. Results are offered likewise, so that a
-routine can write straight into its part of a concatenation, or into a transpose.
+An *extern kernel* is a library call or a hand-written kernel, for a primitive that is not fused.
+The compiler offers it each operand as a strided view of existing memory, and makes a dense copy
+only if it declines. It can likewise write a result straight into a concatenation or a transpose.
 """
 
 from __future__ import annotations
@@ -29,17 +29,18 @@ def only_dense(primitive: Any, position: int, view: Strided, target: Target) -> 
 class ExternKernel:
     """How to run a primitive: `steps(primitive, operands, results, target)`.
 
-    For scratch memory, `steps` makes fresh buffers, and the compiler finds them a place in the
-    arena. It is not called when every result is empty, unless the primitive has effects.
+    For scratch memory, `steps` makes fresh buffers, which the compiler places in the arena. It is
+    not called when every result is empty, unless the primitive has effects.
 
-    `reads` and `writes` say whether the operand or result at a position may be a given view, whose
-    strides may be negative; a dense view is always acceptable. `fuses_epilogue` says whether a
-    pointwise group is best run as its epilogue. `updates` maps a result to the operand whose values
-    it holds when the steps begin; they must not read that operand itself.
+    `can_read` and `can_write` say whether an operand or a result may be a given view, whose strides
+    may be negative. A dense view is always acceptable. `fuses_epilogue` says whether a pointwise
+    group should run as the kernel's epilogue. `updates` maps a result to the operand whose values
+    it holds when the steps begin. The steps must not read that operand itself.
 
-    With a `stream` other than 0, the steps run beside other work, except in a loop or a branch.
-    They start as soon as their operands are made, or with a `lead`, so many tasks before their
-    first reader. Only that reader waits for them, unless a `lag` frees their buffers after so many.
+    With a `stream` other than 0, the steps overlap other work, except in a loop or a branch. They
+    start once their operands are ready, or `lead` tasks before their first reader. Only that reader
+    waits for them, unless `lag` is set: the main stream then waits after that many tasks, which
+    frees their buffers.
     """
 
     steps: Callable[[Any, Sequence[Strided], Sequence[Strided], Target], Sequence[Step]]
@@ -50,10 +51,10 @@ class ExternKernel:
     stream: int = 0
     lead: int | None = None
     lag: int | None = None
-    pins: bool = False  # Whether its results lie in pinned host memory.
+    pins_results: bool = False  # True if the results lie in pinned host memory.
 
 
-# Finds the routine for a primitive with operands of some types. None leaves it to the compiler.
+# Finds the extern kernel for a primitive and its operands' types. None means that it is fused.
 KernelFinder = Callable[[Primitive, Sequence[Type]], ExternKernel | None]
 
 
@@ -68,7 +69,7 @@ class Backend(Protocol):
         """The kernel of a primitive that is not to be fused."""
 
     def emit(self, task: Task, buffers: Mapping[Variable, Buffer]) -> Sequence[Step]:
-        """The steps of a task that fusion has made."""
+        """The launches of a fused task."""
 
     def link(self, tasks: Sequence[Task], stages: Sequence[list[Step]]) -> None:
-        """Change the steps of each task in the light of the steps before it."""
+        """Adjust each task's steps, in place, to suit the steps that run before them."""

@@ -1,12 +1,12 @@
 """The compiler's passes, in order. A program goes in, and a plan of steps and buffers comes out.
 
-| Stage        | Passes                                                                    |
-| ------------ | ------------------------------------------------------------------------- |
-| `rewrites`   | Simplify and decompose. The backend's rules put GEMMs into their forms.   |
-| `loops`      | Take work out of loops.                                                   |
-| `lowering`   | Choose what to materialise, and write each such value as a fusion node.   |
-| `fusion`     | Merge nodes into kernels, and into the epilogues of GEMMs and GEMVs.      |
-| `scheduling` | Order the kernels, give out buffers and streams, and pack the arena.      |
+1. `rewrites`: algebra, gather_scatter, the backend's early rules, and decomposition.
+2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
+3. `rewrites` again: offload, and then the backend's late rules and `loops.as_while`.
+4. `lowering`: materialize, bias_folding, layouts, and nodes.
+5. `fusion`: fuser, block_reduce, multi_tensor, gemm_epilogue and gemv.
+6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
+   the body of each loop or branch with this same pipeline.
 
 No pass times anything or remembers an earlier program. So a plan follows from the program, what is
 donated, the target and the settings alone.
@@ -40,6 +40,7 @@ from fuselet._compiler.scheduling.control import control_kernel
 from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
 from fuselet._compiler.scheduling.order import drop_unread, in_order
 from fuselet._compiler.scheduling.streams import Join, busy, overlapped, synchronized
+from fuselet._compiler.scheduling.traffic import with_traffic
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
@@ -49,8 +50,8 @@ from fuselet._primitives.constant import Constant, Held
 class Pipeline:
     """Plans one program and the bodies of its loops.
 
-    `on_kernel` hears of each kernel early, so that compiling it can begin. If `explained`, steps
-    have notes that say why they were not fused.
+    `on_kernel` is called with each kernel as soon as it exists, so that compiling it can begin. If
+    `explained`, each step has a note that says why it was not fused.
     """
 
     def __init__(
@@ -120,7 +121,7 @@ class Pipeline:
             program = rewrite(optimize_loops(program, self.tuning), early)
         if (fetching := plan_round_trips(program)) is not program:
             program = rewrite(fetching, early)
-        # These come second because they ask how often a value is used, once equal ones are shared.
+        # The late rules depend on use counts, which are right only once equal values are shared.
         late = (*backend.late_rules, unroll_limit(self.tuning), SCATTER_ONTO_ADDEND)
         return rewrite(program, (*early, *late))
 
@@ -154,7 +155,7 @@ class Pipeline:
         fuse_multi_tensor(fuser)
         fuse_gemm_epilogues(fuser, outputs)
         fuser.merge_neighbours()
-        drop_unread(fuser.tasks(), outputs)  # A GEMV's prologue stages only what is still read.
+        drop_unread(fuser.tasks(), outputs)  # A GEMV's prologue keeps only what is still read.
         fuse_gemvs(fuser, inputs)
         return fuser
 
@@ -184,6 +185,7 @@ class Pipeline:
             made = task.steps(buffers, self.target)
         else:
             made = self.backend.emit(task, buffers)
+        made = with_traffic(task, made, buffers)
         steps = [step if step.source else replace(step, source=task.source) for step in made]
         if steps and task.note:
             steps[0] = replace(steps[0], note=task.note)

@@ -13,85 +13,93 @@ from dataclasses import dataclass
 class Tuning:
     """Records compare by identity, which keeps them cheap in the keys of the kernel caches."""
 
-    # Loops. Hoisting may keep values for all steps: up to the first size in any loop, and up to the
-    # second in a loop that stacks as much by itself.
+    # Loops. Any scan may spend the first budget on new stacks. One whose xs and ys are larger may
+    # spend as much as they take, up to the second.
     hoist_min_budget_bytes: int = 128 << 20
     hoist_max_budget_bytes: int = 2 << 30
-    hoist_max_step_bytes: int = 8 << 20  # Work on more fills the GPU in a single step.
-    unroll_max_launches: int = 1 << 12  # A longer scan becomes a while loop.
+    hoist_max_step_bytes: int = 8 << 20  # A larger value fills the GPU in one step, so it stays.
+    unroll_max_launches: int = 1 << 12  # A scan with more launches becomes a while loop.
 
-    # Materialising. Costs are instructions per element; an H100 runs about 10 per byte it moves.
-    recompute_max_cost: int = 40  # For a value with several readers.
-    broadcast_max_cost: int = 24  # For a value that each vector of a broadcast computes again.
-    lane_broadcast_max_cost: int = 4  # Likewise, if each lane of the vector has another element.
-    inline_max_cost: int = 400
-    inline_max_pieces: int = 4  # Of a concatenation.
-    small_elements: int = 1 << 12  # The bytes of so few elements do not matter.
-    negligible_bytes_ratio: int = 1024  # Nor do those of a value so much smaller than the largest.
-    large_elements: int = 1 << 18  # Their instructions matter more than a launch.
-    sparse_gather_ratio: int = 256  # A gather of fewer than one element in so many is not put off.
-    sliced_operand_max_elements: int = 1 << 16  # Each reader of a slice computes only its part.
-    unrolled_reduction_max_length: int = 9  # One thread reduces a pooling window of 3 by 3.
-    transpose_min_elements: int = 1 << 14  # Fewer are over in the time of a launch, in any order.
+    # Materialising. A cost counts instructions per element. An H100 runs about 10 in the time that
+    # it moves a byte, so a value is materialised if recomputing it would cost more than these.
+    recompute_max_cost: int = 40  # This applies if the value has several readers.
+    broadcast_max_cost: int = 24  # This applies if each vector of a broadcast would recompute it.
+    per_lane_max_cost: int = 4  # This applies if each lane of those vectors would recompute it.
+    inline_max_cost: int = 400  # This applies to every value.
+    inline_max_pieces: int = 4  # A concatenation of more pieces is materialised.
+    # The extra loads of recomputing do not count for a value that is this small, or that is this
+    # many times smaller than the program's largest.
+    small_elements: int = 1 << 12
+    negligible_bytes_ratio: int = 1024
+    large_elements: int = 1 << 18  # From this size, instructions matter more than a launch does.
+    sparse_gather_ratio: int = 256  # A gather of a smaller share of a large array is materialised.
+    sliced_operand_max_elements: int = 1 << 16  # Up to here, only the slice that is read is stored.
+    unrolled_reduction_max_length: int = 9  # This lets one thread reduce a 3 x 3 pooling window.
+    transpose_min_elements: int = 1 << 14  # A smaller array is launch-bound, so tiles gain nothing.
     overwrite_min_bytes: int = 1 << 20  # The arena reuses smaller temporaries well enough.
 
-    # Fusion.
+    # Fusion. In a larger kernel, compile time and register spills outweigh the saved launch.
     fusion_max_nodes: int = 48
-    fusion_max_expressions: int = 1500  # Beyond this, compile time and spills outweigh a launch.
-    fusion_max_column_sums: int = 1 << 14  # What the registers of one row's threads can hold.
+    fusion_max_expressions: int = 1500
+    # A row kernel that also sums columns keeps those sums in the registers of one row's threads.
+    fusion_max_column_sums: int = 1 << 14
     fusion_max_columns_with_sums: int = 1 << 13
-    launch_bound_elements: int = 1 << 18  # So few take less time than a launch.
-    negligible_group_ratio: int = 64  # A group so much smaller than the largest is merged last.
-    block_reduce_max_expressions: int = 400  # Each is written out for 64 or more elements.
-    block_reduce_max_cost: int = 40  # With random bits, it would outgrow the instruction cache.
+    launch_bound_elements: int = 1 << 18  # Smaller groups take less time than a launch, and merge.
+    negligible_group_ratio: int = 64  # Groups this many times below the largest merge last.
+    # A block reduction's code is unrolled for 64 or more elements. With more expressions, or with
+    # one as costly as random bits, it would outgrow the instruction cache.
+    block_reduce_max_expressions: int = 400
+    block_reduce_max_cost: int = 40
 
     # Generated kernels.
-    scalar_pointwise_max_elements: int = 1 << 15  # A thread takes one element, to be done soonest.
-    split_row_min_length: int = 1 << 16  # One block takes longer than a second launch does.
-    split_row_part: int = 1 << 13
-    amax_by_rows_min_elements: int = 1 << 16
-    amax_by_rows_min_length: int = 64
-    row_held_bytes: int = 64  # What a thread aims to hold of its row.
-    row_max_held_bytes: int = 128
-    few_rows: int = 16
-    many_rows: int = 1 << 17  # Enough to fill the GPU twice with four threads for each.
-    column_one_pass_elements: int = 1 << 16  # A block reads these in the time of a second launch.
-    column_blocks_per_sm: int = 12
-    column_min_rows_per_thread: int = 8  # So that combining the threads costs little beside them.
+    scalar_pointwise_max_elements: int = 1 << 15  # Up to here, one element per thread is fastest.
+    split_row_min_length: int = 1 << 16  # For a longer row, two launches are faster than one block.
+    split_row_part: int = 1 << 13  # Such a row is cut into parts of this length.
+    amax_by_rows_min_elements: int = 1 << 16  # The maximum of a larger array goes row by row,
+    amax_by_rows_min_length: int = 64  # provided that its rows have at least this length.
+    row_held_bytes: int = 64  # A thread aims to hold this much of its row in registers.
+    row_max_held_bytes: int = 128  # A row that needs more per thread does not stay in registers.
+    few_rows: int = 16  # With no more rows than this, each gets as many threads as it can use.
+    many_rows: int = 1 << 17  # This many rows fill the GPU twice with only four threads each.
+    column_one_pass_elements: int = 1 << 16  # One block reads this many in the time of a launch.
+    column_blocks_per_sm: int = 12  # A column reduction splits its rows to get this many blocks.
+    column_min_rows_per_thread: int = 8  # With fewer, combining the threads' sums dominates.
 
     # GEMVs, from `benchmarks/tuning/gemv.py`.
-    gemv_max_rows: int = 4  # With so few rows or columns, reading the matrix is all that counts.
-    gemv_min_k: int = 32
-    gemv_max_k: int = 1 << 12  # One block sums so many terms alone, however few blocks there are.
-    gemv_wide_n: int = 1 << 11  # So many results give every SM a block.
-    gemv_wide_max_k: int = 1 << 14
-    gemv_max_n: int = 1 << 14  # If K is contiguous. More take several waves, and are memory-bound.
-    gemv_prologue_max_elements: int = 1 << 13
+    gemv_max_rows: int = 4  # If M or N is this small, only the time to read the matrix matters.
+    gemv_min_k: int = 32  # A shorter sum runs as an ordinary reduction.
+    gemv_max_k: int = 1 << 12  # A longer K needs split-K, to keep the GPU busy.
+    gemv_wide_n: int = 1 << 11  # This many results give every SM a block without split-K,
+    gemv_wide_max_k: int = 1 << 14  # and K may then be this long.
+    gemv_max_n: int = 1 << 14  # If K is contiguous, more results are memory-bound in any kernel.
+    gemv_prologue_max_elements: int = 1 << 13  # Every block repeats the prologue, so it is small.
     gemv_max_epilogues: int = 6
-    scaled_gemv_max_rows: int = 8  # With more, decoding the weights into memory is faster.
+    scaled_gemv_max_rows: int = 8  # With more rows, decoding the weights into memory is faster.
 
-    # GEMMs. Those of the epilogue are from `benchmarks/tuning/gemm_epilogues.py`.
-    fused_matmul_max_multiplies: int = 1 << 12  # So few are cheaper to fuse than to launch.
+    # GEMMs. The two limits of the epilogue are from `benchmarks/tuning/gemm_epilogues.py`.
+    fused_matmul_max_multiplies: int = 1 << 12  # A smaller matmul costs less than its own launch.
     small_gemm_max_multiplies: int = 1 << 25  # Beyond this, its small tiles read too much from L2.
     small_gemm_max_k: int = 2048
-    epilogue_min_elements_per_sm: int = 1 << 16
-    epilogue_max_k: int = 4096
-    pad_gemm_min_multiplies: int = 1 << 28  # Unaligned kernels then cost more than a copy.
-    align_operand_min_elements: int = 1 << 18  # A smaller GEMM is over before a copy would be.
-    split_k_min_k: int = 1024
-    bf16_filter_gradient_min_taps: int = 5  # With fewer, im2col takes no longer.
+    epilogue_min_elements_per_sm: int = 1 << 16  # An epilogue hides behind the SM's next tile.
+    epilogue_max_k: int = 4096  # With a longer K, the pass that fusion saves hardly matters.
+    pad_gemm_min_multiplies: int = 1 << 28  # From here, an unaligned GEMM costs more than padding.
+    align_operand_min_elements: int = 1 << 18  # A smaller operand is not worth an aligned copy.
+    split_k_min_k: int = 1024  # A row-scaled FP8 GEMM with a longer K may need split-K.
+    bf16_filter_gradient_min_taps: int = 5  # With fewer filter taps, im2col is just as fast.
 
     # Other hand-written kernels.
-    decode_unsplit_bytes: int = 64 << 10  # One block reads these in the time of a merge.
-    scan_unsplit_tiles: int = 8  # A team walks this far in the time of two more launches.
-    # Sorting takes 0.15 ns for each row of updates, and an atomic 0.015 ns for each number.
+    decode_unsplit_bytes: int = 64 << 10  # One block reads this much KV cache in a merge's time.
+    scan_unsplit_tiles: int = 8  # Scanning this many tiles takes as long as two more launches.
+    # A deterministic scatter either sorts, at 0.15 ns for each row of updates, or adds exact
+    # integers with atomics, at 0.015 ns for each number. So only narrow rows use the atomics.
     exact_scatter_max_columns: int = 4
-    exact_scatter_min_updates: int = 1 << 12  # Fewer are sorted by one block.
-    exact_scatter_min_elements: int = 1 << 10  # With fewer, the atomics wait for each other.
-    exact_scatter_free_elements: int = 1 << 17  # Their sums take less time than a sort's launches.
-    exact_scatter_max_elements: int = 1 << 19  # Their sums take about 60 MB.
+    exact_scatter_min_updates: int = 1 << 12  # One block can sort fewer updates than this.
+    exact_scatter_min_elements: int = 1 << 10  # With fewer targets, the atomics contend.
+    exact_scatter_free_elements: int = 1 << 17  # This many sums cost less than a sort's launches.
+    exact_scatter_max_elements: int = 1 << 19  # This many sums take about 60 MB of scratch.
 
-    # Offloading keeps about one transformer layer's tasks in transit, forwards and backwards.
+    # Offloading. A copy to the host gets `lag` tasks to finish, and a fetch starts `lead` tasks
+    # early. Each is about one transformer layer, in the forward and the backward pass.
     offload_lag: int = 8
     offload_lead: int = 16
 

@@ -64,7 +64,7 @@ Views = Sequence[Strided]
 Buffers = Mapping[Variable, Buffer]
 
 # All collectives share a stream, since every rank must run them in one order. Each direction of
-# offloading has its own, as it has its own copy engine.
+# offloading has its own stream, since a GPU has a DMA engine for each direction.
 _COLLECTIVE_STREAM, _OUTWARD_STREAM, _INWARD_STREAM = 3, 8, 9
 
 
@@ -95,7 +95,7 @@ _KERNELS: dict[type, ExternKernel] = {
     UserKernel: USER_KERNEL,
     Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
     OnHost: ExternKernel(_on_host),
-    Barrier: ExternKernel(lambda *_: ()),  # Its results are given its operands' buffers.
+    Barrier: ExternKernel(lambda *_: ()),  # Its results alias its operands.
 }
 
 
@@ -126,9 +126,9 @@ def _gemv(task: Gemv, buffers: Buffers, target: Target) -> Sequence[Step]:
 
 def _gemm(task: GemmWithEpilogue, buffers: Buffers, target: Target) -> Sequence[Step]:
     body, arguments = task.group.body()
-    halves = sorted((x.start, k) for k, x in enumerate(arguments) if x.variable is task.product)
+    halves = sorted((x.start, k) for k, x in enumerate(arguments) if x.variable is task.result)
     operands = [view.over(buffers[view.variable]) for view in task.call.operands]
-    kept = Pointer(buffers[task.product]) if task.product in task.writes else None
+    kept = Pointer(buffers[task.result]) if task.result in task.writes else None
     pointers, numbers = pointers_to(arguments, buffers), tuple(number for _, number in halves)
     return launch_with_epilogue(operands, body, pointers, numbers, kept, target)
 
@@ -166,22 +166,22 @@ class CudaBackend:
             case Ragged():
                 return grouped_kernel(primitive, operands, self.target)
             case ToHost():
-                return ExternKernel(
-                    _swap, stream=_OUTWARD_STREAM, lag=tuning.offload_lag, pins=True
-                )
+                lag = tuning.offload_lag
+                return ExternKernel(_swap, stream=_OUTWARD_STREAM, lag=lag, pins_results=True)
             case ToDevice():
                 return ExternKernel(_swap, stream=_INWARD_STREAM, lead=tuning.offload_lead)
         listed = (_KERNELS[kind] for kind in type(primitive).__mro__ if kind in _KERNELS)
         return next(listed, None) or convolution_kernel(primitive, operands, self.target)
 
     def emit(self, task: Task, buffers: Buffers) -> Sequence[Step]:
-        # A task writes nothing if all its readers turned out to look only at padding.
+        # A task writes nothing if all its readers turned out to read only padding.
         return _EMITTERS[type(task)](task, buffers, self.target) if task.writes else ()
 
     def link(self, tasks: Sequence[Task], stages: Sequence[list[Step]]) -> None:
-        """A GEMV loads its weights while the step before it runs, so earlier steps must be over.
+        """Give a GEMV a dependent launch, so that it loads its weights during the previous kernel.
 
-        A kernel of our own sees to that. Nothing is known of cuBLASLt's, or of another plan's.
+        All steps before that kernel must have ended by then. Our own kernels guarantee this, but
+        cuBLASLt's kernels and the end of another plan may not.
         """
         previous: Step | None = None
         for task, stage in zip(tasks, stages, strict=True):

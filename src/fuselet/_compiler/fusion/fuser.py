@@ -1,4 +1,12 @@
-"""Fusion: merge each member with its producers and siblings, in order of the bytes that saves."""
+"""Merges each node with its producers and with other readers of its operands, the largest first.
+
+    m = x.max(1)                              one kernel, which loads each row of x once,
+    s = exp(x - m).sum(1)            =>       and keeps m and s on chip
+    y = exp(x - m) / s
+
+A reader fuses with a producer if it needs only what the same threads have just computed. Indices
+are interned, so that test is a comparison of two objects.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +23,7 @@ from fuselet._compiler.plan import Target
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.program import Variable
 
-_RECENT = 6  # How many earlier readers, or neighbours, a member is tried with.
+_RECENT = 6  # A node is tried with this many earlier readers of an operand, or neighbours.
 
 
 def _elements(task: Task) -> int:
@@ -28,65 +36,56 @@ def _shared_domain(first: FusionGroup, second: FusionGroup) -> Domain | None:
     if not first.reduces or second.reduces:
         return first.domain if first.domain == second.domain else None
     rows, columns = first.domain
-    fits = second.domain.columns == rows * columns or (
-        second.domain.columns == rows and first.reduces_rows
-    )
-    return first.domain if fits else None
+    per_row = first.reduces_rows and second.domain.columns == rows
+    return first.domain if per_row or second.domain.columns == rows * columns else None
 
 
 def _fits_on_chip(nodes: Sequence[FusionNode], domain: Domain, tuning: Tuning) -> bool:
-    if (
-        len(nodes) > tuning.fusion_max_nodes
-        or sum(node.steps for node in nodes) > tuning.fusion_max_expressions
-    ):
+    expressions = sum(node.expression_count for node in nodes)
+    if len(nodes) > tuning.fusion_max_nodes or expressions > tuning.fusion_max_expressions:
         return False
-    totals = sum(node.is_column_reduction for node in nodes)
-    if not totals or all(domain.level(node) != "row" for node in nodes):
-        return totals <= 4
-    wide = domain.columns * (1 if domain.columns % 8 == 0 else 4)  # Odd rows have narrow vectors.
-    return (
-        wide <= tuning.fusion_max_columns_with_sums
-        and totals * wide <= tuning.fusion_max_column_sums
-    )
+    sums = sum(node.is_column_reduction for node in nodes)
+    if not sums or all(domain.level(node) != "row" for node in nodes):
+        return sums <= 4
+    width = domain.columns * (1 if domain.columns % 8 == 0 else 4)  # Odd rows have narrow vectors.
+    is_narrow = width <= tuning.fusion_max_columns_with_sums
+    return is_narrow and sums * width <= tuning.fusion_max_column_sums
 
 
 def _reads_in_place(reader: FusionGroup, writer: FusionGroup, domain: Domain) -> bool:
-    """Whether the reader needs only what the same thread, or the same row, has just made."""
+    """Whether the reader needs only what the same threads have just computed."""
     if any(base in writer.made or base in writer.reads for base in reader.bases.values()):
         return False
     for node in reader.nodes:
         for variable, index in domain.accesses(node, writer.made):
-            maker = writer.made[variable]
-            if (
-                maker.index
-                or maker.is_column_reduction
-                or index is not domain.counters(maker)[KEPT]
-            ):
+            producer = writer.made[variable]
+            is_aligned = index is domain.counters(producer)[KEPT]
+            if producer.index or producer.is_column_reduction or not is_aligned:
                 return False
     return True
 
 
-def _share_a_stream(first: FusionGroup, second: FusionGroup, domain: Domain) -> bool:
-    """Whether one of them loads, at each step, what the other is loading anyway."""
+def _share_a_load(first: FusionGroup, second: FusionGroup, domain: Domain) -> bool:
+    """Whether both load the same elements in each iteration, so that fusing saves a pass."""
     common = set(first.reads) & set(second.reads)
-    streams: list[set[tuple[Variable, Index]]] = [set(), set()]
-    for group, found in zip((first, second), streams, strict=True):
+    loads: list[set[tuple[Variable, Index]]] = [set(), set()]
+    for group, found in zip((first, second), loads, strict=True):
         for node in group.nodes:
             for x, index in domain.accesses(node, common):
-                found.add((x, domain.element if domain.picks_from_row(node, x, index) else index))
-    return any(index.counters == domain.element.counters for _, index in streams[0] & streams[1])
+                found.add((x, domain.element if domain.gathers_from_row(node, x, index) else index))
+    return any(index.counters == domain.element.counters for _, index in loads[0] & loads[1])
 
 
 class Fuser:
-    """The tasks so far, and how they depend on each other."""
+    """The dependency graph of the tasks, in which merges replace several tasks by one."""
 
     def __init__(self, target: Target) -> None:
         self.target, self.tuning = target, target.tuning
         self.producers: dict[Task, set[Task]] = {}
         self.consumers: dict[Task, set[Task]] = {}
-        self.bits: dict[Task, int] = {}  # One bit for each unit of work in it.
-        self.known_ancestors: dict[Task, int] = {}  # With a task, it has all that come before.
-        self.successors: dict[Task, Task] = {}  # What a merged group became.
+        self.bits: dict[Task, int] = {}  # A task has one bit for each of its nodes and calls.
+        self.known_ancestors: dict[Task, int] = {}  # If a task is here, so are its ancestors.
+        self.merged_into: dict[Task, Task] = {}
         self.writers: dict[Variable, list[Task]] = defaultdict(list)
         self.readers: dict[Variable, deque[Task]] = defaultdict(lambda: deque(maxlen=_RECENT))
         self.last_effect: list[Task] = []
@@ -95,8 +94,8 @@ class Fuser:
     def current(self, tasks: Iterable[Task]) -> list[Task]:
         found = []
         for task in tasks:
-            while task in self.successors:
-                task = self.successors[task]
+            while task in self.merged_into:
+                task = self.merged_into[task]
             found.append(task)
         return list(dict.fromkeys(found))
 
@@ -112,10 +111,10 @@ class Fuser:
                 pending.extend(self.consumers[later])
 
     def ancestors(self, task: Task) -> int:
-        """The bits of all that a task depends on.
+        """The bits of all the tasks that a task depends on.
 
-        They are found when asked for. Merges go through the program in order, and to renew all
-        later tasks after each would take quadratic time.
+        They are computed on demand. Merges go through the program in order, and updating all later
+        tasks after each merge would take quadratic time.
         """
         known, pending = self.known_ancestors, [task]
         while pending:
@@ -136,12 +135,12 @@ class Fuser:
         for consumer in consumers:
             self.producers[consumer].difference_update(parts)
         for part in parts:
-            self.successors[part] = whole
+            self.merged_into[part] = whole
             self.known_ancestors.pop(part, None)
         self._link(whole, sum(map(self.bits.pop, parts)), producers, consumers)
 
     def would_form_cycle(self, start: Task, end: Task) -> bool:
-        """Whether one depends on the other through a third, so that merging would make a cycle."""
+        """Whether `end` depends on `start` through a third task, which forbids merging them."""
         others = (task for task in self.producers[end] if task is not start)
         return any(self.ancestors(task) & self.bits[start] for task in others)
 
@@ -151,9 +150,8 @@ class Fuser:
         if domain is None:
             return "their loops have different shapes"
         nodes = [*first.nodes, *second.nodes]
-        if domain.rows > 1 and any(
-            m.stores_transposed and domain.level(m) == "element" for m in nodes
-        ):
+        transposed = (node for node in nodes if node.stores_transposed)
+        if domain.rows > 1 and any(domain.level(node) == "element" for node in transposed):
             return "a transposed copy is made by tiles, not by rows"
         if not _fits_on_chip(nodes, domain, self.tuning):
             return "together they would not fit on chip"
@@ -166,21 +164,18 @@ class Fuser:
 
     def merge(self, first: Task, second: Task, *, for_launches: bool = False) -> FusionGroup | None:
         (first,), (second,) = self.current([first]), self.current([second])
-        if first is second or not (
-            isinstance(first, FusionGroup) and isinstance(second, FusionGroup)
-        ):
+        if not (isinstance(first, FusionGroup) and isinstance(second, FusionGroup)):
             return None
-        domain = self.joint_domain(first, second)
-        if isinstance(domain, str):
+        if first is second or isinstance(domain := self.joint_domain(first, second), str):
             return None
         adjacent = first in self.producers[second] or second in self.producers[first]
-        if not (for_launches or adjacent or _share_a_stream(first, second, domain)):
+        if not (for_launches or adjacent or _share_a_load(first, second, domain)):
             return None
         self.replace([first, second], merged := FusionGroup([*first.nodes, *second.nodes], domain))
         return merged
 
     def add_all(self, work: Sequence[FusionNode | ExternCall]) -> None:
-        """Merges of small groups come last, since any merge may block another by making a cycle."""
+        """Add and merge the nodes. Small groups merge last, since a merge may block another."""
         sizes = (unit.size * unit.length for unit in work if isinstance(unit, FusionNode))
         small, postponed = max(sizes, default=0) // self.tuning.negligible_group_ratio, []
         for unit in work:
@@ -191,34 +186,34 @@ class Fuser:
                     self.merge(*pair)
         for pair in postponed:
             self.merge(*pair)
-        self._merge_by_tiles()
+        self._merge_block_reductions()
 
-    def _merge_by_tiles(self) -> None:
-        """Blocks that span lines go by tiles, with the other blocks and copies of their matrix."""
+    def _merge_block_reductions(self) -> None:
+        """Fuse each reduction of blocks that span rows with the other work on its matrix."""
         for first in self.tasks():
             block_layout = block_layout_of(first) if isinstance(first, FusionGroup) else None
             if not (block_layout and first in self.producers and (matrix := block_layout.matrix)):
                 continue
             assert isinstance(first, FusionGroup)
-            if (tiled := joined(matrix, first, self.tuning)) is None:
+            if (fused := joined(matrix, first, self.tuning)) is None:
                 continue
             task: Task = first
-            if tiled.stores_transposed:
-                self.replace([first], task := tiled)
+            if fused.stores_transposed:
+                self.replace([first], task := fused)
             for other in self._sharing(task, block_layout.size):
                 if self.would_form_cycle(task, other) or self.would_form_cycle(other, task):
                     continue
-                if (whole := joined(tiled, other, self.tuning)) and whole.stores_transposed:
-                    self.replace([task, other], task := (tiled := whole))
+                if (whole := joined(fused, other, self.tuning)) and whole.stores_transposed:
+                    self.replace([task, other], task := (fused := whole))
 
     def _sharing(self, task: Task, size: int) -> list[FusionGroup]:
-        """The groups that make or read one of a task's arrays of at least some size."""
+        """The groups that write or read one of a task's arrays of at least `size` elements."""
         arrays = [x for x in (*task.reads, *task.writes) if x.type.size >= size]
         users = self.current(user for x in arrays for user in (*self.writers[x], *self.readers[x]))
         return [user for user in users if isinstance(user, FusionGroup) and user is not task]
 
     def _add(self, unit: FusionNode | ExternCall) -> list[tuple[Task, Task]]:
-        """Make a task, and pair it with those that it might merge with, the best first."""
+        """Add a task, and pair it with its candidates for merging, the best first."""
         task: Task = FusionGroup([unit], Domain.of(unit)) if isinstance(unit, FusionNode) else unit
         needed = sorted([*task.reads, *task.bases.values()], key=lambda x: -x.type.nbytes)
         producers = [writer for variable in needed for writer in self.writers[variable]]
@@ -237,7 +232,7 @@ class Fuser:
         return [(other, task) for other in self.current([*producers, *siblings])]
 
     def merge_neighbours(self) -> None:
-        """Small groups that are merely near each other and of one size still save a launch."""
+        """Merge nearby small groups of one size, to save a launch even if they share no data."""
         recent: deque[Task] = deque(maxlen=_RECENT)
         for task in self.tasks():
             if 0 < _elements(task) <= self.tuning.launch_bound_elements:

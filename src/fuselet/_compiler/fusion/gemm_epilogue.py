@@ -1,6 +1,10 @@
-"""Anchoring: a group that maps over a product becomes that product's epilogue.
+"""Fuses the pointwise group that follows a GEMM into that GEMM's epilogue.
 
-The group's work then overlaps the tensor cores', and the product need not be stored at all.
+    t = x @ w                   =>      one GEMM, which applies gelu(. + b) to each tile of t
+    y = gelu(t + b)                     before it stores the tile
+
+The group's work then overlaps the mainloop, and `t` is stored only if something else reads it. The
+group may also sum columns, as the gradient of a bias does.
 """
 
 from __future__ import annotations
@@ -18,36 +22,34 @@ from fuselet._primitives.movement import Sum
 
 
 class GemmWithEpilogue(Task):
-    """If `paired`, an element of the group takes two of the product, half a row apart."""
+    """If `paired`, each output takes two GEMM results that lie half a row apart, as in SwiGLU."""
 
-    def __init__(
-        self, call: ExternCall, group: FusionGroup, paired: bool, keeps_product: bool
-    ) -> None:
+    def __init__(self, call: ExternCall, group: FusionGroup, paired: bool, shared: bool) -> None:
         self.call, self.group, self.paired = call, group, paired
         self.position, self.source, self.bases = group.position, call.source, {}
-        (self.product,) = call.writes
-        self.reads = [*call.reads, *(x for x in group.reads if x is not self.product)]
-        self.writes = [*group.writes, *call.writes] if keeps_product else group.writes
+        (self.result,) = call.writes
+        self.reads = [*call.reads, *(x for x in group.reads if x is not self.result)]
+        self.writes = [*group.writes, *call.writes] if shared else group.writes
 
 
 def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGroup | None:
-    """The group over the product's rows and columns, if it reads the product only in place."""
-    (product,) = call.writes
-    rows, length = product.type.shape
+    """The group over the GEMM's rows and columns, if it reads the result only in place."""
+    (result,) = call.writes
+    rows, length = result.type.shape
     domain = Domain(rows, length // 2 if paired else length)
     if group.domain not in (domain, Domain(1, rows * domain.columns)) or group.bases:
         return None
     if any(node.stores_transposed for node in group.nodes):
         return None
-    totals = [(m.reduction, widened(m.variable.type.dtype)) for m in group.nodes if m.reduction]
-    if any(total != (Sum, float32) for total in totals):
+    kinds = {(x.reduction, widened(x.variable.type.dtype)) for x in group.nodes if x.reduction}
+    if kinds - {(Sum, float32)}:
         return None
-    loads = (x for node in group.nodes for x in node.loads if x.detail is product)
+    loads = (x for node in group.nodes for x in node.loads if x.detail is result)
     if any(load.operands for load in loads):
         return None
     here = counter(ROW, rows) * length + counter(COLUMN, domain.columns)
     allowed = (here, here + domain.columns) if paired else (here,)
-    accesses = (pair for node in group.nodes for pair in domain.accesses(node, {product}))
+    accesses = (pair for node in group.nodes for pair in domain.accesses(node, {result}))
     if group.reduces_rows or {index for _, index in accesses} != set(allowed):
         return None
     epilogue = FusionGroup(group.nodes, domain)
@@ -57,21 +59,18 @@ def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGr
 
 def fuse_gemm_epilogues(fuser: Fuser, outputs: Container[Variable]) -> None:
     for call in fuser.tasks():
-        if (
-            not isinstance(call, ExternCall)
-            or len(call.results) != 1
-            or not call.results[0].is_dense
-        ):
+        if not (isinstance(call, ExternCall) and len(call.results) == 1):
             continue
         readers = sorted(fuser.consumers[call], key=fuser.rank)
         group = readers[0] if readers else None
-        if not isinstance(group, FusionGroup) or fuser.would_form_cycle(call, group):
+        if not isinstance(group, FusionGroup) or not call.results[0].is_dense:
             continue
-        operands = [window.over() for window in call.operands]
+        if fuser.would_form_cycle(call, group):
+            continue
+        operands = [view.over() for view in call.operands]
         for paired in (False, True):
-            if call.extern.fuses_epilogue(call.primitive, operands, paired, fuser.target) and (
-                epilogue := _as_epilogue(call, group, paired)
-            ):
-                needed = len(readers) > 1 or call.writes[0] in outputs
-                fuser.replace([call, group], GemmWithEpilogue(call, epilogue, paired, needed))
+            is_faster = call.extern.fuses_epilogue(call.primitive, operands, paired, fuser.target)
+            if is_faster and (epilogue := _as_epilogue(call, group, paired)):
+                shared = len(readers) > 1 or call.writes[0] in outputs
+                fuser.replace([call, group], GemmWithEpilogue(call, epilogue, paired, shared))
                 break

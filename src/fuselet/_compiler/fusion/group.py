@@ -1,7 +1,7 @@
-"""A group: members that share one kernel, which loops over rows and columns.
+"""A fusion group: nodes that share one kernel, which loops over a *domain* of rows and columns.
 
-A reduction fixes the rows and columns. Maps alone have one row, and adapt to whatever they join,
-as a value per element or as a value per row.
+A reduction fixes the domain. A group of pointwise nodes alone has one row, and takes on the domain
+of a reduction that it fuses with. Each node then gives one value per element or one per row.
 """
 
 from __future__ import annotations
@@ -28,8 +28,8 @@ from fuselet._core.dtypes import DType
 from fuselet._core.program import Variable
 
 _WIDEST_VECTOR = 8
-_LONGEST_RUN = 16
-_ANY_LENGTH = 1 << 30  # Stands for the length of a map that would be the same at every length.
+_LONGEST_REPEAT = 16
+_ANY_LENGTH = 1 << 30  # This stands for the length of a kernel that works at any length.
 
 
 class Domain(NamedTuple):
@@ -53,7 +53,7 @@ class Domain(NamedTuple):
         return "element" if node.size == self.rows * self.columns else "row"
 
     def counters(self, node: FusionNode) -> dict[str, Index]:
-        """The member's own counters, as indices over the rows and columns."""
+        """The node's own counters, as indices over the rows and columns."""
         row, column = counter(ROW, self.rows), counter(COLUMN, self.columns)
         level = self.level(node)
         if level == "element":
@@ -63,26 +63,26 @@ class Domain(NamedTuple):
     def accesses(
         self, node: FusionNode, among: Container[Variable]
     ) -> list[tuple[Variable, Index]]:
-        """Where a member loads some variables, as indices over the rows and columns."""
+        """Where a node loads some variables, as indices over the rows and columns."""
         place = Substitution(self.counters(node)).index
         return [(x.detail, place(x.index)) for x in node.loads if x.index and x.detail in among]
 
-    def picks_from_row(self, node: FusionNode, variable: Variable, index: Index) -> bool:
-        """Whether an access takes one element from the row that is being worked on."""
+    def gathers_from_row(self, node: FusionNode, variable: Variable, index: Index) -> bool:
+        """Whether a load takes one element of the current row, as `logits[row, label]` does."""
         once = not node.reduction and self.level(node) == "row"
         whole = variable.type.size == self.rows * self.columns
         return once and whole and index // self.columns is counter(ROW, self.rows)
 
 
 class Argument(NamedTuple):
-    """What a slot points to: an element of a variable."""
+    """What a kernel parameter points to: element `start` of a variable."""
 
     variable: Variable
     start: int
 
 
 class Parameters(dict[Argument, KernelParameter]):
-    """The arguments of a kernel, as its accesses are met. What it makes itself is `on_chip`."""
+    """Collects a kernel's parameters from its accesses. Values in `on_chip` need no load."""
 
     def __init__(self, first: int = 0, *, whole_arrays: bool = False) -> None:
         self.first, self.whole_arrays = first, whole_arrays
@@ -91,23 +91,26 @@ class Parameters(dict[Argument, KernelParameter]):
     def address(
         self, variable: Variable, index: Index, guard: Expression
     ) -> tuple[KernelParameter, Index]:
-        # A constant offset goes into the pointer, so that it makes no new kernel.
+        # A constant offset goes into the pointer, so that slices of one shape share a kernel.
         start = index.constant if index.constant == index.low >= 0 and guard is TRUE else 0
         if self.whole_arrays:
             start = 0
-        elif index.terms:  # Odd and even elements share vectors, and so do those of a short run.
+        elif index.terms:  # Offsets within a pair or a short repeat stay, to share vector loads.
             term, step = index.terms[-1]
-            if step == 2 or (term.kind == "quotient" and term.size == step <= _LONGEST_RUN):
+            if step == 2 or (term.kind == "quotient" and term.size == step <= _LONGEST_REPEAT):
                 start -= start % step
         alignment = math.gcd(variable.type.size, start, _WIDEST_VECTOR)
-        slot = KernelParameter(self.first + len(self), variable.type.dtype, alignment)
-        return self.setdefault(Argument(variable, start), slot), index - start
+        parameter = KernelParameter(self.first + len(self), variable.type.dtype, alignment)
+        return self.setdefault(Argument(variable, start), parameter), index - start
 
     def load(self, variable: Variable, dtype: DType, index: Index, guard: Expression) -> Expression:
         if variable in self.on_chip:
             return self.on_chip[variable]
-        slot, index = self.address(variable, index, guard)
-        return ir.load(slot, dtype, index, guard)
+        parameter, index = self.address(variable, index, guard)
+        return ir.load(parameter, dtype, index, guard)
+
+    def body(self, size: tuple[int, int], stores: list[Store]) -> tuple[KernelBody, list[Argument]]:
+        return KernelBody(*size, tuple(self.values()), tuple(stores)), list(self)
 
 
 def pointers_to(arguments: Sequence[Argument], buffers: Mapping[Variable, Buffer]) -> list[Pointer]:
@@ -115,7 +118,7 @@ def pointers_to(arguments: Sequence[Argument], buffers: Mapping[Variable, Buffer
 
 
 class Fused(Task):
-    """Nodes that share one generated kernel. It reads from memory only what none of them makes."""
+    """Nodes that share one generated kernel. It loads only what none of them computes."""
 
     def __init__(self, nodes: Sequence[FusionNode]) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.position)
@@ -144,7 +147,7 @@ class FusionGroup(Fused):
         return any(node.reduction for node in self.nodes)
 
     def overwritable(self, result: Variable) -> Sequence[Variable]:
-        """Each element is loaded by the thread that stores it, or before its row is reduced."""
+        """An element must be loaded by the thread that stores it, or before its row is reduced."""
         node, domain = self.made[result], self.domain
         level, own = domain.level(node), domain.counters(node)[KEPT]
         if node.index or level == "column":
@@ -156,35 +159,32 @@ class FusionGroup(Fused):
                 alike -= {load.detail for load in reader.loads if load.operands}
             early = level == "element" and self.made.keys().isdisjoint(reader.reads)
             for x, index in domain.accesses(reader, alike):
-                if index is not own and not (early and domain.picks_from_row(reader, x, index)):
+                if index is not own and not (early and domain.gathers_from_row(reader, x, index)):
                     alike.discard(x)
         return [variable for variable in self.reads if variable in alike]
 
     def body(self, first_parameter: int = 0) -> tuple[KernelBody, list[Argument]]:
-        """The kernel that makes `writes`, and what its slots point to."""
-        slots, stores, written = Parameters(first_parameter), [], set(self.writes)
+        """The kernel that computes `writes`, and what its parameters point to."""
+        parameters, stores, written = Parameters(first_parameter), [], set(self.writes)
         for node in self.nodes:
             counters, level = self.domain.counters(node), self.domain.level(node)
-            place = Substitution(counters, slots.load)
+            place = Substitution(counters, parameters.load)
             value, guard = place(node.value), place(node.guard)
             if node.reduction and level == "row":
                 value = ir.reduced(node.reduction, value)
-            slots.on_chip[node.variable] = value
+            parameters.on_chip[node.variable] = value
             if node.variable in written:
                 index = place.index(node.index) if node.index else counters[KEPT]
                 combiner = node.reduction if level == "column" else node.combiner
-                address = slots.address(node.variable, index, guard)
+                address = parameters.address(node.variable, index, guard)
                 stores.append(Store(level, *address, value, guard, combiner))
-        return KernelBody(*self.domain, tuple(slots.values()), tuple(stores)), list(slots)
+        return parameters.body(self.domain, stores)
 
 
 def at_any_length(body: KernelBody) -> KernelBody | None:
-    """The body of a map without its length, if it accesses only its own element and scalars."""
-    if (
-        body.rows > 1
-        or body.columns > _ANY_LENGTH
-        or any(s.level != "element" for s in body.stores)
-    ):
+    """A pointwise body for any length, if it accesses only its own element and scalars."""
+    is_pointwise = body.rows <= 1 and all(store.level == "element" for store in body.stores)
+    if not is_pointwise or body.columns > _ANY_LENGTH:
         return None
     column = counter(COLUMN, body.columns)
     for expression in body.expressions():
@@ -193,9 +193,9 @@ def at_any_length(body: KernelBody) -> KernelBody | None:
     if body.columns == 1 or any(store.offset is not column for store in body.stores):
         return None
     length = _ANY_LENGTH + math.gcd(body.columns, _WIDEST_VECTOR)  # It allows the same vectors.
-    endless = counter(COLUMN, length)
-    place = Substitution({COLUMN: endless})
+    offset = counter(COLUMN, length)
+    place = Substitution({COLUMN: offset})
     stores = (
-        s._replace(offset=endless, value=place(s.value), guard=place(s.guard)) for s in body.stores
+        s._replace(offset=offset, value=place(s.value), guard=place(s.guard)) for s in body.stores
     )
     return KernelBody(1, length, body.parameters, tuple(stores))

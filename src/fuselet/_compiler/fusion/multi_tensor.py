@@ -1,6 +1,9 @@
-"""Independent pointwise groups with one body become one kernel, as an optimiser's updates do.
+"""Fuses independent pointwise groups that have the same body, as an optimiser's updates do.
 
-a2 = a - 0.1 * da;  b2 = b - 0.1 * db    becomes    one launch over a table of (a, da), (b, db)
+    a2 = a - 0.1 * da        =>      one launch over the table [(a, da, a2), (b, db, b2)]
+    b2 = b - 0.1 * db
+
+The arrays may have different lengths.
 """
 
 from __future__ import annotations
@@ -16,22 +19,21 @@ from fuselet._core.program import Variable
 
 
 class MultiTensorApply(Task):
-    """Independent maps with one body and any lengths, run by one kernel: an optimiser, say."""
-
     def __init__(self, body: KernelBody, parts: Mapping[FusionGroup, Sequence[Argument]]) -> None:
         self.body, self.parts = body, parts
         last = max(parts, key=lambda group: group.position)
         self.position, self.source = last.position, last.source
-        self.readings = Counter(variable for group in parts for variable in group.reads)
+        self.read_counts = Counter(variable for group in parts for variable in group.reads)
         self.writers = {variable: group for group in parts for variable in group.writes}
-        self.reads, self.writes, self.bases = list(self.readings), list(self.writers), {}
+        self.reads, self.writes, self.bases = list(self.read_counts), list(self.writers), {}
 
     def overwritable(self, result: Variable) -> Sequence[Variable]:
-        return [x for x in self.writers[result].overwritable(result) if self.readings[x] == 1]
+        candidates = self.writers[result].overwritable(result)
+        return [x for x in candidates if self.read_counts[x] == 1]
 
 
 def fuse_multi_tensor(fuser: Fuser) -> None:
-    """Maps that nothing follows, or that nothing precedes, can be batched without a cycle."""
+    """Groups that all have no consumers, or all have no producers, merge without a cycle."""
     for neighbours in (fuser.consumers, fuser.producers):
         alike: dict[KernelBody, dict[FusionGroup, Sequence[Argument]]] = defaultdict(dict)
         for task in fuser.tasks():

@@ -1,4 +1,4 @@
-"""The loop IR: what one element of a value is, as a scalar expression of loop counters.
+"""Scalar expressions of loop counters, each of which computes one element of a value.
 
 Expressions are interned, so equal work is shared. Narrow floats exist only in memory and as the
 result of a `Convert`, which rounds; all arithmetic on them is in float32.
@@ -29,14 +29,14 @@ Kind = Literal["constant", "load", "lane", "number", "inside", "apply", "reduce"
 class Expression:
     """One scalar. What its `detail`, `operands` and `index` mean depends on its kind:
 
-    constant  the bytes of its value
-    load      the buffer read at `index`; an operand is a guard, where false the load gives zero
-    lane      element `index` of the operand, a load of a whole vector
+    constant  the value whose bytes are `detail`
+    load      a read of the buffer `detail` at `index`. It gives 0 if its guard, an operand, fails
+    lane      element `index` of the operand, which is a load of a whole vector
     number    `index` as a value
-    inside    whether `index` lies between 0 and the detail, excluded
-    apply     an elementwise primitive, of the operands
-    reduce    the class of a reduction, of the operand over all columns of the row; in a tile,
-              over all elements that have the same `index`
+    inside    whether `0 <= index < detail`
+    apply     the elementwise primitive `detail`, applied to the operands
+    reduce    the reduction `detail` of the operand, over all columns of the row. In a block
+              reduction, it is over all elements that have the same `index`
     """
 
     __slots__ = ("__weakref__", "counters", "detail", "dtype", "index", "kind", "operands", "phase")
@@ -48,7 +48,7 @@ class Expression:
     operands: tuple[Expression, ...]
     index: Index | None
     counters: frozenset[str]
-    phase: int  # How many reductions, one after another, must finish before it is known.
+    phase: int  # This many reductions must finish, one after another, before it is known.
 
     def __new__(
         cls,
@@ -103,12 +103,11 @@ def inside(index: Index, size: int) -> Expression:
         return TRUE
     if index.high < 0 or index.low >= size:
         return FALSE
-    for _, weight in index.terms:  # Drop fine terms, so that all lanes of a vector share a guard.
+    # Dropping the low-order terms lets all the lanes of a vector share one guard.
+    for _, weight in index.terms:
         if weight > 1 and size % weight == 0:
             coarse = index // weight
-            if len(coarse.terms) < len(index.terms) and set(dict(coarse.terms)) <= set(
-                dict(index.terms)
-            ):
+            if dict(coarse.terms).keys() < dict(index.terms).keys():
                 return inside(coarse, size // weight)
     return Expression("inside", dtypes.bool_, size, index=index)
 
@@ -134,12 +133,12 @@ def converted(value: Expression, dtype: DType) -> Expression:
 
 
 def reduced(reduction: type[Reduction], body: Expression, row: Index | None = None) -> Expression:
-    total = Expression("reduce", dtypes.widened(body.dtype), reduction, (body,), row)
-    return converted(total, body.dtype)
+    result = Expression("reduce", dtypes.widened(body.dtype), reduction, (body,), row)
+    return converted(result, body.dtype)
 
 
 def bounds(value: Expression) -> tuple[int, int]:
-    """The least and the greatest value of an integer, as far as is plain to see."""
+    """A lower and an upper bound of an integer, from its constants, indices and clamps."""
     if value.kind == "constant":
         return (int(value_of(value)),) * 2
     least, most = dtypes.extremes(value.dtype)
@@ -153,7 +152,7 @@ def bounds(value: Expression) -> tuple[int, int]:
 
 
 def as_position(value: Expression, size: int) -> Index:
-    """An integer that is known to lie between 0 and `size`, excluded, as an index."""
+    """An integer expression as an index, given that `0 <= value < size`."""
     if value.kind == "constant":
         return Index((), int(value_of(value)))
     if value.kind == "number" and value.index and bounds(value)[1] == value.index.high:
@@ -164,7 +163,7 @@ def as_position(value: Expression, size: int) -> Index:
 def ordered(
     roots: Iterable[Expression], stop: str = "", done: Container[Expression] = ()
 ) -> Iterator[Expression]:
-    """Each expression not yet `done`, after its parts. Those of kind `stop` count as whole."""
+    """The expressions not yet `done`, in topological order. Those of kind `stop` are leaves."""
     seen: set[Expression] = set()
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
@@ -218,26 +217,26 @@ class Substitution:
 
 
 class KernelParameter(NamedTuple):
-    """A kernel's buffer, known by its place among the arguments, so equal kernels look equal."""
+    """A pointer parameter. It has a number and no name, so equal layers share one kernel."""
 
     number: int
     dtype: DType
-    alignment: int  # A power of two that divides its size: the widest vector that may access it.
+    alignment: int  # The widest vector that may access it, in elements. It divides the size.
 
 
 class Store(NamedTuple):
-    """What a kernel writes: a value per `element` or per `row`, or a total per `column`."""
+    """What a kernel writes: a value per `element` or per `row`, or a reduction per `column`."""
 
     level: Literal["element", "row", "column"]
     parameter: KernelParameter
     offset: Index
     value: Expression
     guard: Expression = TRUE
-    combiner: type[Reduction] | None = None  # How a column adds up, or an element meets the old.
+    combiner: type[Reduction] | None = None  # A column's reduction, or a scatter's update.
 
 
 class KernelBody(NamedTuple):
-    """All that decides a generated kernel. It counts `ROW` and `COLUMN`; a map has one row."""
+    """A generated kernel, as a loop over `ROW` and `COLUMN`. A pointwise kernel has one row."""
 
     rows: int
     columns: int

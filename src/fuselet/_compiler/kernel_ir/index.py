@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 from fuselet._core.types import Shape, dense_strides
 
 _Value = TypeVar("_Value")
-_REMEMBERED = 1 << 14  # Results of each operation. Equal layers then cost only look-ups.
+_CACHE_SIZE = 1 << 14  # Index arithmetic is cached, so that a repeated layer costs only look-ups.
 
 _interning = threading.RLock()
 
@@ -42,7 +42,7 @@ class Term:
     size: int
     high: int
     counters: frozenset[str]
-    order: str  # Sorts terms the same way in every process, so that sources repeat.
+    order: str  # This sorts terms alike in every process, so that cached kernels are found.
 
     def __new__(
         cls, kind: Literal["counter", "quotient", "remainder", "loaded"], base: Any, size: int
@@ -65,7 +65,7 @@ class Index:
     __slots__ = ("__weakref__", "constant", "counters", "high", "low", "terms")
     _known: ClassVar[WeakValueDictionary[Any, Index]] = WeakValueDictionary()
 
-    terms: tuple[tuple[Term, int], ...]  # Heaviest first.
+    terms: tuple[tuple[Term, int], ...]  # The largest weight comes first.
     constant: int
     low: int
     high: int
@@ -111,7 +111,7 @@ class Index:
         return self.terms[0][0] if alone else None
 
     def is_contiguous_in(self, name: str) -> bool:
-        """Whether it goes up by one with a counter, at least until some remainder wraps."""
+        """Whether it rises by one with a counter, at least until a remainder wraps around."""
         plain = (term for term, weight in self.terms if weight == 1 and "//" not in term.order)
         return any(term.counters == {name} and term.kind != "loaded" for term in plain)
 
@@ -120,20 +120,22 @@ class Index:
 
     def rebuilt(self, leaf: Callable[[Term], Index]) -> Index:
         """The index with each counter and loaded value replaced by `leaf(term)`."""
-        total = Index((), self.constant)
+        result = Index((), self.constant)
         for term, weight in self.terms:
             if term.kind == "quotient":
-                total += term.base.rebuilt(leaf) // term.size * weight
+                result += term.base.rebuilt(leaf) // term.size * weight
             elif term.kind == "remainder":
-                total += term.base.rebuilt(leaf) % term.size * weight
+                result += term.base.rebuilt(leaf) % term.size * weight
             else:
-                total += leaf(term) * weight
-        return total
+                result += leaf(term) * weight
+        return result
 
     @property
     def max_magnitude(self) -> int:
-        """The largest magnitude that computing it may meet, in what it divides too."""
-        divided = (term.base.max_magnitude for term, _ in self.terms if isinstance(term.base, Index))
+        """The largest magnitude of the index, or of any dividend within it."""
+        divided = (
+            term.base.max_magnitude for term, _ in self.terms if isinstance(term.base, Index)
+        )
         return max(self.high, -self.low, *divided)
 
     def leaves(self) -> Iterable[Term]:
@@ -152,7 +154,7 @@ def alone(term: Term) -> Index:
     return Index([(term, 1)])
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def counter(name: str, size: int) -> Index:
     """A loop counter that runs from 0 up to `size`."""
     return alone(Term("counter", name, size))
@@ -162,12 +164,12 @@ def as_index(value: Index | int) -> Index:
     return value if isinstance(value, Index) else Index((), int(value))
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _scale(index: Index, factor: int) -> Index:
     return Index([(term, weight * factor) for term, weight in index.terms], index.constant * factor)
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _add(first: Index, second: Index | int) -> Index:
     second = as_index(second)
     weights, constant = dict(first.terms), first.constant + second.constant
@@ -196,21 +198,21 @@ def _join_digits(low: Term, weight: int, weights: dict[Term, int]) -> tuple[Term
     return None
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     """The quotient, rounded down, and the remainder."""
     whole, rest = _separate(index, divisor)
     if rest.high < divisor:
         return whole, rest
     factor = divisor
-    for _, weight in rest.terms:  # In (f * a + b) // (f * d), a small enough b is of no account.
+    for _, weight in rest.terms:  # (f * a + b) // (f * d) is a // d, if 0 <= b < f.
         factor = math.gcd(factor, weight)
         if factor == 1:
             break
         coarse, fine = _separate(rest, factor)
         if fine.high < factor:
             quotient, remainder = _divide(coarse, divisor // factor)
-            # Not a sum of indices, which would try to join the digits that were just parted.
+            # Adding the indices with `+` would join the digits that were just separated.
             low = remainder * factor
             return whole + quotient, Index([*low.terms, *fine.terms], low.constant + fine.constant)
     quotient, remainder = (alone(Term(kind, rest, divisor)) for kind in ("quotient", "remainder"))
@@ -236,7 +238,7 @@ def flatten(position: Sequence[Index | int], shape: Shape) -> Index:
     return sum((as_index(i) * stride for i, stride in pairs), ZERO)
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def unflatten(offset: Index, shape: Shape) -> tuple[Index, ...]:
     return tuple(offset // s % size for s, size in zip(dense_strides(shape), shape, strict=True))
 

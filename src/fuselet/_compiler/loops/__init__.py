@@ -1,7 +1,7 @@
-"""Taking work out of loops, so that a step is left with what depends on the step before.
+"""Takes a rewritten program, and gives an equal one whose loops do less work at each step.
 
-For a recurrent cell that is one small product and one elementwise group, in each direction. The
-passes expect expanded programs: no calls, custom rules or splits, in bodies either.
+A step keeps only what depends on the step before. For an RNN cell, that is one small matmul and one
+pointwise kernel in each direction. The input must hold no calls, custom rules or `Split`s.
 """
 
 from __future__ import annotations
@@ -25,7 +25,6 @@ __all__ = ["optimize_loops", "unroll_limit"]
 
 
 def optimize_loops(program: Program, tuning: Tuning) -> Program:
-    """An equivalent program whose loops, at any depth, do less at each step."""
     recipes = {
         position: partial(_optimized, equation, tuning)
         for position, equation in enumerate(program.equations)
@@ -48,13 +47,13 @@ def _optimized(equation: Equation, tuning: Tuning, read: Reader) -> Sequence[Arr
 def _optimized_scan(scan: Scan, operands: list[Array], tuning: Tuning) -> Sequence[Array]:
     if scan.length < 2:
         return scan.bind(*operands)
-    room = MemoryBudget(scan, tuning)
-    scan, operands, restore = hoist_counters(scan, operands, room)
-    body = narrow_matmuls(scan.replace(body=split_matmuls(scan, room)))
+    budget = MemoryBudget(scan, tuning)
+    scan, operands, restore = hoist_counters(scan, operands, budget)
+    body = narrow_matmuls(scan.replace(body=split_matmuls(scan, budget)))
     (body,), operands, consts = hoist_invariants((body,), operands, scan.consts, tuning)
 
     def run(core: Scan, operands: list[Array]) -> Sequence[Array]:
-        core, operands = hoist_matmuls(core, operands, room)
+        core, operands = hoist_matmuls(core, operands, budget)
         return core.bind(*operands)
 
-    return restore(sink_out_of_scan(scan.replace(body=body, consts=consts), operands, room, run))
+    return restore(sink_out_of_scan(scan.replace(body=body, consts=consts), operands, budget, run))

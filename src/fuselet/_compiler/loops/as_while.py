@@ -1,4 +1,10 @@
-"""A scan as a while loop, for when it is too long to be unrolled."""
+"""Turns a scan into a while loop, if it has too many launches to unroll.
+
+    h, ys = scan(step, h, xs)      =>      while t < len(xs):
+                                               h, ys[t] = step(h, xs[t]);  t += 1
+
+The xs become consts of the loop, and the ys become carries that it updates in place.
+"""
 
 from __future__ import annotations
 
@@ -19,12 +25,13 @@ from fuselet._primitives.movement import View, reshape, zeros
 from fuselet._transforms.stage import stage_closed
 
 
+class CountedWhile(While):
+    trip_count: int  # Only the profiler reads it.
+
+
 def scan_as_while(scan: Scan, *operands: Array) -> Sequence[Array]:
-    """The results of a scan. The loop's consts include the xs, and its carries the ys."""
     consts, carries, xs = scan.parts(operands)
     ys = [zeros(type) for type in scan.types()[scan.carries :]]
-    if not scan.length:
-        return carries + ys
     origin = Literal(0, dtypes.int32)
 
     def step(*arguments: Array) -> list[Array]:
@@ -49,19 +56,18 @@ def scan_as_while(scan: Scan, *operands: Array) -> Sequence[Array]:
     fixed, state = consts + xs, [origin, *carries, *ys]
     types = [x.type for x in fixed + state]
     condition = stage_closed(lambda *values: [less(values[len(fixed)], scan.length)], types)
-    return While(condition, stage_closed(step, types), len(fixed)).bind(*fixed, *state)[1:]
+    loop = CountedWhile(condition, stage_closed(step, types), len(fixed), scan.length)
+    return loop.bind(*fixed, *state)[1:]
 
 
 def _launches(primitive: Primitive) -> int:
-    """About how many launches a primitive is, with its scans unrolled."""
+    """An estimate of a primitive's launches, with its scans unrolled."""
     steps = (equation.primitive for program in primitive.programs for equation in program.equations)
     inside = 1 + sum(_launches(step) for step in steps if not isinstance(step, Elementwise | View))
     return inside * primitive.length if isinstance(primitive, Scan) else inside
 
 
 def unroll_limit(tuning: Tuning) -> tuple[type, Rule]:
-    """The rule that turns a scan into a while loop if it has too many launches to unroll."""
-
     def loop(rewriter: Rewriter, scan: Scan, *operands: Array) -> Sequence[Array] | None:
         is_long = _launches(scan) > tuning.unroll_max_launches
         return scan_as_while(scan, *operands) if is_long else None

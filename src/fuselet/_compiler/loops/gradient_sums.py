@@ -1,7 +1,10 @@
-"""The sum of a gradient's term over all the steps of a scan, without the term ever being stacked.
+"""Sums a gradient over all the steps of a scan, without stacking the terms of the sum.
 
-The sum passes through whatever is linear, until a product or a scatter absorbs it as one more axis.
-So the gradient of a weight is one product, whatever the body did to that weight.
+    for h, g in zip(hs, gs):      =>      dw += einsum("tbi,tbj->ij", hs, gs).T
+        dw += (h.T @ g).T
+
+The sum passes through linear operations, until a matmul or a scatter *absorbs* it as one more axis
+to sum over. So the gradient of a weight is one matmul, whatever the body did to that weight.
 """
 
 from __future__ import annotations
@@ -22,93 +25,92 @@ from fuselet._primitives.matmul import Matmul, dot_general
 from fuselet._primitives.movement import Concatenate, Pad, Sum, View, reduce_sum
 
 
-class Sums:
+class GradientSums:
     def __init__(self, body: ScanAnalysis) -> None:
         self.body = body
         self.absorbing: dict[Variable, Equation] = {}
-        self.passing: dict[Variable, tuple[Equation, list[bool]]] = {}
+        self.linear: dict[Variable, tuple[Equation, list[bool]]] = {}
         for step in body.program.equations:
             if len(step.outputs) != 1 or step.outputs[0] in body.recurrent:
                 continue
             factors = self._factors(step)
-            # Padding after the sum is worth it by itself, as for the gradient of a slice.
+            # A pad, as in the gradient of a slice, is worth delaying even if nothing absorbs it.
             pads = isinstance(step.primitive, Pad)
             if factors and (pads or any(map(self.is_absorbed, where_false(step.inputs, factors)))):
-                self.passing[step.outputs[0]] = step, factors
+                self.linear[step.outputs[0]] = step, factors
             elif self._absorbs(step):
                 self.absorbing[step.outputs[0]] = step
 
     def is_absorbed(self, term: Atom) -> bool:
-        return isinstance(term, Variable) and (term in self.absorbing or term in self.passing)
+        return isinstance(term, Variable) and (term in self.absorbing or term in self.linear)
 
     def _factors(self, step: Equation) -> list[bool] | None:
-        """Which operands are fixed coefficients, if the step is linear in the others together."""
-        fixed = list(map(self.body.is_fixed, step.inputs))
-        match step.primitive, fixed:
+        """Which operands are invariant coefficients, if the equation is linear in the others."""
+        invariant = list(map(self.body.is_invariant, step.inputs))
+        match step.primitive, invariant:
             case Accumulate() | Neg() | Concatenate() | Sum(), _:
-                return [False] * len(fixed)
+                return [False] * len(invariant)
             case Convert(dtype=dtype), _ if dtype == dtypes.widened(step.inputs[0].type.dtype):
                 return [False]
             case View(), _ if all(isinstance(x, Literal) and x._data == 0 for x in step.inputs[1:]):
-                return [n > 0 for n in range(len(fixed))]
+                return [n > 0 for n in range(len(invariant))]
             case (Mul() | Matmul(), [True, False]) | (Mul() | Matmul() | Div(), [False, True]):
-                return fixed
+                return invariant
             case Select(), [True, _, _]:
                 return [True, False, False]
         return None
 
     def _absorbs(self, step: Equation) -> bool:
-        primitive, fixed = step.primitive, list(map(self.body.is_fixed, step.inputs))
-        if isinstance(primitive, Scatter):
-            return primitive.combiner == "add" and not primitive.batch_axes and not any(fixed[1:])
-        return isinstance(primitive, Matmul) and not any(fixed)
+        invariant = list(map(self.body.is_invariant, step.inputs))
+        match step.primitive:
+            case Scatter(combiner="add", batch_axes=0):
+                return not any(invariant[1:])
+        return isinstance(step.primitive, Matmul) and not any(invariant)
 
     def operands(self, term: Atom) -> list[Atom]:
-        """The values that `total` needs for all steps."""
+        """The values that `over_steps` needs to have stacked."""
         if not isinstance(term, Variable) or not self.is_absorbed(term):
             return [term]
         if term in self.absorbing:
             return list(self.absorbing[term].inputs)
-        return [atom for operand in self.passing[term][0].inputs for atom in self.operands(operand)]
+        return [atom for x in self.linear[term][0].inputs for atom in self.operands(x)]
 
-    def total(self, term: Atom, values: Mapping[int, Array], dtype: DType) -> Array:
-        """`values` has the `operands` by their `id`, since literals have no hash.
+    def over_steps(self, term: Atom, values: Mapping[int, Array], dtype: DType) -> Array:
+        """The sum of a term. `values` maps the `id` of each operand, as literals have no hash.
 
-        A factor that is applied after the sum comes too late to keep it from overflowing. So such
-        a sum is taken of terms that are scaled down, exactly, by the number of steps.
+        A factor that is applied after the sum comes too late to prevent an overflow. In that case
+        the terms are first divided by a power of two that is at least the number of steps.
         """
         steps = power_of_two(self.body.length) if self._has_factor(term) else 1
-        return mul(self._total(term, values, dtype, 1 / steps), steps)
+        return mul(self._sum(term, values, dtype, 1 / steps), steps)
 
     def _has_factor(self, term: Atom) -> bool:
-        if not isinstance(term, Variable) or term not in self.passing:
+        if not isinstance(term, Variable) or term not in self.linear:
             return False
-        step = self.passing[term][0]
+        step = self.linear[term][0]
         scales = isinstance(step.primitive, Mul | Div | Matmul)
         return scales or any(map(self._has_factor, step.inputs))
 
-    def _total(self, term: Atom, values: Mapping[int, Array], dtype: DType, scale: float) -> Array:
+    def _sum(self, term: Atom, values: Mapping[int, Array], dtype: DType, scale: float) -> Array:
         if not isinstance(term, Variable) or not self.is_absorbed(term):
-            return self._plain(term, values[id(term)], dtype, scale)
+            return self._sum_of_stack(term, values[id(term)], dtype, scale)
         if term in self.absorbing:
             return self._absorbed(self.absorbing[term], values, dtype, scale)
-        (primitive, inputs, _, _), factors = self.passing[term]
+        (primitive, inputs, _, _), factors = self.linear[term]
         operands = [
-            _widened(values[id(atom)], dtype)
-            if is_factor
-            else self._total(atom, values, dtype, scale)
-            for atom, is_factor in zip(inputs, factors, strict=True)
+            _widened(values[id(x)], dtype) if is_factor else self._sum(x, values, dtype, scale)
+            for x, is_factor in zip(inputs, factors, strict=True)
         ]
         if isinstance(primitive, Convert | Matmul):
             primitive = primitive.replace(dtype=dtype)
-        # Calling an elementwise primitive stretches what has become of a literal.
+        # Unlike `bind`, a call broadcasts the scalar that a literal has been summed to.
         if isinstance(primitive, Elementwise):
             return primitive(*operands)
         return primitive.bind(*operands)[0]
 
-    def _plain(self, term: Atom, value: Array, dtype: DType, scale: float) -> Array:
-        value = mul(convert(value, dtype), scale)
-        return mul(value, self.body.length) if self.body.is_fixed(term) else reduce_sum(value, (0,))
+    def _sum_of_stack(self, term: Atom, value: Array, dtype: DType, scale: float) -> Array:
+        value, is_invariant = mul(convert(value, dtype), scale), self.body.is_invariant(term)
+        return mul(value, self.body.length) if is_invariant else reduce_sum(value, (0,))
 
     def _absorbed(
         self, step: Equation, values: Mapping[int, Array], dtype: DType, scale: float
@@ -118,14 +120,12 @@ class Sums:
         if isinstance(primitive, Matmul):
             shared = range(1, first.ndim - 2)
             contracted = (0, first.ndim - 1), (0, first.ndim - 2)
-            # Operands of a short range could underflow, and their products cannot overflow.
+            # Scaling float16 or FP8 operands could underflow, and their products cannot overflow.
             has_range = first.dtype in (dtypes.bfloat16, dtypes.float32, dtypes.float64)
             before, after = (scale, 1) if has_range else (1, scale)
-            axes = contracted, (shared, shared)
-            return mul(
-                dot_general(mul(first, before), rest[0], *axes, dtype, primitive.exact), after
-            )
-        base = self._plain(step.inputs[0], first, dtype, scale)
+            a, axes = mul(first, before), (contracted, (shared, shared))
+            return mul(dot_general(a, rest[0], *axes, dtype, primitive.exact), after)
+        base = self._sum_of_stack(step.inputs[0], first, dtype, scale)
         return Scatter(0, "add")(base, mul(convert(rest[0], dtype), scale), *rest[1:])
 
 

@@ -1,4 +1,11 @@
-"""Work that can be done before a loop: what never changes, and what depends on no earlier step."""
+"""Hoists work out of a loop, if it is loop-invariant or depends on no earlier step.
+
+    for x in xs:                                    v, ps = exp(u), xs @ w
+        h = tanh(h @ exp(u) + x @ w)      =>        for p in ps:
+                                                        h = tanh(h @ v + p)
+
+One matmul for all steps fills the device far better than one small matmul per step.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +28,10 @@ from fuselet._transforms.dce import without_dead_code
 from fuselet._transforms.edit import between, fresh, rewired, variables
 
 
-def _taking(program: Program, inputs: Sequence[Variable], moved: Collection[Variable]) -> Program:
-    """A program with new inputs, among which are some variables that it used to compute."""
+def _with_inputs(
+    program: Program, inputs: Sequence[Variable], moved: Collection[Variable]
+) -> Program:
+    """The program with new inputs, which include the `moved` variables that it computed."""
     equations = [
         step._replace(outputs=tuple(Variable(y.type) if y in moved else y for y in step.outputs))
         for step in program.equations
@@ -33,45 +42,43 @@ def _taking(program: Program, inputs: Sequence[Variable], moved: Collection[Vari
 def hoist_invariants(
     programs: Sequence[Program], operands: list[Array], consts: int, tuning: Tuning
 ) -> tuple[tuple[Program, ...], list[Array], int]:
-    """Make what a loop's programs compute from its consts alone into more consts, put first."""
+    """Turn what a loop's programs compute from its consts alone into new, leading consts."""
     chosen = [_worth_hoisting(program, consts, tuning) for program in programs]
     values: list[Array] = []
     rewritten = []
     for program, own in zip(programs, chosen, strict=True):
         values += rewired(between(program, (), own)[0], program.inputs[:consts])(*operands[:consts])
         added = [x for xs in chosen for x in (xs if xs is own else fresh(v.type for v in xs))]
-        rewritten.append(
-            _taking(program, [*added, *program.inputs], set(own)) if added else program
-        )
+        inputs = [*added, *program.inputs]
+        rewritten.append(_with_inputs(program, inputs, set(own)) if added else program)
     return tuple(rewritten), values + operands, len(values) + consts
 
 
 def _worth_hoisting(program: Program, consts: int, tuning: Tuning) -> list[Variable]:
-    """The invariants that the rest reads, but for those that cost nothing inside the loop."""
-    fixed = set(program.inputs[:consts])
-    thin: set[Variable] = set()
+    """The invariants that the rest of the loop reads, except those that are free to recompute."""
+    invariant = set(program.inputs[:consts])
+    broadcasts: set[Variable] = set()
     free: set[Variable] = set()
     read = dict.fromkeys(variables(program.outputs))
     for primitive, inputs, outputs, _ in program.equations:
-        # A loop may run no steps at all, and then these must not fail or spin.
-        pinned = primitive.programs or isinstance(primitive, Barrier | OnHost)
-        if pinned or primitive.has_effects or not fixed.issuperset(variables(inputs)):
+        # These could fail or never end, so they must not run if the loop takes no steps.
+        must_stay = primitive.programs or isinstance(primitive, Barrier | OnHost)
+        if must_stay or primitive.has_effects or not invariant.issuperset(variables(inputs)):
             read.update(dict.fromkeys(variables(inputs)))
             continue
-        fixed.update(outputs)
-        # Masks and stretched rows are computed faster than they would be loaded.
-        stretched = is_cheap(primitive) and thin.issuperset(variables(inputs))
-        if stretched or isinstance(primitive, Broadcast | Iota):
-            thin.update(outputs)
-        # A value that has been widened takes longer to load than the narrow one does to convert.
+        invariant.update(outputs)
+        # Masks and broadcast rows are faster to compute than to load.
+        is_broadcast = is_cheap(primitive) and broadcasts.issuperset(variables(inputs))
+        if is_broadcast or isinstance(primitive, Broadcast | Iota):
+            broadcasts.update(outputs)
+        # Converting a narrow value is faster than loading its widened copy.
         widens = isinstance(primitive, Convert) and outputs[0].type.nbytes > inputs[0].type.nbytes
-        if stretched or widens or is_view(primitive):
+        if is_broadcast or widens or is_view(primitive):
             free.update(outputs)
-    given = fixed - free
-    _, bases = between(program, given, [variable for variable in read if variable in fixed])
-    left = max(
-        tuning.hoist_min_budget_bytes, sum(type.nbytes for type in program.input_types[:consts])
-    )
+    given = invariant - free
+    _, bases = between(program, given, [variable for variable in read if variable in invariant])
+    const_bytes = sum(type.nbytes for type in program.input_types[:consts])
+    left = max(tuning.hoist_min_budget_bytes, const_bytes)
     chosen = []
     for variable in bases:
         if variable not in program.inputs and variable.type.nbytes <= left:
@@ -81,18 +88,18 @@ def _worth_hoisting(program: Program, consts: int, tuning: Tuning) -> list[Varia
 
 
 def hoist_counters(
-    scan: Scan, operands: list[Array], room: MemoryBudget
+    scan: Scan, operands: list[Array], budget: MemoryBudget
 ) -> tuple[Scan, list[Array], Callable[[Sequence[Array]], list[Array]]]:
-    """Make carries that only count into xs, so that what they index is known before the loop.
+    """Turn step counters from carries into xs, so that what they index is known before the loop.
 
-    The function that is returned puts their final values back among the results.
+    The returned function puts the counters' final values back among the results.
     """
     body = ScanAnalysis(scan)
     consts, carries, xs = scan.parts(operands)
     counting, sliced, finals = [], [], []
     for before, after, start in zip(body.carries, body.carries_out, carries, strict=True):
         step = _increment(body, before, after)
-        counting.append(step is not None and room.take([before]))
+        counting.append(step is not None and budget.take([before]))
         if counting[-1]:
             each, last = iota(dtypes.int32, (scan.length,)), Literal(scan.length, dtypes.int32)
             counts, final = (add(start, mul(convert(n, start.dtype), step)) for n in (each, last))
@@ -111,19 +118,19 @@ def hoist_counters(
 
 
 def _increment(body: ScanAnalysis, before: Variable, after: object) -> Literal | None:
-    """The literal that each step adds to an integer scalar, if that is all it does to it."""
-    maker = body.producers.get(after) if isinstance(after, Variable) else None
-    if maker is None or not isinstance(maker.primitive, Add):
+    """The literal that each step adds to an integer scalar, if nothing else changes the scalar."""
+    producer = body.producers.get(after) if isinstance(after, Variable) else None
+    if producer is None or not isinstance(producer.primitive, Add):
         return None
-    rest = [atom for atom in maker.inputs if atom is not before]
+    rest = [atom for atom in producer.inputs if atom is not before]
     counts = not before.type.shape and before.type.dtype in dtypes.INTEGERS
     return rest[0] if counts and len(rest) == 1 and isinstance(rest[0], Literal) else None
 
 
 def hoist_matmuls(
-    scan: Scan, operands: list[Array], room: MemoryBudget
+    scan: Scan, operands: list[Array], budget: MemoryBudget
 ) -> tuple[Scan, list[Array]]:
-    """Compute early reductions, and products of a const by something early, for all steps."""
+    """Compute the precomputable reductions and matmuls with weights for all steps at once."""
     body = ScanAnalysis(scan)
     chosen: list[Variable] = []
     needed = set(variables(scan.body.outputs))
@@ -131,10 +138,10 @@ def hoist_matmuls(
         primitive, inputs, outputs, _ = step
         if needed.isdisjoint(outputs) and not primitive.has_effects:
             continue
-        launches = body.weights(step) is not None or isinstance(primitive, Reduction)
-        if launches and outputs[0] in body.early and not body.is_fixed(outputs[0]):
+        needs_kernel = body.weight_position(step) is not None or isinstance(primitive, Reduction)
+        if needs_kernel and outputs[0] in body.precomputable and not body.is_invariant(outputs[0]):
             upstream = body.materialized(between(scan.body, (), inputs)[0])
-            if room.take(outputs, upstream):
+            if budget.take(outputs, upstream):
                 chosen += outputs
                 continue
         needed.update(variables(inputs))
@@ -142,5 +149,5 @@ def hoist_matmuls(
         return scan, operands
     arrays = dict(zip(scan.body.inputs, operands, strict=True))
     stacks = body.for_all_steps(between(scan.body, (), chosen)[0], arrays)
-    program = _taking(scan.body, [*scan.body.inputs, *chosen], set(chosen))
+    program = _with_inputs(scan.body, [*scan.body.inputs, *chosen], set(chosen))
     return scan.replace(body=program), operands + stacks

@@ -1,7 +1,10 @@
-"""Work that can wait until a scan has ended, and is then done once for all the steps.
+"""Sinks work out of a scan, if no later step needs it. The scan stacks its operands instead.
 
-That is a product by a const that no later step needs, and a carry that only adds up the gradient
-of a weight or a bias. The loop stacks their operands instead.
+    for t in range(n):                      for t in range(n):
+        h = tanh(h @ u)           =>            hs[t] = h = tanh(h @ u)
+        ys[t] = h @ w                       ys = hs @ w
+
+That applies to matmuls with weights, and to carries that only accumulate a gradient.
 """
 
 from __future__ import annotations
@@ -9,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from fuselet._compiler.loops.body import MemoryBudget, ScanAnalysis, is_plain, made_in
-from fuselet._compiler.loops.gradient_sums import Sums
+from fuselet._compiler.loops.body import MemoryBudget, ScanAnalysis, batches_well, computed_in
+from fuselet._compiler.loops.gradient_sums import GradientSums
 from fuselet._control.barrier import Barrier
 from fuselet._control.scan.primitive import Scan
 from fuselet._core.array import Array
@@ -24,82 +27,80 @@ from fuselet._transforms.edit import between, rewired, variables
 Runner = Callable[[Scan, list[Array]], Sequence[Array]]
 
 
-class _Postponed:
+class _SinkingPlan:
     """Chooses the sums and the ys to compute after the loop, and what to stack for them."""
 
-    def __init__(self, body: ScanAnalysis, room: MemoryBudget) -> None:
-        self.body, self.room, self.sums = body, room, Sums(body)
-        self.late = self._late()
-        repeated = self.late | body.early | set(filter(body.is_view, body.producers))
+    def __init__(self, body: ScanAnalysis, budget: MemoryBudget) -> None:
+        self.body, self.budget, self.sums = body, budget, GradientSums(body)
+        self.sinkable = self._sinkable()
+        repeated = self.sinkable | body.precomputable | set(filter(body.is_view, body.producers))
         self.given = {*body.carries, *body.producers} - repeated
         self.stacked = {*body.consts, *body.xs}
-        self.kept: list[Variable] = []
-        self.totals = {
+        self.new_stacks: list[Variable] = []
+        self.sunk_sums = {
             position: terms
             for position, terms in body.accumulators.items()
-            if any(self.sums.is_absorbed(term) or term in self.late for term in variables(terms))
+            if any(self.sums.is_absorbed(x) or x in self.sinkable for x in variables(terms))
             and self._accept([atom for term in terms for atom in self.sums.operands(term)])
         }
         self.ys = [
-            isinstance(y, Variable) and y in self.late and self._accept([y]) for y in body.ys
+            isinstance(y, Variable) and y in self.sinkable and self._accept([y]) for y in body.ys
         ]
 
-    def _late(self) -> set[Variable]:
-        """What no later step needs of the products by consts and the gradients of biases, and what
-        follows plainly from those."""
-        body, late = self.body, set[Variable]()
+    def _sinkable(self) -> set[Variable]:
+        """The matmuls with weights, bias gradients and their readers that no later step needs."""
+        body, sinkable = self.body, set[Variable]()
         terms = [term for terms in body.accumulators.values() for term in terms]
-        summed = set(made_in(between(body.program, set(self.sums.absorbing), terms)[0]))
+        summed = set(computed_in(between(body.program, set(self.sums.absorbing), terms)[0]))
         for step in body.program.equations:
             primitive, inputs, outputs, _ = step
-            launches = body.weights(step) is not None or (
+            needs_kernel = body.weight_position(step) is not None or (
                 isinstance(primitive, Sum) and outputs[0] in summed
             )
-            follows = is_plain(primitive) and not late.isdisjoint(variables(inputs))
-            if (launches or follows) and body.recurrent.isdisjoint(outputs):
-                late.update(outputs)
-        return late
+            follows = batches_well(primitive) and not sinkable.isdisjoint(variables(inputs))
+            if (needs_kernel or follows) and body.recurrent.isdisjoint(outputs):
+                sinkable.update(outputs)
+        return sinkable
 
     def _accept(self, atoms: Sequence[Atom]) -> bool:
         part, inputs = between(self.body.program, self.given, atoms)
         new = [variable for variable in inputs if variable not in self.stacked]
         is_y = set(variables(self.body.ys))
-        if not self.room.take([v for v in new if v not in is_y], self.body.materialized(part)):
+        stacks = [variable for variable in new if variable not in is_y]
+        if not self.budget.take(stacks, self.body.materialized(part)):
             return False
         self.stacked.update(new)
-        self.kept += new
+        self.new_stacks += new
         return True
 
 
 def sink_out_of_scan(
-    scan: Scan, operands: list[Array], room: MemoryBudget, run: Runner
+    scan: Scan, operands: list[Array], budget: MemoryBudget, run: Runner
 ) -> list[Array]:
     """The results of a scan, of which `run` executes only the part that cannot wait."""
-    # A barrier marks a checkpoint, whose point is that the steps' values are not kept.
+    # A barrier marks a checkpoint, whose purpose is not to keep the values of every step.
     if any(isinstance(step.primitive, Barrier) for step in scan.body.equations):
         return list(run(scan, operands))
     body = ScanAnalysis(scan)
-    plan = _Postponed(body, room)
+    plan = _SinkingPlan(body, budget)
     consts, carries, xs = scan.parts(operands)
-    summed = [position in plan.totals for position in range(scan.carries)]
+    summed = [position in plan.sunk_sums for position in range(scan.carries)]
     staying = where_false(body.ys, plan.ys)
-    ys = staying + [v for v in plan.kept if v not in set(variables(staying))]
+    ys = staying + [v for v in plan.new_stacks if v not in set(variables(staying))]
     inputs = body.consts + where_false(body.carries, summed) + body.xs
     core = without_dead_code(rewired(scan.body, inputs, where_false(body.carries_out, summed) + ys))
-    results = run(
-        scan.replace(body=core, carries=summed.count(False)),
-        consts + where_false(carries, summed) + xs,
-    )
+    core_scan = scan.replace(body=core, carries=summed.count(False))
+    results = run(core_scan, consts + where_false(carries, summed) + xs)
     moved, stacks = split_list(results, summed.count(False))
     arrays = dict(zip(scan.body.inputs, operands, strict=True))
     kept = [isinstance(y, Variable) and y in plan.given for y in ys]
     arrays.update(zip(variables(where_true(ys, kept)), where_true(stacks, kept), strict=True))
-    late_ys = where_true(body.ys, plan.ys)
-    wanted = [x for terms in plan.totals.values() for t in terms for x in plan.sums.operands(t)]
-    values = body.for_all_steps(between(scan.body, plan.given, late_ys + wanted)[0], arrays)
-    by_id = dict(zip(map(id, late_ys + wanted), values, strict=True))
-    totals = [
-        reduce(accumulate, [plan.sums.total(t, by_id, carries[n].dtype) for t in terms], carries[n])
-        for n, terms in plan.totals.items()
-    ]
-    return merged(summed, totals, moved) + merged(plan.ys, values, stacks)
+    sunk_ys = where_true(body.ys, plan.ys)
+    wanted = [x for terms in plan.sunk_sums.values() for t in terms for x in plan.sums.operands(t)]
+    values = body.for_all_steps(between(scan.body, plan.given, sunk_ys + wanted)[0], arrays)
+    by_id = dict(zip(map(id, sunk_ys + wanted), values, strict=True))
+    sums = []
+    for n, terms in plan.sunk_sums.items():
+        parts = [plan.sums.over_steps(term, by_id, carries[n].dtype) for term in terms]
+        sums.append(reduce(accumulate, parts, carries[n]))
+    return merged(summed, sums, moved) + merged(plan.ys, values, stacks)

@@ -1,4 +1,10 @@
-"""Cutting a step's products apart, so that only what the recurrence needs must stay in the loop."""
+"""Splits the matmuls of a scan's body, so that only the recurrent part has to stay in the loop.
+
+    concatenate([x, h], 1) @ w      =>      x @ w[:n] + h @ w[n:]
+    (g @ w)[:, n:]                  =>      g @ w[:, n:]
+
+The first form lets `x @ w[:n]` be hoisted. The second arises in the gradient of the first.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +19,7 @@ from fuselet._compiler.loops.body import (
     Reader,
     Recipe,
     ScanAnalysis,
-    made_in,
+    computed_in,
     replacing,
 )
 from fuselet._control.scan.primitive import Scan
@@ -49,24 +55,22 @@ class _Chain:
             self.origin = body.producers.get(atom) if isinstance(atom, Variable) else None
 
     def axes(self, axis: int) -> list[int] | None:
-        """An axis of the origin, and where it lies after each step, if it survives them all."""
+        """An axis of the origin and its position after each step, unless a reshape destroys it."""
         axes = [axis]
         for primitive, (x,), _, _ in self.steps:
             if isinstance(primitive, Transpose):
                 axis = primitive.order.index(axis)
             elif isinstance(primitive, Reshape):
-                places = [
-                    (math.prod(primitive.sizes[:n]), k) for n, k in enumerate(primitive.sizes)
-                ]
-                place = math.prod(x.type.shape[:axis]), x.type.shape[axis]
-                if place not in places:
+                old, new = x.type.shape, primitive.sizes
+                places = [(math.prod(new[:n]), size) for n, size in enumerate(new)]
+                if (place := (math.prod(old[:axis]), old[axis])) not in places:
                     return None
                 axis = places.index(place)
             axes.append(axis)
         return axes
 
     def apply(self, x: Array, axes: Sequence[int]) -> Array:
-        """Take a piece of the origin, cut along the first of `axes`, through the same steps."""
+        """Apply the same steps to a slice of the origin along `axes[0]`."""
         size = x.shape[axes[0]]
         for step, axis in zip(self.steps, axes[1:], strict=True):
             if isinstance(step.primitive, Reshape):
@@ -76,39 +80,39 @@ class _Chain:
         return x
 
 
-def split_matmuls(scan: Scan, room: MemoryBudget) -> Program:
-    """Turn `concatenate([x, h]) @ w` into `x @ w[:n] + h @ w[n:]`, if `x` is known early."""
+def split_matmuls(scan: Scan, budget: MemoryBudget) -> Program:
+    """Split a matmul along K, if some pieces of its operand are precomputable and some are not."""
     body = ScanAnalysis(scan)
     recipes: dict[int, Recipe] = {}
-    for position, product in enumerate(scan.body.equations):
-        if (weights := body.weights(product)) is None:
+    for position, matmul in enumerate(scan.body.equations):
+        if (weights := body.weight_position(matmul)) is None:
             continue
-        chain, result = _Chain(body, product.inputs[1 - weights]), product.outputs[0].type
+        chain, result = _Chain(body, matmul.inputs[1 - weights]), matmul.outputs[0].type
         if chain.origin is None or not isinstance(chain.origin.primitive, Concatenate):
             continue
         axes = chain.axes(chain.origin.primitive.axis)
-        mixed = len({piece in body.early for piece in variables(chain.origin.inputs)}) == 2
-        if axes is None or axes[-1] != result.ndim - 2 + weights:  # Not the contracted axis.
+        mixed = len({x in body.precomputable for x in variables(chain.origin.inputs)}) == 2
+        if axes is None or axes[-1] != result.ndim - 2 + weights:  # The pieces must lie along K.
             continue
-        if mixed and room.fits([result.size * dtypes.widened(result.dtype).itemsize]):
-            recipes[position] = partial(_in_parts, body, product, weights, chain, axes)
+        if mixed and budget.fits([result.size * dtypes.widened(result.dtype).itemsize]):
+            recipes[position] = partial(_in_parts, body, matmul, weights, chain, axes)
     return replacing(scan.body, recipes)
 
 
 def _in_parts(
     body: ScanAnalysis,
-    product: Equation,
+    matmul: Equation,
     weights: int,
     chain: _Chain,
     axes: Sequence[int],
     read: Reader,
 ) -> list[Array]:
     assert chain.origin is not None
-    dtype, w = product.outputs[0].type.dtype, read(product.inputs[weights])
-    wide = product.primitive.replace(dtype=dtypes.widened(dtype))  # The sum is rounded only once.
+    dtype, w = matmul.outputs[0].type.dtype, read(matmul.inputs[weights])
+    wide = matmul.primitive.replace(dtype=dtypes.widened(dtype))  # The sum is rounded only once.
     terms: list[Array] = []
     start = 0
-    for _, pieces in groupby(chain.origin.inputs, lambda piece: piece in body.early):
+    for _, pieces in groupby(chain.origin.inputs, lambda piece: piece in body.precomputable):
         x = chain.apply(concatenate(list(map(read, pieces)), axes[0]), axes)
         rows = slice_axis(w, w.ndim - 1 - weights, start, start := start + x.shape[axes[-1]])
         terms += wide.bind(*((x, rows) if weights else (rows, x)))
@@ -116,9 +120,9 @@ def _in_parts(
 
 
 def narrow_matmuls(scan: Scan) -> Program:
-    """Where only slices of `g @ w` are read, give those that the next step needs their own product.
+    """If only slices of `g @ w` are read, give the recurrent slices a matmul of their own.
 
-    What remains of it is then dropped, or multiplied after the loop.
+    The remaining columns are then dropped, or computed after the loop.
     """
     body = ScanAnalysis(scan)
     readers: dict[Variable, dict[int, Span]] = defaultdict(dict)
@@ -126,13 +130,13 @@ def narrow_matmuls(scan: Scan) -> Program:
         if found := _columns_read(body, equation):
             readers[found[0]][position] = found[1]
     recipes: dict[int, Recipe] = {}
-    for product, spans in readers.items():
+    for matmul, spans in readers.items():
         slices = {position: scan.body.equations[position].outputs[0] for position in spans}
         rest, _ = between(scan.body, set(slices.values()), scan.body.outputs)
         needed = [spans[n] for n in spans if slices[n] in body.recurrent] or list(spans.values())
         hull = min(start for start, _ in needed), max(stop for _, stop in needed)
-        width = product.type.shape[_free_axis(body, body.producers[product])]
-        if hull != (0, width) and product not in made_in(rest):
+        width = matmul.type.shape[_free_axis(body, body.producers[matmul])]
+        if hull != (0, width) and matmul not in computed_in(rest):
             for position, span in spans.items():
                 covering = hull if hull[0] <= span[0] and span[1] <= hull[1] else span
                 equation = scan.body.equations[position]
@@ -140,17 +144,17 @@ def narrow_matmuls(scan: Scan) -> Program:
     return replacing(scan.body, recipes)
 
 
-def _free_axis(body: ScanAnalysis, product: Equation) -> int:
-    """The axis of a product that comes from its weights, which is the same axis of these."""
-    return product.outputs[0].type.ndim - (1 if body.weights(product) else 2)
+def _free_axis(body: ScanAnalysis, matmul: Equation) -> int:
+    """The axis that a matmul's result shares with its weights."""
+    return matmul.outputs[0].type.ndim - (1 if body.weight_position(matmul) else 2)
 
 
 def _columns_read(body: ScanAnalysis, equation: Equation) -> tuple[Variable, Span] | None:
-    """The product that an equation slices along its weights' axis, and the span that it takes."""
+    """The matmul that an equation slices along its weights' axis, and the span that it takes."""
     if not isinstance(equation.primitive, Slice):
         return None
     chain = _Chain(body, equation.inputs[0])
-    if chain.origin is None or body.weights(chain.origin) is None:
+    if chain.origin is None or body.weight_position(chain.origin) is None:
         return None
     if (axes := chain.axes(_free_axis(body, chain.origin))) is None:
         return None
@@ -169,7 +173,7 @@ def _from_narrower(
     axes = chain.axes(axis)
     assert axes is not None
     operands = [
-        slice_axis(read(x), axis, *covering) if body.is_fixed(x) else read(x)
+        slice_axis(read(x), axis, *covering) if body.is_invariant(x) else read(x)
         for x in chain.origin.inputs
     ]
     narrower = chain.apply(chain.origin.primitive.bind(*operands)[0], axes)

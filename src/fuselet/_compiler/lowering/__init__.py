@@ -1,1 +1,1 @@
-"""From a rewritten program to fusion nodes and calls of extern kernels."""
+"""Takes a rewritten program, and gives a list of fusion nodes and calls of extern kernels."""

@@ -1,7 +1,9 @@
-"""Additions that the library's product does on its way out: a bias, and a residual.
+"""Folds a bias and a residual into the matmul before them, whose extern kernel adds them for free.
 
-They are folded only into a sum that would be stored anyway. Otherwise its readers add for free,
-and the product is left its widest choice of algorithms.
+    y = x @ w + bias + residual      =>      y = matmul_plus(x, w, bias, residual)
+
+This applies only if the sum is materialised. Otherwise its readers add for free, and a plain matmul
+leaves the backend its widest choice of algorithms.
 """
 
 from __future__ import annotations
@@ -17,53 +19,53 @@ from fuselet._transforms.dce import without_dead_code
 
 
 class MatmulPlus(Matmul):
-    """A product of the first two operands, plus a bias, an addend or both, in that order."""
+    """The matmul of the first two operands, plus a bias, an addend or both, in that order."""
 
     has_bias: bool = False
     has_addend: bool = False
 
 
-def _sole_maker(graph: Graph, atom: Atom, kind: type) -> Equation | None:
+def _sole_producer(graph: Graph, atom: Atom, kind: type) -> Equation | None:
     """The equation behind any reshapes, if nothing else uses its result."""
     source = graph.sole_source(atom)
     return graph.producer(source, kind) if source else None
 
 
 def _terms(graph: Graph, addition: Equation) -> list[Atom]:
-    """The two or three terms of a sum. In `(a + b) + product`, `a + b` is one: it may cancel."""
+    """The terms of a sum. In `(a + b) + matmul`, `a + b` stays one term, since it may cancel."""
     for inner, other in (addition.inputs, addition.inputs[::-1]):
-        nested = _sole_maker(graph, inner, Add)
-        if nested and any(_sole_maker(graph, term, Matmul) for term in nested.inputs):
+        nested = _sole_producer(graph, inner, Add)
+        if nested and any(_sole_producer(graph, term, Matmul) for term in nested.inputs):
             return [*nested.inputs, other]
     return list(addition.inputs)
 
 
-def _as_bias(graph: Graph, term: Variable, product: Type) -> Atom | None:
-    spread = graph.producer(graph.unshaped(term), Broadcast)
-    if spread is None or not isinstance(spread.primitive, Broadcast):
+def _as_bias(graph: Graph, term: Variable, matmul: Type) -> Atom | None:
+    broadcast = graph.producer(graph.unshaped(term), Broadcast)
+    if broadcast is None or not isinstance(broadcast.primitive, Broadcast):
         return None
-    (bias,), rank = spread.inputs, len(spread.primitive.sizes)
-    trailing = spread.primitive.axes == tuple(range(rank - bias.type.ndim, rank))
-    return bias if trailing and bias.type.size == product.shape[-1] else None
+    (bias,), rank = broadcast.inputs, len(broadcast.primitive.sizes)
+    trailing = broadcast.primitive.axes == tuple(range(rank - bias.type.ndim, rank))
+    return bias if trailing and bias.type.size == matmul.shape[-1] else None
 
 
-def _feeds_hosted_maps(graph: Graph, product: Equation, total: Variable) -> bool:
-    """Whether a product of our own could take the sum, and the maps after it, as its epilogue."""
-    extern = graph.extern(product)
-    if extern is None or total not in graph.mapped:
+def _starts_epilogue(graph: Graph, matmul: Equation, biased: Variable) -> bool:
+    """Whether the addition and the pointwise work after it could be the matmul's epilogue."""
+    extern = graph.extern(matmul)
+    if extern is None or biased not in graph.pointwise_operands:
         return False
-    operands = [graph.window(product, position).over() for position in range(2)]
-    return extern.fuses_epilogue(product.primitive, operands, False, graph.target)
+    operands = [graph.operand_view(matmul, position).over() for position in range(2)]
+    return extern.fuses_epilogue(matmul.primitive, operands, False, graph.target)
 
 
 def _folded(graph: Graph, addition: Equation, materialized: set[Variable]) -> list[Equation] | None:
     terms = _terms(graph, addition)
-    producers = [_sole_maker(graph, term, Matmul) for term in terms]
-    found = [k for k, maker in enumerate(producers[:2]) if maker]
-    product = producers[found[-1]] if found else None
-    if product is None or product.inputs[0].type.dtype in dtypes.BYTE_FLOATS:
+    producers = [_sole_producer(graph, term, Matmul) for term in terms]
+    found = [k for k, producer in enumerate(producers[:2]) if producer]
+    matmul = producers[found[-1]] if found else None
+    if matmul is None or matmul.inputs[0].type.dtype in dtypes.BYTE_FLOATS:
         return None
-    result = Variable(product.outputs[0].type)
+    result = Variable(matmul.outputs[0].type)
     biases, addends = [], []
     for term in terms[: found[-1]] + terms[found[-1] + 1 :]:
         if not isinstance(term, Variable):
@@ -76,19 +78,18 @@ def _folded(graph: Graph, addition: Equation, materialized: set[Variable]) -> li
             return None
     if len(biases) > 1 or len(addends) > 1:
         return None
-    if not addends and _feeds_hosted_maps(graph, product, addition.outputs[0]):
+    if not addends and _starts_epilogue(graph, matmul, addition.outputs[0]):
         return None
-    fused = MatmulPlus(
-        **product.primitive.parameters, has_bias=bool(biases), has_addend=bool(addends)
-    )
+    extras = {"has_bias": bool(biases), "has_addend": bool(addends)}
+    fused = MatmulPlus(**matmul.primitive.parameters, **extras)
     return [
-        Equation(fused, (*product.inputs, *biases, *addends), (result,), product.source),
+        Equation(fused, (*matmul.inputs, *biases, *addends), (result,), matmul.source),
         addition._replace(primitive=Reshape(addition.outputs[0].type.shape), inputs=(result,)),
     ]
 
 
 def fold_biases(graph: Graph, materialized: set[Variable]) -> Program | None:
-    """The program with its epilogues folded, or None if it has none."""
+    """The program with its additions folded, or None if there is nothing to fold."""
     equations: list[Equation] = []
     for equation in graph.program.equations:
         candidate = isinstance(equation.primitive, Add) and equation.outputs[0] in materialized

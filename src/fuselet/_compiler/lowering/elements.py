@@ -1,7 +1,9 @@
-"""Lowering to the loop IR: the expression for one element of a value, down to stored values.
+"""Writes one element of a value as a kernel IR expression, whose leaves load materialised values.
 
-Views never run. They change the offset at which their operand is asked for, and may add a guard,
-without which no load below them is made.
+    y = 2 * x.T[1:]    for x: [4, 8]      =>      y[i] = 2 * x[8 * (i % 4) + i // 4 + 1]
+
+A view never runs. It changes the offset at which its operand is read. A pad, a concatenation or a
+gather also adds a guard, which keeps the loads below it in bounds.
 """
 
 from __future__ import annotations
@@ -42,10 +44,10 @@ from fuselet._primitives.movement import Concatenate, Iota, Reduction, Reshape, 
 from fuselet._primitives.packing import Saturate
 from fuselet._primitives.reduction import Maximum, Minimum, Product
 
-# A narrow result of these needs no rounding.
+# These are exact in any dtype, so a 16-bit or 8-bit result needs no rounding.
 _EXACT = (Abs, Bitcast, Convert, Max, Min, Neg, Saturate, Select)
 _COMBINERS = {Sum: add, GemvSum: add, Product: mul, Maximum: maximum, Minimum: minimum}
-_SLIVER = 16
+_FEW_OUT_OF_BOUNDS = 16
 
 Position = tuple[Index, ...]
 
@@ -65,7 +67,7 @@ class Place(NamedTuple):
         return self.position or unflatten(self.offset, shape)
 
     def reshaped(self, old: Shape, new: Shape) -> Place:
-        """A last axis that stays keeps its coordinate, which under a guard may be out of range."""
+        """An unchanged last axis keeps its coordinate, which may be out of range under a guard."""
         if self.guard is TRUE or not self.position or old[-1:] != new[-1:]:
             return Place(self.offset, self.guard)
         leading = unflatten(flatten(self.position[:-1], old[:-1]), new[:-1])
@@ -82,9 +84,10 @@ def interleaved(axes: Sequence[int], reduced: Sequence[Index | int], kept: Posit
 def _load(variable: Variable, at: Place) -> Expression:
     """A guard that seldom fails saves nothing, so it is dropped if the load is safe anyway."""
     tested = at.guard.index if at.guard.kind == "inside" else None
-    seldom = tested and tested.high - tested.low < at.guard.detail + _SLIVER
+    seldom_fails = tested and tested.high - tested.low < at.guard.detail + _FEW_OUT_OF_BOUNDS
     safe = inside(at.offset, variable.type.size) is TRUE
-    return ir.load(variable, variable.type.dtype, at.offset, TRUE if seldom and safe else at.guard)
+    guard = TRUE if seldom_fails and safe else at.guard
+    return ir.load(variable, variable.type.dtype, at.offset, guard)
 
 
 class Lowering:
@@ -105,17 +108,15 @@ class Lowering:
         return self.known[key]
 
     def computed(self, value: Variable, at: Place) -> Expression:
-        """The element from the value's own operands, even if it is stored."""
+        """The element as computed from the value's operands, even if the value is materialised."""
         primitive, inputs, _, source = self.graph.producers[value]
         dtype, shape = value.type.dtype, value.type.shape
         if isinstance(primitive, Copied):
             return self.element(inputs[0], at)
         if isinstance(primitive, Elementwise):
             operands = [self.element(x, at) for x in inputs]
-            exact = isinstance(primitive, _EXACT)
-            return converted(
-                apply(primitive, dtype if exact else dtypes.widened(dtype), *operands), dtype
-            )
+            compute_dtype = dtype if isinstance(primitive, _EXACT) else dtypes.widened(dtype)
+            return converted(apply(primitive, compute_dtype, *operands), dtype)
         if isinstance(primitive, Reshape):
             return self.element(inputs[0], at.reshaped(shape, inputs[0].type.shape))
         if isinstance(primitive, Iota):
@@ -133,9 +134,8 @@ class Lowering:
         position = tuple(map(as_index, view.index(at, shape)))
         if isinstance(view, PLAIN_VIEWS):
             return self.element(x, Place.of(position, shape, guard))
-        found = both(
-            *map(inside, position, shape), *[inside(as_index(g), 1) for g in view.gaps(at)]
-        )
+        off_gaps = [inside(as_index(gap), 1) for gap in view.gaps(at)]
+        found = both(*map(inside, position, shape), *off_gaps)
         filler = self.element(inputs[1], Place(ZERO)) if inputs[1:] else constant(0, x.type.dtype)
         inner = self.element(x, Place.of(position, shape, both(guard, found)))
         return apply(select, x.type.dtype, found, inner, filler)
@@ -147,9 +147,8 @@ class Lowering:
         for piece in pieces:
             size = piece.type.shape[join.axis]
             if (here := inside(along, size)) is not ir.FALSE:
-                place = Place.of(
-                    replaced(at, join.axis, along), piece.type.shape, both(guard, here)
-                )
+                position = replaced(at, join.axis, along)
+                place = Place.of(position, piece.type.shape, both(guard, here))
                 choices.append((here, self.element(piece, place)))
             along -= size
         result = choices.pop()[1] if choices else constant(0, pieces[0].type.dtype)
@@ -167,18 +166,18 @@ class Lowering:
         )
         combiner, wide = _COMBINERS[type(reduction)], dtypes.widened(x.type.dtype)
         first = [constant(0, wide)] if combiner is add else []  # A sum of -0.0 is 0.0.
-        total = reduce(lambda a, b: apply(combiner, wide, a, b), [*first, *terms])
-        return converted(total, x.type.dtype)
+        result = reduce(lambda a, b: apply(combiner, wide, a, b), [*first, *terms])
+        return converted(result, x.type.dtype)
 
     def addressed(
         self, batch: int, shape: Shape, indices: Sequence[Atom], at: Position, guard: Expression
     ) -> tuple[Position, Expression]:
-        """Where pick `at` of a gather or scatter lies in the operand, and whether it is inside."""
-        picks = indices[0].type.shape
-        pick = Place.of(at[: len(picks)], picks, guard)
+        """The position that element `at` of a gather or scatter addresses, and its bounds check."""
+        index_shape = indices[0].type.shape
+        index_place = Place.of(at[: len(index_shape)], index_shape, guard)
         position, found = list(at[:batch]), TRUE
         for index, size in zip(indices, shape[batch:], strict=False):
-            value = self.element(index, pick)
+            value = self.element(index, index_place)
             least, most = ir.bounds(value)
             if least < 0 or most >= size:
                 zero, last = constant(0, value.dtype), constant(min(size - 1, most), value.dtype)
@@ -186,7 +185,7 @@ class Lowering:
                 fits = both(*[apply(less_equal, dtypes.bool_, *pair) for pair in limits])
                 value, found = apply(select, value.dtype, fits, value, zero), both(found, fits)
             position.append(ir.as_position(value, size))
-        return (*position, *at[len(picks) :]), found
+        return (*position, *at[len(index_shape) :]), found
 
     def gathered(
         self, gather: Gather, inputs: Sequence[Atom], at: Position, guard: Expression
@@ -197,7 +196,7 @@ class Lowering:
         return apply(select, value.dtype, found, value, constant(0, value.dtype))
 
     def shifted(self, at: Position, starts: Sequence[Atom], block: Shape, whole: Shape) -> Position:
-        """Where element `at` of a block lies, once the block has been moved back to fit."""
+        """Where element `at` of a dynamic slice lies, with the slice's start clamped to fit."""
         position = []
         for i, start, size, extent in zip(at, starts, block, whole, strict=True):
             value, room = self.element(start, Place(ZERO)), extent - size
@@ -209,7 +208,7 @@ class Lowering:
             position.append(i + ir.as_position(apply(minimum, value.dtype, value, most), room + 1))
         return tuple(position)
 
-    def block(
+    def dynamic_slice(
         self, cut: DynamicSlice, inputs: Sequence[Atom], at: Position, guard: Expression
     ) -> Expression:
         x, *starts = inputs
@@ -222,5 +221,5 @@ _BY_POSITION: dict[type, Callable[..., Expression]] = {
     Concatenate: Lowering.concatenation,
     Reduction: Lowering.unrolled,
     Gather: Lowering.gathered,
-    DynamicSlice: Lowering.block,
+    DynamicSlice: Lowering.dynamic_slice,
 }

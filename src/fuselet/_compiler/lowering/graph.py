@@ -1,4 +1,4 @@
-"""A prepared program, indexed for the questions that the later passes ask about it."""
+"""A rewritten program with the look-ups that lowering needs, such as producers and views."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import NamedTuple
 from fuselet._compiler.backend import ExternKernel, KernelFinder
 from fuselet._compiler.kernel_ir.index import Index, affine, axis_counters, flatten, unflatten
 from fuselet._compiler.plan import Buffer, Pointer, Strided, Target
-from fuselet._compiler.tuning import Tuning
 from fuselet._control.barrier import Barrier
 from fuselet._core.array import Literal
 from fuselet._core.program import Atom, Equation, Program, Variable
@@ -28,10 +27,10 @@ from fuselet._primitives.movement import (
     Transpose,
 )
 
-PLAIN_VIEWS = (Broadcast, Reshape, Reverse, Slice, Transpose)  # Those that need no filler.
+PLAIN_VIEWS = (Broadcast, Reshape, Reverse, Slice, Transpose)  # These need no fill value.
 UPDATES = (Scatter, DynamicUpdateSlice)
 
-_VECTOR = 8  # A thread of a row kernel loads so many at once, and its maps can join that kernel.
+_VECTOR = 8  # A row of this length is one vector load, so a row kernel suits it best.
 
 
 class Copied(Elementwise):
@@ -43,7 +42,7 @@ class GemvSum(Sum):
 
 
 class StridedView(NamedTuple):
-    """An array as strides over the buffer of a stored variable."""
+    """An array as strides over the buffer of a materialised variable."""
 
     variable: Variable
     type: Type
@@ -56,7 +55,7 @@ class StridedView(NamedTuple):
 
     @classmethod
     def at(cls, variable: Variable, type: Type, offset: Index) -> StridedView | None:
-        """The window whose element `axis_counters(shape)` lies at an offset, if there is one."""
+        """The view for an offset in terms of `axis_counters(shape)`, if the offset is affine."""
         found = affine(offset, type.shape)
         return found and cls(variable, type, *found)
 
@@ -66,48 +65,34 @@ class StridedView(NamedTuple):
         return whole and self == self.dense(self.variable, self.type)
 
     def over(self, buffer: Buffer | None = None) -> Strided:
-        pointer = Pointer(
-            buffer or Buffer(self.variable.type), self.start * self.type.dtype.itemsize
-        )
-        return Strided(pointer, self.type.dtype, self.type.shape, self.strides)
-
-
-def is_unrolled(reduction: Reduction, x: Type, tuning: Tuning) -> bool:
-    count = math.prod(x.shape[axis] for axis in reduction.axes)
-    if reduction.axes == (x.ndim - 1,) and count == _VECTOR:
-        return False
-    return count <= (
-        tuning.unrolled_reduction_max_length if x.ndim - 1 in reduction.axes else SHORT_AXIS
-    )
+        start = Pointer(buffer or Buffer(self.variable.type), self.start * self.type.dtype.itemsize)
+        return Strided(start, self.type.dtype, self.type.shape, self.strides)
 
 
 class Graph:
     def __init__(self, program: Program, kernel_for: KernelFinder, target: Target) -> None:
         self.program, self.target, self.tuning = program, target, target.tuning
-        self.producers = program.producers
-        self.uses = program.use_counts
-        found = (
-            (e, kernel_for(e.primitive, [x.type for x in e.inputs])) for e in program.equations
-        )
-        self._externs = {id(equation): extern for equation, extern in found if extern}
+        self.producers, self.uses = program.producers, program.use_counts
+        self._externs = {
+            id(e): kernel_for(e.primitive, [x.type for x in e.inputs]) for e in program.equations
+        }
 
     @cached_property
-    def mapped(self) -> set[Variable]:
-        """The values that some elementwise primitive takes."""
-        maps = (e for e in self.program.equations if isinstance(e.primitive, Elementwise))
-        return {x for equation in maps for x in equation.inputs if isinstance(x, Variable)}
+    def pointwise_operands(self) -> set[Variable]:
+        pointwise = (e for e in self.program.equations if isinstance(e.primitive, Elementwise))
+        return {x for equation in pointwise for x in equation.inputs if isinstance(x, Variable)}
 
     def extern(self, equation: Equation) -> ExternKernel | None:
         return self._externs.get(id(equation))
 
     def producer(self, atom: Atom, kind: type | tuple[type, ...]) -> Equation | None:
-        maker = self.producers.get(atom) if isinstance(atom, Variable) else None
-        return maker if maker and isinstance(maker.primitive, kind) else None
+        producer = self.producers.get(atom) if isinstance(atom, Variable) else None
+        return producer if producer and isinstance(producer.primitive, kind) else None
 
     def unshaped(self, atom: Atom) -> Variable:
         """The variable that an atom is a reshape of. The two are the same in memory."""
-        while maker := self.producer(atom, Reshape):
-            atom = maker.inputs[0]
+        while producer := self.producer(atom, Reshape):
+            atom = producer.inputs[0]
         assert isinstance(atom, Variable)
         return atom
 
@@ -122,14 +107,25 @@ class Graph:
     def is_input(self, atom: Atom, position: int) -> bool:
         return isinstance(atom, Variable) and self.unshaped(atom) is self.program.inputs[position]
 
+    def is_long_reduction(self, equation: Equation) -> bool:
+        """Whether it is a reduction that is too long for one thread to unroll."""
+        if not isinstance(reduction := equation.primitive, Reduction):
+            return False
+        x = equation.inputs[0].type
+        count = math.prod(x.shape[axis] for axis in reduction.axes)
+        if x.ndim - 1 not in reduction.axes:
+            return count > SHORT_AXIS
+        is_vector = len(reduction.axes) == 1 and count == _VECTOR
+        return is_vector or count > self.tuning.unrolled_reduction_max_length
+
     def updates(self, equation: Equation) -> Mapping[int, int]:
-        """Which results start out as which operands."""
+        """Maps each result that is an in-place update to the operand that it updates."""
         if extern := self.extern(equation):
             return extern.updates
         return {0: 0} if isinstance(equation.primitive, UPDATES) else {}
 
-    def _windows(self, operand: Atom) -> Iterator[StridedView]:
-        """The ways to see an operand as strides over a value that it views, nearest first."""
+    def _strided_views(self, operand: Atom) -> Iterator[StridedView]:
+        """The ways to express an operand as strides over an earlier value, the nearest first."""
         base, shape = operand, operand.type.shape
         offset = flatten(axis_counters(shape), shape)
         while isinstance(base, Variable):
@@ -138,31 +134,31 @@ class Graph:
             worthwhile = not (is_part and self.producer(base, Elementwise))
             if worthwhile and (found := StridedView.at(base, operand.type, offset)):
                 yield found
-            if (maker := self.producer(base, PLAIN_VIEWS)) is None:
+            if (producer := self.producer(base, PLAIN_VIEWS)) is None:
                 return
-            assert isinstance(maker.primitive, PLAIN_VIEWS)
-            at, base = unflatten(offset, base.type.shape), maker.inputs[0]
-            offset = flatten(maker.primitive.index(at, base.type.shape), base.type.shape)
+            assert isinstance(producer.primitive, PLAIN_VIEWS)
+            at, base = unflatten(offset, base.type.shape), producer.inputs[0]
+            offset = flatten(producer.primitive.index(at, base.type.shape), base.type.shape)
 
-    def window(self, equation: Equation, position: int) -> StridedView:
-        """Where a routine finds an operand: behind as many views as it accepts, or in a copy."""
-        operand, extern = equation.inputs[position], self.extern(equation)
+    def operand_view(self, equation: Equation, position: int) -> StridedView:
+        """The view through which an extern kernel reads an operand, to avoid a copy if it can."""
+        (primitive, inputs, _, _), extern = equation, self.extern(equation)
+        operand = inputs[position]
         assert extern is not None
         if operand.type.size and position not in extern.updates.values():
-            for found in reversed(list(self._windows(operand))):
-                primitive = equation.primitive
-                if found.is_dense or extern.can_read(
-                    primitive, position, found.over(), self.target
-                ):
-                    return found
+            for view in reversed(list(self._strided_views(operand))):
+                if view.is_dense or extern.can_read(primitive, position, view.over(), self.target):
+                    return view
         return StridedView.dense(self.unshaped(operand), operand.type)
 
 
 def with_own_buffers(graph: Graph, forwarded: Sequence[bool]) -> Program:
-    """Copy the values that could not have a buffer otherwise, or that must not share one.
+    """Copy the values that would otherwise have no buffer, or would wrongly share one.
 
-    Those are literals, constants that get updated, and outputs, unless they may be `forwarded`: be
-    an input, or the same as another output.
+        zeros(n).at[i].add(u)      =>      copied(zeros(n)).at[i].add(u)
+
+    These are literals, broadcasts that get updated, and outputs that are an input or repeat another
+    output. An output that is marked in `forwarded` may keep sharing its buffer.
     """
     equations: list[Equation] = []
 

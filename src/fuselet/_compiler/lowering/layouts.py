@@ -1,8 +1,9 @@
-"""Layouts: a routine writes a result straight into the transpose of it that has to be stored.
+"""Has an extern kernel write its result straight into a transpose that must be materialised.
 
-The transpose takes the result's place among the routine's outputs, and the result becomes a view of
-it, so that its other readers follow. Such an equation has an output of another shape than its
-primitive gives, which is why this is the last pass that rewrites the program.
+    y = a @ b                       =>      z = a @ b, stored with the strides of the transpose
+    z = y.transpose(1, 0, 2)                y = z.transpose(1, 0, 2), for any other readers
+
+The new equation's output has another shape than its primitive gives, so no rewrite may follow.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from fuselet._transforms.dce import without_dead_code
 
 
 def _views_behind(graph: Graph, value: Variable) -> list[Equation]:
-    """The transposes and reshapes that lead to a value, the first one first."""
+    """The chain of transposes and reshapes that leads to a value, in program order."""
     views: list[Equation] = []
     while view := graph.producer(views[0].inputs[0] if views else value, (Reshape, Transpose)):
         views.insert(0, view)
@@ -25,32 +26,30 @@ def _views_behind(graph: Graph, value: Variable) -> list[Equation]:
 
 
 def _writable(graph: Graph, result: Variable, views: Sequence[Equation]) -> StridedView | None:
-    """Where a value lies in the last of its views, if a routine makes it and can write it there."""
-    maker = graph.producers.get(result)
-    extern = maker and graph.extern(maker)
-    if not (maker and extern and result.type.size):
+    """Where a result lies within the last of its views, if an extern kernel can write it there."""
+    producer = graph.producers.get(result)
+    extern = producer and graph.extern(producer)
+    if not (producer and extern and result.type.size):
         return None
     offset = flatten(axis_counters(result.type.shape), result.type.shape)
     for primitive, (x,), (y,), _ in views:
         if isinstance(primitive, Transpose):
             at = unflatten(offset, x.type.shape)
             offset = flatten([at[axis] for axis in primitive.order], y.type.shape)
-    window = StridedView.at(views[-1].outputs[0], result.type, offset)
-    position = maker.outputs.index(result)
-    if not window or window.is_dense or position in extern.updates:
+    view = StridedView.at(views[-1].outputs[0], result.type, offset)
+    position = producer.outputs.index(result)
+    if not view or view.is_dense or position in extern.updates:
         return None
-    accepted = extern.can_write(maker.primitive, position, window.over(), graph.target)
-    return window if accepted else None
+    accepted = extern.can_write(producer.primitive, position, view.over(), graph.target)
+    return view if accepted else None
 
 
-def _undone(views: Sequence[Equation], result: Variable) -> Iterator[Equation]:
+def _inverted(views: Sequence[Equation], result: Variable) -> Iterator[Equation]:
     """The equations that lead from the last of the views back to the value."""
     value = views[-1].outputs[0]
     for primitive, (x,), _, source in reversed(views):
-        shape = x.type.shape
-        inverse = (
-            Transpose(primitive.inverse) if isinstance(primitive, Transpose) else Reshape(shape)
-        )
+        old = x.type.shape
+        inverse = Transpose(primitive.inverse) if isinstance(primitive, Transpose) else Reshape(old)
         before = result if x is result else Variable(x.type)
         yield Equation(inverse, (value,), (before,), source)
         value = before
@@ -59,29 +58,29 @@ def _undone(views: Sequence[Equation], result: Variable) -> Iterator[Equation]:
 def place_results(
     graph: Graph, materialized: set[Variable]
 ) -> tuple[Program, dict[Variable, StridedView]]:
-    """The rewritten program, and the window that a routine fills in each transpose it now makes."""
+    """The rewritten program, and for each such transpose the view that its kernel writes."""
     returned = set(map(graph.unshaped, graph.program.outputs))
-    homes: dict[Variable, Variable] = {}
-    windows: dict[Variable, StridedView] = {}
-    ways_back: dict[Variable, list[Equation]] = {}
+    transposes: dict[Variable, Variable] = {}
+    placed: dict[Variable, StridedView] = {}
+    inverses: dict[Variable, list[Equation]] = {}
     for value in graph.producers:
         if value not in materialized or not graph.producer(value, Transpose):
             continue
         views = _views_behind(graph, value)
         result = views[0].inputs[0]
-        if not isinstance(result, Variable) or result in returned or result in homes:
+        if not isinstance(result, Variable) or result in returned or result in transposes:
             continue
-        if window := _writable(graph, result, views):
-            homes[result], windows[value] = value, window
-            ways_back[result] = list(_undone(views, result))
-    if not windows:
-        return graph.program, windows
+        if view := _writable(graph, result, views):
+            transposes[result], placed[value] = value, view
+            inverses[result] = list(_inverted(views, result))
+    if not placed:
+        return graph.program, placed
 
     equations: list[Equation] = []
     for equation in graph.program.equations:
-        if not any(x in windows for x in equation.outputs):
-            outputs = tuple(homes.get(x, x) for x in equation.outputs)
+        if not any(x in placed for x in equation.outputs):
+            outputs = tuple(transposes.get(x, x) for x in equation.outputs)
             equations.append(equation._replace(outputs=outputs))
-            equations += (step for x in equation.outputs for step in ways_back.get(x, ()))
+            equations += (step for x in equation.outputs for step in inverses.get(x, ()))
     program = Program(graph.program.inputs, equations, graph.program.outputs)
-    return without_dead_code(program), windows
+    return without_dead_code(program), placed

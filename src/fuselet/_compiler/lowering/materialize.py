@@ -1,7 +1,11 @@
-"""Which values get memory, and which are computed again wherever they are needed.
+"""Chooses which values are materialised. Every other value is recomputed wherever it is read.
+
+    y = 2 * x                           s = (2 * x).sum(1)
+    s = y.sum(1)             =>         z = (2 * x) / s[:, None]
+    z = y / s[:, None]
 
 Under `jit` the forward and backward passes are one program, so this also decides what is saved for
-the backward pass. A value chosen here may still stay on chip, if all its readers join its kernel.
+the backward pass. A materialised value still stays on chip if all its readers fuse with its kernel.
 """
 
 from __future__ import annotations
@@ -9,21 +13,22 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph, is_unrolled
+from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.program import Equation, Variable
 from fuselet._primitives.elementwise import Convert, Elementwise
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape
+from fuselet._transforms.edit import variables
 
-_DEEPEST = 60  # Levels, so that lowering stays well inside Python's recursion limit.
+_MAX_DEPTH = 60  # This keeps lowering well inside Python's recursion limit.
 
 
 class _Recipe(NamedTuple):
-    """What it takes to compute an element from stored values."""
+    """What it takes to compute one element of a value from materialised values."""
 
-    work: dict[Variable, int]  # The cost of each step. A step that is shared counts once.
-    ingredients: frozenset[Variable]
+    work: dict[Variable, int]  # The cost of each operation, so that a shared one counts once.
+    loads: frozenset[Variable]
     depth: int
 
     @property
@@ -33,13 +38,10 @@ class _Recipe(NamedTuple):
 
 def _is_never_inlined(equation: Equation, tuning: Tuning) -> bool:
     primitive, inputs, outputs, _ = equation
-    if isinstance(primitive, Reduction):
-        return not is_unrolled(primitive, inputs[0].type, tuning)
     if isinstance(primitive, Gather):
         # A late reader of a few elements would keep a large array from being overwritten.
-        return inputs[0].type.size > max(
-            tuning.large_elements, outputs[0].type.size * tuning.sparse_gather_ratio
-        )
+        limit = max(tuning.large_elements, outputs[0].type.size * tuning.sparse_gather_ratio)
+        return inputs[0].type.size > limit
     return isinstance(primitive, Concatenate) and len(inputs) > tuning.inline_max_pieces
 
 
@@ -48,107 +50,91 @@ def _required(graph: Graph) -> set[Variable]:
     for equation in graph.program.equations:
         _, inputs, outputs, _ = equation
         if graph.extern(equation):
-            materialized.update(graph.window(equation, k).variable for k in range(len(inputs)))
-            materialized.update(outputs)
+            views = (graph.operand_view(equation, k) for k in range(len(inputs)))
+            materialized.update([view.variable for view in views], outputs)
         elif graph.updates(equation):
             materialized.update([graph.unshaped(inputs[0]), *outputs])
-        elif _is_never_inlined(equation, graph.tuning):
+        elif graph.is_long_reduction(equation) or _is_never_inlined(equation, graph.tuning):
             materialized.update(outputs)
     return materialized
 
 
 def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int]]:
-    """How many times each value is used, through views, and the most that it may cost inline."""
-    readings: dict[Variable, float] = defaultdict(float)
+    """How often each value is read, through views, and the most that it may cost if inlined."""
+    reads: dict[Variable, float] = defaultdict(float)
     budgets, tuning = dict[Variable, int](), graph.tuning
     for primitive, inputs, outputs, _ in reversed(graph.program.equations):
         for x in {atom for atom in inputs if isinstance(atom, Variable) and atom.type.size}:
             if not isinstance(primitive, PLAIN_VIEWS):
-                # It is better to store a value than to store it widened.
+                # The readers of a widened copy count for its source, which is cheaper to store.
                 widens = isinstance(primitive, Convert) and outputs[0].type.nbytes > x.type.nbytes
-                readings[x] += readings[outputs[0]] if widens else 1
+                reads[x] += reads[outputs[0]] if widens else 1
                 continue
             result = outputs[0]
-            readings[x] += readings[result] * min(1, result.type.size / x.type.size)
-            budget = min(
-                budgets.get(x, tuning.inline_max_cost), budgets.get(result, tuning.inline_max_cost)
-            )
+            reads[x] += reads[result] * min(1, result.type.size / x.type.size)
+            limits = [budgets.get(y, tuning.inline_max_cost) for y in (x, result)]
             if isinstance(primitive, Broadcast) and result.type.size > x.type.size:
-                by_lanes = (
-                    result.type.ndim - 1 in primitive.axes
-                    and result.type.size >= tuning.large_elements
-                )
-                budget = min(
-                    budget,
-                    tuning.lane_broadcast_max_cost if by_lanes else tuning.broadcast_max_cost,
-                )
-            budgets[x] = budget
-    return readings, budgets
+                is_large = result.type.size >= tuning.large_elements
+                per_lane = is_large and result.type.ndim - 1 in primitive.axes
+                limits += [tuning.per_lane_max_cost if per_lane else tuning.broadcast_max_cost]
+            budgets[x] = min(limits)
+    return reads, budgets
 
 
 def _recipe(equation: Equation, parts: list[_Recipe]) -> _Recipe:
     primitive, inputs, (result,), _ = equation
-    ingredients = frozenset().union(*(part.ingredients for part in parts))
+    loads = frozenset().union(*(part.loads for part in parts))
     depth = 1 + max((part.depth for part in parts), default=0)
     if isinstance(primitive, Elementwise | Reshape):
         work = {step: cost for part in parts for step, cost in part.work.items()}
         work[result] = primitive.cost if isinstance(primitive, Elementwise) else 0
-        return _Recipe(work, ingredients, depth)
-    cost = sum(part.cost for part in parts)  # At another index, nothing is shared.
+        return _Recipe(work, loads, depth)
+    cost = sum(part.cost for part in parts)  # At another index, no work is shared.
     if isinstance(primitive, Reduction):
         cost = (cost + 1) * (inputs[0].type.size // result.type.size)
     elif isinstance(primitive, Broadcast) and result.type.ndim - 1 not in primitive.axes:
-        cost //= 8
+        cost //= 8  # The lanes of a vector share one element.
     else:
         cost += 1
-    return _Recipe({result: cost}, ingredients, depth)
+    return _Recipe({result: cost}, loads, depth)
 
 
-def _bytes_to_recompute(value: Variable, recipe: _Recipe) -> int:
-    return sum(
-        min(x.type.size, value.type.size) * x.type.dtype.itemsize for x in recipe.ingredients
-    )
-
-
-def _has_epilogues(graph: Graph, totals: Variable, value: Variable) -> bool:
-    """Whether the thin product that makes some totals could make a value too, at no cost."""
-    maker = graph.producer(totals, Reduction)
-    if maker is None or totals.type.size != value.type.size or value.type.size == 1:
+def _fits_gemv_epilogue(graph: Graph, sums: Variable, value: Variable) -> bool:
+    """Whether `sums` comes from a GEMV, whose epilogue could compute `value` for free."""
+    producer = graph.producer(sums, Reduction)
+    if producer is None or sums.type.size != value.type.size or value.type.size == 1:
         return False
-    assert isinstance(maker.primitive, Reduction)
-    terms, columns = maker.inputs[0].type, totals.type.size
-    is_column_reduction = terms.ndim - 1 not in maker.primitive.axes
+    assert isinstance(producer.primitive, Reduction)
+    terms, columns = producer.inputs[0].type, sums.type.size
+    is_column_reduction = terms.ndim - 1 not in producer.primitive.axes
     return is_column_reduction and graph.tuning.gemv_is_one_pass(terms.size // columns, columns)
 
 
 def choose_materialized(graph: Graph) -> set[Variable]:
     materialized, tuning = _required(graph), graph.tuning
-    readings, budgets = _demands(graph)
+    reads, budgets = _demands(graph)
     recipes: dict[Variable, _Recipe] = {}
-    small = max(
-        tuning.small_elements,
-        max((x.type.size for x in materialized), default=0) // tuning.negligible_bytes_ratio,
-    )
+    largest = max((x.type.size for x in materialized), default=0)
+    small = max(tuning.small_elements, largest // tuning.negligible_bytes_ratio)
     for equation in graph.program.equations:
         if graph.extern(equation) or (value := equation.outputs[0]) in materialized:
             continue
-        parts = [
-            recipes.get(x) or _Recipe({}, frozenset([x]), 0)
-            for x in equation.inputs
-            if isinstance(x, Variable)
-        ]
+        operands = variables(equation.inputs)
+        parts = [recipes.get(x) or _Recipe({}, frozenset([x]), 0) for x in operands]
         recipe = _recipe(equation, parts)
-        keep = recipe.cost > tuning.inline_max_cost or recipe.depth > _DEEPEST
+        keep = recipe.cost > tuning.inline_max_cost or recipe.depth > _MAX_DEPTH
         if isinstance(equation.primitive, PLAIN_VIEWS):
             keep &= not isinstance(equation.primitive, Reshape | Broadcast)
         else:
             budget = budgets.get(value, tuning.inline_max_cost)
             keep |= recipe.cost > budget
-            if budget < tuning.inline_max_cost and recipe.cost > tuning.lane_broadcast_max_cost:
-                keep |= any(_has_epilogues(graph, x, value) for x in recipe.ingredients)
-            if readings[value] > 1:
-                heavy = _bytes_to_recompute(value, recipe) >= 2 * value.type.nbytes
-                matters = value.type.size > small or len(recipe.ingredients) > 2
+            if budget < tuning.inline_max_cost and recipe.cost > tuning.per_lane_max_cost:
+                keep |= any(_fits_gemv_epilogue(graph, x, value) for x in recipe.loads)
+            if reads[value] > 1:
+                size = value.type.size
+                loaded = sum(min(x.type.size, size) * x.type.dtype.itemsize for x in recipe.loads)
+                heavy = loaded >= 2 * value.type.nbytes
+                matters = size > small or len(recipe.loads) > 2
                 keep |= recipe.cost > tuning.recompute_max_cost or (heavy and matters)
         if keep:
             materialized.add(value)

@@ -1,4 +1,10 @@
-"""The units of work: calls of routines, and the members that generated kernels are made of."""
+"""Turns each materialised value into a fusion node, or into a call of an extern kernel.
+
+    s = x.sum(1)              =>      s[kept] = sum over reduced of x[1024 * kept + reduced]
+    y = x / s[:, None]                y[kept] = x[kept] / s[kept // 1024]
+
+A node is a loop over one value's elements. The next stage merges nodes into kernels.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +19,7 @@ from fuselet._compiler.kernel_ir.expression import TRUE, Expression
 from fuselet._compiler.kernel_ir.index import Index, axis_counters, counter, flatten, unflatten
 from fuselet._compiler.lowering.blocks import BlockLayout, find_block_diagonal, find_block_layout
 from fuselet._compiler.lowering.elements import Lowering, Place, interleaved
-from fuselet._compiler.lowering.graph import GemvSum, Graph, StridedView, is_unrolled
+from fuselet._compiler.lowering.graph import GemvSum, Graph, StridedView
 from fuselet._compiler.plan import Buffer, Step, Target
 from fuselet._core import dtypes
 from fuselet._core.program import Atom, Equation, Variable
@@ -23,28 +29,28 @@ from fuselet._primitives.movement import Concatenate, Reduction, Slice, Sum, Tra
 from fuselet._primitives.reduction import Maximum, Minimum, Product
 
 KEPT, REDUCED = "kept", "reduced"
-TILE = 8  # The side of the squares of bytes that a thread transposes.
+TILE = 8  # One thread transposes a square of bytes with this side.
 _BYTES = dtypes.BYTE_FLOATS | {dtypes.uint8}
 _SCATTERS = {"set": None, "add": Sum, "mul": Product, "min": Minimum, "max": Maximum}
 
 
 class Task:
-    """What the scheduler orders and the memory planner serves: one kernel, or one routine."""
+    """The unit of scheduling: one generated kernel, or one call of an extern kernel."""
 
-    position: int  # In the program.
+    position: int  # The number of its last equation in the program.
     source: Source | None
     reads: Sequence[Variable]
     writes: Sequence[Variable]
-    bases: Mapping[Variable, Variable]  # What each result that is an update starts out as.
+    bases: Mapping[Variable, Variable]  # Maps each in-place update to the value that it updates.
     has_effects = False
-    note = ""  # For its first step, when a plan is being explained.
+    note = ""  # `explain` shows this beside the task's first step.
 
     def overwritable(self, result: Variable) -> Sequence[Variable]:
-        """What it reads that this result could be written over."""
+        """The operands whose buffers this result could safely overwrite."""
         return ()
 
     def keep_only(self, needed: Container[Variable]) -> None:
-        """Stop writing what nothing reads, if it can."""
+        """Stop storing the results that are not needed, if the kernel allows it."""
 
 
 class ExternCall(Task):
@@ -54,7 +60,7 @@ class ExternCall(Task):
         self.position, self.source = position, equation.source
         self.primitive, self.extern = equation.primitive, extern
         self.has_effects = equation.primitive.has_effects
-        self.operands = [graph.window(equation, k) for k in range(len(equation.inputs))]
+        self.operands = [graph.operand_view(equation, k) for k in range(len(equation.inputs))]
         self.results = [StridedView.dense(variable, variable.type) for variable in equation.outputs]
         updated = extern.updates.values()
         self.reads = [x.variable for k, x in enumerate(self.operands) if k not in updated]
@@ -66,16 +72,14 @@ class ExternCall(Task):
             return ()
         sides = self.operands, self.results
         operands, results = ([view.over(buffers[view.variable]) for view in x] for x in sides)
-        steps, stream = (
-            self.extern.steps(self.primitive, operands, results, target),
-            self.extern.stream,
-        )
+        steps = self.extern.steps(self.primitive, operands, results, target)
+        stream = self.extern.stream
         return [replace(step, stream=stream) for step in steps] if stream else steps
 
 
 @dataclass(eq=False)
 class FusionNode:
-    """The work for one stored value, or a part of one, over the counters `KEPT` and `REDUCED`."""
+    """The loop that computes a value, or a piece of one, over the counters `KEPT` and `REDUCED`."""
 
     variable: Variable
     position: int
@@ -83,24 +87,24 @@ class FusionNode:
     size: int
     value: Expression
     reduction: type[Reduction] | None = None
-    length: int = 1  # Of the reduction.
-    is_column_reduction: bool = False  # Whether neighbouring threads take different results.
+    length: int = 1  # This many terms are reduced to each result.
+    # True for x.sum(0): adjacent threads own adjacent results, which keeps loads coalesced.
+    is_column_reduction: bool = False
     is_gemv: bool = False
-    index: Index | None = None  # Where it writes, if that is not simply the whole variable.
+    index: Index | None = None  # The offset at which it stores, if that is not simply `KEPT`.
     guard: Expression = TRUE
-    combiner: type[Reduction] | None = None
+    combiner: type[Reduction] | None = None  # A scatter combines its updates with `base` by this.
     base: Variable | None = None
-    stores_transposed: bool = (
-        False  # Whether it stores across its own order, which only tiles do well.
-    )
-    block_layout: BlockLayout | None = None  # Of a maximum or minimum, or of a map that mixes runs.
-    steps: int = field(init=False)
+    # True for a quantiser's column-wise copy. A row kernel would scatter single bytes.
+    stores_transposed: bool = False
+    block_layout: BlockLayout | None = None  # Block maxima and block-diagonal matmuls have one.
+    expression_count: int = field(init=False)
     loads: list[Expression] = field(init=False)
 
     def __post_init__(self) -> None:
         roots = [self.value, self.guard, *(ir.loaded_by(self.index) if self.index else ())]
         expressions = list(ir.ordered(roots))
-        self.steps = len(expressions)
+        self.expression_count = len(expressions)
         self.loads = [expression for expression in expressions if expression.kind == "load"]
 
     @cached_property
@@ -109,15 +113,14 @@ class FusionNode:
 
 
 def _bytes_contiguous(loads: Sequence[Expression], name: str) -> int:
-    """How much is loaded, anew for every element, at offsets that go up by one with a counter."""
+    """The bytes of the full-size operands that a reduction reads contiguously along a counter."""
     whole = (x for x in loads if x.index and x.index.counters == {KEPT, REDUCED})
     return sum(x.detail.type.nbytes for x in whole if x.index and x.index.is_contiguous_in(name))
 
 
 def _bytes_in_order(node: FusionNode) -> int:
-    return sum(
-        x.detail.type.nbytes for x in node.loads if x.index and x.index.is_contiguous_in(KEPT)
-    )
+    contiguous = (x for x in node.loads if x.index and x.index.is_contiguous_in(KEPT))
+    return sum(x.detail.type.nbytes for x in contiguous)
 
 
 class _Builder:
@@ -127,10 +130,11 @@ class _Builder:
         self.graph, self.materialized, self.placed = graph, materialized, placed
         self.lowering, self.tuning = Lowering(graph, materialized), graph.tuning
         self.calls: dict[Variable, ExternCall] = {}
-        self.across: set[Variable] = set()  # Values for each block that lies across a tile's lines.
+        # These hold one value, such as a scale, for each block that runs down a matrix's columns.
+        self.column_scales: set[Variable] = set()
 
     def work(self, position: int, equation: Equation) -> Iterator[FusionNode | ExternCall]:
-        primitive, inputs, outputs, _ = equation
+        primitive, outputs = equation.primitive, equation.outputs
         if extern := self.graph.extern(equation):
             call = ExternCall(self.graph, position, equation, extern)
             call.results = [self.placed.get(x.variable, x) for x in call.results]
@@ -140,75 +144,65 @@ class _Builder:
             return
         elif isinstance(primitive, Scatter | DynamicUpdateSlice):
             yield self.update(position, equation)
-        elif isinstance(primitive, Reduction) and not is_unrolled(
-            primitive, inputs[0].type, self.tuning
-        ):
+        elif self.graph.is_long_reduction(equation):
             yield self.reduction(position, equation)
         elif isinstance(primitive, Concatenate):
             yield from self.pieces(position, result, equation, lambda offset: offset)
         elif result.type.dtype in _BYTES and result.type.ndim > 1:
-            yield self.bytes(position, equation)
+            yield self.byte_copy(position, equation)
         else:
-            yield self.map(position, equation)
+            yield self.pointwise(position, equation)
 
-    def map(self, position: int, equation: Equation, index: Index | None = None) -> FusionNode:
+    def pointwise(self, position: int, equation: Equation, at: Index | None = None) -> FusionNode:
         (result,), size = equation.outputs, equation.outputs[0].type.size
-        value = self.lowering.computed(result, Place(index or counter(KEPT, size)))
-        node = FusionNode(result, position, equation.source, size, value, index=index)
-        if any(x in self.across and x.type.size == size for x in node.reads):
-            self.across.add(result)
-        if index is None and size >= self.tuning.transpose_min_elements:
+        value = self.lowering.computed(result, Place(at or counter(KEPT, size)))
+        node = FusionNode(result, position, equation.source, size, value, index=at)
+        if any(x in self.column_scales and x.type.size == size for x in node.reads):
+            self.column_scales.add(result)
+        if at is None and size >= self.tuning.transpose_min_elements:
             node.block_layout = find_block_diagonal(self.graph, self.materialized, result)
         return node
 
-    def bytes(self, position: int, equation: Equation) -> FusionNode:
-        """Bytes are made in the order of what they are made from, and stored where they belong.
+    def byte_copy(self, position: int, equation: Equation) -> FusionNode:
+        """Compute an array of bytes in the order of its source, and store each where it belongs.
 
-        Then a transposed or tiled copy joins the kernel that has the values at hand.
+        A quantiser's transposed or swizzled copy can then fuse with the kernel that has its source.
         """
         primitive, inputs, (result,), _ = equation
         shape, kept = result.type.shape, counter(KEPT, result.type.size)
         if isinstance(primitive, Transpose):
-            at, stores_transposed = (
-                unflatten(kept, inputs[0].type.shape),
-                primitive.order[-1] != len(shape) - 1,
-            )
-            if stores_transposed and (shape[-1] % TILE or inputs[0].type.shape[-1] % TILE):
-                return self.map(position, equation)
-            node = self.map(position, equation, flatten([at[k] for k in primitive.order], shape))
-            node.stores_transposed = stores_transposed
+            moves_last_axis = primitive.order[-1] != len(shape) - 1
+            if moves_last_axis and (shape[-1] % TILE or inputs[0].type.shape[-1] % TILE):
+                return self.pointwise(position, equation)
+            at = unflatten(kept, inputs[0].type.shape)
+            offset = flatten([at[axis] for axis in primitive.order], shape)
+            node = self.pointwise(position, equation, offset)
+            node.stores_transposed = moves_last_axis
             return node
         if isinstance(primitive, Slice) and (whole := self.uncropped(position, equation)):
             return whole
-        straight, lines = self.map(position, equation), result.type.size // shape[0]
-        if result.type.size < self.tuning.transpose_min_elements or shape[0] % TILE or lines % TILE:
-            return straight
-        if self.across.intersection(straight.reads):  # It joins them, and is turned with them.
-            return straight
-        turned = self.map(position, equation, kept % shape[0] * lines + kept // shape[0])
-        turned.stores_transposed = True
-        return max(straight, turned, key=_bytes_in_order)
+        plain, rows, columns = self.pointwise(position, equation), shape[0], math.prod(shape[1:])
+        if result.type.size < self.tuning.transpose_min_elements or rows % TILE or columns % TILE:
+            return plain
+        if self.column_scales.intersection(plain.reads):  # Their block reduction will transpose it.
+            return plain
+        transposed = self.pointwise(position, equation, kept % rows * columns + kept // rows)
+        transposed.stores_transposed = True
+        return max(plain, transposed, key=_bytes_in_order)
 
     def uncropped(self, position: int, equation: Equation) -> FusionNode | None:
-        """A crop of padded rows runs over all of them, so that it can join their reduction."""
+        """Loop a crop over the padded rows, with a guard, so that it fuses with their reduction."""
         crop, (x,), (result,), source = equation
         assert isinstance(crop, Slice)
         if any(start or step != 1 for start, _, step in crop.spans):
             return None
         size, shape = x.type.size, result.type.shape
         at = Place(counter(KEPT, size))
-        to = at.coordinates(x.type.shape)
-        node = FusionNode(
-            result,
-            position,
-            source,
-            size,
-            self.lowering.element(x, at),
-            index=flatten(to, shape),
-            guard=ir.both(*map(ir.inside, to, shape)),
-        )
-        totals = (y for y in node.loads if self.graph.producer(y.detail, Reduction))
-        rows = ((y.index, y.detail.type.size) for y in totals if 1 < y.detail.type.size < size)
+        to, value = at.coordinates(x.type.shape), self.lowering.element(x, at)
+        index, guard = flatten(to, shape), ir.both(*map(ir.inside, to, shape))
+        node = FusionNode(result, position, source, size, value, index=index, guard=guard)
+        reduced = (y for y in node.loads if self.graph.producer(y.detail, Reduction))
+        rows = ((y.index, y.detail.type.size) for y in reduced if 1 < y.detail.type.size < size)
         return node if any(row is at.offset // (size // n) for row, n in rows) else None
 
     def reduction(self, position: int, equation: Equation) -> FusionNode:
@@ -222,22 +216,16 @@ class _Builder:
         node = FusionNode(result, position, source, size, value, type(primitive), length)
         if isinstance(primitive, GemvSum):
             node.reduction, node.is_gemv = Sum, True
-        across, down = (_bytes_contiguous(node.loads, name) for name in (KEPT, REDUCED))
+        by_kept, by_reduced = (_bytes_contiguous(node.loads, name) for name in (KEPT, REDUCED))
         last_kept = size > 1 and x.type.ndim - 1 not in primitive.axes
-        node.is_column_reduction = across > down if across or down else last_kept
-        in_order = primitive.axes == (x.type.ndim - 1,) and not node.is_column_reduction
-        if (
-            in_order
-            and isinstance(primitive, Maximum | Minimum)
-            and x.type.size >= self.tuning.transpose_min_elements
-        ):
-            node.block_layout = find_block_layout(self.graph, self.materialized, x, size, length)
-            if (
-                node.block_layout
-                and node.block_layout.stores_transposed
-                and node.block_layout.matrix
-            ):
-                self.across.add(result)
+        node.is_column_reduction = by_kept > by_reduced if by_kept or by_reduced else last_kept
+        by_rows = primitive.axes == (x.type.ndim - 1,) and not node.is_column_reduction
+        is_large = x.type.size >= self.tuning.transpose_min_elements
+        if by_rows and is_large and isinstance(primitive, Maximum | Minimum):
+            layout = find_block_layout(self.graph, self.materialized, x, size, length)
+            node.block_layout = layout
+            if layout and layout.stores_transposed and layout.matrix:
+                self.column_scales.add(result)
         return node
 
     def update(self, position: int, equation: Equation) -> FusionNode:
@@ -247,22 +235,15 @@ class _Builder:
         guard, combiner = TRUE, None
         if isinstance(primitive, Scatter):
             combiner = _SCATTERS[primitive.combiner]
-            to, guard = self.lowering.addressed(
-                primitive.batch_axes, shape, indices, coordinates, TRUE
-            )
+            batch = primitive.batch_axes
+            to, guard = self.lowering.addressed(batch, shape, indices, coordinates, TRUE)
         else:
             to = self.lowering.shifted(coordinates, indices, updates.type.shape, shape)
-        return FusionNode(
-            result,
-            position,
-            source,
-            updates.type.size,
-            self.lowering.element(updates, at),
-            index=flatten(to, shape),
-            guard=guard,
-            combiner=combiner,
-            base=self.graph.unshaped(x),
-        )
+        size, value = updates.type.size, self.lowering.element(updates, at)
+        index = flatten(to, shape)
+        node = FusionNode(result, position, source, size, value, index=index, guard=guard)
+        node.combiner, node.base = combiner, self.graph.unshaped(x)
+        return node
 
     def pieces(
         self, position: int, whole: Variable, join: Equation, place: Callable[[Index], Index]
@@ -278,30 +259,24 @@ class _Builder:
 
             start += piece.type.shape[axis]
             sole = self.graph.sole_source(piece)
-            nested = (
-                sole and sole not in self.materialized and self.graph.producer(sole, Concatenate)
-            )
-            if nested:
+            nested = self.graph.producer(sole, Concatenate) if sole else None
+            if nested and sole not in self.materialized:
                 yield from self.pieces(position, whole, nested, within)
             elif not (sole and self.redirect(sole, whole, within)):
-                kept = counter(KEPT, piece.type.size)
+                kept = counter(KEPT, size := piece.type.size)
                 value = self.lowering.element(piece, Place(kept))
-                yield FusionNode(
-                    whole, position, join.source, piece.type.size, value, index=within(kept)
-                )
+                yield FusionNode(whole, position, join.source, size, value, index=within(kept))
 
     def redirect(self, result: Variable, whole: Variable, place: Callable[[Index], Index]) -> bool:
-        """Have a routine write a result straight into a concatenation, if it can."""
+        """Have an extern kernel write a result straight into a concatenation, if it can."""
         call, shape = self.calls.get(result), result.type.shape
         if call is None or result in call.bases or result in self.placed:
             return False
-        window = StridedView.at(whole, result.type, place(flatten(axis_counters(shape), shape)))
-        k = call.writes.index(result)
-        if not window or not call.extern.can_write(
-            call.primitive, k, window.over(), self.graph.target
-        ):
+        view = StridedView.at(whole, result.type, place(flatten(axis_counters(shape), shape)))
+        k, target = call.writes.index(result), self.graph.target
+        if not view or not call.extern.can_write(call.primitive, k, view.over(), target):
             return False
-        call.results[k] = window
+        call.results[k] = view
         call.writes = [result.variable for result in call.results]
         return True
 
@@ -309,6 +284,6 @@ class _Builder:
 def find_work(
     graph: Graph, materialized: set[Variable], placed: Mapping[Variable, StridedView]
 ) -> list[FusionNode | ExternCall]:
-    """All the work of a program, in its order. Routines write `placed` results in those windows."""
+    """The nodes and calls of a program, in its order. `placed` comes from `place_results`."""
     builder = _Builder(graph, materialized, placed)
     return [unit for pair in enumerate(graph.program.equations) for unit in builder.work(*pair)]

@@ -1,1 +1,1 @@
-"""Passes from one program to another, which leave only what can be fused or has a kernel."""
+"""Takes a program, and gives an equal one whose primitives can all be fused or have a kernel."""

@@ -1,4 +1,10 @@
-"""Rewrites that leave every value as it is, and only what the later passes know how to run."""
+"""Algebraic simplification: constant folding, merging of views, and removal of empty arrays.
+
+    (x.T.T * ones_like(x)) / 4      =>      x * 0.25
+    x.T.astype(bfloat16)            =>      x.astype(bfloat16).T
+
+Every rule is exact, so none of them changes a result.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +12,7 @@ import math
 
 import numpy as np
 
-from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
+from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Operation
@@ -32,13 +38,13 @@ from fuselet._primitives.movement import (
 
 def uniform_value(rewriter: Rewriter, x: Array) -> Literal | None:
     """The literal that all elements of `x` are equal to, if there is one."""
-    if made := rewriter.producer(x, Broadcast):
-        x = made[1][0]
+    if broadcast := rewriter.producer(x, Broadcast):
+        (x,) = broadcast.operands
     return x if isinstance(x, Literal) else None
 
 
 def _skip_empty(rewriter: Rewriter, primitive: Operation, *operands: Array) -> Array | None:
-    """No kernel ever sees an empty array."""
+    """Remove operations on empty arrays, so that no kernel has to handle one."""
     if all(x.size for x in operands) and not isinstance(primitive, View) and operands:
         return None
     result = primitive.type(*[x.type for x in operands])
@@ -71,14 +77,16 @@ def _fold_constants(rewriter: Rewriter, primitive: Elementwise, *operands: Array
         return full(result, np.asarray(primitive.numpy(*known))[()])
 
 
-def _skip_needless_choice(
-    rewriter: Rewriter, choice: Select, condition: Array, *options: Array
+def _skip_needless_select(
+    rewriter: Rewriter, select: Select, condition: Array, *options: Array
 ) -> Array | None:
     yes, no = map(rewriter.atom, options)
     return options[0] if yes is no and yes.type.shape == condition.shape else None
 
 
-def _skip_unit_factor(rewriter: Rewriter, primitive: Mul | Div, a: Array, b: Array) -> Array | None:
+def _skip_factor_of_one(
+    rewriter: Rewriter, primitive: Mul | Div, a: Array, b: Array
+) -> Array | None:
     for x, factor in [(a, b), (b, a)] if isinstance(primitive, Mul) else [(a, b)]:
         value = uniform_value(rewriter, factor)
         if value is not None and value._data == 1:
@@ -86,44 +94,45 @@ def _skip_unit_factor(rewriter: Rewriter, primitive: Mul | Div, a: Array, b: Arr
     return None
 
 
-def _multiply_by_exact_reciprocal(
-    rewriter: Rewriter, division: Div, a: Array, b: Array
-) -> Array | None:
+def _divide_by_power_of_two(rewriter: Rewriter, division: Div, a: Array, b: Array) -> Array | None:
     divisor = uniform_value(rewriter, b)
     if divisor is None or b.dtype not in (dtypes.bfloat16, dtypes.float32, dtypes.float64):
         return None
     fraction, exponent = math.frexp(float(divisor._data))
-    return (
-        mul(a, 1 / float(divisor._data)) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
-    )
+    has_exact_reciprocal = abs(fraction) == 0.5 and abs(exponent) < 100
+    return mul(a, 1 / float(divisor._data)) if has_exact_reciprocal else None
 
 
 def _move_conversion(rewriter: Rewriter, primitive: Convert, x: Array) -> Array | None:
-    """Convert before transposing or joining, which the consumer can then often do for free."""
+    """Narrow before a transpose or a concatenation, which the consumer often gets for free."""
     if primitive.dtype == x.dtype:
         return x
     if primitive.weak_type:
         return Convert(primitive.dtype)(x)
-    if (made := rewriter.producer(x, Convert)) and x.dtype == dtypes.widened(made[1][0].dtype):
-        return primitive(made[1][0])  # Widening lost nothing.
-    for kind in (Transpose, Concatenate):
-        if (found := rewriter.producer(x, kind)) and primitive.dtype.itemsize <= x.dtype.itemsize:
-            return found[0](*map(primitive, found[1]))
+    match rewriter.producer(x, Operation):
+        case Op(Convert(), [source]) if x.dtype == dtypes.widened(source.dtype):
+            return primitive(source)  # The widening was exact, so it can be skipped.
+        case Op(Transpose() | Concatenate() as movement, operands):
+            if primitive.dtype.itemsize <= x.dtype.itemsize:
+                return movement(*map(primitive, operands))
     return None
 
 
 def _transpose_last(rewriter: Rewriter, function: Elementwise, *operands: Array) -> Array | None:
-    """A map of arrays that are all transposed alike is the transpose of a map, which may cancel.
+    """Turn `f(a.T, b.T)` into `f(a, b).T`, whose transpose may cancel against a later one.
 
-    That keeps images channels-last between layers. Matrices are left to `products`.
+    That keeps images channels-last between layers. A transpose that moves the first axis, as a
+    matrix's does, is left for the backend's matmul rules.
     """
     inner, views = [], set[Transpose]()
     for x in operands:
-        value, made = uniform_value(rewriter, x), rewriter.producer(x, Transpose)
-        if value is None and made is None:
+        if transposed := rewriter.producer(x, Transpose):
+            inner += transposed.operands
+            views.add(transposed.primitive)
+        elif (value := uniform_value(rewriter, x)) is not None:
+            inner.append(value)
+        else:
             return None
-        inner.append(made[1][0] if made else value)
-        views.update(made[:1] if made else ())
     if len(views) != 1 or (view := views.pop()).order[0] != 0:
         return None
     return view(function(*inner))
@@ -135,23 +144,23 @@ def _merge_views(rewriter: Rewriter, view: View, x: Array, *filler: Array) -> Ar
     value = uniform_value(rewriter, x)
     if value is not None and isinstance(view, Broadcast | Reshape | Transpose):
         return broadcast_to(value, view.shape(x.shape))
-    if isinstance(view, Reshape) and (earlier := rewriter.producer(x, Reshape)):
-        return reshape(earlier[1][0], view.sizes)
-    if isinstance(view, Transpose):
-        if first := rewriter.producer(x, Transpose):
-            return transpose(first[1][0], [first[0].order[axis] for axis in view.order])
-        moved = [axis for axis in view.order if x.shape[axis] != 1]
-        if moved == sorted(moved):
-            return reshape(x, view.shape(x.shape))
+    match view, rewriter.producer(x, View):
+        case Reshape(sizes=sizes), Op(Reshape(), [source]):
+            return reshape(source, sizes)
+        case Transpose(order=order), Op(Transpose(order=first), [source]):
+            return transpose(source, [first[axis] for axis in order])
+        case Transpose(order=order), _:
+            moved = [axis for axis in order if x.shape[axis] != 1]
+            return reshape(x, view.shape(x.shape)) if moved == sorted(moved) else None
     return None
 
 
 ALGEBRA: Rules = (
     (Operation, _skip_empty),
     (Elementwise, _fold_constants),
-    (Select, _skip_needless_choice),
-    ((Mul, Div), _skip_unit_factor),
-    (Div, _multiply_by_exact_reciprocal),
+    (Select, _skip_needless_select),
+    ((Mul, Div), _skip_factor_of_one),
+    (Div, _divide_by_power_of_two),
     (Convert, _move_conversion),
     (Elementwise, _transpose_last),
     (View, _merge_views),

@@ -1,10 +1,17 @@
-"""A stager that improves what it records, by rules that look at how their operands were made."""
+"""The rewrite engine. It traces a program again, tries rules on each equation, and shares repeats.
+
+    a = exp(x)                a = exp(x)
+    b = exp(x)        =>      y = a + a
+    y = a + b
+
+A rule is ordinary array code, so whatever it emits passes through the rules in its turn.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from fuselet._control.cond import Cond
 from fuselet._control.scan.primitive import Scan
@@ -18,28 +25,35 @@ from fuselet._primitives.indexing import Scatter
 from fuselet._transforms.dce import without_dead_code
 from fuselet._transforms.stage import StagedTracer, Stager
 
-# Returns the results, made in a better way, or None to leave the primitive to the next rule.
+# A rule returns the results that replace an equation's, or None to let the next rule try.
 Rule = Callable[..., Array | Sequence[Array] | None]
-Rules = Sequence[tuple[Any, Rule]]  # With the class of primitives that each applies to.
+Rules = Sequence[tuple[Any, Rule]]  # Each rule comes with the classes of primitives that it takes.
 _Primitive = TypeVar("_Primitive", bound=Primitive)
 
 
+class Op(NamedTuple, Generic[_Primitive]):
+    """An equation that has been recorded, in a form that rules can match on."""
+
+    primitive: _Primitive
+    operands: list[Array]
+
+
 class Rewriter(Stager):
-    """Applies the first rule that fits, and records equal equations only once."""
+    """Applies the first rule that matches, and records equal equations only once."""
 
     def __init__(self, rules: Rules) -> None:
         super().__init__("the compiler")
         self.rules = rules
-        self.fitting: dict[type, list[Rule]] = {}
+        self.rules_by_class: dict[type, list[Rule]] = {}
         self.recorded: dict[Hashable, Sequence[Array]] = {}
         self.producers: dict[Variable, Equation] = {}
-        self.uses: Counter[Variable] = Counter()  # In the program being rewritten.
+        self.uses: Counter[Variable] = Counter()  # These are counted in the original program.
 
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         kind = type(primitive)
-        if kind not in self.fitting:
-            self.fitting[kind] = [rule for base, rule in self.rules if issubclass(kind, base)]
-        for rule in self.fitting[kind]:
+        if kind not in self.rules_by_class:
+            self.rules_by_class[kind] = [r for base, r in self.rules if issubclass(kind, base)]
+        for rule in self.rules_by_class[kind]:
             better = rule(self, primitive, *operands)
             if better is not None:
                 return [better] if isinstance(better, Array) else better
@@ -62,14 +76,12 @@ class Rewriter(Stager):
     def _array(self, atom: Atom) -> Array:
         return atom if isinstance(atom, Literal) else StagedTracer(self, atom)
 
-    def producer(
-        self, array: Array, kind: type[_Primitive]
-    ) -> tuple[_Primitive, list[Array]] | None:
-        """The primitive and the operands that gave an array, if the primitive is of that kind."""
-        maker = self.producers.get(array.variable) if isinstance(array, StagedTracer) else None
-        if maker is None or not isinstance(maker.primitive, kind):
+    def producer(self, array: Array, kind: type[_Primitive]) -> Op[_Primitive] | None:
+        """The equation that computed an array, if its primitive is of the given class."""
+        equation = self.producers.get(array.variable) if isinstance(array, StagedTracer) else None
+        if equation is None or not isinstance(equation.primitive, kind):
             return None
-        return maker.primitive, list(map(self._array, maker.inputs))
+        return Op(equation.primitive, list(map(self._array, equation.inputs)))
 
     def is_shared(self, array: Array) -> bool:
         return isinstance(array, StagedTracer) and self.uses[array.variable] > 1
@@ -94,7 +106,7 @@ def rewrite(program: Program, rules: Rules) -> Program:
 
 
 def rewrite_deeply(program: Program, rules: Rules) -> Program:
-    """As `rewrite`, in the bodies of loops and branches too."""
+    """Like `rewrite`, but it also rewrites the bodies of loops and branches."""
 
     def rewritten(field: object) -> object:
         if isinstance(field, Program):

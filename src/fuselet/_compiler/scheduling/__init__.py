@@ -1,1 +1,1 @@
-"""The order of the kernels, their streams and their memory."""
+"""Takes fused tasks, and gives their order, their streams, and a place in memory for each value."""

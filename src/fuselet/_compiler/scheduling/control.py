@@ -1,4 +1,10 @@
-"""Loops and branches. A body is planned once, and then laid over its caller's buffers."""
+"""Plans loops and branches. A body is planned once, and then bound to its caller's buffers.
+
+    h = scan(lambda h, x: tanh(h + x), h, xs)      =>      launch(h, xs + 0)
+                                                           launch(h, xs + 1024)  ...
+
+A scan is unrolled in this way. A while loop or a branch becomes one step that holds other steps.
+"""
 
 from __future__ import annotations
 
@@ -28,14 +34,14 @@ from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program
 from fuselet._core.types import Type
 
-# Plans a body whose outputs have buffers of their own, or those of the inputs donated to them.
+# Plans a body. Each output gets its own buffer, or that of the input that is donated to it.
 Planner = Callable[[Program, Mapping[int, int]], Plan]
 Views = Sequence[Strided]
-_ALIGNMENT = 16  # Bytes, for TMA, cuBLASLt's scales and the widest loads.
+_ALIGNMENT = 16  # Extern kernels and the widest vector loads assume this alignment, in bytes.
 
 
 def _assumed_aligned(step: Step) -> Iterator[Pointer]:
-    """The pointers whose buffers a step needs on a 16-byte boundary, whatever their size."""
+    """The pointers whose buffers a step needs to be aligned."""
     if isinstance(step, plan.GemmStep) and step.scales:
         yield from pointers(step)
     elif isinstance(step, Launch) and not step.kernel.any_alignment:
@@ -55,9 +61,9 @@ class _Body:
         return buffer in self.aligned and address.offset % _ALIGNMENT != 0
 
     def steps(self, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> list[Step]:
-        """Run on these addresses. A carry has the same address as an input and as an output.
+        """The steps for these addresses. A carry has the same address as an input and as an output.
 
-        A slice of a scan's stack goes by a spare buffer if it is not as aligned as a step needs.
+        A slice of a scan's stack is copied through a spare buffer if it is misaligned for a step.
         """
         places, fetches, copies = dict(self.temporaries), list[Step](), list[Step]()
         for buffer, address in zip(self.plan.inputs, inputs, strict=True):
@@ -66,7 +72,7 @@ class _Body:
                 fetches.append(Copy(places[buffer], address, buffer.type.nbytes))
         taken = set(inputs)
         for buffer, address in zip(self.plan.outputs, outputs, strict=True):
-            if buffer not in places:  # A carry that could not be updated in place goes by a spare.
+            if buffer not in places:  # A carry that is not updated in place needs a spare too.
                 indirect = address in taken or self._is_misplaced(buffer, address)
                 places[buffer] = self.spares[buffer] if indirect else address
             if places[buffer] != address and buffer.type.nbytes:
@@ -85,7 +91,6 @@ def _carried(consts: int, carries: int) -> dict[int, int]:
 def _scan(
     planner: Planner, scan: Scan, operands: Views, results: Views, target: Target
 ) -> list[Step]:
-    """Unrolled: every step has the same kernels, and addresses of its own."""
     body = _Body(planner(scan.body, _carried(scan.consts, scan.carries)))
     consts, carries = _addresses(operands[: scan.consts]), _addresses(results[: scan.carries])
 
@@ -95,10 +100,8 @@ def _scan(
 
     steps: list[Step] = []
     for time in range(scan.length)[:: -1 if scan.reverse else 1]:
-        xs, ys = (
-            rows(operands[scan.consts + scan.carries :], time),
-            rows(results[scan.carries :], time),
-        )
+        xs = rows(operands[scan.consts + scan.carries :], time)
+        ys = rows(results[scan.carries :], time)
         steps += body.steps([*consts, *carries, *xs], [*carries, *ys])
     return steps
 
@@ -111,21 +114,19 @@ def _while(
     flag = Pointer(Buffer(Type((), dtypes.bool_)))
     test = _Body(planner(loop.condition, {})).steps(inputs, [flag])
     body = _Body(planner(loop.body, _carried(loop.consts, len(carries)))).steps(inputs, carries)
-    return [*test, plan.WhileStep(flag, (*body, *test))]
+    return [*test, plan.WhileStep(flag, (*body, *test), loop.parameters.get("trip_count"))]
 
 
 def _cond(
     planner: Planner, cond: Cond, operands: Views, results: Views, target: Target
 ) -> list[Step]:
     index, *inputs = _addresses(operands)
-    bodies = (_Body(planner(branch, {})) for branch in cond.branches)
-    return [
-        plan.SwitchStep(index, tuple(tuple(b.steps(inputs, _addresses(results))) for b in bodies))
-    ]
+    bodies, outputs = (_Body(planner(branch, {})) for branch in cond.branches), _addresses(results)
+    return [plan.SwitchStep(index, tuple(tuple(body.steps(inputs, outputs)) for body in bodies))]
 
 
 def control_kernel(primitive: Primitive, count: int, planner: Planner) -> ExternKernel | None:
-    """The routine for a loop or a branch with `count` operands."""
+    """The extern kernel for a loop or a branch with `count` operands."""
     if isinstance(primitive, Scan):
         updates = {k: primitive.consts + k for k in range(primitive.carries)}
         return ExternKernel(partial(_scan, planner), updates=updates)

@@ -1,4 +1,12 @@
-"""Give each stored value a buffer, reusing dead ones, and lay the temporaries in an arena."""
+"""Gives each materialised value a buffer, and packs the temporary buffers into one arena.
+
+    a = x @ w;  b = tanh(a)      =>      a and b share the buffer at offset 0
+    c = b @ w;  d = tanh(c)              c and d share the buffer at offset 4 MiB
+    y = d @ w                            y is an output, so it lies outside the arena
+
+A result may overwrite an operand that dies with its task. Buffers whose lifetimes do not overlap
+may share a part of the arena.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +27,7 @@ _FOREVER = 1 << 60
 
 
 class Buffers(dict[Variable, Buffer]):
-    """An empty value has no task that writes it, and gets its buffer when it is asked for."""
+    """No task writes an empty array, so such an array gets its buffer on the first look-up."""
 
     def __missing__(self, variable: Variable) -> Buffer:
         return self.setdefault(variable, Buffer(variable.type))
@@ -39,7 +47,7 @@ class Assignment:
         self.tuning = tuning
         self.buffers = Buffers({variable: Buffer(variable.type) for variable in inputs})
         self.copies: list[list[Step]] = [[] for _ in tasks]
-        self.roots: dict[Variable, Variable] = {}  # What a barrier's results are other names for.
+        self.roots: dict[Variable, Variable] = {}  # A barrier's results alias its operands.
         self.last_use: dict[Variable, int] = {}
         bases: dict[Variable, Variable] = {}
         for time, task in enumerate(tasks):
@@ -51,7 +59,7 @@ class Assignment:
         self.last_use.update(dict.fromkeys(map(self.root, outputs), _FOREVER))
         self.inputs = set(self.buffers.values())
         self.occupants = {buffer: variable for variable, buffer in self.buffers.items()}
-        # A donated buffer is for its output, and for what that output is an update of.
+        # A donated buffer is reserved for its output, and for the earlier versions of that output.
         self.donated_buffers: dict[Variable, Buffer] = {}
         for output, donated_input in donated.items():
             self.donated_buffers[output], aliased = self.buffers[donated_input], bases.get(output)
@@ -59,7 +67,7 @@ class Assignment:
                 self.donated_buffers[aliased] = self.buffers[donated_input]
                 aliased = bases.get(aliased)
         for time, task in enumerate(tasks):
-            self._serve(time, task)
+            self._assign(time, task)
 
     def is_overwritten(self, variable: Variable) -> bool:
         return self.occupants[self.buffers[variable]] is not variable
@@ -67,26 +75,26 @@ class Assignment:
     def root(self, variable: Variable) -> Variable:
         return self.roots.get(variable, variable)
 
-    def _serve(self, time: int, task: Task) -> None:
-        readings = Counter(map(self.root, (*task.reads, *task.bases.values())))
+    def _assign(self, time: int, task: Task) -> None:
+        read_counts = Counter(map(self.root, (*task.reads, *task.bases.values())))
         before = {base: self.buffers[base] for base in task.bases.values()}
         for result in task.writes:
             if result in self.roots:
                 self.buffers[result] = self.buffers[self.roots[result]]
             elif result not in self.buffers:
-                if isinstance(task, ExternCall) and task.extern.pins:
+                if isinstance(task, ExternCall) and task.extern.pins_results:
                     buffer = Buffer(result.type, pinned=True)
                 else:
-                    buffer = self._reusable(time, task, result, readings) or Buffer(result.type)
+                    buffer = self._reusable(time, task, result, read_counts) or Buffer(result.type)
                 self.buffers[result], self.occupants[buffer] = buffer, result
                 self.last_use[result] = max(self.last_use.get(result, 0), time + 1)
                 if result in task.bases and buffer is not before[task.bases[result]]:
                     old = before[task.bases[result]]
-                    copy = Copy(Pointer(buffer), Pointer(old), old.type.nbytes)
+                    copy = Copy(Pointer(buffer), Pointer(old), old.type.nbytes, source=task.source)
                     self.copies[time] += [copy] * bool(copy.nbytes)
 
     def _reusable(
-        self, time: int, task: Task, result: Variable, readings: Counter[Variable]
+        self, time: int, task: Task, result: Variable, read_counts: Counter[Variable]
     ) -> Buffer | None:
         donated_buffer = self.donated_buffers.get(result)
         if donated_buffer and self.last_use.get(self.occupants[donated_buffer], -1) < time:
@@ -100,7 +108,7 @@ class Assignment:
         dying = [
             self.buffers[root]
             for root in map(self.root, candidates)
-            if self.last_use[root] == time and readings[root] == 1
+            if self.last_use[root] == time and read_counts[root] == 1
             if self.occupants.get(self.buffers[root]) is root and not self.buffers[root].pinned
         ]
         if donated_buffer in dying:
@@ -111,17 +119,18 @@ class Assignment:
 def lay_out(
     stages: Sequence[Sequence[Step]], elsewhere: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], int]:
-    """Offsets for the buffers that the steps use, and the arena's size. The largest go first.
+    """The offset of each temporary buffer, and the arena's size.
 
-    A buffer lives from the first stage that uses it to the last.
+    A buffer lives from the first stage that uses it to the last. The largest are placed first, each
+    in the lowest gap that is free for its lifetime.
     """
-    lives: dict[Buffer, tuple[int, int]] = {}
+    lifetimes: dict[Buffer, tuple[int, int]] = {}
     for time, steps in enumerate(stages):
-        for pointer in pointers(tuple(steps)):
-            if pointer.buffer not in elsewhere and not pointer.buffer.pinned:
-                lives[pointer.buffer] = lives.get(pointer.buffer, (time,))[0], time
-    buffers = sorted(lives, key=lambda buffer: -buffer.type.nbytes)
-    births, deaths = np.array([lives[buffer] for buffer in buffers], np.int64).reshape(-1, 2).T
+        for buffer in (pointer.buffer for pointer in pointers(tuple(steps))):
+            if buffer not in elsewhere and not buffer.pinned:
+                lifetimes[buffer] = lifetimes.get(buffer, (time,))[0], time
+    buffers = sorted(lifetimes, key=lambda buffer: -buffer.type.nbytes)
+    births, deaths = np.array([lifetimes[x] for x in buffers], np.int64).reshape(-1, 2).T
     starts, ends = np.zeros((2, len(buffers)), np.int64)
     for k, buffer in enumerate(buffers):
         size = ceiling(buffer.type.nbytes, ALIGNMENT) * ALIGNMENT

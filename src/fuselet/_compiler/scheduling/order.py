@@ -1,4 +1,11 @@
-"""From members and calls to the tasks that run, in the order in which they run."""
+"""Orders the tasks. They keep the program's order, which frees memory well, with two exceptions.
+
+    w2 = 0.9 * w    (w is donated)      =>      y = x @ w
+    y = x @ w                                   w2 = 0.9 * w    (in place)
+
+A task that overwrites a value waits, if it can, for the value's other readers. A generated kernel
+that reads only inputs waits until its result is needed.
+"""
 
 from __future__ import annotations
 
@@ -12,18 +19,13 @@ from fuselet._core.program import Variable
 
 
 def drop_unread(tasks: Sequence[Task], outputs: Collection[Variable]) -> None:
-    """A value that only its own kernel reads stays on chip."""
+    """Stop storing the values that only their own kernel reads, so that they stay on chip."""
     needed = {*outputs, *chain.from_iterable((*t.reads, *t.bases.values()) for t in tasks)}
     for task in tasks:
         task.keep_only(needed)
 
 
 def in_order(fuser: Fuser, donated: Mapping[Variable, Variable]) -> list[Task]:
-    """The program's own order, which frees memory well, with two exceptions.
-
-    What needs only the inputs waits until it is needed. What overwrites a value waits, if it can,
-    for the value's other readers.
-    """
     readers: dict[Variable, list[Task]] = defaultdict(list)
     for task in fuser.tasks():
         for variable in task.reads:

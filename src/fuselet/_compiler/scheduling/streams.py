@@ -1,8 +1,11 @@
-"""Routines on side streams, which run beside the kernels of the main stream.
+"""Overlaps extern kernels on side streams, such as collectives, with those of the main stream.
 
-Such a task starts once the main stream has reached its place in the order, and is over by its
-`Join`. A join is a task without steps that reads all that the side task touches, so the memory
-planner keeps those buffers for as long as they may be in use.
+    g = f(x);  y = h(x)                 main:  g = f(x)    y = h(x)             join    z = s + y
+    s = all_reduce(g)         =>        side:              s = all_reduce(g)
+    z = s + y
+
+A `Join` is a task without steps, at which the main stream waits. It reads all that the side task
+touches, so those buffers are not reused while they may still be in use.
 """
 
 from __future__ import annotations
@@ -14,9 +17,11 @@ from dataclasses import replace
 from fuselet._compiler.lowering.nodes import ExternCall, Task
 from fuselet._compiler.plan import Step
 
+_Edges = Mapping[Task, Collection[Task]]
+
 
 class Join(Task):
-    """The place from which the main stream waits for a side task."""
+    """The point at which the main stream waits for a side task."""
 
     def __init__(self, side: ExternCall) -> None:
         self.side, self.position, self.source = side, side.position, side.source
@@ -27,12 +32,8 @@ def _stream(task: Task) -> int:
     return task.extern.stream if isinstance(task, ExternCall) else 0
 
 
-def _started_ahead(
-    tasks: Sequence[Task],
-    producers: Mapping[Task, Collection[Task]],
-    consumers: Mapping[Task, Collection[Task]],
-) -> list[Task]:
-    """Move each side task up to its operands, or to its `lead` before its first reader."""
+def _started_ahead(tasks: Sequence[Task], producers: _Edges, consumers: _Edges) -> list[Task]:
+    """Start each side task once its operands are ready, or `lead` tasks before its first reader."""
     main = [task for task in tasks if not _stream(task)]
     times = {task: time for time, task in enumerate(main)}
     sides = [task for task in tasks if isinstance(task, ExternCall) and task.extern.stream]
@@ -52,7 +53,7 @@ def _started_ahead(
 
 def _with_joins(tasks: Sequence[Task]) -> list[Task]:
     ordered: list[Task] = []
-    running: dict[ExternCall, int] = {}  # With the number of main tasks that came before each.
+    running: dict[ExternCall, int] = {}  # Each maps to the number of main tasks before it.
     time = 0
     for task in tasks:
         used = {*task.reads, *task.bases.values()}
@@ -63,7 +64,7 @@ def _with_joins(tasks: Sequence[Task]) -> list[Task]:
             needed = used if stream != _stream(task) else set(task.bases.values())
             if not needed.isdisjoint(side.writes) or (lag is not None and time - start >= lag):
                 due[stream] = side
-        for side in list(running):  # A stream is a queue: what was on it earlier is over too.
+        for side in list(running):  # A stream runs in order, so its earlier tasks end too.
             if (stream := side.extern.stream) in due:
                 ordered.append(Join(side))
                 del running[side]
@@ -77,11 +78,7 @@ def _with_joins(tasks: Sequence[Task]) -> list[Task]:
     return [*ordered, *map(Join, running)]
 
 
-def overlapped(
-    tasks: list[Task],
-    producers: Mapping[Task, Collection[Task]],
-    consumers: Mapping[Task, Collection[Task]],
-) -> list[Task]:
+def overlapped(tasks: list[Task], producers: _Edges, consumers: _Edges) -> list[Task]:
     """The tasks with those of side streams moved, and a join for each."""
     if not any(map(_stream, tasks)):
         return tasks
@@ -98,20 +95,20 @@ def synchronized(tasks: Sequence[Task], stages: Sequence[Sequence[Step]]) -> tup
     """The steps of all tasks in one sequence, each with the steps that it waits for."""
     steps: list[Step] = []
     ends: dict[Task, int] = {}
-    behind: dict[int, int] = {}  # By stream, the last step that new work has to follow.
+    frontier: dict[int, int] = {}  # For each stream, this is the last step that others wait for.
     awaited: set[tuple[int, int]] = set()
     for task, stage in zip(tasks, stages, strict=True):
         if isinstance(task, Join) and task.side in ends:
-            behind[task.side.extern.stream] = ends[task.side]
+            frontier[task.side.extern.stream] = ends[task.side]
         for step in stage:
             stream = step.stream
-            waits = [n for s, n in behind.items() if s != stream and (stream, n) not in awaited]
+            waits = [n for s, n in frontier.items() if s != stream and (stream, n) not in awaited]
             if waits:
                 awaited.update((stream, number) for number in waits)
                 step = replace(step, after=tuple(waits))
             if stream:
                 ends[task] = len(steps)
             else:
-                behind[0] = len(steps)
+                frontier[0] = len(steps)
             steps.append(step)
     return tuple(steps)

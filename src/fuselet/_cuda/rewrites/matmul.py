@@ -1,6 +1,10 @@
-"""Rewrites of matrix products, into the forms that the tensor cores or our own reductions run.
+"""Puts each matmul into a form that the tensor cores or a generated reduction can run.
 
-Work on the rows of a padded product goes at their padded length, which whole vectors divide.
+    x @ w    for x: [1, K]        =>  (x[:, :, None] * w).sum(1), which runs as a GEMV
+    x @ w    for w: [K, 50257]    =>  (x @ pad(w, 50264))[:, :50257]
+    (a @ b).T                     =>  b.T @ a.T
+
+Reductions over a padded result also run at the padded length, so that they load whole vectors.
 """
 
 from __future__ import annotations
@@ -10,7 +14,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fuselet._compiler.plan import Target
-from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
+from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules
 from fuselet._compiler.tuning import Tuning
 from fuselet._control.barrier import Barrier
 from fuselet._core import dtypes
@@ -32,7 +36,8 @@ from fuselet._primitives.movement import (
 )
 from fuselet._primitives.packing import cropped, padded
 
-_PADDED_TO = 8  # Elements, so that a 16-bit product and its float32 gradient have equal rows.
+_PADDED_TO = 8  # With this many elements, a 16-bit matmul and its float32 gradient pad alike.
+_MAX_LOOKBACK = 12  # This many operations lie between logits and their cross entropy's gradient.
 
 
 def _sizes(a: Array, b: Array) -> tuple[int, int, int]:
@@ -40,17 +45,17 @@ def _sizes(a: Array, b: Array) -> tuple[int, int, int]:
 
 
 def _as_reduction(
-    tuning: Tuning, rewriter: Rewriter, product: Matmul, a: Array, b: Array
+    tuning: Tuning, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
 ) -> Array | None:
-    if (total := as_sum(product, a.type, b.type, tuning)) is None:
+    if (sum_class := as_sum(matmul, a.type, b.type, tuning)) is None:
         return None
-    wide = dtypes.widened(max(product.dtype, a.dtype, key=lambda dtype: dtype.itemsize))
+    wide = dtypes.widened(max(matmul.dtype, a.dtype, key=lambda dtype: dtype.itemsize))
     if wide == dtypes.bool_:
         wide = dtypes.int32
     shape, stack = (*a.shape, b.shape[-1]), a.ndim - 2
     left = broadcast_in_dim(convert(a, wide), shape, range(stack + 2))
     right = broadcast_in_dim(convert(b, wide), shape, (*range(stack), stack + 1, stack + 2))
-    return convert(total((stack + 1,))(mul(left, right)), product.dtype)
+    return convert(sum_class((stack + 1,))(mul(left, right)), matmul.dtype)
 
 
 def k_major(b: Array) -> Array:
@@ -59,77 +64,73 @@ def k_major(b: Array) -> Array:
 
 
 def _fit_dtypes(
-    target: Target, rewriter: Rewriter, product: Matmul, a: Array, b: Array
+    target: Target, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
 ) -> Array | None:
     if a.dtype in dtypes.BYTE_FLOATS:
         pair = {a.dtype, b.dtype}
         native = dtypes.float8_e4m3fn in pair and pair <= {dtypes.float8_e4m3fn, dtypes.float8_e5m2}
         # The 8-bit tensor cores accumulate with fewer bits, which only a narrow result hides.
-        native &= target.capability >= (8, 9) and product.dtype in dtypes.NARROW_FLOATS
+        native &= target.capability >= (8, 9) and matmul.dtype in dtypes.NARROW_FLOATS
         if not native or any(size % ALIGNED_BYTES for size in _sizes(a, b)):
-            return product(convert(a, dtypes.bfloat16), convert(b, dtypes.bfloat16))
-        if rewriter.producer(a, Transpose):  # They also need the contracted axis contiguous.
-            return product(*Barrier().bind(a), b)
+            return matmul(convert(a, dtypes.bfloat16), convert(b, dtypes.bfloat16))
+        if rewriter.producer(a, Transpose):  # They also need both operands to be K-major.
+            return matmul(*Barrier().bind(a), b)
         if not rewriter.producer(b, Transpose):
-            return product(a, k_major(b))
+            return matmul(a, k_major(b))
         results = [dtypes.bfloat16, dtypes.float16]
-    elif product.dtype == dtypes.float64 != a.dtype:
-        return product(convert(a, product.dtype), convert(b, product.dtype))
+    elif matmul.dtype == dtypes.float64 != a.dtype:
+        return matmul(convert(a, matmul.dtype), convert(b, matmul.dtype))
     else:
         results = [a.dtype]
     wide = dtypes.widened(a.dtype)
-    if product.dtype in (*results, wide):
+    if matmul.dtype in (*results, wide):
         return None
-    return convert(product.replace(dtype=wide)(a, b), product.dtype)
+    return convert(matmul.replace(dtype=wide)(a, b), matmul.dtype)
 
 
 def _pad_odd_sizes(
-    tuning: Tuning, rewriter: Rewriter, product: Matmul, a: Array, b: Array
+    tuning: Tuning, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
 ) -> Array | None:
     """The fast kernels need rows of whole 16-byte vectors."""
-    rows, _, columns = _sizes(a, b)
+    m, _, n = _sizes(a, b)
     vector = ALIGNED_BYTES // a.dtype.itemsize
-    more_rows, deeper, wider = (
+    pad_m, pad_k, pad_n = (
         -size % max(vector, _PADDED_TO) if size % vector else 0 for size in _sizes(a, b)
     )
-    if not rewriter.producer(a, Transpose):  # Only an axis that is contiguous somewhere matters.
-        more_rows = 0
+    if not rewriter.producer(a, Transpose):  # Only an axis that is contiguous in memory matters.
+        pad_m = 0
     elif not rewriter.producer(b, Transpose):
-        deeper = 0
-    if a.size * columns < tuning.pad_gemm_min_multiplies or not (more_rows or deeper or wider):
+        pad_k = 0
+    if a.size * n < tuning.pad_gemm_min_multiplies or not (pad_m or pad_k or pad_n):
         return None
 
     def grown(x: Array, *extra: int) -> Array:
-        if made := rewriter.producer(x, Transpose):  # Pad it as it lies in memory.
-            more = (*[0] * (x.ndim - len(extra)), *extra)
-            return made[0](grown(made[1][0], *[more[axis] for axis in made[0].inverse]))
+        if transposed := rewriter.producer(x, Transpose):  # Pad the array that is in memory.
+            (view, (source,)), more = transposed, (*[0] * (x.ndim - len(extra)), *extra)
+            return view(grown(source, *[more[axis] for axis in view.inverse]))
         return padded(x, list(map(operator.add, x.shape[-len(extra) :], extra)))
 
-    whole = product(grown(a, more_rows, deeper), grown(b, deeper, wider))
-    return cropped(whole, (rows, columns))
+    return cropped(matmul(grown(a, pad_m, pad_k), grown(b, pad_k, pad_n)), (m, n))
 
 
 def _transposed(rewriter: Rewriter, x: Array) -> Callable[[], Array] | None:
-    """A way to make the transpose of a product that nothing else uses: `b.T @ a.T`."""
-    if rewriter.is_shared(x):
-        return None
-    if conversion := rewriter.producer(x, Convert):
-        inner = _transposed(rewriter, conversion[1][0])
-        return inner and (lambda: conversion[0](inner()))
-    if cut := rewriter.producer(x, Slice):
-        whole, (*stack, rows, columns) = _transposed(rewriter, cut[1][0]), cut[0].spans
-        return whole and (lambda: take_slice(whole(), (*stack, columns, rows)))
-    if made := rewriter.producer(x, Matmul):
-        return lambda: made[0](*map(swap_last, reversed(made[1])))
-    if scaled := rewriter.producer(x, CublasScaledMatmul):
-        return lambda: scaled[0].transposed(*scaled[1])
+    """A function that computes `x.T` as `b.T @ a.T`, if `x` is a matmul with no other use."""
+    match None if rewriter.is_shared(x) else rewriter.producer(x, Operation):
+        case Op(Convert() as conversion, [source]):
+            inner = _transposed(rewriter, source)
+            return inner and (lambda: conversion(inner()))
+        case Op(Slice(spans=[*stack, rows, columns]), [source]):
+            whole = _transposed(rewriter, source)
+            return whole and (lambda: take_slice(whole(), (*stack, columns, rows)))
+        case Op(Matmul() as matmul, [a, b]):
+            return lambda: matmul(swap_last(b), swap_last(a))
+        case Op(CublasScaledMatmul() as scaled, operands):
+            return lambda: scaled.transposed(*operands)
     return None
 
 
 def _swap_operands(rewriter: Rewriter, view: Transpose, x: Array) -> Array | None:
-    if view.order not in ((1, 0), (0, 2, 1)):
-        return None
-    make = _transposed(rewriter, x)
+    make = view.order in ((1, 0), (0, 2, 1)) and _transposed(rewriter, x)
     return make() if make else None
 
 
@@ -142,45 +143,40 @@ def rules(target: Target) -> Rules:
     )
 
 
-_REACH = 12  # Operations between the product and the gradient of its cross entropy.
-
-
 def _padding(rewriter: Rewriter, x: Array) -> int:
-    """How much was cut off the ends of the rows that `x` is made from, if that is a little."""
+    """How many columns of padding were sliced off the rows that `x` is computed from, or 0."""
     level = [x] if x.ndim and x.shape[-1] % 4 else []
-    for _ in range(_REACH):
+    for _ in range(_MAX_LOOKBACK):
         earlier: dict[Atom, Array] = {}
-        for made in filter(None, (rewriter.producer(y, Operation) for y in level)):
-            if isinstance(made[0], Slice):
-                length = made[1][0].shape[-1]
+        for primitive, operands in filter(None, (rewriter.producer(y, Operation) for y in level)):
+            if isinstance(primitive, Slice):
+                length = operands[0].shape[-1]
                 if length % 4 == 0 and 0 < length - x.shape[-1] < 16:
                     return length - x.shape[-1]
-            elif isinstance(made[0], Elementwise | Reshape):
-                earlier |= {rewriter.atom(y): y for y in made[1] if y.shape[-1:] == x.shape[-1:]}
+            elif isinstance(primitive, Elementwise | Reshape):
+                earlier |= {rewriter.atom(y): y for y in operands if y.shape[-1:] == x.shape[-1:]}
         if not (level := list(earlier.values())):
             break
     return 0
 
 
-def _reduce(rewriter: Rewriter, total: Reduction, x: Array) -> Array | None:
-    along, down = (total.axes == axes for axes in ((x.ndim - 1,), tuple(range(x.ndim - 1))))
-    if not (along or down) or not (padding := _padding(rewriter, x)):
+def _reduce_padded_rows(rewriter: Rewriter, reduce: Reduction, x: Array) -> Array | None:
+    by_rows, by_columns = reduce.axes == (x.ndim - 1,), reduce.axes == tuple(range(x.ndim - 1))
+    if not (by_rows or by_columns) or not (padding := _padding(rewriter, x)):
         return None
-    totals = total(padded(x, [x.shape[-1] + padding], total.identity(x.dtype)))
-    return totals if along else cropped(totals, x.shape[-1:])
+    reduced = reduce(padded(x, [x.shape[-1] + padding], reduce.identity(x.dtype)))
+    return reduced if by_rows else cropped(reduced, x.shape[-1:])
 
 
-def _add_bias(rewriter: Rewriter, add: Add, *terms: Array) -> Array | None:
-    """The bias gets a padded copy, or each of its elements would be loaded alone, under a guard."""
+def _add_padded_bias(rewriter: Rewriter, add: Add, *terms: Array) -> Array | None:
+    """Give the bias a padded copy. Otherwise, each element would need a guarded scalar load."""
     for rows, other in (terms, terms[::-1]):
-        spread = rewriter.producer(other, Broadcast)
-        if spread is None or spread[0].axes != (rows.ndim - 1,):
-            continue
-        (bias,) = spread[1]
-        if not rewriter.producer(bias, Slice) and (padding := _padding(rewriter, rows)):
-            (copy,) = Barrier().bind(padded(bias, [bias.size + padding]))
-            return add(rows, spread[0](cropped(copy, bias.shape)))
+        match rewriter.producer(other, Broadcast):
+            case Op(broadcast, [bias]) if broadcast.axes == (rows.ndim - 1,):
+                if not rewriter.producer(bias, Slice) and (padding := _padding(rewriter, rows)):
+                    (copy,) = Barrier().bind(padded(bias, [bias.size + padding]))
+                    return add(rows, broadcast(cropped(copy, bias.shape)))
     return None
 
 
-PADDED_ROWS: Rules = ((Reduction, _reduce), (Add, _add_bias))
+PADDED_ROWS: Rules = ((Reduction, _reduce_padded_rows), (Add, _add_padded_bias))

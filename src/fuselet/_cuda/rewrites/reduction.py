@@ -1,11 +1,9 @@
-"""Reductions with too few results to fill the GPU become two, one after the other.
+"""A reduction with too few results to fill the GPU becomes two reductions, one after the other.
 
-    y:f32[2] = sum[axes=(1,)] x:f32[2,1048576]
+    x.sum(1)      =>      x.reshape(2, 128, 8192).sum(2).sum(1)      for x: f32[2, 1048576]
+    x.max()       =>      x.max(1).max(0)                            for x: f32[1024, 1024]
 
-becomes
-
-    parts:f32[2,128] = sum[axes=(2,)] (reshape[2,128,8192] x)
-    y:f32[2] = sum[axes=(1,)] parts
+The second form lets an amax fuse with the row kernel that computes `x`.
 """
 
 from __future__ import annotations
@@ -26,9 +24,9 @@ from fuselet._primitives.packing import padded
 from fuselet._primitives.reduction import Maximum, reduce_max
 
 
-def _maximum_by_rows(tuning: Tuning, rewriter: Rewriter, total: Maximum, x: Array) -> Array | None:
-    """A maximum of everything may go in any order. By rows, it joins the kernel that makes them."""
-    if len(total.axes) < max(x.ndim, 2) or x.size <= tuning.amax_by_rows_min_elements:
+def _maximum_by_rows(tuning: Tuning, rewriter: Rewriter, reduce: Maximum, x: Array) -> Array | None:
+    """A maximum is exact in any order, so it can follow the rows as they lie in memory."""
+    if len(reduce.axes) < max(x.ndim, 2) or x.size <= tuning.amax_by_rows_min_elements:
         return None
     inner = untransposed(rewriter, x) if x.ndim == 2 else None
     x = x if inner is None else inner
@@ -38,27 +36,20 @@ def _maximum_by_rows(tuning: Tuning, rewriter: Rewriter, total: Maximum, x: Arra
 
 
 def _split_long_rows(
-    target: Target, rewriter: Rewriter, total: Reduction, x: Array
+    target: Target, rewriter: Rewriter, reduce: Reduction, x: Array
 ) -> Array | None:
-    """Too few rows to fill the GPU are cut into parts, which a second reduction combines."""
-    kept = without(x.shape, total.axes)
+    kept = without(x.shape, reduce.axes)
     rows = math.prod(kept)
     length = x.size // rows
     last = max((axis for axis, size in enumerate(x.shape) if size > 1), default=0)
-    if (
-        length <= target.tuning.split_row_min_length
-        or rows >= 2 * target.sm_count
-        or last not in total.axes
-    ):
+    is_short, part = length <= target.tuning.split_row_min_length, target.tuning.split_row_part
+    if is_short or rows >= 2 * target.sm_count or last not in reduce.axes:
         return None
-    wide = convert(x, dtypes.widened(x.dtype))
-    lines = reshape(
-        transpose(wide, (*without(range(x.ndim), total.axes), *total.axes)), (rows, length)
-    )
-    part = target.tuning.split_row_part
-    lines = padded(lines, [rounded_up(length, part)], total.identity(x.dtype))
-    parts = total.replace(axes=(2,))(reshape(lines, (rows, lines.shape[1] // part, part)))
-    return convert(reshape(total.replace(axes=(1,))(parts), kept), x.dtype)
+    order = (*without(range(x.ndim), reduce.axes), *reduce.axes)
+    matrix = reshape(transpose(convert(x, dtypes.widened(x.dtype)), order), (rows, length))
+    matrix = padded(matrix, [rounded_up(length, part)], reduce.identity(x.dtype))
+    parts = reduce.replace(axes=(2,))(reshape(matrix, (rows, matrix.shape[1] // part, part)))
+    return convert(reshape(reduce.replace(axes=(1,))(parts), kept), x.dtype)
 
 
 def rules(target: Target) -> Rules:
