@@ -4,14 +4,20 @@ Nothing here is timed. A step's compute is taken as 40% of an H100's dense bfloa
 collective as its bytes over the slowest link of its ring, without latency.
 """
 
+import sys
+from pathlib import Path
+
 import numpy as np
 
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import lax, layers, optim, parallel, random
 from fuselet._api.mesh_device import for_one_rank
-from fuselet._compiler.plan import GemmStep, Target, sent_bytes
+from fuselet._compiler.plan import GemmStep, Target
 from fuselet._cuda.backend import compile_program
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+from compiler.planning import sent_bytes
 
 BATCH = 16  # For each GPU.
 FLOPS = 0.4 * 989e12

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from fuselet._compiler.plan import Launch, Target, walk
+from fuselet._compiler.plan import Collective, Launch, Target, walk
 from fuselet._core import config
 from fuselet._core.array import Concrete
 from fuselet._core.device import Device
@@ -70,6 +70,16 @@ def workload_plan(name, target=None):
 def kind(step):
     """A kernel's kind, or the class of another step."""
     return step.kernel.kind if isinstance(step, Launch) else type(step).__name__
+
+
+def sent_bytes(step):
+    """What a step sends from each rank to the others, if reductions go round a ring."""
+    if not isinstance(step, Collective):
+        return 0
+    ranks, nbytes = len(step.groups[0]), step.count * step.dtype.itemsize
+    if step.kind == "all_reduce":
+        return 2 * nbytes * (ranks - 1) // ranks
+    return nbytes if step.kind == "permute" else nbytes * (ranks - 1)
 
 
 def census(plan):

@@ -7,9 +7,10 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as jnp
+from compiler.planning import sent_bytes
 from fuselet import NamedSharding, P, lax, layers, nn, optim, parallel, profiler, random
 from fuselet._api.mesh_device import for_one_rank
-from fuselet._compiler.plan import Collective, GemmStep, Target, sent_bytes, step_name
+from fuselet._compiler.plan import Collective, GemmStep, Target, step_name
 from fuselet._core import job
 from fuselet._cuda.backend import compile_program
 from fuselet._spmd.buckets import BUCKET_BYTES
@@ -44,7 +45,7 @@ def beside(plan):
 
 
 def has_product(steps):
-    return any(isinstance(s, GemmStep) or "product" in step_name(s) for s in steps)
+    return any(isinstance(s, GemmStep) or "gemm" in step_name(s) for s in steps)
 
 
 def training(shard_state):

@@ -66,6 +66,18 @@ def test_an_eager_operation_has_the_line_of_each_use(device):
     assert sources(p) == {here(-2), here(-1)}
 
 
+def test_bandwidth_follows_from_the_bytes_that_a_kernel_touches(cuda_device):
+    f, x = fl.jit(lambda x: xp.exp(x[:8])), fl.device_put(ONES)
+    with profiler.profile() as p:
+        f(x)
+    (event,) = p.events
+    assert (event.name, event.bytes) == ("pointwise_exp", 2 * ONES[:8].nbytes)
+    assert event.kernel.startswith("pointwise_exp_") and event.kernel not in p.report()
+    assert p.to_dict()["pointwise_exp"]["bytes"] == event.bytes
+    p.events[0] = event._replace(duration=0.5)
+    assert p.report().splitlines()[2].split()[4:8] == ["8.0", "KiB", "16", "pointwise_exp"]
+
+
 def test_copies_are_timed(cuda_device):
     with profiler.profile() as p:
         np.asarray(fl.device_put(ONES))

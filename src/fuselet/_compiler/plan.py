@@ -1,14 +1,11 @@
 """What the compiler hands to the runtime: buffers, and the steps that fill them.
 
-A plan holds no addresses and no library handles, only sources, sizes and offsets, so it can be
-made and inspected on a machine without a GPU. Steps run in order unless their streams differ.
-
-What the steps of a plan are called and what they cost, from the plan alone.
+A plan holds kernel sources, sizes and offsets, but no addresses and no library handles. So it can
+be made and inspected on a machine without a GPU. Steps on the same stream run in order.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
@@ -28,12 +25,12 @@ class Target:
 
     capability: tuple[int, int] = (9, 0)
     sm_count: int = 132
-    shared_bytes: int = 227 * 1024  # The most that one block may ask for.
+    shared_bytes: int = 227 * 1024  # The most shared memory that one block may use.
     tuning: Tuning = field(default=Tuning(), repr=False)
 
     @property
     def architecture(self) -> str:
-        """NVRTC's name for it; the `a` unlocks the instructions of this one generation."""
+        """The name that NVRTC takes. The `a` enables instructions that only this generation has."""
         major, minor = self.capability
         return f"sm_{major}{minor}" + ("a" if major in (9, 10) else "")
 
@@ -47,12 +44,12 @@ class Buffer:
     """Device memory for one dense array. Two buffers are the same only if they are one object."""
 
     type: Type
-    pinned: bool = False  # Whether it lies in the host's memory, where the GPU can reach it.
+    pinned: bool = False  # True for page-locked host memory, which the GPU can access.
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """An address: so many bytes into a buffer."""
+    """An address, as a buffer and an offset in bytes."""
 
     buffer: Buffer
     offset: int = 0
@@ -63,7 +60,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Strided:
-    """An array laid over memory. Strides count elements, and are 0 along a broadcast axis."""
+    """A strided view of a buffer. Strides count elements, and are 0 along a broadcast axis."""
 
     pointer: Pointer
     dtype: DType
@@ -81,7 +78,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A 128-byte descriptor for Hopper's copy engine, passed by value. Innermost axis first."""
+    """A 128-byte TMA descriptor, passed by value. The innermost axis comes first."""
 
     pointer: Pointer
     dtype: DType
@@ -89,7 +86,7 @@ class TensorMap:
     strides: tuple[int, ...]  # In bytes, for every axis but the innermost.
     box: tuple[int, ...]
     swizzle: Literal[0, 32, 64, 128] = 128
-    tf32: bool = False  # Whether loads round to it. The tensor cores would cut the bits off.
+    tf32: bool = False  # Whether loads round to TF32. The tensor cores would only truncate.
 
 
 @dataclass(frozen=True)
@@ -107,7 +104,7 @@ class Kernel:
     """CUDA source that defines `extern "C" __global__ void NAME(...)`.
 
     Kernels with different sources have different names. Several are compiled as one program, each
-    in a namespace of its own, so a source includes nothing and lists its `headers` instead.
+    in a namespace of its own. So a source has no `#include`, and lists its `headers` instead.
     """
 
     name: str
@@ -128,12 +125,14 @@ class Step:
     stream: int = 0
     after: tuple[int, ...] = ()  # Positions in the same sequence of steps.
     source: Source | None = None
-    note: str = ""  # Why it was not fused, in a plan that was made to be explained.
+    note: str = ""  # Why it was not fused. Only `explain` asks for this.
+    # The bytes that it reads and writes. The pipeline counts them, unless the kernel's author has.
+    traffic: int = 0
 
 
 @dataclass(frozen=True)
 class Launch(Step):
-    """Run a kernel of our own."""
+    """Run a generated or hand-written kernel."""
 
     kernel: Kernel
     grid: tuple[int, int, int]
@@ -144,10 +143,9 @@ class Launch(Step):
     # The kernel calls `wait_for_predecessor()` before it touches memory that other steps write or
     # read, so on GPUs with dependent launch it may start before the previous step has ended.
     dependent_launch: bool = False
-    traffic: int | None = None  # The bytes that it moves, if it seldom touches all its buffers.
 
 
-# What one scale of an operand stands for: all of it, a row of K values, or a block of rows by K.
+# The elements of an operand that share a scale: all, one row, or a block of so many rows by K.
 Scaling = Literal["tensor", "row", "1x128", "128x128", "1x32", "1x16"]
 
 
@@ -167,9 +165,9 @@ class GemmStep(Step):
     addend: Strided | None = None
     bias: Pointer | None = None
     tf32: bool = True  # Whether float32 operands may be rounded for the tensor cores.
-    scales: tuple[Pointer, ...] = ()  # Of `a` and `b`, like `scalings`.
+    scales: tuple[Pointer, ...] = ()  # One for `a` and one for `b`, as in `scalings`.
     scalings: tuple[Scaling, ...] = ()
-    fast: bool = False  # Whether FP8 tensor cores may keep all partial sums in their own few bits.
+    fast: bool = False  # Whether FP8 may use fast accumulation, which keeps fewer bits.
 
 
 @dataclass(frozen=True)
@@ -183,7 +181,7 @@ class Copy(Step):
 
 @dataclass(frozen=True)
 class Swap(Copy):
-    """Copy bytes, of which either side may lie in pinned host memory."""
+    """Copy bytes to or from pinned host memory."""
 
 
 @dataclass(frozen=True)
@@ -196,7 +194,7 @@ class Clear(Step):
 
 @dataclass(frozen=True)
 class Host(Step):
-    """Call Python with copies of dense operands, and store its results. It splits the graph."""
+    """Call Python on copies of dense operands and store its results. It splits the CUDA graph."""
 
     function: Callable[..., Sequence[np.ndarray]]
     operands: tuple[tuple[Pointer, Type], ...]
@@ -222,6 +220,7 @@ class WhileStep(Step):
 
     condition: Pointer
     body: tuple[Step, ...]
+    trip_count: int | None = None  # It is known for a scan that is too long to unroll.
 
 
 @dataclass(frozen=True)
@@ -238,7 +237,7 @@ class Plan:
 
     An output may be a buffer of `inputs` or `constants`, or appear twice. If it is in `overwritten`
     it is a donated input that the steps update in place; otherwise two arrays come to share it.
-    Every other buffer that is neither a constant nor pinned lies in the arena, at its offset.
+    Every other buffer that is neither a constant nor pinned is in the arena, at its offset.
     """
 
     inputs: tuple[Buffer, ...]
@@ -268,75 +267,62 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
                 yield from walk(branch)
 
 
-_OPAQUE = (str, Kernel, Scalar, Type, Source)
+_RECORDS = (Step, Strided, TensorMap, Struct)  # Beside tuples, only these hold pointers.
 _Part = TypeVar("_Part")
 
 
 def pointers(part: object) -> Iterator[Pointer]:
     """Every pointer in a step, an argument, or a tuple of them."""
-    if isinstance(part, Pointer):
-        yield part
-    elif isinstance(part, _OPAQUE):
-        return
-    elif isinstance(part, tuple):
-        for member in part:
-            yield from pointers(member)
-    elif isinstance(part, Step | Strided | TensorMap | Struct):
-        for member in vars(part).values():
-            yield from pointers(member)
+    pending = [part]
+    while pending:
+        if isinstance(part := pending.pop(), Pointer):
+            yield part
+        elif isinstance(part, _RECORDS):
+            pending += reversed(vars(part).values())
+        elif isinstance(part, tuple):
+            pending += reversed(part)
 
 
 def moved(part: _Part, places: Mapping[Buffer, Pointer]) -> _Part:
-    """A step, an argument, or a tuple of them, with some buffers laid somewhere else."""
+    """A step, an argument, or a tuple of them, with some buffers replaced by other addresses."""
     result: Any = part
-    if isinstance(part, Pointer):
-        if part.buffer in places:
-            result = places[part.buffer] + part.offset
-    elif isinstance(part, _OPAQUE):
-        pass
-    elif isinstance(part, tuple):
+    if isinstance(part, Pointer) and part.buffer in places:
+        result = places[part.buffer] + part.offset
+    elif isinstance(part, tuple) and not isinstance(part, Source):
         result = tuple(moved(member, places) for member in part)
-    elif isinstance(part, Step | Strided | TensorMap | Struct):
+    elif isinstance(part, _RECORDS):
         result = replace(part, **{name: moved(m, places) for name, m in vars(part).items()})
     return result
 
 
 def step_name(step: Step) -> str:
-    """A name that equal steps share. A product's has its sizes, B x M x K x N, and transposes."""
+    """A name for users. That of a GEMM has its sizes, [B x] M x K x N, and its transposes."""
     if isinstance(step, GemmStep):
-        sizes = "x".join(map(str, (*step.a.shape, step.b.shape[2])))
+        sizes = "x".join(map(str, (*step.a.shape, step.b.shape[2]))).removeprefix("1x")
         orders = "".join("NT"[x.strides[2] != 1] for x in (step.a, step.b))
         extras = "+bias" * bool(step.bias) + "+addend" * bool(step.addend)
         return f"matmul {sizes} {orders}{extras}"
-    if isinstance(step, Collective):
-        return step.kind
-    return (
-        step.kernel.name
-        if isinstance(step, Launch)
-        else type(step).__name__.lower().removesuffix("step")
-    )
-
-
-def step_operations(step: Step) -> int:
-    """The floating-point operations of a library product, and 0 for any other step."""
-    return 2 * math.prod(step.a.shape) * step.b.shape[2] if isinstance(step, GemmStep) else 0
+    if isinstance(step, Launch):
+        return step.kernel.title
+    if isinstance(step, WhileStep) and step.trip_count:
+        return f"loop of {step.trip_count} iterations"
+    kind = step.kind if isinstance(step, Collective) else type(step).__name__
+    return kind.lower().removesuffix("step")
 
 
 def step_bytes(step: Step) -> int:
-    """The size of the buffers that a step touches. One that is overwritten counts once."""
-    if isinstance(step, Launch) and step.traffic is not None:
-        return step.traffic
-    return sum(buffer.type.nbytes for buffer in {pointer.buffer for pointer in pointers(step)})
+    """The bytes that a step reads and writes in the GPU's memory.
 
-
-def sent_bytes(step: Step) -> int:
-    """What a step sends from each rank to the others, if reductions go round a ring."""
-    if not isinstance(step, Collective):
-        return 0
-    ranks, nbytes = len(step.groups[0]), step.count * step.dtype.itemsize
-    if step.kind == "all_reduce":
-        return 2 * nbytes * (ranks - 1) // ranks
-    return nbytes if step.kind == "permute" else nbytes * (ranks - 1)
+    A loop of unknown length counts as one iteration, and a switch as the branch with most bytes.
+    """
+    match step:
+        case WhileStep():
+            return (step.trip_count or 1) * sum(map(step_bytes, step.body))
+        case SwitchStep():
+            return max(sum(map(step_bytes, branch)) for branch in step.branches)
+        case Swap() | Clear():
+            return step.nbytes
+    return 2 * step.nbytes if isinstance(step, Copy) else step.traffic
 
 
 def peak_bytes(plan: Plan) -> int:

@@ -1,5 +1,6 @@
-"""Where the time and the memory go: measured with `profile`, or foreseen with `explain`."""
+"""Where the time and the memory go: measured with `profile`, or predicted with `explain`."""
 
+from fuselet.profiler._events import Event
 from fuselet.profiler._explain import Explanation, PlannedStep, explain
 from fuselet.profiler._gpu import gpu_stats
 from fuselet.profiler._monitor import record_step, step_records
@@ -7,6 +8,6 @@ from fuselet.profiler._profile import Profile
 from fuselet.profiler._session import nvtx_range, profile, report, reset, save_trace, timer, to_dict
 
 __all__ = [
-    "Explanation", "PlannedStep", "Profile", "explain", "gpu_stats", "nvtx_range", "profile",
-    "record_step", "report", "reset", "save_trace", "step_records", "timer", "to_dict",
+    "Event", "Explanation", "PlannedStep", "Profile", "explain", "gpu_stats", "nvtx_range",
+    "profile", "record_step", "report", "reset", "save_trace", "step_records", "timer", "to_dict",
 ]  # fmt: skip

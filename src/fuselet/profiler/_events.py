@@ -1,35 +1,36 @@
-"""What a device reports of its work, turned into events that bear the user's line."""
+"""Turn the timings that a device reports into events, each with the user's source line."""
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fuselet._api.jit import Jitted
 from fuselet._api.stages import Compiled
-from fuselet._compiler.plan import Clear, Copy, Step, step_bytes, step_name
+from fuselet._compiler.plan import Clear, Copy, Launch, Step, step_bytes, step_name
 from fuselet._core.device import Device
 from fuselet._core.interpreter import state
 from fuselet._core.program import Equation
-from fuselet._core.source import Source, is_users_file, users_line
+from fuselet._core.source import is_users_file, users_line
 from fuselet._cuda.runtime.profile import Transfer
 
 _JIT_CALLS = Jitted.__call__.__code__, Compiled.__call__.__code__
 
 
 class Event(NamedTuple):
-    """Something that took time. Times are in microseconds."""
+    """One timed run of a kernel, a copy or a region. Times are in microseconds."""
 
     kind: str  # "kernel", "copy" or "region".
     name: str
     track: str  # The device that ran it, or the thread that a region was timed in.
-    source: Source | None
+    source: str  # The user's file and line.
     start: float
     duration: float
-    nbytes: int = 0
+    bytes: int = 0  # What it read and wrote, as `explain` counts it.
+    kernel: str = ""  # Its name in the CUDA source and in Nsight, which ends in a hash.
 
 
 def now() -> float:
@@ -52,19 +53,18 @@ def _described(work: Step | Equation) -> tuple[str, str, int]:
         return "kernel", work.primitive.name, sum(atom.type.nbytes for atom in atoms)
     if isinstance(work, Transfer):
         return "copy", work.direction, work.nbytes
-    if isinstance(work, Copy | Clear):
-        return "copy", step_name(work), work.nbytes
-    return "kernel", step_name(work), step_bytes(work)
+    return "copy" if isinstance(work, Copy | Clear) else "kernel", step_name(work), step_bytes(work)
 
 
-def events_of(device: Device, timings: Sequence[tuple[Step | Equation, float]]) -> Iterator[Event]:
-    """The work of a call that has just ended, laid end to end up to this moment."""
+def record_events(into: list[Event], device: Device, timings: Sequence[tuple[Any, float]]) -> None:
+    """Add the steps or equations of a call that has just ended, placed back to back up to now."""
     start = now() - sum(duration for _, duration in timings)
     caller = state.source or users_line()
-    # An eager operation is traced once, so its program has the line of whoever used it first.
+    # An eager operation is traced once, so its program has the line of its first use.
     eager = len({work.source for work, _ in timings} - {None}) < 2 and not _is_called_by_jit()
     for work, duration in timings:
         kind, name, nbytes = _described(work)
-        source = caller if eager else work.source or caller
-        yield Event(kind, name, str(device), source, start, duration, nbytes)
+        source = str((caller if eager else work.source or caller) or "")
+        kernel = work.kernel.name if isinstance(work, Launch) else ""
+        into.append(Event(kind, name, str(device), source, start, duration, nbytes, kernel))
         start += duration

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from fuselet._api import arguments
 from fuselet._api.jit import Jitted, jit
 from fuselet._api.mesh_device import for_one_rank
 from fuselet._api.tracebacks import boundary
-from fuselet._compiler.plan import (
-    Step,
-    SwitchStep,
-    Target,
-    WhileStep,
-    peak_bytes,
-    step_bytes,
-    step_name,
-)
-from fuselet._core.device import default_device
+from fuselet._compiler import plan
+from fuselet._core import pytree
+from fuselet._core.array import Concrete
+from fuselet._core.interpreter import choose_device
 from fuselet._cuda.backend import compile_program
 from fuselet._cuda.device import CudaDevice
 from fuselet._cuda.memory.allocator import readable
@@ -27,18 +23,21 @@ from fuselet.profiler._table import printable, table
 
 
 class PlannedStep(NamedTuple):
-    """A kernel, a product, a copy or a callback; or a loop or branch, whose steps follow it."""
+    """A kernel, a GEMM, a copy or a callback; or a loop or a branch, whose steps follow it."""
 
     name: str
     source: str  # The user's file and line.
-    bytes: int  # Of the buffers that it touches.
-    note: str  # Why it was not fused with the step that feeds it.
+    bytes: int  # What one run reads and writes.
+    note: str  # Why it was not fused with its producer.
     depth: int  # How many loops and branches it is in.
+    runs: int  # How often one call runs it. That is 0 in all but the heaviest branch of a switch.
+    kind: str = ""  # Such as "row_reduce" or "matmul". A loop or a branch has none.
+    kernel: str = ""  # Its name in the CUDA source and in Nsight, which ends in a hash.
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """The plan of one call. It prints as a table."""
+    """The plan of one call. It prints as its `report()`."""
 
     function: str
     device: str
@@ -48,35 +47,97 @@ class Explanation:
 
     @property
     def bytes_moved(self) -> int:
-        """The bytes of all the steps. Those in a `while` loop count once."""
-        return sum(step.bytes for step in self.steps)
+        """The bytes that one call reads and writes. A `while` loop counts as one iteration."""
+        return sum(step.runs * step.bytes for step in self.steps)
+
+    def report(self, *, reasons: bool = False, kernels: bool = False) -> str:
+        """The totals, those of each kind of step and each line, and the steps with repeats folded.
+
+        `reasons` adds why each step was not fused. `kernels` gives kernels their full names.
+        """
+        shown = tuple(
+            x._replace(name=(kernels and x.kernel) or x.name, kernel="", note=x.note * reasons)
+            for x in self.steps
+        )
+        rows, notes = zip((("runs", "bytes", "step", "source"), ""), *_folded(shown), strict=True)
+        lines = [repr(self), "", *self._totals("kind"), "", *self._totals("source"), ""]
+        listed = table(rows, ">><<")
+        for line, note in zip(listed, notes, strict=True):
+            lines += [line, " " * listed[0].index("step") + note] if note.strip() else [line]
+        if any(step.name in ("while", "switch") for step in self.steps):
+            lines.insert(1, "A `while` counts as one iteration, a `switch` as its heaviest branch.")
+        return "\n".join(map(printable, lines))
+
+    def _totals(self, field: str) -> list[str]:
+        runs, nbytes, whole = Counter[str](), Counter[str](), self.bytes_moved or 1
+        for step in (step for step in self.steps if step.kind and step.runs):
+            runs[getattr(step, field)] += step.runs
+            nbytes[getattr(step, field)] += step.runs * step.bytes
+        rows = [(str(runs[x]), readable(n), f"{n / whole:.0%}", x) for x, n in nbytes.most_common()]
+        return table([("runs", "bytes", "share", field), *rows], ">>><")
 
     def __repr__(self) -> str:
-        rows = [
-            (str(number), readable(x.bytes) if x.bytes else "", "  " * x.depth + x.name, x.source)
-            for number, x in enumerate(self.steps, 1)
-        ]
-        heading, *lines = table([("step", "bytes", "name", "source"), *rows], ">><<")
-        summary = (
-            f"`{self.function}` on {self.device}: {len(rows)} step{'s' * (len(rows) != 1)}, "
+        runs = sum(step.runs for step in self.steps if step.kind)
+        return printable(
+            f"`{self.function}` on {self.device}: {runs} step{'s' * (runs != 1)}, "
             f"{readable(self.bytes_moved)} moved, peak memory {readable(self.peak_bytes)} "
             f"({readable(self.temporary_bytes)} of temporaries)"
         )
-        text, indent = [summary, heading], " " * heading.index("name")
-        for line, step in zip(lines, self.steps, strict=True):
-            text += [line, f"{indent}  {step.note}"] if step.note else [line]
-        return "\n".join(map(printable, text))
+
+    __str__ = report
 
 
-def _listed(steps: Sequence[Step], depth: int = 0) -> Iterator[PlannedStep]:
+def _longest_repeat(text: str) -> tuple[int, int]:
+    """The length and the count of the prefix whose repeats cover most: (2, 3) for "abababc"."""
+    best = 1, 1
+    for length in (n for n in range(1, len(text) // 2 + 1) if text[n] == text[0]):
+        prefix, count = text[:length], 1
+        while text.startswith(prefix, count * length):
+            count += 1
+        best = max(best, (length, count), key=lambda run: run[0] * (run[1] - 1))
+    return best
+
+
+def _folded(
+    steps: tuple[PlannedStep, ...], times: int = 1, indent: str = ""
+) -> Iterator[tuple[tuple[str, ...], str]]:
+    """A row and a note for each step. A run of steps that repeats has its rows only once."""
+    starts = [n for n, step in enumerate(steps) if step.depth == steps[0].depth] + [len(steps)]
+    # One character stands for each step, or for a whole loop or branch.
+    codes: dict[object, str] = {}
+    text = "".join(codes.setdefault(steps[a:b], chr(len(codes))) for a, b in pairwise(starts))
+    at = 0
+    while at < len(text):
+        length, count = _longest_repeat(text[at:])
+        inside = steps[starts[at] : starts[at + length]]
+        if length > 1:
+            yield ("", "", f"{indent}repeat {count} times", ""), ""
+        else:
+            step, inside = inside[0], inside[1:]
+            runs, size = str(step.runs * times * count), readable(step.bytes) * bool(step.kind)
+            yield (runs, size, indent + step.name, step.source), f"{indent}  {step.note}"
+        yield from _folded(inside, times * count, indent + "  ")
+        at += length * count
+
+
+def _listed(steps: Sequence[plan.Step], depth: int = 0, runs: int = 1) -> Iterator[PlannedStep]:
     for step in steps:
-        nbytes = 0 if isinstance(step, WhileStep | SwitchStep) else step_bytes(step)
-        yield PlannedStep(step_name(step), str(step.source or ""), nbytes, step.note, depth)
-        if isinstance(step, WhileStep):
-            yield from _listed(step.body, depth + 1)
-        elif isinstance(step, SwitchStep):
-            for branch in step.branches:
-                yield from _listed(branch, depth + 1)
+        name = plan.step_name(step)
+        listed = PlannedStep(name, str(step.source or ""), 0, step.note, depth, runs)
+        if isinstance(step, plan.WhileStep):
+            yield from (listed, *_listed(step.body, depth + 1, runs * (step.trip_count or 1)))
+        elif isinstance(step, plan.SwitchStep):
+            yield listed
+            sizes = [sum(map(plan.step_bytes, branch)) for branch in step.branches]
+            for n, branch in enumerate(step.branches):
+                taken = runs * (n == sizes.index(max(sizes)))
+                yield PlannedStep(f"branch {n}", "", 0, "", depth + 1, taken)
+                yield from _listed(branch, depth + 2, taken)
+        else:
+            kind, kernel = name.split()[0], ""
+            if isinstance(step, plan.Launch):
+                kind, kernel = step.kernel.kind, step.kernel.name
+            yield listed._replace(bytes=plan.step_bytes(step), kind=kind, kernel=kernel)
 
 
 @boundary
@@ -84,24 +145,24 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Print the kernels of `jit(f)(*args, **kwargs)` without running them, and return the same.
 
     `ShapeDtypeStruct`s may stand in for arrays. If `f` is a `jit` function already, its static and
-    donated arguments hold. The plan is for the default GPU, and without one for an H100.
+    donated arguments hold. The plan is for the GPU that would run it, and without one for an H100.
 
     >>> import fuselet as fl
     >>> x = fl.ShapeDtypeStruct((512, 1024), "float32")
     >>> plan = fl.profiler.explain(fl.nn.softmax, x)  # doctest: +ELLIPSIS
-    `softmax` on ...: 1 step, ...
+    `softmax` on ...: 1 step, 4.0 MiB moved, ...
     """
     arguments.check_callable("explain", f)
     traced = (f if isinstance(f, Jitted) else jit(f)).trace(*args, **kwargs)
-    device = traced._device or default_device()
-    name, target = "an H100", Target()
-    if isinstance(device, CudaDevice):
-        name, target = device.device_kind, device.target
+    leaves = pytree.flatten((traced._trace.captured, args, kwargs))[0]
+    device = traced._device or choose_device([x for x in leaves if isinstance(x, Concrete)])
+    name, target = "an H100", plan.Target()
+    if isinstance(gpu := device._local or device, CudaDevice):
+        name, target = gpu.device_kind, gpu.target
     program, donated = traced._program, traced._donated
-    if program.named_axes:
+    if program.named_axes or any(traced.shardings):
         program, donated, _ = for_one_rank(program, donated, traced.shardings)
-    plan = compile_program(program, donated, target, explained=True)
-    steps = tuple(_listed(plan.steps))
-    explanation = Explanation(arguments.name_of(f), name, steps, peak_bytes(plan), plan.arena_bytes)
-    print(explanation)
+    made = compile_program(program, donated, target, explained=True)
+    steps, peak = tuple(_listed(made.steps)), plan.peak_bytes(made)
+    print(explanation := Explanation(arguments.name_of(f), name, steps, peak, made.arena_bytes))
     return explanation

@@ -1,4 +1,4 @@
-"""The state of a GPU, and NVIDIA's optional packages that tell or show more of it."""
+"""A GPU's memory use and utilisation, and the import of NVIDIA's optional packages."""
 
 from __future__ import annotations
 

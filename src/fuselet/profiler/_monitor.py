@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,7 @@ from fuselet._core.tracer import Tracer
 from fuselet._core.typing import ArrayLike
 from fuselet.profiler._events import now
 
-_Step = tuple[float, dict[str, float | None]]  # When it was recorded, and its values.
-_steps: list[_Step] = []
+records: list[tuple[float, dict[str, float | None]]] = []  # The time and the values of each step.
 
 
 def _number(name: str, value: Any) -> float:
@@ -28,24 +26,16 @@ def _number(name: str, value: Any) -> float:
 def record_step(
     loss: ArrayLike, lr: ArrayLike | None = None, throughput: ArrayLike | None = None
 ) -> None:
-    """Note the numbers of one training step. Reading an array waits for it to be computed."""
+    """Record the numbers of one training step. Reading an array waits for it to be computed."""
     values: dict[str, float | None] = {"loss": _number("loss", loss)}
     for name, value in ("lr", lr), ("throughput", throughput):
         values[name] = None if value is None else _number(name, value)
-    _steps.append((now(), values))
+    records.append((now(), values))
 
 
 def step_records() -> list[dict[str, Any]]:
-    """Each `step`, from 0, with its `time` in seconds since that, `loss`, `lr` and `throughput`."""
+    """A dict for each step: `step`, `time` in seconds since step 0, `loss`, `lr`, `throughput`."""
     return [
-        {"step": number, "time": (at - _steps[0][0]) / 1e6, **values}
-        for number, (at, values) in enumerate(_steps)
+        {"step": number, "time": (at - records[0][0]) / 1e6, **values}
+        for number, (at, values) in enumerate(records)
     ]
-
-
-def steps_between(start: float, end: float) -> Iterator[_Step]:
-    return (step for step in _steps if start <= step[0] <= end)
-
-
-def forget_steps() -> None:
-    _steps.clear()

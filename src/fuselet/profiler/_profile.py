@@ -12,7 +12,7 @@ from typing import Any
 
 from fuselet._cuda.memory.allocator import readable
 from fuselet.profiler._events import Event, now
-from fuselet.profiler._monitor import steps_between
+from fuselet.profiler._monitor import records
 from fuselet.profiler._table import table
 
 
@@ -38,23 +38,22 @@ def _times(group: list[Event]) -> tuple[str, ...]:
 
 def _work_table(events: list[Event], limit: int | None) -> list[str]:
     whole, groups = _total(events), _by_line(events)
-    rows: list[tuple[str, ...]] = [
-        ("share", "total us", "calls", "mean us", "bytes", "name", "source")
-    ]
+    rows = [["share", "total us", "calls", "mean us", "bytes", "GB/s", "name", "source"]]
     for group in groups[:limit]:
-        share = f"{_total(group) / whole if whole else 0:.1%}"
-        size = readable(sum(event.nbytes for event in group) // len(group))
-        rows.append((share, *_times(group), size, group[0].name, str(group[0].source or "")))
+        total, nbytes = _total(group), sum(event.bytes for event in group)
+        share, rate = total / whole if whole else 0, nbytes / total / 1e3 if total else 0
+        sizes = readable(nbytes // len(group)), f"{rate:.0f}"
+        rows.append([f"{share:.1%}", *_times(group), *sizes, group[0].name, group[0].source])
     rest = groups[len(rows) - 1 :]
     return [
         f"{events[0].track}: {whole:.1f} us in {len(events)} kernels and copies",
-        *table(rows, ">>>>><<"),
+        *table(rows, ">>>>>><<"),
         *([f"and {sum(map(_total, rest)):.1f} us in {len(rest)} more rows"] if rest else []),
     ]
 
 
 def _region_table(events: list[Event]) -> list[str]:
-    rows = [(*_times(each), each[0].name, str(each[0].source or "")) for each in _by_line(events)]
+    rows = [(*_times(each), each[0].name, each[0].source) for each in _by_line(events)]
     return table([("total us", "calls", "mean us", "region", "source"), *rows], ">>><<")
 
 
@@ -62,13 +61,13 @@ class Profile:
     """What was timed in a `with profile()` block."""
 
     def __init__(self) -> None:
-        self._events: list[Event] = []
+        self.events: list[Event] = []  # In the order in which they ended.
         self._start, self._end = now(), math.inf
         self.graph_hits = self.graph_misses = 0  # Counted when the block ends.
 
     def reset(self) -> None:
         """Forget what has been timed so far, such as a first call that had to compile."""
-        self._events.clear()
+        self.events.clear()
         self._start = now()
         self.graph_hits = self.graph_misses = 0
 
@@ -76,9 +75,9 @@ class Profile:
         """A table for each device, of its `limit` slowest kernels by line, and one of regions."""
         if limit is not None and limit < 0:
             raise ValueError(f"limit is a number of rows or None, not {limit}.")
-        work = [event for event in self._events if event.kind != "region"]
+        work = [event for event in self.events if event.kind != "region"]
         parts = [_work_table(events, limit) for events in _grouped(work, lambda x: x.track)]
-        if regions := [event for event in self._events if event.kind == "region"]:
+        if regions := [event for event in self.events if event.kind == "region"]:
             parts.append(_region_table(regions))
         if self.graph_hits or self.graph_misses:
             parts.append([f"CUDA graphs: {self.graph_hits} hits, {self.graph_misses} misses"])
@@ -89,48 +88,37 @@ class Profile:
 
         A kernel that has the name of a region is listed as "NAME (kernel)".
         """
-        labels = {event.name for event in self._events if event.kind == "region"}
+        labels = {event.name for event in self.events if event.kind == "region"}
         summary = {}
-        for group in _grouped(self._events, lambda event: (event.kind, event.name)):
+        for group in _grouped(self.events, lambda event: (event.kind, event.name)):
             kind, name = group[0].kind, group[0].name
             summary[f"{name} ({kind})" if kind != "region" and name in labels else name] = {
                 "kind": kind,
                 "calls": len(group),
                 "total_us": _total(group),
                 "mean_us": _total(group) / len(group),
-                "bytes": sum(event.nbytes for event in group),
-                "sources": list(dict.fromkeys(str(x.source) for x in group if x.source)),
+                "bytes": sum(event.bytes for event in group),
+                "sources": list(dict.fromkeys(x.source for x in group if x.source)),
             }
         return summary
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a timeline in the JSON format that Perfetto and chrome://tracing open."""
-        records = [{"pid": os.getpid(), **record} for record in self._trace_records()]
-        Path(path).write_text(json.dumps({"traceEvents": records}, allow_nan=False))
+        entries = [{"pid": os.getpid(), **entry} for entry in self._trace_entries()]
+        Path(path).write_text(json.dumps({"traceEvents": entries}, allow_nan=False))
 
-    def _trace_records(self) -> Iterator[dict[str, Any]]:
-        for number, events in enumerate(_grouped(self._events, lambda event: event.track), 1):
-            yield {
-                "ph": "M",
-                "tid": number,
-                "name": "thread_name",
-                "args": {"name": events[0].track},
-            }
-            for kind, name, _, source, start, duration, nbytes in events:
-                details = {"source": str(source or ""), "bytes": nbytes}
-                # Whole nanoseconds, since a viewer that rounds would find neighbours overlapping.
+    def _trace_entries(self) -> Iterator[dict[str, Any]]:
+        for tid, events in enumerate(_grouped(self.events, lambda event: event.track), 1):
+            yield {"ph": "M", "tid": tid, "name": "thread_name", "args": {"name": events[0].track}}
+            for kind, name, _, source, start, duration, nbytes, kernel in events:
+                details = {"source": source, "bytes": nbytes, "kernel": kernel}
+                # Round here, or a viewer's own rounding would make neighbouring events overlap.
                 first, last = (round(at - self._start, 3) for at in (start, start + duration))
                 span = {"ts": first, "dur": round(last - first, 3)}
-                yield {"ph": "X", "tid": number, "cat": kind, "name": name, **span, "args": details}
-        for at, values in steps_between(self._start, self._end):
-            for name, value in values.items():
-                if value is not None and math.isfinite(value):
-                    yield {
-                        "ph": "C",
-                        "name": name,
-                        "ts": at - self._start,
-                        "args": {"value": value},
-                    }
+                yield {"ph": "X", "tid": tid, "cat": kind, "name": name, **span, "args": details}
+        for at, values in records:
+            for name, x in values.items():
+                if self._start <= at <= self._end and x is not None and math.isfinite(x):
+                    yield {"ph": "C", "name": name, "ts": at - self._start, "args": {"value": x}}
 
-    def __str__(self) -> str:
-        return self.report()
+    __str__ = report

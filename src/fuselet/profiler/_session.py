@@ -5,19 +5,18 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from fuselet._api.devices import devices
-from fuselet._core.device import Device
 from fuselet._core.source import located, users_line
 from fuselet._cpu.device import CpuDevice, host
 from fuselet._cuda.device import CudaDevice
-from fuselet.profiler._events import Event, events_of, now
+from fuselet.profiler._events import Event, now, record_events
 from fuselet.profiler._gpu import optional_module
-from fuselet.profiler._monitor import forget_steps
+from fuselet.profiler._monitor import records
 from fuselet.profiler._profile import Profile
 
 _latest = Profile()
@@ -31,10 +30,6 @@ def _watched() -> set[CpuDevice | CudaDevice]:
 def _graph_stats(watched: set[CpuDevice | CudaDevice]) -> Counter[str]:
     started = (each for each in watched if isinstance(each, CudaDevice) and each.started)
     return sum((Counter(gpu.graph_stats()) for gpu in started), Counter())
-
-
-def _record(into: Profile, device: Device, timings: Sequence[tuple[Any, float]]) -> None:
-    into._events.extend(events_of(device, timings))
 
 
 @contextmanager
@@ -60,7 +55,7 @@ def profile(*, kernels: bool = True) -> Iterator[Profile]:
         before = _graph_stats(watched)
         _latest = current = Profile()
         for device in watched if kernels else ():
-            device.observe(partial(_record, current, device))
+            device.observe(partial(record_events, current.events, device))
             undo.callback(device.observe, None)
         try:
             yield current
@@ -95,13 +90,12 @@ def timer(label: str) -> Iterator[None]:
 
     The block is also an `nvtx_range`.
     """
-    into, source, start = _latest, users_line(), _wait()
+    into, source, start = _latest, str(users_line() or ""), _wait()
     with nvtx_range(label):
         yield
         duration = _wait() - start
-    into._events.append(
-        Event("region", label, threading.current_thread().name, source, start, duration)
-    )
+    thread = threading.current_thread().name
+    into.events.append(Event("region", label, thread, source, start, duration))
 
 
 def report(limit: int | None = 30) -> str:
@@ -122,4 +116,4 @@ def save_trace(path: str | os.PathLike[str]) -> None:
 def reset() -> None:
     """Empty the latest profile, and forget the step records."""
     _latest.reset()
-    forget_steps()
+    records.clear()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Labels and file names are the user's: a line break or an escape in one is only shown."""
+    """Escape control characters, so that a user's label or file name cannot garble the output."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fuselet._core.device import Device
 from fuselet._core.typing import ArrayLike
+from fuselet.profiler._events import Event
 from fuselet.profiler._explain import Explanation, PlannedStep
 from fuselet.profiler._profile import Profile
 from fuselet.profiler._session import nvtx_range, profile, timer
@@ -18,7 +19,7 @@ def gpu_stats(device: Device | int | None = None) -> dict[str, int]:
 def record_step(
     loss: ArrayLike, lr: ArrayLike | None = None, throughput: ArrayLike | None = None
 ) -> None:
-    """Note the numbers of one training step. Reading an array waits for it to be computed."""
+    """Record the numbers of one training step. Reading an array waits for it to be computed."""
 
 def report(limit: int | None = 30) -> str:
     """The table of the latest profile."""
@@ -30,12 +31,13 @@ def save_trace(path: str | os.PathLike[str]) -> None:
     """Write the latest profile as a trace that Perfetto opens."""
 
 def step_records() -> list[dict[str, Any]]:
-    """Each `step`, from 0, with its `time` in seconds since that, `loss`, `lr` and `throughput`."""
+    """A dict for each step: `step`, `time` in seconds since step 0, `loss`, `lr`, `throughput`."""
 
 def to_dict() -> dict[str, dict[str, Any]]:
     """The calls and times of the latest profile, by name."""
 
 __all__ = [
+    "Event",
     "Explanation",
     "PlannedStep",
     "Profile",

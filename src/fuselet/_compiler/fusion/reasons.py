@@ -1,6 +1,6 @@
-"""Why a task is not part of the one that feeds it, in words, for `profiler.explain`.
+"""Say why a task was not fused with its producer, for `profiler.explain`.
 
-Fusion's own test is put again to the finished tasks, so ordinary planning pays nothing for this.
+The fuser's tests are run again on the finished tasks, so ordinary planning pays nothing for this.
 """
 
 from __future__ import annotations
@@ -18,23 +18,23 @@ from fuselet._compiler.lowering.nodes import ExternCall, Task
 def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
     if isinstance(consumer, ExternCall | GemmWithEpilogue):
         call = consumer.call if isinstance(consumer, GemmWithEpilogue) else consumer
-        return f"`{call.primitive.name}` is a routine that reads its operands from memory"
+        return f"`{call.primitive.name}` runs on its own and reads its operands from memory"
     if isinstance(producer, ExternCall):
-        return f"`{producer.primitive.name}` is a routine that cannot take this as an epilogue"
+        return f"`{producer.primitive.name}` runs on its own and cannot take this as an epilogue"
     if isinstance(producer, GemmWithEpilogue):
-        return "that product already has an epilogue"
+        return "that GEMM already has an epilogue"
     if isinstance(producer, Gemv) or isinstance(consumer, Gemv):
-        return "a thin product takes in only one small reduction before it, and maps after it"
+        return "a GEMV fuses only one small reduction before it, and pointwise work after it"
     if isinstance(producer, BlockReduce) or isinstance(consumer, BlockReduce):
-        return "a kernel by tiles takes only maxima of blocks within its tiles"
+        return "a block reduction fuses only the maxima of blocks that lie within its tiles"
     if not (isinstance(producer, FusionGroup) and isinstance(consumer, FusionGroup)):
-        return "one of them shares its launch with other maps of the same form"
+        return "one of them is a multi-tensor kernel, which does the same work on many arrays"
     verdict = fuser.joint_domain(producer, consumer)
-    return verdict if isinstance(verdict, str) else "they came to fit only after later merges"
+    return verdict if isinstance(verdict, str) else "they became fusable only after later merges"
 
 
 def note_reasons(fuser: Fuser, tasks: Sequence[Task]) -> None:
-    """Give each task a note about the last of its producers to run."""
+    """Give each task a note about whichever of its producers runs last."""
     places = {task: place for place, task in enumerate(tasks)}
     for task in tasks:
         if fuser.producers[task]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from fuselet._compiler.plan import Step, Target
 from fuselet._core.integers import ceiling
 from fuselet._cuda.kernels.attention.problem import Problem
@@ -53,4 +55,6 @@ def forward(problem: Problem, target: Target) -> list[Step]:
         return [step]
     call, blocks = "sm80::merge_splits<Options>(...)", ceiling(32 * rows, _MERGE_THREADS)
     merging = {**arguments, "int splits": splits}
-    return [step, problem.launch("attention_merge", _HEADER, call, merging, blocks, _MERGE_THREADS)]
+    merge = problem.launch("attention_merge", _HEADER, call, merging, blocks, _MERGE_THREADS)
+    results = rows * (problem.value_size * problem.dtype.itemsize + 4)  # It never reads the cache.
+    return [step, replace(merge, traffic=parts.pointer.buffer.type.nbytes + results)]

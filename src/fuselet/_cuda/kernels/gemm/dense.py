@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fuselet._compiler.plan import Argument, Pointer, Step, Strided, Struct, Target, TensorMap
+from fuselet._compiler.plan import Argument, Launch, Pointer, Strided, Struct, Target, TensorMap
 from fuselet._core.integers import ceiling
 from fuselet._cuda.kernels.gemm.mainloop import (
     BLOCK,
@@ -68,7 +68,7 @@ def parts(rows: int, paired: bool = False) -> int:
 
 def steps(
     a: Strided, b: Strided, epilogue: Epilogue, target: Target, tiles: TileConfig | None = None
-) -> list[Step]:
+) -> list[Launch]:
     """The steps that give `a @ b`, rounded to the operands' dtype, to the epilogue."""
     (rows, depth), halves = a.shape, 1 + epilogue.paired
     columns = b.shape[1] // halves

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
@@ -30,8 +31,8 @@ def _method(writer: Writer, header: str) -> str:
 
 
 @lru_cache(128)
-def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> str:
-    """`halves` are the numbers of the parameters that stand for the GEMM's result."""
+def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> tuple[str, str]:
+    """The kernel's title and the epilogue. The parameters `halves` stand for the GEMM's result."""
     code = Vectorized(body, _LANES)
     given = {
         x: f"product{halves.index(x.detail[0].number)}"
@@ -69,7 +70,7 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> s
     place = f"{code.offset_type} row, {code.offset_type} vector"
     products = "".join(f"{vector_type(dtype, _LANES)} product{k}, " for k in range(len(halves)))
     totals = f"f32 (&sums)[{max(1, len(sums))}][{_LANES}]"
-    return (
+    return "_".join(["gemm", *finish.chief_operations()]), (
         f"struct Epilogue {{\n  {' '.join(members)}\n  struct Loaded {{ {loaded} }};\n"
         + _method(fetch, f"Loaded fetch({place})")
         + _method(finish, f"void finish({place}, {products}const Loaded& loaded, {totals})")
@@ -89,8 +90,9 @@ def launch_with_epilogue(
     paired, totals = len(halves) == 2, [store for store in body.stores if store.level == "column"]
     partials = partial_buffers(totals, dense.parts(body.rows, paired), body.columns)
     arguments = [address for number, address in enumerate(pointers) if number not in halves]
-    source = _source(body, halves, kept is not None)
+    title, source = _source(body, halves, kept is not None)
     epilogue = dense.Epilogue(source, (*arguments, *filter(None, [kept])), tuple(partials), paired)
-    steps = dense.steps(operands[0], operands[1], epilogue, target)
+    (gemm,) = dense.steps(operands[0], operands[1], epilogue, target)
+    steps: list[Step] = [replace(gemm, kernel=replace(gemm.kernel, title=title))]
     results = [pointers[store.parameter.number] for store in totals]
     return [*steps, *combine_parts(totals, partials, results, target)] if totals else steps

@@ -1,0 +1,117 @@
+"""Count the bytes that each step reads and writes, for the profiler. No pass decides by them.
+
+    y = exp(table[ids])    counts the ids, one row of the table for each id, and y
+
+An element counts once for all its loads and once for its store, as if the cache were perfect.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
+from fuselet._compiler.fusion.gemv import Gemv
+from fuselet._compiler.fusion.group import Fused
+from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
+from fuselet._compiler.kernel_ir.expression import ordered
+from fuselet._compiler.kernel_ir.index import Index, Term
+from fuselet._compiler.lowering.nodes import ExternCall, Task
+from fuselet._compiler.plan import Buffer, Step, pointers
+from fuselet._composite.attention.paged import PagedAttention
+from fuselet._composite.attention.primitives import FusedAttention
+from fuselet._core.program import Variable
+from fuselet._primitives.indexing import Scatter
+
+
+class _Range(NamedTuple):
+    """So many elements, between two offsets. Equal ranges are taken to be the same elements."""
+
+    elements: int
+    low: int = 0
+    high: int = 1 << 62
+    is_guarded: bool = False
+    shift: Hashable = ()  # What a dynamic slice adds to the offsets at run time.
+
+
+def _values(term: Term) -> int:
+    """The most values that a term takes. A gather's index takes one for each id that is loaded."""
+    most, parts = term.high + 1, {term.base}
+    if term.kind == "loaded":
+        parts = {x.index for x in ordered([term.base], stop="load") if x.index}
+    counts = (_range(x, most).elements if isinstance(x, Index) else most for x in parts)
+    return min(most, math.prod(counts))
+
+
+@lru_cache(1 << 12)
+def _range(index: Index, iterations: int, is_guarded: bool = False) -> _Range:
+    varying = Index([pair for pair in index.terms if pair[0].counters], index.constant)
+    elements = min(iterations, math.prod(_values(term) for term, _ in varying.terms))
+    return _Range(elements, varying.low, varying.high, is_guarded, (index - varying).terms)
+
+
+def _extern_elements(call: ExternCall) -> list[int]:
+    """How many elements of each operand, and then of each result, a call touches."""
+    axes = (zip(x.type.shape, x.strides, strict=True) for x in (*call.operands, *call.results))
+    counts = [math.prod(size for size, stride in each if stride or not size) for each in axes]
+    match call.primitive, [view.type.shape for view in call.operands]:
+        case Scatter(), _:  # It reads and writes only the rows that it updates.
+            counts[0] = counts[-1] = min(counts[:2])
+        case FusedAttention(options=options), [(batch, queries, *_), (rows, keys, *_), *_, table]:
+            seen = keys * table[1] if isinstance(call.primitive, PagedAttention) else keys
+            if options.left is not None and options.right is not None:  # A sliding window.
+                seen = min(seen, options.left + queries + options.right)
+            counts[1:3] = (n * batch * seen // max(rows * keys, 1) for n in counts[1:3])
+    return counts
+
+
+def _accesses(task: Task) -> Iterator[tuple[Variable, bool, _Range]]:
+    """Each load and store, with whether it is a store. Some of them never leave the chip."""
+    match task:
+        case ExternCall(operands=operands, results=results):
+            counts = _extern_elements(task)
+            for k, view in enumerate((*operands, *results)):
+                yield view.variable, k >= len(operands), _Range(counts[k], view.start)
+        case GemmWithEpilogue():
+            yield from (*_accesses(task.call), *_accesses(task.group))
+        case Gemv(groups=groups) | MultiTensorApply(parts=groups):
+            yield from (access for group in groups for access in _accesses(group))
+        case Fused():
+            for node in task.nodes:
+                iterations = node.size * node.length
+                for load in node.loads:
+                    yield load.detail, False, _range(load.index, iterations, bool(load.operands))
+                stored = _range(node.index, node.size) if node.index else _Range(node.size)
+                yield node.variable, True, stored
+                if node.base and node.combiner:
+                    yield node.base, False, stored
+
+
+def with_traffic(
+    task: Task, steps: Sequence[Step], buffers: Mapping[Variable, Buffer]
+) -> Sequence[Step]:
+    """The steps of a task, each with its bytes. A scratch buffer counts once and in full."""
+    if isinstance(task, ExternCall) and task.primitive.programs:
+        return steps  # Those of a loop or a branch were counted when its body was planned.
+    read, written = {*task.reads, *task.bases.values()}, set(task.writes)
+    found: dict[tuple[Variable, bool, Hashable], set[_Range]] = defaultdict(set)
+    for variable, is_store, accessed in _accesses(task):
+        if variable in (written if is_store else read):
+            found[variable, is_store, accessed.shift].add(accessed)
+    nbytes: Counter[Buffer] = Counter()
+    for (variable, _, _), ranges in found.items():
+        # The guarded loads of a concatenation do not add up, since each one's range covers it all.
+        plain = sum(x.elements for x in ranges if not x.is_guarded)
+        span = max(x.high for x in ranges) - min(x.low for x in ranges) + 1
+        elements = min(max(plain, *(x.elements for x in ranges)), span, variable.type.size)
+        nbytes[buffers[variable]] += elements * variable.type.dtype.itemsize
+
+    def traffic(step: Step) -> int:
+        used = {pointer.buffer for pointer in pointers(step)} if len(steps) > 1 else nbytes
+        return step.traffic or sum(nbytes.get(buffer, buffer.type.nbytes) for buffer in used)
+
+    return [replace(step, traffic=traffic(step)) for step in steps]
