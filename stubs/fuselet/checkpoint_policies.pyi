@@ -6,20 +6,20 @@ from fuselet._core.primitive import Primitive
 from fuselet._core.types import Type
 
 def checkpoint_dots(primitive: Primitive, /, *types: Type, **parameters: Any) -> bool:
-    """Keep the results of matrix products, convolutions and fused attention."""
+    """Keep the results of matmuls, convolutions and fused attention."""
 
 def checkpoint_dots_with_no_batch_dims(
     primitive: Primitive, /, *types: Type, **parameters: Any
 ) -> bool:
-    """Keep the results of plain matrix products, such as those by weights."""
+    """Keep the results of matmuls without batch axes, such as those with weights."""
 
 def dots_saveable(primitive: Primitive, /, *types: Type, **parameters: Any) -> bool:
-    """Keep the results of matrix products, convolutions and fused attention."""
+    """Keep the results of matmuls, convolutions and fused attention."""
 
 def dots_with_no_batch_dims_saveable(
     primitive: Primitive, /, *types: Type, **parameters: Any
 ) -> bool:
-    """Keep the results of plain matrix products, such as those by weights."""
+    """Keep the results of matmuls without batch axes, such as those with weights."""
 
 def everything_saveable(primitive: Primitive, /, *types: Type, **parameters: Any) -> bool:
     """Keep whatever the backward pass needs, as if there were no checkpoint."""

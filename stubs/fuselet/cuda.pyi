@@ -21,7 +21,7 @@ def device_count() -> int:
     """How many GPUs can be used, which may be 0."""
 
 def device_properties(device: Device | int | None = None) -> DeviceProperties:
-    """A GPU's name, compute capability, total memory and number of multiprocessors."""
+    """A GPU's name, compute capability, total memory and number of SMs."""
 
 def empty_cache() -> None:
     """Give the driver back the memory that no array holds, on every GPU that there is."""

@@ -2,7 +2,6 @@
 from collections.abc import Sequence
 from enum import Enum
 
-from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.precision import PrecisionLike
@@ -20,7 +19,6 @@ class ResizeMethod(Enum):
     def from_string(s: str) -> ResizeMethod:
         """The method with a name such as "nearest", "bilinear" or "lanczos3"."""
 
-@eager_jit
 def resize(
     image: ArrayLike,
     shape: Sequence[int],

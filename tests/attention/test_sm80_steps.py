@@ -9,7 +9,7 @@ from fuselet._composite.attention.options import Operands, Options
 from fuselet._composite.attention.primitives import Attention, AttentionBackward
 from fuselet._core.dtypes import FLOATS, bfloat16, bool_, float16, float32, float64, int32, uint32
 from fuselet._core.types import Type, dense_strides
-from fuselet._cuda.kernels.attention import KERNELS
+from fuselet._cuda.kernels.attention.select import ATTENTION_KERNELS
 
 AMPERE = Target((8, 0), 108, 163 * 1024)
 CONSUMER = Target((8, 6), 8, 99 * 1024)
@@ -40,7 +40,7 @@ def view_of(type, gap):
 
 def lowered(primitive, types, target):
     """The steps, operands and results. Wherever the kernel takes a view with gaps, it gets one."""
-    kernel = KERNELS[type(primitive)]
+    kernel = ATTENTION_KERNELS[type(primitive)]
 
     def views(types, accepts):
         offered = [view_of(type, 8) for type in types]

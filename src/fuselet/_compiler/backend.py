@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from fuselet._compiler.rewrites.rewriter import Rules
 
 
+Views = Sequence[Strided]
+
+
 def only_dense(primitive: Any, position: int, view: Strided, target: Target) -> bool:
     return False
 
@@ -43,10 +46,10 @@ class ExternKernel:
     frees their buffers.
     """
 
-    steps: Callable[[Any, Sequence[Strided], Sequence[Strided], Target], Sequence[Step]]
+    steps: Callable[[Any, Views, Views, Target], Sequence[Step]]
     can_read: Callable[[Any, int, Strided, Target], bool] = only_dense
     can_write: Callable[[Any, int, Strided, Target], bool] = only_dense
-    fuses_epilogue: Callable[[Any, Sequence[Strided], bool, Target], bool] = lambda *_: False
+    fuses_epilogue: Callable[[Any, Views, bool, Target], bool] = lambda *_: False
     updates: Mapping[int, int] = field(default_factory=dict)
     stream: int = 0
     lead: int | None = None

@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from fuselet._compiler.backend import Backend, ExternKernel
+from fuselet._compiler.backend import Backend, ExternKernel, Views
 from fuselet._compiler.fusion.fuser import Fuser
 from fuselet._compiler.fusion.gemm_epilogue import fuse_gemm_epilogues
 from fuselet._compiler.fusion.gemv import fuse_gemvs
@@ -31,7 +31,7 @@ from fuselet._compiler.lowering.graph import Graph, with_own_buffers
 from fuselet._compiler.lowering.layouts import place_results
 from fuselet._compiler.lowering.materialize import choose_materialized
 from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task, find_work
-from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, Strided, walk
+from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, walk
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER, SCATTER_ONTO_ADDEND
 from fuselet._compiler.rewrites.offload import plan_round_trips
@@ -166,7 +166,7 @@ class Pipeline:
         return found or control_kernel(primitive, len(operands), self._plan_body)
 
     def _copy_constant(
-        self, constant: Constant, operands: object, results: Sequence[Strided], target: object
+        self, constant: Constant, operands: object, results: Views, target: object
     ) -> list[Step]:
         buffer = self.constants.setdefault(constant.held, Buffer(constant.held.type))
         return [Copy(results[0].pointer, Pointer(buffer), buffer.type.nbytes)]

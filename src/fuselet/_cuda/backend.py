@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.fusion.block_reduce import BlockReduce
 from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
@@ -23,7 +23,6 @@ from fuselet._compiler.plan import (
     Plan,
     Pointer,
     Step,
-    Strided,
     Swap,
     Target,
 )
@@ -38,11 +37,12 @@ from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
 from fuselet._cuda.codegen.block_reduce import launch_block_reduce
 from fuselet._cuda.codegen.column_reduce import launch_column_reduce
-from fuselet._cuda.codegen.gemv import launch_gemv, parts_of
+from fuselet._cuda.codegen.gemv.kernel import launch_gemv
+from fuselet._cuda.codegen.gemv.parts import parts_of
 from fuselet._cuda.codegen.pointwise import launch_multi_tensor, launch_pointwise
 from fuselet._cuda.codegen.row_reduce import launch_row_reduce
 from fuselet._cuda.codegen.transpose import launch_transpose
-from fuselet._cuda.kernels import attention
+from fuselet._cuda.kernels.attention.select import ATTENTION_KERNELS
 from fuselet._cuda.kernels.exact_scatter import EXACT_SCATTER, beats_sorting
 from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
@@ -60,7 +60,6 @@ from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.sort import ArgSort
 from fuselet._spmd.collectives import Exchange
 
-Views = Sequence[Strided]
 Buffers = Mapping[Variable, Buffer]
 
 # All collectives share a stream, since every rank must run them in one order. Each direction of
@@ -89,7 +88,7 @@ def _swap(move: Placement, operands: Views, results: Views, target: Target) -> l
 _KERNELS: dict[type, ExternKernel] = {
     Matmul: MATMUL,
     CublasScaledMatmul: SCALED_MATMUL,
-    **attention.KERNELS,
+    **ATTENTION_KERNELS,
     ArgSort: ARG_SORT,
     Cumulative: CUMULATIVE,
     UserKernel: USER_KERNEL,

@@ -28,7 +28,7 @@ def register_backward_fusion(rule: Rule, prepend: bool = False) -> Registration:
     """As `register_forward_fusion`, for the backward pass. The layers come in forward order."""
 
 def register_forward_fusion(rule: Rule, prepend: bool = False) -> Registration:
-    """Have every `Sequential` run the layers `rule(ops, recipe=...)` forwards, and not `ops`."""
+    """Make every `Sequential` run `rule(ops, recipe=...)` in place of `ops` in the forward pass."""
 
 __all__ = [
     "FusedOperation",

@@ -5,136 +5,28 @@ from typing import Any
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import Precision, PrecisionLike
-from fuselet.lax._arithmetic import (
-    RoundingMethod,
-    abs,
-    add,
-    ceil,
-    clamp,
-    div,
-    floor,
-    integer_pow,
-    max,
-    min,
-    mul,
-    neg,
-    nextafter,
-    pow,
-    reciprocal,
-    rem,
-    round,
-    sign,
-    square,
-    sub,
-)
+from fuselet.lax._arithmetic import RoundingMethod
 from fuselet.lax._control_branches import _Result
 from fuselet.lax._control_loops import _Carry
 from fuselet.lax._control_maps import _Tree
 from fuselet.lax._conversion import _Tree as __Tree
-from fuselet.lax._conversion import bitcast_convert_type, convert_element_type
-from fuselet.lax._convolution import (
-    ConvDimensionNumbers,
-    ConvGeneralDilatedDimensionNumbers,
-    conv_general_dilated,
-    conv_transpose,
-)
-from fuselet.lax._functions import (
-    AccuracyMode,
-    Tolerance,
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cbrt,
-    cos,
-    cosh,
-    digamma,
-    erf,
-    erf_inv,
-    erfc,
-    exp,
-    exp2,
-    expm1,
-    lgamma,
-    log,
-    log1p,
-    logistic,
-    rsqrt,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-)
-from fuselet.lax._logic import (
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    clz,
-    eq,
-    ge,
-    gt,
-    is_finite,
-    le,
-    lt,
-    ne,
-    population_count,
-    select,
-    select_n,
-    shift_left,
-    shift_right_arithmetic,
-    shift_right_logical,
-)
+from fuselet.lax._convolution import ConvDimensionNumbers, ConvGeneralDilatedDimensionNumbers
+from fuselet.lax._functions import Accuracy, AccuracyMode, Tolerance
 from fuselet.lax._parallel import _Groups
-from fuselet.lax._products import DotDimensionNumbers, batch_matmul, dot, dot_general
-from fuselet.lax._ragged import ragged_dot
-from fuselet.lax._reductions import (
-    argmax,
-    argmin,
-    cummax,
-    cummin,
-    cumprod,
-    cumsum,
-    reduce_max,
-    reduce_min,
-    reduce_prod,
-    reduce_sum,
-)
-from fuselet.lax._shapes import (
-    broadcast,
-    broadcast_in_dim,
-    broadcast_to_rank,
-    broadcasted_iota,
-    collapse,
-    concatenate,
-    expand_dims,
-    full,
-    full_like,
-    pad,
-    reshape,
-    rev,
-    split,
-    squeeze,
-    transpose,
-)
-from fuselet.lax._slices import (
-    dynamic_index_in_dim,
-    dynamic_slice,
-    dynamic_slice_in_dim,
-    dynamic_update_index_in_dim,
-    dynamic_update_slice,
-    dynamic_update_slice_in_dim,
-    index_in_dim,
-    slice,
-    slice_in_dim,
-)
-from fuselet.lax._sorting import sort, sort_key_val
-from fuselet.lax._top_k import top_k
+from fuselet.lax._products import DotDimensionNumbers
 from fuselet.lax._windows import Computation, Padding
+
+def abs(x: ArrayLike) -> Array:
+    """The absolute value."""
+
+def acos(x: ArrayLike) -> Array:
+    """The inverse of `cos`."""
+
+def acosh(x: ArrayLike) -> Array:
+    """The inverse of `cosh`."""
+
+def add(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x + y`."""
 
 def all_gather(
     x: Any,
@@ -158,10 +50,31 @@ def all_to_all(
 ) -> Any:
     """Send each rank its part along `split_axis`, and lay those that arrive along `concat_axis`."""
 
+def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    """The position of the first maximum along an axis, or of the first NaN."""
+
+def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    """The position of the first minimum along an axis, or of the first NaN."""
+
+def asin(x: ArrayLike) -> Array:
+    """The inverse of `sin`."""
+
+def asinh(x: ArrayLike) -> Array:
+    """The inverse of `sinh`."""
+
 def associative_scan(
     fn: Callable[[_Tree, _Tree], _Tree], elems: _Tree, reverse: bool = False, axis: int = 0
 ) -> _Tree:
     """All the running combinations of `elems` along an axis, in a logarithmic number of rounds."""
+
+def atan(x: ArrayLike) -> Array:
+    """The inverse of `tan`."""
+
+def atan2(x: ArrayLike, y: ArrayLike) -> Array:
+    """The angle of the point `(y, x)`."""
+
+def atanh(x: ArrayLike) -> Array:
+    """The inverse of `tanh`."""
 
 def axis_index(axis_name: Hashable) -> Array:
     """This rank's position along a named axis, or in row-major order along several."""
@@ -169,8 +82,64 @@ def axis_index(axis_name: Hashable) -> Array:
 def axis_size(axis_name: Hashable) -> int:
     """How many ranks a named axis has, or several such axes together."""
 
+def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
+    """The matmul of two stacks of matrices."""
+
+def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
+    """The same bits in another dtype. Narrower elements lie along a last axis, low bits first."""
+
+def bitwise_and(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x & y`."""
+
+def bitwise_not(x: ArrayLike) -> Array:
+    """`~x`."""
+
+def bitwise_or(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x | y`."""
+
+def bitwise_xor(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x ^ y`."""
+
+def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
+    """Repeat an array along new leading axes."""
+
+def broadcast_in_dim(
+    operand: ArrayLike,
+    shape: Sequence[int],
+    broadcast_dimensions: Sequence[int],
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Broadcast to `shape`, with axis `k` of the operand as axis `broadcast_dimensions[k]`."""
+
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape to which NumPy's rules broadcast all the given ones."""
+
+def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
+    """Put axes of size 1 in front until there are `rank` axes."""
+
+def broadcasted_iota(
+    dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: Any = None
+) -> Array:
+    """An array in which each element holds its own position along one axis."""
+
+def cbrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """The cube root."""
+
+def ceil(x: ArrayLike) -> Array:
+    """The least whole number that is at least `x`."""
+
+def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
+    """`x` kept between two bounds. At a bound itself, the gradient is zero."""
+
+def clz(x: ArrayLike) -> Array:
+    """The number of zeros before the highest bit that is set."""
+
+def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
+    """Merge a run of axes into one."""
+
+def concatenate(operands: Array | Sequence[ArrayLike], dimension: int) -> Array:
+    """Join arrays of one dtype along an axis."""
 
 def cond(
     pred: ArrayLike,
@@ -198,6 +167,34 @@ def conv_dimension_numbers(
 ) -> ConvDimensionNumbers:
     """Layouts such as `("NHWC", "HWIO", "NHWC")` as positions. None means channels first."""
 
+def conv_general_dilated(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Slide the filters `rhs` over the images `lhs`, which have any number of spatial axes."""
+
+def conv_transpose(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    strides: Sequence[int],
+    padding: Padding,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    transpose_kernel: bool = False,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    use_consistent_padding: bool = False,
+) -> Array: ...
 def conv_with_general_padding(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -210,6 +207,140 @@ def conv_with_general_padding(
 ) -> Array:
     """`conv_general_dilated` with channels first."""
 
+def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
+    """The same values in another dtype. Floats become integers by truncation, and saturate."""
+
+def cos(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """The cosine."""
+
+def cosh(x: ArrayLike) -> Array:
+    """The hyperbolic cosine."""
+
+def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running maximum along an axis."""
+
+def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running minimum along an axis."""
+
+def cumprod(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running product along an axis."""
+
+def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running sum along an axis."""
+
+def digamma(x: ArrayLike) -> Array:
+    """The derivative of `lgamma`."""
+
+def div(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x / y`. Integers are truncated towards zero."""
+
+def dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    *,
+    dimension_numbers: DotDimensionNumbers | None = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+) -> Array:
+    """The product of vectors or matrices; with `dimension_numbers`, the same as `dot_general`."""
+
+def dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    dimension_numbers: DotDimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Sum products over pairs of axes: `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`."""
+
+def dynamic_index_in_dim(
+    operand: ArrayLike,
+    index: ArrayLike,
+    axis: int = 0,
+    keepdims: bool = True,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """The elements at one computed position along an axis."""
+
+def dynamic_slice(
+    operand: ArrayLike,
+    start_indices: Array | Sequence[ArrayLike],
+    slice_sizes: Sequence[int],
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
+) -> Array:
+    """A block of static sizes that starts at a computed position."""
+
+def dynamic_slice_in_dim(
+    operand: ArrayLike,
+    start_index: ArrayLike,
+    slice_size: int,
+    axis: int = 0,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`dynamic_slice` along one axis."""
+
+def dynamic_update_index_in_dim(
+    operand: ArrayLike,
+    update: ArrayLike,
+    index: ArrayLike,
+    axis: int,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """As `dynamic_update_slice_in_dim`, but `update` may lack the axis."""
+
+def dynamic_update_slice(
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_indices: Array | Sequence[ArrayLike],
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
+) -> Array:
+    """The operand with the block at a computed position replaced by `update`."""
+
+def dynamic_update_slice_in_dim(
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_index: ArrayLike,
+    axis: int,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`dynamic_update_slice` along one axis."""
+
+def eq(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x == y`."""
+
+def erf(x: ArrayLike) -> Array:
+    """The error function."""
+
+def erf_inv(x: ArrayLike) -> Array:
+    """The inverse of `erf`."""
+
+def erfc(x: ArrayLike) -> Array:
+    """`1 - erf(x)`, accurate in the tail."""
+
+def exp(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """`e ** x`."""
+
+def exp2(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """`2 ** x`."""
+
+def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Insert axes of size 1, at these positions of the result."""
+
+def expm1(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """`exp(x) - 1`, accurate near zero."""
+
+def floor(x: ArrayLike) -> Array:
+    """The greatest whole number that is at most `x`."""
+
 def fori_loop(
     lower: ArrayLike,
     upper: ArrayLike,
@@ -220,14 +351,88 @@ def fori_loop(
 ) -> _Carry:
     """Run `value = body_fun(i, value)` for `i` from `lower` up to `upper`, excluded."""
 
+def full(
+    shape: Sequence[int],
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    sharding: Any = None,
+) -> Array:
+    """An array that holds one value everywhere."""
+
+def full_like(
+    x: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    shape: Sequence[int] | None = None,
+    sharding: Any = None,
+) -> Array:
+    """As `full`, with the shape and dtype of `x` unless others are given."""
+
+def ge(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x >= y`."""
+
+def gt(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x > y`."""
+
+def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
+    """The elements at one static position along an axis."""
+
+def integer_pow(x: ArrayLike, y: int) -> Array:
+    """`x ** y` for a static integer `y`, by repeated squaring."""
+
 def iota(dtype: DTypeLike, size: int) -> Array:
     """The numbers from 0 to `size`, excluded."""
+
+def is_finite(x: ArrayLike) -> Array:
+    """Whether a float is neither infinite nor NaN."""
+
+def le(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x <= y`."""
+
+def lgamma(x: ArrayLike) -> Array:
+    """The logarithm of the gamma function's absolute value."""
+
+def log(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """The natural logarithm."""
+
+def log1p(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """`log(1 + x)`, accurate near zero."""
+
+def logistic(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """`1 / (1 + exp(-x))`."""
+
+def lt(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x < y`."""
 
 def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
     """Apply `f` to each slice of `xs` along the first axis, in turn, and stack the results."""
 
+def max(x: ArrayLike, y: ArrayLike) -> Array:
+    """The greater of two values, or NaN if either is."""
+
+def min(x: ArrayLike, y: ArrayLike) -> Array:
+    """The lesser of two values, or NaN if either is."""
+
+def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike | None = None) -> Array:
+    """`x * y`, computed in `out_dtype` if that is given."""
+
+def ne(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x != y`."""
+
+def neg(x: ArrayLike) -> Array:
+    """`-x`."""
+
+def nextafter(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """The float next to `x1` in the direction of `x2`."""
+
 def optimization_barrier(operand: _Result, /) -> _Result:
     """Return a pytree unchanged, but keep the compiler from moving or sharing work across it."""
+
+def pad(
+    operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[tuple[int, int, int]]
+) -> Array:
+    """Put a value `(before, after, between)` the elements of each axis. Negative widths cut."""
 
 def padtype_to_pads(
     in_shape: Sequence[int],
@@ -249,6 +454,12 @@ def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> 
 def pmin(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
     """The elementwise minimum of a pytree over all ranks."""
 
+def population_count(x: ArrayLike) -> Array:
+    """The number of bits that are set."""
+
+def pow(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x ** y` for floating-point `x`. The exponent may be an integer."""
+
 def ppermute(x: Any, axis_name: Hashable, perm: Sequence[tuple[int, int]]) -> Any:
     """Send a pytree from the first rank of each pair to the second. Other ranks get zeros."""
 
@@ -265,6 +476,20 @@ def psum_scatter(
 ) -> Any:
     """Each rank's own entry of the sum along `scatter_dimension`, or its block if `tiled`."""
 
+def ragged_dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    group_sizes: ArrayLike,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: ArrayLike | None = None,
+    out_sharding: Any = None,
+) -> Array:
+    """`[M, K]` times `[G, K, N]`: the first `group_sizes[0]` rows by `rhs[0]`, and so on."""
+
+def reciprocal(x: ArrayLike) -> Array:
+    """`1 / x`."""
+
 def reduce(
     operands: Any,
     init_values: Any,
@@ -273,6 +498,18 @@ def reduce(
     out_sharding: Any = None,
 ) -> Any:
     """Reduce some axes of an array, or of a pytree of arrays, with an associative function."""
+
+def reduce_max(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The maximum over some axes."""
+
+def reduce_min(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The minimum over some axes."""
+
+def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The product over some axes, in the operand's dtype."""
+
+def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
+    """The sum over some axes, in the operand's dtype."""
 
 def reduce_window(
     operand: Any,
@@ -286,6 +523,27 @@ def reduce_window(
 ) -> Any:
     """Reduce each window of an array, or of a pytree of arrays, starting from `init_value`."""
 
+def rem(x: ArrayLike, y: ArrayLike) -> Array:
+    """The remainder of `x / y`, with the sign of `x`."""
+
+def reshape(
+    operand: ArrayLike,
+    new_sizes: Sequence[int],
+    dimensions: Sequence[int] | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """The same elements under another shape, after transposing by `dimensions` if given."""
+
+def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Reverse the order of the elements along some axes."""
+
+def round(x: ArrayLike, rounding_method: RoundingMethod = ...) -> Array:
+    """The nearest whole number."""
+
+def rsqrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """`1 / sqrt(x)`."""
+
 def scan(
     f: Callable[[_Carry, Any], tuple[_Carry, Any]],
     init: _Carry,
@@ -297,13 +555,94 @@ def scan(
 ) -> tuple[_Carry, Any]:
     """Run `carry, y = f(carry, x)` along the first axis of `xs`; return the carry and all `y`s."""
 
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
+    """`on_true` where `pred` holds and `on_false` elsewhere. Only `pred` may be a scalar."""
+
+def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
+    """At each position, the case whose number `which` holds there."""
+
+def shift_left(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x << y`."""
+
+def shift_right_arithmetic(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x >> y`, filling with the top bit."""
+
+def shift_right_logical(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x >> y`, filling with zeros."""
+
+def sign(x: ArrayLike) -> Array:
+    """-1 or 1 by the sign of `x`. Zeros and NaN stay as they are."""
+
+def sin(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """The sine."""
+
+def sinh(x: ArrayLike) -> Array:
+    """The hyperbolic sine."""
+
+def slice(
+    operand: ArrayLike,
+    start_indices: Sequence[int],
+    limit_indices: Sequence[int],
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """The elements from each start to each limit, which must lie within the operand."""
+
+def slice_in_dim(
+    operand: ArrayLike,
+    start_index: int | None,
+    limit_index: int | None,
+    stride: int = 1,
+    axis: int = 0,
+) -> Array:
+    """`slice` along one axis. Negative bounds count from the end."""
+
+def sort(
+    operand: ArrayLike | Sequence[ArrayLike],
+    dimension: int = -1,
+    is_stable: bool = True,
+    num_keys: int = 1,
+) -> Array | tuple[Array, ...]:
+    """Sort an array, or several of one shape by the first `num_keys` of them. NaNs come last."""
+
+def sort_key_val(
+    keys: ArrayLike, values: ArrayLike, dimension: int = -1, is_stable: bool = True
+) -> tuple[Array, Array]:
+    """Sort `keys`, and put `values` in the same order."""
+
+def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> Sequence[Array]:
+    """Cut an axis into pieces of the given sizes."""
+
+def sqrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """The square root."""
+
+def square(x: ArrayLike) -> Array:
+    """`x * x`."""
+
+def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Remove axes of size 1."""
+
 def stop_gradient(x: __Tree) -> __Tree:
     """The same pytree, which differentiation treats as a constant."""
+
+def sub(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x - y`."""
 
 def switch(
     index: ArrayLike, branches: Sequence[Callable[..., _Result]], *operands: Any, operand: Any = ...
 ) -> _Result:
     """Return `branches[index](*operands)`, with the index clamped into range. See `cond`."""
+
+def tan(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """The tangent."""
+
+def tanh(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
+    """The hyperbolic tangent."""
+
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
+    """The `k` greatest elements along an axis, in descending order, and their positions."""
+
+def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
+    """Axis `k` of the result is axis `permutation[k]` of the operand."""
 
 def while_loop(
     cond_fun: Callable[[_Carry], ArrayLike], body_fun: Callable[[_Carry], _Carry], init_val: _Carry

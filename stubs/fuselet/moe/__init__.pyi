@@ -1,9 +1,9 @@
 # Generated from the source by `make stubs`. Do not edit.
+from collections.abc import Sequence
 from typing import Any
 
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
-from fuselet.moe._routing import tokens_per_expert, unpermute
 
 def permute(
     x: ArrayLike,
@@ -26,6 +26,17 @@ def sort_chunks_by_index_with_probs(
     x: ArrayLike, probs: ArrayLike, split_sizes: Any, sorted_index: Any
 ) -> tuple[Array, Array]:
     """As `sort_chunks_by_index`, with one probability for each row moved along."""
+
+def tokens_per_expert(routing_map: ArrayLike, num_experts: int, *, map_type: str = "mask") -> Array:
+    """How many tokens chose each expert, as int32: the `group_sizes` of the permuted rows."""
+
+def unpermute(
+    y: ArrayLike,
+    row_id_map: ArrayLike,
+    merging_probs: ArrayLike | None = None,
+    restore_shape: Sequence[int] | None = None,
+) -> Array:
+    """Each token's rows, added up in float32 with the weights `merging_probs`, or without any."""
 
 __all__ = [
     "permute",

@@ -32,193 +32,6 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
 from fuselet.numpy import linalg as linalg
 from fuselet.numpy._arguments import ShapeLike
-from fuselet.numpy._arithmetic import (
-    absolute,
-    add,
-    ceil,
-    clip,
-    copysign,
-    divmod,
-    fabs,
-    float_power,
-    floor,
-    floor_divide,
-    fmax,
-    fmin,
-    fmod,
-    heaviside,
-    maximum,
-    minimum,
-    modf,
-    multiply,
-    negative,
-    reciprocal,
-    remainder,
-    rint,
-    round,
-    sign,
-    square,
-    subtract,
-    true_divide,
-    trunc,
-)
-from fuselet.numpy._arithmetic import absolute as abs
-from fuselet.numpy._arithmetic import remainder as mod
-from fuselet.numpy._arithmetic import round as around
-from fuselet.numpy._arithmetic import true_divide as divide
-from fuselet.numpy._calculus import diff, gradient, trapezoid
-from fuselet.numpy._creation import geomspace, logspace
-from fuselet.numpy._curves import polyval
-from fuselet.numpy._joining import (
-    append,
-    column_stack,
-    concatenate,
-    dstack,
-    hstack,
-    resize,
-    stack,
-    unstack,
-    vstack,
-)
-from fuselet.numpy._logic import (
-    allclose,
-    bitwise_and,
-    bitwise_count,
-    bitwise_or,
-    bitwise_xor,
-    equal,
-    greater,
-    greater_equal,
-    invert,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    isneginf,
-    isposinf,
-    left_shift,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    nan_to_num,
-    not_equal,
-    right_shift,
-    signbit,
-)
-from fuselet.numpy._logic import invert as bitwise_invert
-from fuselet.numpy._logic import invert as bitwise_not
-from fuselet.numpy._logic import left_shift as bitwise_left_shift
-from fuselet.numpy._logic import right_shift as bitwise_right_shift
-from fuselet.numpy._math import (
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    cbrt,
-    cos,
-    cosh,
-    deg2rad,
-    exp,
-    exp2,
-    expm1,
-    hypot,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logaddexp2,
-    nextafter,
-    rad2deg,
-    sin,
-    sinc,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-)
-from fuselet.numpy._math import arccos as acos
-from fuselet.numpy._math import arccosh as acosh
-from fuselet.numpy._math import arcsin as asin
-from fuselet.numpy._math import arcsinh as asinh
-from fuselet.numpy._math import arctan as atan
-from fuselet.numpy._math import arctan2 as atan2
-from fuselet.numpy._math import arctanh as atanh
-from fuselet.numpy._math import deg2rad as radians
-from fuselet.numpy._math import rad2deg as degrees
-from fuselet.numpy._matrices import (
-    diag,
-    diagflat,
-    diagonal,
-    fill_diagonal,
-    trace,
-    tril,
-    triu,
-    vander,
-)
-from fuselet.numpy._moments import mean, std, var
-from fuselet.numpy._nan_reductions import (
-    nanargmax,
-    nanargmin,
-    nancumprod,
-    nancumsum,
-    nanmax,
-    nanmean,
-    nanmin,
-    nanprod,
-    nanstd,
-    nansum,
-    nanvar,
-)
-from fuselet.numpy._products import (
-    cross,
-    dot,
-    inner,
-    kron,
-    matmul,
-    matvec,
-    outer,
-    tensordot,
-    vdot,
-    vecdot,
-    vecmat,
-)
-from fuselet.numpy._reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    cumprod,
-    cumsum,
-    max,
-    min,
-    prod,
-    ptp,
-    sum,
-)
-from fuselet.numpy._reductions import max as amax
-from fuselet.numpy._reductions import min as amin
-from fuselet.numpy._selecting import put_along_axis, select, take, take_along_axis, unravel_index
-from fuselet.numpy._sets import isin
-from fuselet.numpy._shapes import rot90
-from fuselet.numpy._sliding import convolve, correlate
-from fuselet.numpy._sorting import (
-    argpartition,
-    argsort,
-    digitize,
-    lexsort,
-    partition,
-    searchsorted,
-    sort,
-)
-from fuselet.numpy._statistics import average, corrcoef, cov
 from fuselet.numpy._types import (
     bfloat16,
     bool_,
@@ -249,6 +62,73 @@ from fuselet.numpy._types import (
 )
 from fuselet.numpy._types import bool_ as bool
 
+def abs(x: ArrayLike, /) -> ndarray:
+    """The magnitude."""
+
+def absolute(x: ArrayLike, /) -> ndarray:
+    """The magnitude."""
+
+def acos(x: ArrayLike, /) -> ndarray:
+    """The inverse cosine."""
+
+def acosh(x: ArrayLike, /) -> ndarray:
+    """The inverse hyperbolic cosine."""
+
+def add(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x + y`. On booleans it is `or`."""
+
+def all(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """Whether no element along some axes is zero."""
+
+def allclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: builtins.bool = False,
+) -> ndarray:
+    """Whether `isclose` holds everywhere."""
+
+def amax(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """The greatest element along some axes, or NaN if there is one."""
+
+def amin(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """The least element along some axes, or NaN if there is one."""
+
+def any(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """Whether some element along some axes is not zero."""
+
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ndarray:
+    """Join two arrays along an axis, or by default flattened."""
+
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> ndarray:
@@ -265,8 +145,57 @@ def arange(
 ) -> ndarray:
     """Evenly spaced values from `start` up to `stop`, excluded. The bounds must be static."""
 
+def arccos(x: ArrayLike, /) -> ndarray:
+    """The inverse cosine."""
+
+def arccosh(x: ArrayLike, /) -> ndarray:
+    """The inverse hyperbolic cosine."""
+
+def arcsin(x: ArrayLike, /) -> ndarray:
+    """The inverse sine."""
+
+def arcsinh(x: ArrayLike, /) -> ndarray:
+    """The inverse hyperbolic sine."""
+
+def arctan(x: ArrayLike, /) -> ndarray:
+    """The inverse tangent."""
+
+def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """The angle of the point with ordinate `x1` and abscissa `x2`."""
+
+def arctanh(x: ArrayLike, /) -> ndarray:
+    """The inverse hyperbolic tangent."""
+
+def argmax(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: builtins.bool | None = None
+) -> ndarray:
+    """The position of the first greatest element, or of the first NaN."""
+
+def argmin(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: builtins.bool | None = None
+) -> ndarray:
+    """The position of the first least element, or of the first NaN."""
+
+def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> ndarray:
+    """The positions of the least elements up to number `kth`, and then the others as they come."""
+
+def argsort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    *,
+    kind: None = None,
+    order: None = None,
+    stable: builtins.bool = True,
+    descending: builtins.bool = False,
+    dtype: DTypeLike | None = None,
+) -> ndarray:
+    """The positions that sort an axis. Equal elements keep their order, even when descending."""
+
 def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> ndarray:
     """The result of `nonzero` as a matrix, with one row for each element."""
+
+def around(a: ArrayLike, decimals: int = 0, out: None = None) -> ndarray:
+    """Round to a number of decimal places, and halves to even."""
 
 def array(
     object: Any,
@@ -297,10 +226,25 @@ def asarray(
 ) -> ndarray:
     """As `array`, but an array that needs no change is returned as it is."""
 
+def asin(x: ArrayLike, /) -> ndarray:
+    """The inverse sine."""
+
+def asinh(x: ArrayLike, /) -> ndarray:
+    """The inverse hyperbolic sine."""
+
 def astype(
     x: ArrayLike, dtype: DTypeLike | None, /, *, copy: builtins.bool = False, device: Any = None
 ) -> ndarray:
     """Convert to a dtype. Floats become integers by truncation, saturating, with 0 for NaN."""
+
+def atan(x: ArrayLike, /) -> ndarray:
+    """The inverse tangent."""
+
+def atan2(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """The angle of the point with ordinate `x1` and abscissa `x2`."""
+
+def atanh(x: ArrayLike, /) -> ndarray:
+    """The inverse hyperbolic tangent."""
 
 def atleast_1d(*arys: ArrayLike) -> Any:
     """Each array with at least one axis."""
@@ -311,6 +255,15 @@ def atleast_2d(*arys: ArrayLike) -> Any:
 def atleast_3d(*arys: ArrayLike) -> Any:
     """Each array with at least three axes. A matrix gains a last one."""
 
+def average(
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike | None = None,
+    returned: builtins.bool = False,
+    keepdims: builtins.bool = False,
+) -> Any:
+    """The weighted mean, and with `returned` the sum of the weights."""
+
 def bincount(
     x: ArrayLike,
     weights: ArrayLike | None = None,
@@ -320,6 +273,30 @@ def bincount(
     out_sharding: Any = None,
 ) -> ndarray:
     """How often each integer occurs, negatives as zero. Under `jit` it needs a static `length`."""
+
+def bitwise_and(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x & y`."""
+
+def bitwise_count(x: ArrayLike, /) -> ndarray:
+    """The number of set bits in the magnitude, as uint8."""
+
+def bitwise_invert(x: ArrayLike, /) -> ndarray:
+    """`~x`."""
+
+def bitwise_left_shift(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x << y`."""
+
+def bitwise_not(x: ArrayLike, /) -> ndarray:
+    """`~x`."""
+
+def bitwise_or(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x | y`."""
+
+def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 >> x2`, which keeps the sign of a signed integer."""
+
+def bitwise_xor(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x ^ y`."""
 
 def block(arrays: Any) -> ndarray:
     """Assemble nested lists of blocks. The innermost lists are joined along the last axis."""
@@ -332,6 +309,20 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
 
 def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: Any = None) -> ndarray:
     """Repeat an array along new leading axes and along its axes of size 1."""
+
+def cbrt(x: ArrayLike, /) -> ndarray:
+    """The cube root."""
+
+def ceil(x: ArrayLike, /) -> ndarray:
+    """Round up. Integers stay as they are."""
+
+def clip(
+    arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None
+) -> ndarray:
+    """Limit values to a range. Either bound may be None, or lie beyond a narrow integer dtype."""
+
+def column_stack(tup: ndarray | Sequence[ArrayLike]) -> ndarray:
+    """Join along the second axis, taking vectors as columns."""
 
 def compress(
     condition: ArrayLike,
@@ -347,14 +338,97 @@ def compress(
 def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> ndarray:
     """The Array API's name for `concatenate`."""
 
+def concatenate(
+    arrays: ndarray | Sequence[ArrayLike], axis: int | None = 0, dtype: DTypeLike | None = None
+) -> ndarray:
+    """Join arrays along an axis that they have, or with None flatten them first."""
+
 def conj(x: ArrayLike, /) -> ndarray:
     """The complex conjugate, which for real numbers is `x`."""
 
 def conjugate(x: ArrayLike, /) -> ndarray:
     """The complex conjugate, which for real numbers is `x`."""
 
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> ndarray:
+    """The convolution of two vectors."""
+
 def copy(a: ArrayLike, order: str | None = None) -> ndarray:
     """An array with the same values and memory of its own."""
+
+def copysign(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """The magnitude of `x1` with the sign of `x2`."""
+
+def corrcoef(
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: builtins.bool = True,
+    dtype: DTypeLike | None = None,
+) -> ndarray:
+    """The correlations of variables, which are the rows unless `rowvar` is false."""
+
+def correlate(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> ndarray:
+    """The cross-correlation of two vectors."""
+
+def cos(x: ArrayLike, /) -> ndarray:
+    """The cosine."""
+
+def cosh(x: ArrayLike, /) -> ndarray:
+    """The hyperbolic cosine."""
+
+def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: builtins.bool = False) -> ndarray:
+    """How many elements along some axes are not zero."""
+
+def cov(
+    m: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: builtins.bool = True,
+    bias: builtins.bool = False,
+    ddof: int | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> ndarray:
+    """The covariances of variables, which are the rows unless `rowvar` is false."""
+
+def cross(
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> ndarray:
+    """Cross products of vectors of 3 elements, or of 2, whose third counts as zero."""
+
+def cumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> ndarray:
+    """Running products along an axis, or along the flattened array."""
+
+def cumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> ndarray:
+    """Running sums along an axis, or along the flattened array."""
+
+def deg2rad(x: ArrayLike, /) -> ndarray:
+    """Degrees as radians."""
+
+def degrees(x: ArrayLike, /) -> ndarray:
+    """Radians as degrees."""
 
 def delete(
     arr: ArrayLike,
@@ -365,11 +439,53 @@ def delete(
 ) -> ndarray:
     """Leave out some slices along an axis. Traced positions need `assume_unique_indices`."""
 
+def diag(v: ArrayLike, k: int = 0) -> ndarray:
+    """The `k`-th diagonal of a matrix, or the matrix that has a vector as that diagonal."""
+
 def diag_indices(n: int, ndim: int = 2) -> tuple[ndarray, ...]:
     """The index of the main diagonal of an array with `ndim` axes of size `n`."""
 
+def diagflat(v: ArrayLike, k: int = 0) -> ndarray:
+    """The matrix that has the flattened array as its `k`-th diagonal."""
+
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
+    """The diagonal of two axes, as a new last axis."""
+
+def diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> ndarray:
+    """Differences of neighbours along an axis, taken `n` times."""
+
+def digitize(
+    x: ArrayLike, bins: ArrayLike, right: builtins.bool = False, *, method: str | None = None
+) -> ndarray:
+    """The bin of each value, given edges that rise or fall."""
+
+def divide(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 / x2`, which is a float even for integers."""
+
+def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[ndarray, ndarray]:
+    """`x1 // x2` and `x1 % x2`."""
+
+def dot(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+) -> ndarray:
+    """Sum products over the last axis of `a` and the last but one of `b`, or its only one."""
+
 def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[ndarray]:
     """`split` along the third axis."""
+
+def dstack(tup: ndarray | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
+    """Join along the third axis."""
 
 def einsum(
     subscripts: Any,
@@ -401,8 +517,20 @@ def empty_like(
 ) -> ndarray:
     """The same as `zeros_like`."""
 
+def equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x == y`."""
+
+def exp(x: ArrayLike, /) -> ndarray:
+    """`e ** x`."""
+
+def exp2(x: ArrayLike, /) -> ndarray:
+    """`2 ** x`."""
+
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> ndarray:
     """Insert axes of size 1, at these positions of the result."""
+
+def expm1(x: ArrayLike, /) -> ndarray:
+    """`exp(x) - 1`, exact near zero."""
 
 def extract(
     condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
@@ -419,6 +547,14 @@ def eye(
 ) -> ndarray:
     """A matrix with ones on its `k`-th diagonal."""
 
+def fabs(x: ArrayLike, /) -> ndarray:
+    """The magnitude, as a float."""
+
+def fill_diagonal(
+    a: ArrayLike, val: ArrayLike, wrap: builtins.bool = False, *, inplace: builtins.bool = True
+) -> ndarray:
+    """The array with `val`, repeated as needed, on its main diagonal. It needs `inplace=False`."""
+
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> ndarray:
     """`nonzero` of the flattened array."""
 
@@ -430,6 +566,24 @@ def fliplr(m: ArrayLike) -> ndarray:
 
 def flipud(m: ArrayLike) -> ndarray:
     """Reverse axis 0."""
+
+def float_power(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x ** y`, as a float."""
+
+def floor(x: ArrayLike, /) -> ndarray:
+    """Round down. Integers stay as they are."""
+
+def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 // x2`, rounded down as in Python."""
+
+def fmax(x1: ArrayLike, x2: ArrayLike) -> ndarray:
+    """The greater of each pair, ignoring NaN."""
+
+def fmin(x1: ArrayLike, x2: ArrayLike) -> ndarray:
+    """The lesser of each pair, ignoring NaN."""
+
+def fmod(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """The remainder with the sign of `x1`, as in C. An integer modulo zero is zero."""
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: builtins.bool | None = None) -> ndarray:
     """An array on the memory of another library's, which must not be written to afterwards."""
@@ -455,6 +609,30 @@ def full_like(
 ) -> ndarray:
     """As `full`, with the shape and dtype of `a` unless told."""
 
+def geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: builtins.bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> ndarray:
+    """`num` values from `start` to `stop` with equal ratios between neighbours."""
+
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None
+) -> Any:
+    """The slopes of samples along each axis, given the steps or the coordinates of each."""
+
+def greater(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x > y`."""
+
+def greater_equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x >= y`."""
+
+def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
+
 def histogram(
     a: ArrayLike,
     bins: Any = 10,
@@ -472,6 +650,12 @@ def histogram_bin_edges(
 def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[ndarray]:
     """`split` along the second axis, or along a vector."""
 
+def hstack(tup: ndarray | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
+    """Join along the second axis, or vectors end to end."""
+
+def hypot(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`sqrt(x1**2 + x2**2)`, without overflow, and with a gradient of zero at the origin."""
+
 def identity(n: int, dtype: DTypeLike | None = None) -> ndarray:
     """The identity matrix."""
 
@@ -483,6 +667,15 @@ def indices(
 ) -> Any:
     """The coordinates of each position of a shape: stacked, or with `sparse` as a tuple."""
 
+def inner(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> ndarray:
+    """Sum products over the last axes of both."""
+
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -493,11 +686,48 @@ def interp(
 ) -> ndarray:
     """Interpolate linearly. `left` and `right` are the values outside `xp`, or "extrapolate"."""
 
+def invert(x: ArrayLike, /) -> ndarray:
+    """`~x`."""
+
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: builtins.bool = False,
+) -> ndarray:
+    """Where `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
+
 def iscomplexobj(x: Any) -> builtins.bool:
     """Whether it holds complex numbers, which no fuselet array does."""
 
 def isdtype(dtype: DTypeLike, kind: Any) -> builtins.bool:
     """Whether a dtype is of a kind: a dtype, a name like "integral", or a tuple of these."""
+
+def isfinite(x: ArrayLike, /) -> ndarray:
+    """Where it is neither infinite nor NaN."""
+
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: builtins.bool = False,
+    invert: builtins.bool = False,
+    *,
+    method: str = "auto",
+) -> ndarray:
+    """Where an element is among `test_elements`."""
+
+def isinf(x: ArrayLike, /) -> ndarray:
+    """Where it is infinite."""
+
+def isnan(x: ArrayLike, /) -> ndarray:
+    """Where it is NaN."""
+
+def isneginf(x: ArrayLike, /, out: None = None) -> ndarray:
+    """Where it is negative infinity."""
+
+def isposinf(x: ArrayLike, /, out: None = None) -> ndarray:
+    """Where it is positive infinity."""
 
 def isrealobj(x: Any) -> builtins.bool:
     """Whether it holds no complex numbers."""
@@ -510,6 +740,21 @@ def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> builtins.bool:
 
 def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
     """Index vectors, shaped so that together they select their whole cross product."""
+
+def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
+    """The Kronecker product: a copy of `b` scaled by each element of `a`."""
+
+def left_shift(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x << y`."""
+
+def less(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x < y`."""
+
+def less_equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x <= y`."""
+
+def lexsort(keys: ndarray | Sequence[ArrayLike], axis: int = -1) -> ndarray:
+    """The positions that sort by the last key, then by the one before it, and so on."""
 
 def linspace(
     start: ArrayLike,
@@ -524,8 +769,86 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` their distance."""
 
+def log(x: ArrayLike, /) -> ndarray:
+    """The natural logarithm."""
+
+def log10(x: ArrayLike, /) -> ndarray:
+    """The logarithm to base 10."""
+
+def log1p(x: ArrayLike, /) -> ndarray:
+    """`log(1 + x)`, exact near zero."""
+
+def log2(x: ArrayLike, /) -> ndarray:
+    """The logarithm to base 2, exact at its powers."""
+
+def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+
+def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`log2(2**x1 + 2**x2)`, without overflow."""
+
+def logical_and(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """Where neither is zero."""
+
+def logical_not(x: ArrayLike, /) -> ndarray:
+    """Where it is zero."""
+
+def logical_or(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """Where either is not zero."""
+
+def logical_xor(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """Where exactly one is not zero."""
+
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: builtins.bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> ndarray:
+    """`base` to the powers that `linspace` gives."""
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+) -> ndarray:
+    """`a @ b`: the matrix product over the last two axes. The others broadcast."""
+
 def matrix_transpose(x: ArrayLike, /) -> ndarray:
     """Exchange the last two axes."""
+
+def matvec(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """Products of matrices with vectors. The leading axes broadcast."""
+
+def max(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """The greatest element along some axes, or NaN if there is one."""
+
+def maximum(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """The greater of each pair, or NaN if either is."""
+
+def mean(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """The average along some axes."""
 
 def median(
     a: ArrayLike,
@@ -541,10 +864,81 @@ def meshgrid(
 ) -> list[ndarray]:
     """Coordinate grids from vectors. With "xy" indexing, the first two axes are swapped."""
 
+def min(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """The least element along some axes, or NaN if there is one."""
+
+def minimum(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """The lesser of each pair, or NaN if either is."""
+
+def mod(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 % x2`, with the sign of `x2` as in Python."""
+
+def modf(x: ArrayLike, /, out: None = None) -> tuple[ndarray, ndarray]:
+    """The fractional and the whole part, both with the sign of `x`."""
+
 def moveaxis(
     a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> ndarray:
     """Move some axes to new places, keeping the order of the others."""
+
+def multiply(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x * y`. On booleans it is `and`."""
+
+def nan_to_num(
+    x: ArrayLike,
+    copy: builtins.bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
+) -> ndarray:
+    """Replace NaN and the infinities: by default with zero and the largest finite values."""
+
+def nanargmax(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: builtins.bool | None = None
+) -> ndarray:
+    """`argmax` of what is not NaN, or -1 if nothing is left."""
+
+def nanargmin(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: builtins.bool | None = None
+) -> ndarray:
+    """`argmin` of what is not NaN, or -1 if nothing is left."""
+
+def nancumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> ndarray:
+    """`cumprod`, with NaN as one."""
+
+def nancumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> ndarray:
+    """`cumsum`, with NaN as zero."""
+
+def nanmax(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """`max` of what is not NaN, or NaN if nothing is left."""
+
+def nanmean(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """`mean` of what is not NaN."""
 
 def nanmedian(
     a: ArrayLike,
@@ -554,6 +948,16 @@ def nanmedian(
     keepdims: builtins.bool = False,
 ) -> ndarray:
     """`median` of what is not NaN."""
+
+def nanmin(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """`min` of what is not NaN, or NaN if nothing is left."""
 
 def nanpercentile(
     a: ArrayLike,
@@ -568,6 +972,17 @@ def nanpercentile(
 ) -> ndarray:
     """`percentile` of what is not NaN."""
 
+def nanprod(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """`prod`, with NaN as one."""
+
 def nanquantile(
     a: ArrayLike,
     q: ArrayLike,
@@ -581,13 +996,57 @@ def nanquantile(
 ) -> ndarray:
     """`quantile` of what is not NaN."""
 
+def nanstd(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: builtins.bool = False,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+) -> ndarray:
+    """`std` of what is not NaN."""
+
+def nansum(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ndarray:
+    """`sum`, with NaN as zero."""
+
+def nanvar(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: builtins.bool = False,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+) -> ndarray:
+    """`var` of what is not NaN."""
+
 def ndim(a: Any) -> int:
     """The number of axes."""
+
+def negative(x: ArrayLike, /) -> ndarray:
+    """`-x`."""
+
+def nextafter(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """The next float after `x` in the direction of `y`."""
 
 def nonzero(
     a: ArrayLike, *, size: int | None = None, fill_value: Any = None
 ) -> tuple[ndarray, ...]:
     """The coordinates of the elements that are not zero. Under `jit` it needs a static `size`."""
+
+def not_equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x != y`."""
 
 def ones(
     shape: ShapeLike,
@@ -608,10 +1067,16 @@ def ones_like(
 ) -> ndarray:
     """Ones with the shape and dtype of `a` unless told."""
 
+def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> ndarray:
+    """The matrix of all products of an element of `a` with one of `b`."""
+
 def pad(
     array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any
 ) -> ndarray:
     """Add borders, in any of NumPy's modes. A function as the mode returns each padded row."""
+
+def partition(a: ArrayLike, kth: int, axis: int = -1) -> ndarray:
+    """The least elements up to number `kth` in rising order, and then the others, falling."""
 
 def percentile(
     a: ArrayLike,
@@ -630,6 +1095,9 @@ def percentile(
 def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> ndarray:
     """Permute the axes."""
 
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> ndarray:
+    """A polynomial with its highest coefficient first, by Horner's rule, always fully unrolled."""
+
 def positive(x: ArrayLike, /) -> ndarray:
     """`+x`."""
 
@@ -639,8 +1107,36 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
 def power(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
     """`x1 ** x2`. A static integer exponent becomes a few multiplications."""
 
+def prod(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    promote_integers: builtins.bool = True,
+) -> ndarray:
+    """The product along some axes. Booleans and narrow integers become the default integer."""
+
 def promote_types(a: Any, b: Any) -> Any:
     """The least dtype above two others, which may have 64 bits even if arrays may not."""
+
+def ptp(
+    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: builtins.bool = False
+) -> ndarray:
+    """The distance from the least element to the greatest."""
+
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    inplace: builtins.bool = True,
+    *,
+    mode: str | None = None,
+) -> ndarray:
+    """The counterpart of `take_along_axis` for writing. It needs `inplace=False`."""
 
 def quantile(
     a: ArrayLike,
@@ -654,6 +1150,12 @@ def quantile(
     weights: ArrayLike | None = None,
 ) -> ndarray:
     """The values below which shares `q` of the elements lie. The axis of `q` comes first."""
+
+def rad2deg(x: ArrayLike, /) -> ndarray:
+    """Radians as degrees."""
+
+def radians(x: ArrayLike, /) -> ndarray:
+    """Degrees as radians."""
 
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> ndarray:
     """All the elements, as a vector."""
@@ -670,6 +1172,12 @@ def ravel_multi_index(
 
 def real(val: ArrayLike, /) -> ndarray:
     """The real part, which is all there is."""
+
+def reciprocal(x: ArrayLike, /) -> ndarray:
+    """`1 / x`."""
+
+def remainder(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 % x2`, with the sign of `x2` as in Python."""
 
 def repeat(
     a: ArrayLike,
@@ -691,41 +1199,207 @@ def reshape(
 ) -> ndarray:
     """The same elements under another shape, in which one size may be -1."""
 
+def resize(a: ArrayLike, new_shape: int | Sequence[int]) -> ndarray:
+    """The flattened array, repeated or cut off to fill a new shape."""
+
 def result_type(*args: Any) -> Any:
     """The dtype that an operation on these arrays, numbers or dtypes gives."""
+
+def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 >> x2`, which keeps the sign of a signed integer."""
+
+def rint(x: ArrayLike, /) -> ndarray:
+    """Round to the nearest whole float, and halves to even."""
 
 def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> ndarray:
     """Shift elements along some axes, bringing those that fall off back in at the other end."""
 
+def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = ...) -> ndarray:
+    """Rotate `k` times by 90° in the plane of two axes, from the first towards the second."""
+
+def round(a: ArrayLike, decimals: int = 0, out: None = None) -> ndarray:
+    """Round to a number of decimal places, and halves to even."""
+
+def searchsorted(
+    a: ArrayLike,
+    v: ArrayLike,
+    side: str = "left",
+    sorter: ArrayLike | None = None,
+    *,
+    method: str = "scan",
+) -> ndarray:
+    """Where to insert values to keep a vector sorted. All methods but "compare_all" bisect."""
+
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> ndarray:
+    """The choice of the first condition that holds, or else the default."""
+
 def shape(a: Any) -> Shape:
     """The size of each axis."""
+
+def sign(x: ArrayLike, /) -> ndarray:
+    """-1, 0 or 1."""
+
+def signbit(x: ArrayLike, /) -> ndarray:
+    """Where the sign bit is set, as it is in -0.0."""
+
+def sin(x: ArrayLike, /) -> ndarray:
+    """The sine."""
+
+def sinc(x: ArrayLike, /) -> ndarray:
+    """`sin(pi * x) / (pi * x)`. Near zero it is a series, whose derivatives do not cancel."""
+
+def sinh(x: ArrayLike, /) -> ndarray:
+    """The hyperbolic sine."""
 
 def size(a: Any, axis: Axes = None) -> int:
     """The number of elements, in all or along some axes."""
 
+def sort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    *,
+    kind: None = None,
+    order: None = None,
+    stable: builtins.bool = True,
+    descending: builtins.bool = False,
+) -> ndarray:
+    """The elements in order along an axis, or with None those of the flattened array."""
+
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ndarray]:
     """Cut an axis into a number of equal parts, or at the given positions."""
+
+def sqrt(x: ArrayLike, /) -> ndarray:
+    """The square root."""
+
+def square(x: ArrayLike, /) -> ndarray:
+    """`x * x`."""
 
 def squeeze(a: ArrayLike, axis: Axes = None) -> ndarray:
     """Remove some axes of size 1, or by default all of them."""
 
+def stack(
+    arrays: ndarray | Sequence[ArrayLike],
+    axis: int = 0,
+    out: None = None,
+    dtype: DTypeLike | None = None,
+) -> ndarray:
+    """Join arrays of one shape along a new axis."""
+
+def std(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: builtins.bool = False,
+    *,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    correction: float | None = None,
+) -> ndarray:
+    """The standard deviation along some axes. Where it is zero, so is its gradient."""
+
+def subtract(x: ArrayLike, y: ArrayLike, /) -> ndarray:
+    """`x - y`."""
+
+def sum(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: builtins.bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    promote_integers: builtins.bool = True,
+) -> ndarray:
+    """The sum along some axes. Booleans and narrow integers are summed as the default integer."""
+
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> ndarray:
     """Exchange two axes."""
+
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    unique_indices: builtins.bool = False,
+    indices_are_sorted: builtins.bool = False,
+    fill_value: ArrayLike | None = None,
+) -> ndarray:
+    """Slices at positions along an axis. Out of range they are fillers, or "clip" or "wrap"."""
+
+def take_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    mode: Any = None,
+    fill_value: ArrayLike | None = None,
+    *,
+    wrap_negative_indices: builtins.bool | None = None,
+) -> ndarray:
+    """Elements at positions along an axis that differ from row to row, as `argsort` gives them."""
+
+def tan(x: ArrayLike, /) -> ndarray:
+    """The tangent."""
+
+def tanh(x: ArrayLike, /) -> ndarray:
+    """The hyperbolic tangent."""
+
+def tensordot(
+    a: ArrayLike,
+    b: ArrayLike,
+    axes: Any = 2,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
+) -> ndarray:
+    """Sum products over pairs of axes: two lists of them, or `a`'s last few and `b`'s first."""
 
 def tile(A: ArrayLike, reps: int | Sequence[int]) -> ndarray:
     """Repeat the whole array along each axis."""
 
+def trace(
+    a: ArrayLike,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+) -> ndarray:
+    """The sum along a diagonal of two axes."""
+
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> ndarray:
     """Permute the axes, or by default reverse them."""
+
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> ndarray:
+    """The integral of samples at `x`, or `dx` apart, by the trapezoid rule."""
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> ndarray:
     """A matrix with ones on and below its `k`-th diagonal."""
 
+def tril(m: ArrayLike, k: int = 0) -> ndarray:
+    """Zero what lies above the `k`-th diagonal of the last two axes."""
+
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ndarray]:
     """The rows and columns of the positions on and below the `k`-th diagonal."""
 
+def triu(m: ArrayLike, k: int = 0) -> ndarray:
+    """Zero what lies below the `k`-th diagonal of the last two axes."""
+
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ndarray]:
     """The rows and columns of the positions on and above the `k`-th diagonal."""
+
+def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 / x2`, which is a float even for integers."""
+
+def trunc(x: ArrayLike) -> ndarray:
+    """Round towards zero. Integers stay as they are."""
 
 def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
@@ -746,6 +1420,52 @@ def unique(
 ) -> Any:
     """The distinct elements or slices, in order. Under `jit` it needs a static `size`."""
 
+def unravel_index(indices: ArrayLike, shape: Sequence[int]) -> tuple[ndarray, ...]:
+    """The coordinates of flat positions in a shape. Those out of range are clamped."""
+
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[ndarray, ...]:
+    """The slices along an axis: the inverse of `stack`."""
+
+def vander(x: ArrayLike, N: int | None = None, increasing: builtins.bool = False) -> ndarray:
+    """The matrix whose columns are the first `N` powers of a vector, by default highest first."""
+
+def var(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: builtins.bool = False,
+    *,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    correction: float | None = None,
+) -> ndarray:
+    """The variance along some axes, from deviations about the mean, so that nothing cancels."""
+
+def vdot(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> ndarray:
+    """The dot product of the flattened arrays."""
+
+def vecdot(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> ndarray:
+    """Dot products along one axis. The others broadcast."""
+
+def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """Products of vectors with matrices. The leading axes broadcast."""
+
 def vectorize(
     pyfunc: Callable[..., Any], *, excluded: Any = ..., signature: str | None = None
 ) -> Callable[..., Any]:
@@ -753,6 +1473,9 @@ def vectorize(
 
 def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[ndarray]:
     """`split` along the first axis."""
+
+def vstack(tup: ndarray | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
+    """Join along the first axis, taking vectors as rows."""
 
 def where(
     condition: ArrayLike,

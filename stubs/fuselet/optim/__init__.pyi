@@ -35,7 +35,7 @@ def adamw(
     nesterov: bool = False,
     amsgrad: bool = False,
 ) -> GradientTransformation:
-    """Adam, and apart from it a step of `-learning_rate * weight_decay * params`."""
+    """Adam with decoupled weight decay, a step of `-learning_rate * weight_decay * params`."""
 
 def add_decayed_weights(weight_decay: Rate = 0.0, mask: Any = None) -> GradientTransformation:
     """Add `weight_decay * params`, where `mask` is true. The factor may be a schedule."""
@@ -57,7 +57,7 @@ def chain(*args: Any) -> GradientTransformation:
     """Apply transformations, ours or optax's, one after another. The state is a tuple of theirs."""
 
 def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:
-    """`clip_grad_norm` as the first link of a chain."""
+    """`clip_grad_norm` as a transformation, to put first in a chain."""
 
 def clip_grad_norm(grads: __Tree, max_norm: ArrayLike) -> tuple[__Tree, Array]:
     """The gradients, scaled down if their global norm exceeds `max_norm`, and that norm."""
@@ -100,7 +100,7 @@ def inject_hyperparams(
     static_args: str | Iterable[str] = ...,
     hyperparam_dtype: DTypeLike | None = None,
 ) -> Callable[..., GradientTransformation]:
-    """Wrap a maker of optimisers, so that its numeric arguments live in `state.hyperparams`."""
+    """Wrap an optimiser factory, so that its numeric arguments live in `state.hyperparams`."""
 
 def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
     """One schedule after another. Each counts its steps from the boundary where it takes over."""
@@ -169,7 +169,7 @@ def warmup_cosine_decay_schedule(
     end_value: ArrayLike = 0.0,
     exponent: ArrayLike = 1.0,
 ) -> Schedule:
-    """A line up to the peak, then a cosine down to `end_value`. `decay_steps` counts both."""
+    """Linear warm-up to the peak, then cosine decay to `end_value`. `decay_steps` counts both."""
 
 __all__ = [
     "GradientTransformation",

@@ -23,7 +23,7 @@ def all_reduce(x: ArrayLike, axis_name: Hashable) -> Array:
     """The sum over the ranks. In `shard_map`, a cotangent that they share passes back unchanged."""
 
 def context_parallel(model: _Tree, axis_name: Hashable, comm: str = "p2p") -> _Tree:
-    """The model with attention over sequences that `shard_sequence` has spread along an axis."""
+    """The model with attention over sequences that `shard_sequence` has sharded along an axis."""
 
 def cross_entropy(
     logits: ArrayLike,

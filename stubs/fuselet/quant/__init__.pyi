@@ -5,17 +5,8 @@ from typing import Any
 from fuselet._core.array import Array
 from fuselet._core.device import Device
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet.quant._array import QuantizedArray, Quantizer, quantize, quantize_both
+from fuselet.quant._array import QuantizedArray, Quantizer
 from fuselet.quant._context import autocast, quantized_model_init
-from fuselet.quant._layouts import (
-    fused_relu2_quantize,
-    hadamard_transform,
-    pack_fp4,
-    saturating_cast,
-    swizzle_scales,
-    unpack_fp4,
-    unswizzle_scales,
-)
 from fuselet.quant._matmul import MatmulScales
 from fuselet.quant._model import LinearBase, _Model
 from fuselet.quant._quantizers import (
@@ -54,8 +45,14 @@ def fake_quantize(
 ) -> Array:
     """Quantise and decode `x` by `forward`, and its cotangent by `backward`. None skips either."""
 
+def fused_relu2_quantize(
+    x: ArrayLike, sf_scale: ArrayLike, sf_vec_size: int = 16
+) -> tuple[Array, Array]: ...
 def get_default_recipe(device: Device | None = None) -> Recipe:
     """MXFP8 where it is native, and otherwise current scaling, which needs no state."""
+
+def hadamard_transform(x: ArrayLike, axis: int = -1, *, inverse: bool = False) -> Array:
+    """Mix each run of 16 along an axis by an orthogonal matrix, which spreads outliers."""
 
 def init_state(model: _Model, recipe: Recipe, *, key: Array | None = None) -> _Model:
     """Give each linear layer a `ScalingState`, if the recipe needs one."""
@@ -88,7 +85,7 @@ def linear(
     recipe: Recipe | None = None,
     state: ScalingState | None = None,
 ) -> Array:
-    """`x @ weight.T + bias` with quantised products, forward and backward, in the dtype of `x`."""
+    """`x @ weight.T + bias` with quantised matmuls, forward and backward, in the dtype of `x`."""
 
 def matmul(
     a: ArrayLike | QuantizedArray,
@@ -104,6 +101,30 @@ def matmul(
 ) -> Any:
     """`alpha * a @ b + beta * c` in float32, for `a[..., M, K]` and `b[..., K, N]`."""
 
+def pack_fp4(x: ArrayLike) -> Array:
+    """Two FP4 values a byte along the last axis, the first in the low bits. Others are rounded."""
+
+def quantize(
+    x: ArrayLike,
+    quantizer: Quantizer,
+    *,
+    axis: int = -1,
+    multiplier: ArrayLike | None = None,
+    key: Array | None = None,
+    axis_name: Hashable = None,
+) -> QuantizedArray:
+    """Encode `x` with blocks along `axis`. With `axis_name`, mapped examples share one amax."""
+
+def quantize_both(
+    x: ArrayLike,
+    quantizer: Quantizer,
+    *,
+    multiplier: ArrayLike | None = None,
+    key: Array | None = None,
+    axis_name: Hashable = None,
+) -> tuple[QuantizedArray, QuantizedArray]:
+    """`x` quantised along its last axis, and along the one before: rowwise and columnwise."""
+
 def quantize_model(
     model: _Model,
     recipe: Recipe | None = None,
@@ -112,6 +133,18 @@ def quantize_model(
     keep_master: bool = False,
 ) -> _Model:
     """Swap the weights of linear layers for frozen `QuantizedArray`s."""
+
+def saturating_cast(x: ArrayLike, dtype: DTypeLike) -> Array:
+    """Round to the nearest finite FP8 or FP4 value, where `astype` might give NaN or infinity."""
+
+def swizzle_scales(scale: ArrayLike) -> Array:
+    """One-byte scales `[..., rows, blocks]` as the flat tiles of 128 by 4 that cuBLASLt reads."""
+
+def unpack_fp4(data: ArrayLike) -> Array:
+    """The float4_e2m1fn values of packed bytes."""
+
+def unswizzle_scales(flat: ArrayLike, rows: int, cols: int) -> Array:
+    """Undo `swizzle_scales`. If `flat` holds several matrices, they are stacked."""
 
 def update_state(model: _Model, grads: Any) -> _Model:
     """Advance each `ScalingState` by the amaxes that the model's gradients carry."""

@@ -4,23 +4,39 @@ from typing import Any
 
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet.random._continuous import (
-    cauchy,
-    exponential,
-    gumbel,
-    laplace,
-    logistic,
-    normal,
-    truncated_normal,
-    uniform,
-)
-from fuselet.random._discrete import bernoulli, rademacher, randint
-from fuselet.random._gamma import beta, dirichlet, gamma, loggamma
-from fuselet.random._keys import bits, key_data, split, wrap_key_data
-from fuselet.random._poisson import poisson
 
 def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
     """A raw key from an integer. It gives the same numbers as `key(seed)`."""
+
+def bernoulli(
+    key: ArrayLike,
+    p: ArrayLike = 0.5,
+    shape: Sequence[int] | None = None,
+    mode: str = "low",
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Booleans that are true with probability `p`. The mode "high" resolves far smaller ones."""
+
+def beta(
+    key: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
+
+def bits(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Unsigned integers in which every bit is random."""
 
 def categorical(
     key: ArrayLike,
@@ -33,6 +49,15 @@ def categorical(
     out_sharding: Any = None,
 ) -> Array:
     """Positions along `axis`, drawn with the probabilities `softmax(logits)`."""
+
+def cauchy(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats with the density `1 / (pi * (1 + x**2))`."""
 
 def choice(
     key: ArrayLike,
@@ -48,14 +73,84 @@ def choice(
 def clone(key: Array) -> Array:
     """The same key, for code that means to use it twice."""
 
+def dirichlet(
+    key: ArrayLike,
+    alpha: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Vectors that sum to 1, with the concentrations `alpha` along the last axis."""
+
+def exponential(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats with the density `exp(-x)`."""
+
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key, made from a key and a 32-bit integer."""
+
+def gamma(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats with a density proportional to `x**(a - 1) * exp(-x)`, differentiable in `a`."""
+
+def gumbel(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    mode: str | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Standard Gumbel floats. The modes "high" and "highest" reach further into the upper tail."""
 
 def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = None) -> Array:
     """A typed key from an integer. Without 64-bit mode, only the seed's low 32 bits count."""
 
+def key_data(keys: ArrayLike) -> Array:
+    """The two uint32 words of each key, along a new last axis."""
+
 def key_impl(keys: ArrayLike) -> str:
     """The name of the generator behind some keys."""
+
+def laplace(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats with the density `exp(-|x|) / 2`."""
+
+def loggamma(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """The logarithm of `gamma`, finite even where a small `a` makes that underflow."""
+
+def logistic(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats whose distribution function is the sigmoid."""
 
 def multivariate_normal(
     key: ArrayLike,
@@ -68,6 +163,15 @@ def multivariate_normal(
     out_sharding: Any = None,
 ) -> Array:
     """Normal vectors with a given mean and covariance. "svd" and "eigh" allow a singular one."""
+
+def normal(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Normal floats with mean 0 and variance 1."""
 
 def orthogonal(
     key: ArrayLike,
@@ -88,7 +192,67 @@ def permutation(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """An array, or `arange(x)`, shuffled along an axis; if `independent`, each line on its own."""
+    """An array, or `arange(x)`, shuffled along an axis; if `independent`, each slice separately."""
+
+def poisson(
+    key: ArrayLike,
+    lam: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Counts of events that happen at the rate `lam`. A negative or NaN rate gives -1."""
+
+def rademacher(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """-1 or 1, with equal probability."""
+
+def randint(
+    key: ArrayLike,
+    shape: Sequence[int],
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Integers spread evenly from `minval` up to `maxval`, excluded."""
+
+def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
+    """An array of new, independent keys, in the form of `key`."""
+
+def truncated_normal(
+    key: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Standard normal floats that lie strictly between two bounds."""
+
+def uniform(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats spread evenly from `minval` up to `maxval`."""
+
+def wrap_key_data(
+    key_bits_array: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = None
+) -> Array:
+    """Typed keys from their words: the inverse of `key_data`."""
 
 __all__ = [
     "PRNGKey",

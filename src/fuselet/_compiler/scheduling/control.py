@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from fuselet._compiler import plan
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.plan import (
     Buffer,
     Copy,
@@ -20,7 +20,6 @@ from fuselet._compiler.plan import (
     Plan,
     Pointer,
     Step,
-    Strided,
     Target,
     moved,
     pointers,
@@ -36,7 +35,6 @@ from fuselet._core.types import Type
 
 # Plans a body. Each output gets its own buffer, or that of the input that is donated to it.
 Planner = Callable[[Program, Mapping[int, int]], Plan]
-Views = Sequence[Strided]
 _ALIGNMENT = 16  # Extern kernels and the widest vector loads assume this alignment, in bytes.
 
 

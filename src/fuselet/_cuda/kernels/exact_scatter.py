@@ -7,10 +7,9 @@ array. That takes about 100 bytes of scratch per element, so it suits many updat
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from fuselet._compiler.backend import ExternKernel
-from fuselet._compiler.plan import Step, Strided, Target
+from fuselet._compiler.backend import ExternKernel, Views
+from fuselet._compiler.plan import Step, Target
 from fuselet._compiler.tuning import Tuning
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
@@ -43,9 +42,7 @@ def _launch(kind: str, call: str, threads: int, arguments: Arguments) -> Step:
     return launch(kind, "exact_scatter.cuh", call, arguments, blocks, _THREADS)
 
 
-def _steps(
-    scatter: Scatter, operands: Sequence[Strided], results: Sequence[Strided], target: Target
-) -> list[Step]:
+def _steps(scatter: Scatter, operands: Views, results: Views, target: Target) -> list[Step]:
     (_, updates, *indices), (out,) = operands, results
     size, count = math.prod(out.shape), math.prod(updates.shape)
     columns = math.prod(out.shape[scatter.batch_axes + len(indices) :])

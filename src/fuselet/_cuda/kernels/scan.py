@@ -10,8 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fuselet._compiler.backend import ExternKernel
-from fuselet._compiler.plan import Pointer, Step, Strided, Struct, Target
+from fuselet._compiler.backend import ExternKernel, Views
+from fuselet._compiler.plan import Pointer, Step, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling, power_of_two
@@ -109,9 +109,7 @@ def _scan(
     ]
 
 
-def _steps(
-    scan: Cumulative, operands: Sequence[Strided], results: Sequence[Strided], target: Target
-) -> list[Step]:
+def _steps(scan: Cumulative, operands: Views, results: Views, target: Target) -> list[Step]:
     (x,), (out,), axis = operands, results, scan.axis
     shape = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
     return _scan(scan, x.dtype, shape, x.pointer, out.pointer, target)

@@ -6,9 +6,9 @@ Each reducing launch leaves one update in 32 to the next, so a long run is reduc
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.plan import Argument, Pointer, Step, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.config import context
@@ -33,9 +33,7 @@ def needs_order(scatter: Scatter, x: Type) -> bool:
     return context().deterministic and rounds and not scatter.unique
 
 
-def row_keys(
-    scatter: Scatter, key: DType, shape: Shape, indices: Sequence[Strided]
-) -> tuple[str, Struct]:
+def row_keys(scatter: Scatter, key: DType, shape: Shape, indices: Views) -> tuple[str, Struct]:
     """The type and value of a `scatter::Keys`, which finds the row that each update goes to."""
     members: list[Argument] = [*integers(math.prod(indices[0].shape[scatter.batch_axes :]))]
     for axis, index in enumerate(indices, scatter.batch_axes):
@@ -78,9 +76,7 @@ def _reduce_runs(
         count, items, updates = chunks, next_items, next_updates
 
 
-def _steps(
-    scatter: Scatter, operands: Sequence[Strided], results: Sequence[Strided], target: Target
-) -> list[Step]:
+def _steps(scatter: Scatter, operands: Views, results: Views, target: Target) -> list[Step]:
     (_, updates, *indices), (out,) = operands, results
     count, leading = math.prod(indices[0].shape), scatter.batch_axes + len(indices)
     if not count:

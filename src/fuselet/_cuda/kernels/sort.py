@@ -6,9 +6,8 @@ Sizes are arguments, so a key type has the same few kernels whatever the shape.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.plan import Pointer, Step, Strided, Target
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling, rounded_up
@@ -80,9 +79,7 @@ def sort_rows(keys: Strided, out: Pointer, target: Target, *, with_keys: bool) -
     return steps
 
 
-def _steps(
-    primitive: ArgSort, operands: Sequence[Strided], results: Sequence[Strided], target: Target
-) -> list[Step]:
+def _steps(primitive: ArgSort, operands: Views, results: Views, target: Target) -> list[Step]:
     return sort_rows(operands[0], results[0].pointer, target, with_keys=False)
 
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
-from fuselet._compiler.backend import ExternKernel
-from fuselet._compiler.plan import Clear, Launch, Scalar, Step, Strided, Target
+from fuselet._compiler.backend import ExternKernel, Views
+from fuselet._compiler.plan import Clear, Launch, Scalar, Step, Target
 from fuselet._composite.user_kernel import UserKernel
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._cuda.launch import ENTRY, named_kernel
 
 
-def _launch(
-    call: UserKernel, operands: Sequence[Strided], results: Sequence[Strided], target: Target
-) -> list[Step]:
+def _launch(call: UserKernel, operands: Views, results: Views, target: Target) -> list[Step]:
     if call.shared_bytes > target.shared_bytes:
         limit = f"this GPU gives a block at most {target.shared_bytes}"
         raise ValueError(

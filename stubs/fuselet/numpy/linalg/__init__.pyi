@@ -1,27 +1,106 @@
 # Generated from the source by `make stubs`. Do not edit.
+from collections.abc import Sequence
+from typing import Any
+
 from fuselet._core.array import Array
-from fuselet._core.typing import ArrayLike
-from fuselet.numpy._products import vecdot
-from fuselet.numpy.linalg._factorizations import (
-    cholesky,
-    det,
-    eigh,
-    eigvalsh,
-    qr,
-    slogdet,
-    svd,
-    svdvals,
-)
-from fuselet.numpy.linalg._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
-from fuselet.numpy.linalg._solving import inv, matrix_power, multi_dot, pinv, solve
+from fuselet._core.axes import Axes
+from fuselet._core.typing import ArrayLike, DTypeLike
+from fuselet._primitives.precision import PrecisionLike
+from fuselet.numpy.linalg._factorizations import EighResult, SlogdetResult
+from fuselet.numpy.linalg._norms import Order
+
+def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
+    """The lower triangle `L` with `L @ L.T == a`, or its transpose. NaN unless `a` is definite."""
+
+def cond(x: ArrayLike, p: Order = None) -> Array:
+    """The condition number: the norm of a matrix times the norm of its inverse."""
+
+def det(a: ArrayLike) -> Array:
+    """The determinant."""
+
+def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
+    """The eigenvalues of a symmetric matrix in rising order, and its eigenvectors as columns."""
+
+def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
+    """The eigenvalues of a symmetric matrix in rising order."""
+
+def inv(a: ArrayLike) -> Array:
+    """The inverse. It is NaN if `a` is singular."""
 
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
 ) -> tuple[Array, Array, Array, Array]:
     """The least-squares solution, its squared residuals, and `a`'s rank and singular values."""
 
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
+    """The norm of the matrices that the last two axes hold."""
+
+def matrix_power(a: ArrayLike, n: int) -> Array:
+    """A square matrix multiplied by itself `n` times, or its inverse if `n` is negative."""
+
+def matrix_rank(
+    M: ArrayLike,
+    rtol: ArrayLike | None = None,
+    *,
+    hermitian: bool = False,
+    tol: ArrayLike | None = None,
+) -> Array:
+    """How many singular values exceed a cutoff. As in JAX, `rtol` and `tol` are both absolute."""
+
 def matrix_transpose(x: ArrayLike, /) -> Array:
     """Exchange the last two axes."""
+
+def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -> Array:
+    """The product of a chain of matrices in the cheapest order. Its ends may be vectors."""
+
+def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    """A vector norm over one axis or a matrix norm over two. By default, that of all elements."""
+
+def pinv(
+    a: ArrayLike,
+    rtol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rcond: ArrayLike | None = None,
+) -> Array:
+    """The pseudo-inverse. Singular values below `rtol` times the greatest count as zero."""
+
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+    """Orthonormal `Q` and upper triangular `R` with `Q @ R == a`. The mode "r" gives `R` alone."""
+
+def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its magnitude. Both methods use LU."""
+
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
+    """The `x` with `a @ x == b`, for a vector or matrices `b`. It is NaN if `a` is singular."""
+
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    subset_by_index: tuple[int, int] | None = None,
+) -> Any:
+    """`U`, falling `S` and `Vh` with `U * S @ Vh == a`, or without `compute_uv` only `S`."""
+
+def svdvals(x: ArrayLike, /) -> Array:
+    """The singular values in falling order."""
+
+def vecdot(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> Array:
+    """Dot products along one axis. The others broadcast."""
+
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2
+) -> Array:
+    """The norm of the vectors that some axes hold."""
 
 __all__ = [
     "cholesky",

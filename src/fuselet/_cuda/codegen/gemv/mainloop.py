@@ -23,6 +23,8 @@ _STEPS = 8  # With more, a block has fewer threads, and fits beside one of the p
 _LEAST_BYTES = 32  # A team reads at least one whole sector.
 _HELD_REGISTERS = 64
 
+Weights = Collection[KernelParameter]  # These may be loaded before the previous kernel ends.
+
 
 def finished(slot: KernelParameter) -> str:
     """The array in shared memory where a block leaves its results for a parameter."""
@@ -38,8 +40,9 @@ class Mainloop(ABC):
     terms: int  # How far it runs.
 
     def __init__(
-        self, code: Vectorized, writer: Writer, weights: Collection[KernelParameter]
+        self, body: KernelBody, code: Vectorized, writer: Writer, weights: Weights, gpu: Target
     ) -> None:
+        self._choose_shape(body, code, gpu)
         self.code, self.writer, self.threads = code, writer, self.across * self.teams
         self.held = {load: writer.fresh("held") for load in code.streams({self.counted})}
         self.early = [x for x in self.held if x.detail[0] in weights and not x.parts()]
@@ -47,6 +50,10 @@ class Mainloop(ABC):
         steps = ceiling(self.terms, self.stride)
         self.rounds = ceiling(steps, max(1, _HELD_REGISTERS // max(registers, 1)))
         self.steps = ceiling(steps, self.rounds)
+
+    @abstractmethod
+    def _choose_shape(self, body: KernelBody, code: Vectorized, gpu: Target) -> None:
+        """Set the sizes that are declared above."""
 
     @abstractmethod
     def _own_terms(self) -> tuple[str, str]:
@@ -113,14 +120,7 @@ class DownColumns(Mainloop):
 
     counted = ROW
 
-    def __init__(
-        self,
-        body: KernelBody,
-        code: Vectorized,
-        writer: Writer,
-        weights: Collection[KernelParameter],
-        gpu: Target,
-    ) -> None:
+    def _choose_shape(self, body: KernelBody, code: Vectorized, gpu: Target) -> None:
         vector_bytes = max((load_bytes([x]) for x in code.streams({ROW, VECTOR})), default=1)
         across = min(32, power_of_two(code.vectors))
         while across * vector_bytes > _LEAST_BYTES and ceiling(code.vectors, across) < gpu.sm_count:
@@ -128,7 +128,6 @@ class DownColumns(Mainloop):
         teams = min(_MOST_THREADS // across, power_of_two(ceiling(body.rows, _STEPS)))
         self.across, self.teams = across, max(teams, code.width, _LEAST_THREADS // across)
         self.span, self.stride, self.terms = across * code.width, self.teams, body.rows
-        super().__init__(code, writer, weights)
 
     def _own_terms(self) -> tuple[str, str]:
         offset = self.writer.offset_type
@@ -155,20 +154,12 @@ class AlongRows(Mainloop):
 
     counted = VECTOR
 
-    def __init__(
-        self,
-        body: KernelBody,
-        code: Vectorized,
-        writer: Writer,
-        weights: Collection[KernelParameter],
-        gpu: Target,
-    ) -> None:
+    def _choose_shape(self, body: KernelBody, code: Vectorized, gpu: Target) -> None:
         self.across = min(_MOST_THREADS, max(8, power_of_two(ceiling(code.vectors, _STEPS))))
         teams = power_of_two(ceiling(body.rows, 2 * gpu.sm_count))
         self.teams = max(min(teams, _MOST_THREADS // self.across), _LEAST_THREADS // self.across)
         self.span, self.stride, self.terms = self.teams, self.across, code.vectors
         self.rows = body.rows
-        super().__init__(code, writer, weights)
 
     def _own_terms(self) -> tuple[str, str]:
         offset = self.writer.offset_type

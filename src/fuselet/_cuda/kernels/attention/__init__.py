@@ -1,5 +1,1 @@
-"""Flash attention kernels. `KERNELS` tells the compiler how to run each primitive with them."""
-
-from fuselet._cuda.kernels.attention.select import KERNELS
-
-__all__ = ["KERNELS"]
+"""Flash attention kernels. `select.py` chooses among them."""

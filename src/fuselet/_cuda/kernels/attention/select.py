@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.plan import Clear, Step, Strided, Target
 from fuselet._composite.attention.options import Options
 from fuselet._composite.attention.paged import PagedAttention
@@ -27,14 +27,14 @@ class Fp8Attention(Primitive):
         return self.results
 
 
-def _problem(options: Options, views: Sequence[Strided], **rest: Any) -> Problem:
+def _problem(options: Options, views: Views, **rest: Any) -> Problem:
     """From the forward pass's operands and then its results."""
     out, lse, *peak = views[options.arity : options.saved]
     return Problem(options, options.named(views), out, lse, peak=next(iter(peak), None), **rest)
 
 
 def _forward(
-    primitive: Attention, operands: Sequence[Strided], results: Sequence[Strided], target: Target
+    primitive: Attention, operands: Views, results: Views, target: Target
 ) -> Sequence[Step]:
     problem = _problem(primitive.options, [*operands, *results])
     if decode.suits(problem):
@@ -45,26 +45,20 @@ def _forward(
 
 
 def _fp8_forward(
-    primitive: Fp8Attention, operands: Sequence[Strided], results: Sequence[Strided], target: Target
+    primitive: Fp8Attention, operands: Views, results: Views, target: Target
 ) -> Sequence[Step]:
     return sm90.forward(_problem(primitive.options, [*operands, *results]), target)
 
 
 def _paged_forward(
-    primitive: PagedAttention,
-    operands: Sequence[Strided],
-    results: Sequence[Strided],
-    target: Target,
+    primitive: PagedAttention, operands: Views, results: Views, target: Target
 ) -> Sequence[Step]:
     problem = _problem(primitive.options, [*operands[:-1], *results], page_table=operands[-1])
     return (decode if decode.suits(problem) else sm80).forward(problem, target)
 
 
 def _backward(
-    primitive: AttentionBackward,
-    operands: Sequence[Strided],
-    results: Sequence[Strided],
-    target: Target,
+    primitive: AttentionBackward, operands: Views, results: Views, target: Target
 ) -> Sequence[Step]:
     options = primitive.options
     dout, *dlse = operands[options.saved :]
@@ -107,7 +101,7 @@ def _writes(primitive: Primitive, position: int, view: Strided, target: Target) 
     return position < count and _has_aligned_heads(view, target)
 
 
-KERNELS: dict[type[Primitive], ExternKernel] = {
+ATTENTION_KERNELS: dict[type[Primitive], ExternKernel] = {
     Attention: ExternKernel(_forward, _reads, _writes),
     Fp8Attention: ExternKernel(_fp8_forward, _reads, _writes),
     PagedAttention: ExternKernel(_paged_forward, _paged_reads, _writes),

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from fuselet._compiler.backend import Views
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
-from fuselet._compiler.plan import Pointer, Step, Strided, Target
+from fuselet._compiler.plan import Pointer, Step, Target
 from fuselet._cuda.codegen.column_reduce import combine_parts, partial_buffers
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.codegen.vectorize import (
@@ -79,7 +80,7 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> t
 
 
 def launch_with_epilogue(
-    operands: Sequence[Strided],
+    operands: Views,
     body: KernelBody,
     pointers: Sequence[Pointer],
     halves: tuple[int, ...],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.plan import Step, Strided, Target, TensorMap
 from fuselet._composite.ragged import Ragged, RaggedMatmul, RaggedOuter
 from fuselet._core import dtypes
@@ -65,8 +65,8 @@ def _window_map(view: Strided, lines: int) -> TensorMap:
 
 def multiply(
     primitive: RaggedMatmul,
-    operands: Sequence[Strided],
-    results: Sequence[Strided],
+    operands: Views,
+    results: Views,
     target: Target,
     tiles: TileConfig | None = None,
 ) -> list[Step]:
@@ -106,8 +106,8 @@ def multiply(
 
 def sum_outer(
     primitive: RaggedOuter,
-    operands: Sequence[Strided],
-    results: Sequence[Strided],
+    operands: Views,
+    results: Views,
     target: Target,
     tiles: TileConfig | None = None,
 ) -> list[Step]:

@@ -15,10 +15,9 @@ A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and els
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.lowering.bias_folding import MatmulPlus
 from fuselet._compiler.lowering.graph import GemvSum
 from fuselet._compiler.plan import GemmStep, Scaling, Step, Strided, Target
@@ -59,9 +58,7 @@ def as_sum(matmul: Matmul, a: Type, b: Type, tuning: Tuning) -> type[Sum] | None
     return Sum if is_tiny or not {a.dtype, matmul.dtype} <= dtypes.FLOATS else None
 
 
-def fuses_epilogue(
-    matmul: Matmul, operands: Sequence[Strided], paired: bool, target: Target
-) -> bool:
+def fuses_epilogue(matmul: Matmul, operands: Views, paired: bool, target: Target) -> bool:
     (a, b, *_), tuning = operands, target.tuning
     if type(matmul) is not Matmul or len(a.shape) != 2 or matmul.dtype != a.dtype:
         return False
@@ -115,9 +112,7 @@ def _writes(matmul: Matmul, position: int, view: Strided, target: Target) -> boo
     return _is_matrix(view, -1, target.tuning)
 
 
-def _steps(
-    matmul: Matmul, operands: Sequence[Strided], results: Sequence[Strided], target: Target
-) -> list[Step]:
+def _steps(matmul: Matmul, operands: Views, results: Views, target: Target) -> list[Step]:
     (a, b, *extras), out = operands, _stacked(results[0])
     fast = a.dtype in dtypes.BYTE_FLOATS and not matmul.exact  # As in JAX.
     step = GemmStep(_stacked(a), _stacked(b), out, tf32=not matmul.exact, fast=fast)
@@ -130,10 +125,7 @@ def _steps(
 
 
 def _scaled_steps(
-    scaled: CublasScaledMatmul,
-    operands: Sequence[Strided],
-    results: Sequence[Strided],
-    target: Target,
+    scaled: CublasScaledMatmul, operands: Views, results: Views, target: Target
 ) -> list[Step]:
     def matrix(view: Strided) -> Strided:
         if view.dtype == dtypes.uint8:  # A byte holds two FP4 values.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.plan import Step, Strided, Target
 from fuselet._composite.convolution import Convolution, FilterGradient
 from fuselet._core.dtypes import float32
@@ -61,7 +61,7 @@ def _planar(view: Strided, height: int) -> Strided:
 
 
 def _convolve(
-    primitive: Convolution, operands: Sequence[Strided], results: Sequence[Strided], target: Target
+    primitive: Convolution, operands: Views, results: Views, target: Target
 ) -> Sequence[Step]:
     images, filter, out = map(_planar, (*operands, *results), (1, 0, 1))
     axes, strides, pointer = _axes(primitive), list(filter.strides), filter.pointer
@@ -78,10 +78,7 @@ def _convolve(
 
 
 def _filter_gradient(
-    primitive: FilterGradient,
-    operands: Sequence[Strided],
-    results: Sequence[Strided],
-    target: Target,
+    primitive: FilterGradient, operands: Views, results: Views, target: Target
 ) -> Sequence[Step]:
     images, cotangent, out = map(_planar, (*operands, *results), (1, 1, 0))
     return implicit.filter_gradient(images, cotangent, out, _axes(primitive), target)
