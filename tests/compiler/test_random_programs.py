@@ -91,7 +91,9 @@ def kernel_names(tree):
     """The words that a module may give as the first argument of `named_kernel` or the like."""
     nodes = list(ast.walk(tree))
     for call in (node for node in nodes if isinstance(node, ast.Call) and node.args):
-        if ast.unparse(call.func).endswith(("kernel", "launch", "launch_mainloop", "step")):
+        if (name := ast.unparse(call.func)) == "step" or name.endswith(
+            ("kernel", "launch", "launch_mainloop")
+        ):
             places = [first := call.args[0]]
             for node in nodes if isinstance(first, ast.Name) else ():
                 if isinstance(node, ast.Assign) and first.id in ast.unparse(node.targets[0]):

@@ -155,7 +155,7 @@ def test_llama_casts_each_tensor_once_and_stores_no_float32_copy(llama):
     assert census(plan)["pointwise"] <= 2 * 4 + 4  # Rotations, and no transposes.
     wide = {b.type.shape for b in plan.offsets if b.type.dtype == jnp.float32}
     assert not {shape for shape in wide if shape[:1] == (tokens,) and len(shape) > 1}
-    assert sum(map(step_bytes, plan.steps)) < 19e9
+    assert sum(map(step_bytes, plan.steps)) < 22e9  # An in-place update counts both ways.
 
 
 @pytest.mark.table
