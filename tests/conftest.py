@@ -14,6 +14,7 @@ import pytest
 
 from fuselet._core import config as settings
 from fuselet._cuda.discovery import find_devices
+from fuselet._cuda.libraries.older import planned_target
 
 # JAX is only a reference, and would take most of a GPU's memory.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -59,7 +60,8 @@ def _simulated_gpu(config):
     import simulator
 
     reverse = config.option.reverse
-    return simulator.device(order=simulator.Order("threads" in reverse, "blocks" in reverse))
+    order = simulator.Order("threads" in reverse, "blocks" in reverse)
+    return simulator.device(planned_target(simulator.SMALL), order=order)
 
 
 def pytest_configure(config):

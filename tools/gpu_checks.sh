@@ -1,7 +1,7 @@
 #!/bin/sh
 # Everything that only a GPU can show, one check after another, each with a time limit.
 #
-#     tools/gpu_checks.sh FOLDER [CHECK ...]     by default the usual ones, in about half an hour
+#     tools/gpu_checks.sh FOLDER [CHECK ...]     by default the usual ones, in about 40 minutes
 #
 # A check is a name from `check` below, or a benchmark's path such as kernels/attention.
 # All output goes to FOLDER/checks.log, beside the figures' files. It fails if any check does.
@@ -23,6 +23,7 @@ check() {
     case $1 in
     suite) OMP_NUM_THREADS=2 run 560 $pytest -n auto --maxprocesses 16 --dist worksteal \
         --sample "${SAMPLE:-0.1}" --ignore tests/parallel/test_jobs.py ;;
+    sm_80 | sm_86 | sm_89) (export FUSELET_PLAN_FOR="$1" && check suite) ;;
     ranks) run 300 $pytest -n 3 tests/parallel/test_jobs.py ;;
     fuzz) OMP_NUM_THREADS=1 PYTHONPATH="tests:${PYTHONPATH:-}" \
         run 400 -m fuzzing 0 2000 --workers 16 --patience 60 ;;
@@ -36,7 +37,7 @@ check() {
     esac
 }
 
-[ $# -gt 0 ] || set -- suite ranks fuzz sanitize yardstick models offload quant_loss \
+[ $# -gt 0 ] || set -- suite sm_86 ranks fuzz sanitize yardstick models offload quant_loss \
     overheads/limits overheads/transformer_layers kernels/attention kernels/attention_fp8 \
     kernels/quantize kernels/ragged_dot tuning/gemv
 failed=0

@@ -7,16 +7,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from fuselet._compiler.plan import Target
+from fuselet._compiler.plan import Kernel, Target
 from fuselet._cuda import discovery
-from fuselet._cuda.libraries.errors import UnusableGpuError
+from fuselet._cuda.libraries.errors import CompilationError, UnusableGpuError
+from fuselet._cuda.libraries.older import planned_target
 
 
 def missing_library():
     raise RuntimeError("no such library")
 
 
-def discover(monkeypatch, status=0, version=13000, capabilities=((9, 0),), maps=True, **modules):
+def discover(
+    monkeypatch, status=0, version=13000, capabilities=((9, 0),), maps=True, plan_for="", **modules
+):
     def write_version(reference):
         reference._obj.value = version
 
@@ -26,9 +29,14 @@ def discover(monkeypatch, status=0, version=13000, capabilities=((9, 0),), maps=
     library = SimpleNamespace(
         cuInit=lambda flags: status, cuDriverGetVersion=write_version, cuDeviceGetCount=write_count
     )
+    monkeypatch.setenv("FUSELET_PLAN_FOR", plan_for)
     monkeypatch.setattr(discovery, "_driver_library", lambda: library)
     card = lambda n: SimpleNamespace(
-        ordinal=n, name="Old Card", target=Target(capabilities[n]), maps_memory=maps
+        ordinal=n,
+        name="Old Card",
+        hardware=Target(capabilities[n]),
+        target=planned_target(Target(capabilities[n])),
+        maps_memory=maps,
     )
     working = {
         "driver": SimpleNamespace(Driver=card),
@@ -65,6 +73,28 @@ def test_every_gpu_that_is_new_enough_is_listed_but_not_started(monkeypatch):
 def test_the_missing_piece_is_named(monkeypatch, fault, message):
     with pytest.raises(UnusableGpuError, match=f"(?s){message}.*FUSELET_DEVICE=cpu"):
         discover(monkeypatch, **fault)
+
+
+def test_a_hopper_gpu_acts_as_an_older_one(monkeypatch):
+    nvrtc = pytest.importorskip("fuselet._cuda.libraries.nvrtc")
+    blas = SimpleNamespace(Blas=object)
+    (device,) = discover(monkeypatch, plan_for="sm_86", nvrtc=nvrtc, cublaslt=blas)
+    assert device.target == Target((8, 6), 82, 99 * 1024)
+    assert device.compiler.options != nvrtc.Compiler().options  # They are in the cache's keys.
+
+    def log_of(body):
+        kernel = Kernel("probe", f'extern "C" __global__ void probe() {{ {body} }}')
+        return device.compiler._run([kernel], device.target.architecture, "--ptxas-options=-v")[1]
+
+    assert "for 'sm_90'" in log_of("static_assert(__CUDA_ARCH__ == 860);")
+    with pytest.raises(CompilationError, match="requires .target sm_90"):
+        log_of('asm volatile("griddepcontrol.wait;");')
+
+
+@pytest.mark.parametrize(("capability", "name"), [((9, 0), "ampere"), ((8, 0), "sm_86")])
+def test_a_gpu_acts_only_as_a_known_and_older_one(monkeypatch, capability, name):
+    with pytest.raises(ValueError, match=f"FUSELET_PLAN_FOR={name} .*Choose from sm_80"):
+        discover(monkeypatch, capabilities=[capability], plan_for=name)
 
 
 def test_importing_loads_no_cuda_library():

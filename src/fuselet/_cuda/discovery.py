@@ -106,11 +106,14 @@ def _open() -> list[CudaDevice]:
     with _loading("NVRTC"):
         from fuselet._cuda.libraries.nvrtc import Compiler
 
-        compiler = Compiler()
+        compilers = [
+            Compiler() if each.target == each.hardware else Compiler(each.hardware.architecture)
+            for each in usable
+        ]
     with _loading("cuBLAS"):
         from fuselet._cuda.libraries.cublaslt import Blas
 
-        libraries = [(driver, compiler, Blas()) for driver in usable]
+        libraries = [(*pair, Blas()) for pair in zip(usable, compilers, strict=True)]
     from fuselet._cuda.device import LazyDevice
 
     return [LazyDevice(*each) for each in libraries]

@@ -17,6 +17,7 @@ from cuda.bindings import driver as cu
 from fuselet._compiler.plan import Launch, Target, TensorMap
 from fuselet._cuda.libraries import toolkit
 from fuselet._cuda.libraries.errors import CudaError, OutOfMemoryError
+from fuselet._cuda.libraries.older import planned_target
 
 if cu.CUDA_VERSION // 1000 != toolkit.MAJOR:  # Several calls have other signatures there.
     raise ImportError(f"it is for CUDA {cu.CUDA_VERSION // 1000}, and not for {toolkit.MAJOR}")
@@ -68,11 +69,12 @@ class Driver:
         self.ordinal = ordinal
         self._device = _check(cu.cuDeviceGet(ordinal))
         self.name: str = _check(cu.cuDeviceGetName(128, self._device)).split(b"\0")[0].decode()
-        self.target = Target(
+        self.hardware = Target(
             tuple(self._limit(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")),  # type: ignore[arg-type]
             self._limit("MULTIPROCESSOR_COUNT"),
             self._limit("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
+        self.target = planned_target(self.hardware)
         self.maps_memory = bool(self._limit("VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"))
         self._library = ctypes.CDLL("libcuda.so.1")
         self._pages = cu.CUmemAllocationProp()
@@ -230,7 +232,14 @@ class Driver:
 
     def allow_shared(self, function: int, nbytes: int) -> None:
         """Raise a kernel's limit of dynamic shared memory, which starts at 48 KiB."""
-        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        names, most = cu.CUfunction_attribute, self.target.shared_bytes
+        static = _check(cu.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        if static + nbytes > most:  # The driver knows only the hardware's limit.
+            raise CudaError(
+                f"a kernel needs {static + nbytes:,} bytes of shared memory, and a block on "
+                f"{self.target.architecture} has {most:,}"
+            )
+        limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _check(cu.cuFuncSetAttribute(function, limit, nbytes))
 
     def launcher(self, function: int, step: Launch, early: bool) -> Callable[[int, int], None]:

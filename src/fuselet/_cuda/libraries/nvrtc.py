@@ -32,15 +32,21 @@ def _output(program: ctypes.c_void_p, name: str) -> bytes:
 
 
 class Compiler:
-    """Compiles batches of kernels. Several threads may use it at once, and they run in parallel."""
+    """Compiles batches of kernels. Several threads may use it at once, and they run in parallel.
 
-    def __init__(self) -> None:
+    With `runs_on`, a kernel's PTX is still that of the architecture that it is compiled for, with
+    its `__CUDA_ARCH__` and only its instructions, but the machine code is for this newer one.
+    """
+
+    def __init__(self, runs_on: str | None = None) -> None:
         major, minor = ctypes.c_int(), ctypes.c_int()
         _check(_library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor)))
         toolkit.check_version(_library, major.value)
         self.version = major.value, minor.value
         line_info = os.environ.get("FUSELET_LINE_INFO") == "1"
         self.options = _OPTIONS + (("--generate-line-info",) if line_info else ())
+        if runs_on:
+            self.options += (f"--ptxas-options=-arch={runs_on.removesuffix('a')}",)
 
     def compile(self, kernels: Sequence[Kernel], architecture: str) -> bytes:
         """One cubin that holds all the kernels, for an architecture such as `sm_90a`."""
