@@ -1,6 +1,6 @@
 """The compiler's passes, in order. A program goes in, and a plan of steps and buffers comes out.
 
-1. `rewrites`: algebra, gather_scatter, the backend's early rules, and decomposition.
+1. `rewrites`: channels_last, algebra, gather_scatter, the backend's early rules, and decomposition.
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
 3. `rewrites` again: offload, and then the backend's late rules and `loops.as_while`.
 4. `lowering`: materialize, bias_folding, layouts, and nodes.
@@ -33,6 +33,7 @@ from fuselet._compiler.lowering.materialize import choose_materialized
 from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task, find_work
 from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, walk
 from fuselet._compiler.rewrites.algebra import ALGEBRA
+from fuselet._compiler.rewrites.channels_last import with_channels_last
 from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER, SCATTER_ONTO_ADDEND
 from fuselet._compiler.rewrites.offload import plan_round_trips
 from fuselet._compiler.rewrites.rewriter import decomposition, rewrite, rewrite_deeply
@@ -116,7 +117,7 @@ class Pipeline:
         """A program in which every primitive can be fused or has an extern kernel."""
         backend = self.backend
         early = (*ALGEBRA, *GATHER_SCATTER, *backend.early_rules, decomposition(self._kernel_for))
-        program = rewrite_deeply(program, early)
+        program = rewrite_deeply(with_channels_last(program), early)
         if any(equation.primitive.programs for equation in program.equations):
             program = rewrite(optimize_loops(program, self.tuning), early)
         if (fetching := plan_round_trips(program)) is not program:

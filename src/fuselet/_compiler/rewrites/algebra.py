@@ -118,26 +118,6 @@ def _move_conversion(rewriter: Rewriter, primitive: Convert, x: Array) -> Array 
     return None
 
 
-def _transpose_last(rewriter: Rewriter, function: Elementwise, *operands: Array) -> Array | None:
-    """Turn `f(a.T, b.T)` into `f(a, b).T`, whose transpose may cancel against a later one.
-
-    That keeps images channels-last between layers. A transpose that moves the first axis, as a
-    matrix's does, is left for the backend's matmul rules.
-    """
-    inner, views = [], set[Transpose]()
-    for x in operands:
-        if transposed := rewriter.producer(x, Transpose):
-            inner += transposed.operands
-            views.add(transposed.primitive)
-        elif (value := uniform_value(rewriter, x)) is not None:
-            inner.append(value)
-        else:
-            return None
-    if len(views) != 1 or (view := views.pop()).order[0] != 0:
-        return None
-    return view(function(*inner))
-
-
 def _merge_views(rewriter: Rewriter, view: View, x: Array, *filler: Array) -> Array | None:
     if isinstance(view, Broadcast) and isinstance(x, Literal):
         return None
@@ -162,6 +142,5 @@ ALGEBRA: Rules = (
     ((Mul, Div), _skip_factor_of_one),
     (Div, _divide_by_power_of_two),
     (Convert, _move_conversion),
-    (Elementwise, _transpose_last),
     (View, _merge_views),
 )
