@@ -5,6 +5,7 @@ Operators and NumPy-style methods are attached by `fuselet.numpy`, which owns pr
 
 from __future__ import annotations
 
+import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -253,8 +254,17 @@ def to_numpy(array: Concrete) -> np.ndarray:
     return array._device._download(array._data, array.type)
 
 
+class _Twins:
+    """Uploads of equal bytes. They are separate arrays, which share the memory of the first."""
+
+    def __init__(self) -> None:
+        self.firsts: dict[tuple[Type, Device, bytes], Concrete] = {}
+        self.later: dict[int, tuple[Array, Concrete]] = {}  # By `id`, each with its first.
+
+
 class _Uploads(threading.local):
     sources: list[ref[np.ndarray]] | None = None
+    twins: _Twins | None = None
 
 
 _uploads = _Uploads()
@@ -274,12 +284,38 @@ def watching_uploads() -> Iterator[list[ref[np.ndarray]]]:
             outer += sources
 
 
+@contextmanager
+def sharing_uploads() -> Iterator[None]:
+    """Inside the block, NumPy arrays with equal bytes at the time of use are uploaded once."""
+    outer = _uploads.twins
+    _uploads.twins = outer or _Twins()
+    try:
+        yield
+    finally:
+        _uploads.twins = outer
+
+
+def first_upload(array: Array) -> Array:
+    """The array whose memory this one shares by `sharing_uploads`, or else itself."""
+    found = _uploads.twins.later.get(id(array)) if _uploads.twins else None
+    return found[1] if found and not found[1].is_deleted() else array
+
+
 def from_numpy(values: np.ndarray, device: Device | None = None) -> Concrete:
     """A copy of `values` as an array. The dtype is kept, so it must be one that arrays can have."""
     device = device or default_device()
     if _uploads.sources is not None:
         _uploads.sources.append(ref(values.base if isinstance(values.base, np.ndarray) else values))
-    return Concrete(Type(values.shape, values.dtype), device._upload(values), device)
+    type, twins = Type(values.shape, values.dtype), _uploads.twins
+    if twins is None:
+        return Concrete(type, device._upload(values), device)
+    key = type, device, hashlib.sha256(values.ravel().view(np.uint8).data).digest()
+    if (first := twins.firsts.get(key)) is None or first.is_deleted():
+        twins.firsts[key] = array = Concrete(type, device._upload(values), device)
+    else:
+        array = Concrete(type, first._data, device)
+        twins.later[id(array)] = array, first
+    return array
 
 
 def on_device(array: Concrete, device: Device) -> Concrete:

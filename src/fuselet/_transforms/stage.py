@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fuselet._core.array import Array, Literal, deleted_error
+from fuselet._core.array import Array, Literal, deleted_error, first_upload, sharing_uploads
 from fuselet._core.interpreter import Interpreter, pushed, state
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Atom, Equation, Program, Variable
@@ -54,6 +54,7 @@ class Stager(Interpreter):
             raise deleted_error(array)
         elif isinstance(array, Literal):
             return array
+        array = first_upload(array)
         if id(array) not in self.captured:
             self.captured[id(array)] = array, Variable(array.type)
         return self.captured[id(array)][1]
@@ -97,7 +98,7 @@ def stage(
     names: Names | None = None,
 ) -> tuple[Program, list[Array]]:
     """Trace a function. The program takes the captured arrays first, then the arguments."""
-    with pushed(Stager(subject, names)) as stager:
+    with sharing_uploads(), pushed(Stager(subject, names)) as stager:
         return stager.finish(function(*map(stager.input, types)))
 
 

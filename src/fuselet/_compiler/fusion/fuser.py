@@ -24,6 +24,15 @@ from fuselet._compiler.tuning import Tuning
 from fuselet._core.program import Variable
 
 _RECENT = 6  # A node is tried with this many earlier readers of an operand, or neighbours.
+_MOST_WRITERS = 16  # The readers of a concatenation of more pieces depend on them by a `Junction`.
+
+
+class Junction(Task):
+    """A task that does nothing. Through it, m readers depend on n writers by m + n edges."""
+
+    def __init__(self, last_writer: Task) -> None:
+        self.position, self.source = last_writer.position, last_writer.source
+        self.reads, self.writes, self.bases = (), (), {}
 
 
 def _elements(task: Task) -> int:
@@ -212,11 +221,20 @@ class Fuser:
         users = self.current(user for x in arrays for user in (*self.writers[x], *self.readers[x]))
         return [user for user in users if isinstance(user, FusionGroup) and user is not task]
 
+    def _awaited(self, variable: Variable) -> list[Task]:
+        """The tasks that the readers of a variable depend on."""
+        if len(writers := self.writers[variable]) > _MOST_WRITERS:
+            junction = Junction(writers[-1])
+            self._link(junction, 1 << self.count, set(self.current(writers)), set())
+            self.count += 1
+            writers[:] = [junction]
+        return writers
+
     def _add(self, unit: FusionNode | ExternCall) -> list[tuple[Task, Task]]:
         """Add a task, and pair it with its candidates for merging, the best first."""
         task: Task = FusionGroup([unit], Domain.of(unit)) if isinstance(unit, FusionNode) else unit
         needed = sorted([*task.reads, *task.bases.values()], key=lambda x: -x.type.nbytes)
-        producers = [writer for variable in needed for writer in self.writers[variable]]
+        producers = [writer for variable in needed for writer in self._awaited(variable)]
         siblings = [reader for variable in needed for reader in reversed(self.readers[variable])]
         if task.has_effects:
             producers, self.last_effect = producers + self.last_effect, [task]

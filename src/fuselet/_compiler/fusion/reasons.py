@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fuselet._compiler.fusion.block_reduce import BlockReduce
-from fuselet._compiler.fusion.fuser import Fuser
+from fuselet._compiler.fusion.fuser import Fuser, Junction
 from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import FusionGroup
@@ -19,6 +19,8 @@ def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
     if isinstance(consumer, ExternCall | GemmWithEpilogue):
         call = consumer.call if isinstance(consumer, GemmWithEpilogue) else consumer
         return f"`{call.primitive.name}` runs on its own and reads its operands from memory"
+    if isinstance(producer, Junction):
+        return "it reads a concatenation of many pieces"
     if isinstance(producer, ExternCall):
         return f"`{producer.primitive.name}` runs on its own and cannot take this as an epilogue"
     if isinstance(producer, GemmWithEpilogue):

@@ -187,6 +187,7 @@ class Substitution:
     ) -> None:
         self.counters, self.on_load = counters, on_load
         self.done: dict[Expression, Expression] = {}
+        self.indices: dict[Index, Index] = {}
 
     def _leaf(self, term: Term) -> Index:
         if term.kind == "loaded":
@@ -194,7 +195,7 @@ class Substitution:
         return self.counters.get(term.base) or alone(term)
 
     def index(self, index: Index) -> Index:
-        return index.rebuilt(self._leaf)
+        return index.rebuilt(self._leaf, self.indices)
 
     def __call__(self, root: Expression) -> Expression:
         if root not in self.done:

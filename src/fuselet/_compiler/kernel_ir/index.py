@@ -6,6 +6,7 @@ Every index knows its bounds, and they remove most divisions: `(8 * k + lane) //
 
 from __future__ import annotations
 
+import hashlib
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,7 @@ from fuselet._core.types import Shape, dense_strides
 
 _Value = TypeVar("_Value")
 _CACHE_SIZE = 1 << 14  # Index arithmetic is cached, so that a repeated layer costs only look-ups.
+_LONGEST_ORDER = 400
 
 _interning = threading.RLock()
 
@@ -32,9 +34,15 @@ class Term:
 
     `base` is the counter's name, the index that is divided, or the expression that is loaded.
     `size` is the divisor, or else the number of values that the term can take.
+
+    A quotient and a remainder share their base, so a chain of transposes has exponentially many
+    paths to its counters. A term keeps what is known of all below it, to spare walks along them.
     """
 
-    __slots__ = ("__weakref__", "base", "counters", "high", "kind", "order", "size")
+    __slots__ = (
+        *("__weakref__", "base", "counters", "has_quotient", "high", "kind", "leaves", "order"),
+        *("reach", "size"),
+    )
     _known: ClassVar[WeakValueDictionary[Any, Term]] = WeakValueDictionary()
 
     kind: str
@@ -42,6 +50,9 @@ class Term:
     size: int
     high: int
     counters: frozenset[str]
+    leaves: tuple[Term, ...]  # The counters and loaded values in the index that it divides.
+    reach: int  # The `max_magnitude` of that index.
+    has_quotient: bool
     order: str  # This sorts terms alike in every process, so that cached kernels are found.
 
     def __new__(
@@ -53,8 +64,14 @@ class Term:
             self.kind, self.base, self.size = kind, base, size
             self.high = base.high // size if kind == "quotient" else size - 1
             self.counters = frozenset([base]) if kind == "counter" else base.counters
-            sign = {"quotient": "//", "remainder": "%"}.get(kind)
-            self.order = f"({base}){sign}{size}" if sign else base if kind == "counter" else kind
+            self.leaves, self.reach, self.has_quotient = (), 0, kind == "quotient"
+            self.order = base if kind == "counter" else kind
+            if isinstance(base, Index):
+                self.leaves, self.reach = tuple(base.leaves()), base.max_magnitude
+                self.has_quotient |= any(term.has_quotient for term, _ in base.terms)
+                self.order = f"({base}){'//' if kind == 'quotient' else '%'}{size}"
+                if len(self.order) > _LONGEST_ORDER:
+                    self.order = hashlib.blake2b(self.order.encode(), digest_size=8).hexdigest()
             self = intern(cls._known, (kind, base, size), self)
         return self
 
@@ -112,36 +129,37 @@ class Index:
 
     def is_contiguous_in(self, name: str) -> bool:
         """Whether it rises by one with a counter, at least until a remainder wraps around."""
-        plain = (term for term, weight in self.terms if weight == 1 and "//" not in term.order)
+        plain = (term for term, weight in self.terms if weight == 1 and not term.has_quotient)
         return any(term.counters == {name} and term.kind != "loaded" for term in plain)
 
     def is_multiple_of(self, factor: int) -> bool:
         return math.gcd(self.constant, *(weight for _, weight in self.terms)) % factor == 0
 
-    def rebuilt(self, leaf: Callable[[Term], Index]) -> Index:
+    def rebuilt(
+        self, leaf: Callable[[Term], Index], done: dict[Index, Index] | None = None
+    ) -> Index:
         """The index with each counter and loaded value replaced by `leaf(term)`."""
-        result = Index((), self.constant)
-        for term, weight in self.terms:
-            if term.kind == "quotient":
-                result += term.base.rebuilt(leaf) // term.size * weight
-            elif term.kind == "remainder":
-                result += term.base.rebuilt(leaf) % term.size * weight
-            else:
-                result += leaf(term) * weight
-        return result
+        done = {} if done is None else done
+        if self not in done:
+            result = Index((), self.constant)
+            for term, weight in self.terms:
+                if term.kind == "quotient":
+                    result += term.base.rebuilt(leaf, done) // term.size * weight
+                elif term.kind == "remainder":
+                    result += term.base.rebuilt(leaf, done) % term.size * weight
+                else:
+                    result += leaf(term) * weight
+            done[self] = result
+        return done[self]
 
     @property
     def max_magnitude(self) -> int:
         """The largest magnitude of the index, or of any dividend within it."""
-        divided = (
-            term.base.max_magnitude for term, _ in self.terms if isinstance(term.base, Index)
-        )
-        return max(self.high, -self.low, *divided)
+        return max(self.high, -self.low, *(term.reach for term, _ in self.terms))
 
     def leaves(self) -> Iterable[Term]:
         """Its counters and loaded values."""
-        for term, _ in self.terms:
-            yield from term.base.leaves() if isinstance(term.base, Index) else (term,)
+        return dict.fromkeys(leaf for term, _ in self.terms for leaf in term.leaves or (term,))
 
     def __repr__(self) -> str:
         return "+".join([*(f"{w}*{term.order}" for term, w in self.terms), str(self.constant)])
