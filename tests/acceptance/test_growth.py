@@ -28,6 +28,30 @@ def plan(function, *args, donate=()):
     return fl.profiler.explain(fl.jit(function, donate_argnums=donate), *args)
 
 
+UPDATES = {
+    "set": lambda x, i: x.at[i].set(1.0),
+    "add": lambda x, i: x.at[i].add(1.0),
+    "column": lambda x, i: x.at[:, i].set(1.0),
+    "constant index": lambda x, i: x.at[5].add(1.0),
+    "loop": lambda x, n: lax.fori_loop(1, n, lambda i, x: x.at[i].set(x[i - 1] * 2), x),
+    "border": lambda x, i: x.at[0].set(x[1]).at[-1].set(x[-2]),
+    "branch": lambda x, i: lax.cond(
+        i > 0, lambda x: lax.dynamic_update_slice(x, jnp.ones((1, 8)), (i, 0)), lambda x: x, x
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_donated_array_is_updated_in_place(name):
+    planned = plan(UPDATES[name], spec(2**18, 256), spec(dtype="int32"), donate=0)
+    assert planned.temporary_bytes < 16 * MIB and planned.bytes_moved < 16 * MIB
+
+
+def test_setting_a_few_elements_takes_little_memory():
+    args = spec(2**26), spec(256, dtype="int32")
+    assert plan(lambda x, i: x.at[i].set(1.0), *args, donate=0).temporary_bytes < MIB
+
+
 def test_a_scan_counts_the_bytes_that_each_step_reads():
     def total(xs):
         return lax.scan(lambda c, x: (jnp.tanh(c + x), None), xs[0], xs)[0]

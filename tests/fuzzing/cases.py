@@ -38,8 +38,9 @@ LOWERED = {
     "epilogues": {"epilogue_min_elements_per_sm": 1, "align_operand_min_elements": 1},
     "small GEMMs": {"small_gemm_max_multiplies": 1},
     "scans": {"scan_unsplit_tiles": 1},
-    "exact scatters": {f"exact_scatter_min_{what}": 1 for what in ("updates", "elements")}
-    | {"exact_scatter_max_columns": 64},
+    "scatters": {f"exact_scatter_min_{what}": 1 for what in ("updates", "elements")}
+    | {"exact_scatter_max_columns": 64, "all_pairs_max_indices": 3}
+    | {"hash_min_positions": 0, "hash_min_positions_per_index": 0},
     "decoding": {"decode_unsplit_bytes": 1},
     "transposes": {"transpose_min_elements": 1},
     "GEMVs": {"gemv_min_k": 2, "_compiler.fusion.gemv._streams_weights": lambda *_: True},
@@ -54,7 +55,7 @@ NEEDED = {
     "tensor_cores": ["epilogues"],
     "turn_bytes": ["transposes"],
     "offloaded": ["offloading"],
-    "scatter": ["exact scatters"],
+    "scatter": ["scatters"],
 }
 
 

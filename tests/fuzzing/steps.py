@@ -115,7 +115,34 @@ def scatter(on, draw, x, y):
     return small(draw.choice([at.add, at.add, at.set, at.max, at.min])(updates, mode="drop"))
 
 
+def update(on, draw, x, y):
+    """Updates that read their array, before and after it changes."""
+    lax, (i, j) = on.lax, abs(positions(on, y, (2,), len(x)))
+    rows, shift = positions(on, y, (3,), len(x)), draw.randrange(len(x))
+    kinds = [
+        lambda z: z.at[i].set(-z[j]),
+        lambda z: z.at[0].set(x[-1]).at[-1].set(z[0]),
+        lambda z: z.at[..., 0].max(z[..., -1]),
+        lambda z: z.at[shift:].set(z[: len(z) - shift]),
+        lambda z: z.at[::5].multiply(-1),
+        lambda z: z.at[rows].set(z[i]),
+        lambda z: z.at[on.xp.tile(i, 3)].set(on.xp.stack([-z[j]] * 3)),
+        lambda z: small(z.at[rows].add(z[rows[::-1]])),
+    ]
+    first, second = draw.choice(kinds), draw.choice(kinds)
+    uses = [
+        lambda: second(first(x)),
+        lambda: small(first(x) + x[j]),
+        lambda: lax.fori_loop(0, 3, lambda _, z: second(first(z)), x),
+        lambda: lax.switch(j % 3, [first, second, lambda z: z], x),
+        lambda: lax.scan(lambda _, z: (None, first(z)), None, on.xp.stack([x, -x]))[1][1],
+    ]
+    return draw.choice(uses)()
+
+
 def move_block(on, draw, x, y):
+    if draw.random() < 0.5:
+        return update(on, draw, x, y)
     sizes = [draw.choice([size, draw.randint(1, size)]) for size in x.shape]
     starts = abs(positions(on, y, (x.ndim,), 9))
     return on.lax.dynamic_update_slice(x, -on.lax.dynamic_slice(x, starts, sizes), starts[::-1])

@@ -1,9 +1,10 @@
 """The compiler's passes, in order. A program goes in, and a plan of steps and buffers comes out.
 
-1. `rewrites`: channels_last, algebra, gather_scatter, the backend's early rules, and decomposition.
+1. `rewrites`: channels_last, algebra, gather_scatter, sparse_updates, the backend's early rules,
+   and decomposition.
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
 3. `rewrites` again: offload, and then the backend's late rules and `loops.as_while`.
-4. `lowering`: materialize, bias_folding, layouts, and nodes.
+4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
 5. `fusion`: fuser, block_reduce, multi_tensor, gemm_epilogue and gemv.
 6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
    the body of each loop or branch with this same pipeline.
@@ -28,15 +29,17 @@ from fuselet._compiler.fusion.reasons import note_reasons
 from fuselet._compiler.loops import optimize_loops, unroll_limit
 from fuselet._compiler.lowering.bias_folding import fold_biases
 from fuselet._compiler.lowering.graph import Graph, with_own_buffers
+from fuselet._compiler.lowering.in_place import plan_overwrites
 from fuselet._compiler.lowering.layouts import place_results
 from fuselet._compiler.lowering.materialize import choose_materialized
 from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task, find_work
 from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, walk
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.channels_last import with_channels_last
-from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER, SCATTER_ONTO_ADDEND
+from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER
 from fuselet._compiler.rewrites.offload import plan_round_trips
 from fuselet._compiler.rewrites.rewriter import decomposition, rewrite, rewrite_deeply
+from fuselet._compiler.rewrites.sparse_updates import onto_addend, sparse_updates
 from fuselet._compiler.scheduling.control import control_kernel
 from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
 from fuselet._compiler.scheduling.order import drop_unread, in_order
@@ -73,7 +76,7 @@ class Pipeline:
                 gc.enable()
 
     def _plan(self, program: Program, donated: Mapping[int, int], may_forward: bool) -> Plan:
-        graph, work = self._lower(self._rewrite(program), donated, may_forward)
+        graph, work, updated = self._lower(self._rewrite(program), donated, may_forward)
         inputs, outputs = graph.program.inputs, list(map(graph.unshaped, graph.program.outputs))
         aliases = {outputs[n]: inputs[k] for k, n in donated.items()}
         # Hand-written kernels take longest to compile, so they start before fusion does.
@@ -81,7 +84,7 @@ class Pipeline:
         for call in (call for call in calls.values() if not call.primitive.programs):
             self._steps(call, Buffers())
 
-        fuser = self._fuse(work, inputs, set(outputs))
+        fuser = self._fuse(work, inputs, set(outputs), updated)
         tasks = in_order(fuser, aliases)
         drop_unread(tasks, outputs)
         if self.explained:
@@ -116,19 +119,21 @@ class Pipeline:
     def _rewrite(self, program: Program) -> Program:
         """A program in which every primitive can be fused or has an extern kernel."""
         backend = self.backend
-        early = (*ALGEBRA, *GATHER_SCATTER, *backend.early_rules, decomposition(self._kernel_for))
+        general = (*ALGEBRA, *GATHER_SCATTER, *sparse_updates(self.tuning))
+        early = (*general, *backend.early_rules, decomposition(self._kernel_for))
         program = rewrite_deeply(with_channels_last(program), early)
         if any(equation.primitive.programs for equation in program.equations):
             program = rewrite(optimize_loops(program, self.tuning), early)
         if (fetching := plan_round_trips(program)) is not program:
             program = rewrite(fetching, early)
         # The late rules depend on use counts, which are right only once equal values are shared.
-        late = (*backend.late_rules, unroll_limit(self.tuning), SCATTER_ONTO_ADDEND)
+        late = (*backend.late_rules, unroll_limit(self.tuning), onto_addend(self.tuning))
         return rewrite(program, (*early, *late))
 
     def _lower(
         self, program: Program, donated: Mapping[int, int], may_forward: bool
-    ) -> tuple[Graph, list[FusionNode | ExternCall]]:
+    ) -> tuple[Graph, list[FusionNode | ExternCall], set[Variable]]:
+        """The graph, its work, and the arrays that an update is to overwrite."""
         graph_of = partial(Graph, kernel_for=self._kernel_for, target=self.target)
         graph, donors = graph_of(program), {output: k for k, output in donated.items()}
         forwarded = [
@@ -142,15 +147,19 @@ class Pipeline:
         rewritten, placed = place_results(graph, materialized)
         if placed:
             materialized = choose_materialized(graph := graph_of(rewritten))
-        return graph, find_work(graph, materialized, placed)
+        lent = (x for k, x in enumerate(graph.program.inputs) if k not in donated)
+        kept = {*lent, *map(graph.unshaped, graph.program.outputs)}
+        updated, early = plan_overwrites(graph, materialized, kept)
+        return graph, find_work(graph, materialized | early, placed, updated), updated
 
     def _fuse(
         self,
         work: Sequence[FusionNode | ExternCall],
         inputs: Sequence[Variable],
         outputs: set[Variable],
+        updated: set[Variable],
     ) -> Fuser:
-        fuser = Fuser(self.target)
+        fuser = Fuser(self.target, updated)
         fuser.add_all(work)
         drop_unread(fuser.tasks(), outputs)
         fuse_multi_tensor(fuser)

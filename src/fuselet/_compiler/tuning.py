@@ -38,6 +38,15 @@ class Tuning:
     transpose_min_elements: int = 1 << 14  # A smaller array is launch-bound, so tiles gain nothing.
     overwrite_min_bytes: int = 1 << 20  # The arena reuses smaller temporaries well enough.
 
+    # Updates. One that touches less than this share of an array makes no pass over all of it.
+    sparse_update_ratio: int = 4
+    # Up to this many indices are compared with each other to find the repeats, in one launch,
+    all_pairs_max_indices: int = 1 << 10
+    all_pairs_free_comparisons: int = 1 << 20  # unless a batch of them takes more than a table.
+    # More are hashed, if a table with an entry for each position would be this large and sparse.
+    hash_min_positions: int = 1 << 20
+    hash_min_positions_per_index: int = 32
+
     # Fusion. In a larger kernel, compile time and register spills outweigh the saved launch.
     fusion_max_nodes: int = 48
     fusion_max_expressions: int = 1500

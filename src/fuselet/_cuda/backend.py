@@ -48,6 +48,7 @@ from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
 from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
 from fuselet._cuda.kernels.gemm.select import MATMUL, SCALED_MATMUL, CublasScaledMatmul
+from fuselet._cuda.kernels.repeats import HASHED_LOOKUPS, beats_a_table
 from fuselet._cuda.kernels.scan import CUMULATIVE
 from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
 from fuselet._cuda.kernels.sort import ARG_SORT
@@ -55,7 +56,7 @@ from fuselet._cuda.kernels.user_kernel import USER_KERNEL
 from fuselet._cuda.rewrites import convolution, fast_math, fp8, matmul, reduction
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.host import OnHost
-from fuselet._primitives.indexing import Scatter
+from fuselet._primitives.indexing import LastLookup, Scatter
 from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.sort import ArgSort
 from fuselet._spmd.collectives import Exchange
@@ -160,6 +161,8 @@ class CudaBackend:
             case Scatter() if needs_order(primitive, operands[0]):
                 is_exact = beats_sorting(tuning, primitive, *operands)
                 return EXACT_SCATTER if is_exact else ORDERED_SCATTER
+            case LastLookup() if beats_a_table(tuning, primitive, operands[0]):
+                return HASHED_LOOKUPS
             case FusedAttention() if not primitive.options.fused:
                 return None
             case Ragged():

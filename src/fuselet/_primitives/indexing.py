@@ -8,6 +8,7 @@ gather and scatter-add exact transposes. Wrapping and clamping are left to the c
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ from fuselet._primitives.elementwise import convert, equal, select
 from fuselet._primitives.movement import (
     all_mapped,
     broadcast_in_dim,
+    broadcast_to,
     full,
     iota,
     move_axis,
@@ -71,6 +73,55 @@ class Gather(Operation):
         return move_axis(taken, self.batch_axes, 0)
 
 
+def ranks(batch_axes: int, shape: Shape) -> Array:
+    """For indices of this shape, the number of each lookup within its batch."""
+    count = math.prod(shape[batch_axes:])
+    numbers = iota(dtypes.int32 if count < 2**31 else dtypes.int64, (count,))
+    return broadcast_to(reshape(numbers, shape[batch_axes:]), shape)
+
+
+class LastLookup(Operation):
+    """For each lookup, the rank of the last one at its position, or -1 if that is out of range."""
+
+    batch_axes: int
+    sizes: Shape  # Of the indexed axes.
+
+    def type(self, *indices: Type) -> Type:
+        count = math.prod(indices[0].shape[self.batch_axes :])
+        return Type(indices[0].shape, dtypes.int32 if count < 2**31 else dtypes.int64)
+
+    def numpy(self, *indices: np.ndarray) -> np.ndarray:
+        batch, lookups = indices[0].shape[: self.batch_axes], indices[0].shape[self.batch_axes :]
+        positions, inside = _positions(self.batch_axes, batch + self.sizes, indices)
+        positions = tuple(index[inside] for index in positions)
+        last = np.full(inside.shape, -1, self.type(Type(inside.shape, dtypes.int32)).dtype)
+        table = np.empty(batch + self.sizes, last.dtype)
+        numbers = np.arange(math.prod(lookups)).reshape(lookups)
+        table[positions] = np.broadcast_to(numbers, inside.shape)[inside]
+        last[inside] = table[positions]
+        return last
+
+    def decompose(self, *indices: Array) -> Sequence[Array]:
+        batch, shape = self.batch_axes, indices[0].shape
+        numbers = add(ranks(batch, shape), 1)
+        table = zeros(Type(shape[:batch] + self.sizes, numbers.dtype))
+        return [sub(Gather(batch)(Scatter(batch, "max")(table, numbers, *indices), *indices), 1)]
+
+    def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
+        return self.replace(batch_axes=self.batch_axes + 1)(*all_mapped(operands, mapped, size))
+
+
+def is_last(batch_axes: int, sizes: Shape, indices: Sequence[Array]) -> Array:
+    """Whether each lookup is the last one at its position, in axes that start with `sizes`."""
+    last = LastLookup(batch_axes, sizes[: len(indices)])(*indices)
+    return equal(last, ranks(batch_axes, last.shape))
+
+
+def without_repeats(batch_axes: int, sizes: Shape, indices: Sequence[Array]) -> list[Array]:
+    """The indices, with all but the last lookup at each position sent out of range."""
+    return [select(is_last(batch_axes, sizes, indices), indices[0], -1), *indices[1:]]
+
+
 class Scatter(Operation):
     """`scatter(x, updates, *indices)`. When one position is set twice, the last update wins."""
 
@@ -94,22 +145,13 @@ class Scatter(Operation):
             _UFUNCS[self.combiner].at(result, positions, updates.astype(result.dtype, copy=False))
         return result.astype(x.dtype, copy=False)
 
-    def is_last(self, x: Type, indices: Sequence[Array]) -> Array:
-        """Whether each update is the last one to its position."""
-        lookups, rank = indices[0].shape, dtypes.int32 if indices[0].size < 2**31 else dtypes.int64
-        ranks = reshape(iota(rank, (indices[0].size,)), lookups)
-        places = Type(x.shape[: self.batch_axes + len(indices)], rank)
-        last = Scatter(self.batch_axes, "max")(full(places, -1), ranks, *indices)
-        return equal(Gather(self.batch_axes)(last, *indices), ranks)
-
     def decompose(self, *operands: Array) -> Sequence[Array] | None:
-        x, updates, first, *others = operands
-        if self.combiner == "set" and not self.unique:
-            # Threads write in no order, so all updates but the last are sent out of range.
-            first = select(self.is_last(x.type, operands[2:]), first, -1)
-            return [self.replace(unique=True)(x, updates, first, *others)]
+        x, updates, *indices = operands
+        if self.combiner == "set" and not self.unique:  # Threads write in no order.
+            indices = without_repeats(self.batch_axes, x.shape[self.batch_axes :], indices)
+            return [self.replace(unique=True)(x, updates, *indices)]
         if x.dtype in dtypes.NARROW_FLOATS and not self.unique:
-            wide = self(convert(x, dtypes.float32), convert(updates, dtypes.float32), *operands[2:])
+            wide = self(convert(x, dtypes.float32), convert(updates, dtypes.float32), *indices)
             return [convert(wide, x.dtype, x.weak_type)]
         return None
 
@@ -151,8 +193,8 @@ class Scatter(Operation):
         if self.combiner == "add":
             return [cotangent, taken]
         if not self.unique:
-            is_last = self.is_last(cotangent.type, indices)
-            taken = select(broadcast_in_dim(is_last, taken.shape, range(is_last.ndim)), taken, 0)
+            won = is_last(self.batch_axes, cotangent.shape[self.batch_axes :], indices)
+            taken = select(broadcast_in_dim(won, taken.shape, range(won.ndim)), taken, 0)
         return [self(cotangent, zeros(taken.type), *indices), taken]
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,28 @@ from fuselet._core.typing import ArrayLike
 from fuselet._primitives import movement
 from fuselet._primitives.compositions import kept
 from fuselet._primitives.elementwise import convert, select
-from fuselet._primitives.indexing import Combiner, DynamicSlice, Scatter, dynamic_update_slice
-from fuselet._primitives.movement import broadcast_to, reshape, take_slice, transpose, without
+from fuselet._primitives.indexing import (
+    Combiner,
+    DynamicSlice,
+    Scatter,
+    dynamic_update_slice,
+    without_repeats,
+)
+from fuselet._primitives.movement import (
+    broadcast_in_dim,
+    broadcast_to,
+    reshape,
+    take_slice,
+    transpose,
+    without,
+)
 from fuselet._primitives.promotion import converted, like, promote
 from fuselet.numpy._arithmetic import add, maximum, minimum, multiply
 from fuselet.numpy._positions import aligned, as_positions, clamped, filler, gather, in_range
 from fuselet.numpy._subscripts import Selection
 
 _ON_BOOLEANS: dict[Combiner, Combiner] = {"add": "max", "mul": "min"}
+_SPARSE = 4  # Spans that skip more of their block than this ratio are written one by one.
 
 
 class _Region:
@@ -77,6 +92,10 @@ class _Region:
 
     def write_spans(self, x: Array, values: Array) -> Array:
         """`x` with `values` in place of what `read_spans` gives."""
+        if values.size * _SPARSE < math.prod(self.selection.extents):
+            shape = values.shape[: self._indexed()[-1] + 1]
+            positions = (self._span(axis, shape, axis) for axis in range(len(shape)))
+            return Scatter(0, "set", unique=True)(x, values, *positions)
         block = movement.reverse(values, self.reversed)
         if block.shape != self.selection.extents:
             gaps = [(0, 0, abs(step) - 1) for step in self.selection.steps]
@@ -92,11 +111,53 @@ class _Region:
         order, batch_axes = axes, selection.picked[0]
         if selection.separated:
             order, batch_axes = selection.picked + without(axes, selection.picked), 0
+        return order, batch_axes, self.picks(selection.counts[:batch_axes])
+
+    def picks(self, batch: Shape = ()) -> list[Array]:
         try:
-            return order, batch_axes, aligned(self.indices, selection.counts[:batch_axes])
+            return aligned(self.indices, batch)
         except ValueError:
             shapes = " and ".join(str(index.shape) for index in self.indices)
             raise IndexError(located(f"indices of shapes {shapes} do not broadcast.")) from None
+
+    def _span(self, axis: int, shape: Shape, place: int) -> Array:
+        """The positions of a span, along the axis `place` of an array of this shape."""
+        step, extent = self.selection.steps[axis], self.selection.extents[axis]
+        first = self._corner()[axis]
+        positions = movement.iota(first.dtype, (self.selection.counts[axis],))
+        if step != 1:
+            positions = add(multiply(positions, step), extent - 1 if step < 0 else 0)
+        if isinstance(self.starts[axis], Array) or self.starts[axis]:
+            positions = add(positions, clamped(first, self.selection.shape[axis] - extent + 1))
+        return broadcast_in_dim(positions, shape, (place,))
+
+    def _indexed(self) -> list[int]:
+        """The axes of which the selection does not take all positions in order."""
+        shape, counts, steps, picked, *_ = self.selection
+        return [k for k, n in enumerate(shape) if k in picked or (counts[k], steps[k]) != (n, 1)]
+
+    def scatter(
+        self, x: Array, values: Array, combiner: Combiner, clip: bool, unique: bool
+    ) -> Array:
+        """Scatter straight into `x`, which then needs no copy. Spans become indices if need be."""
+        shape, counts, _, picked, _, separated = self.selection
+        sizes, picks, indexed = tuple(shape[axis] for axis in picked), self.picks(), self._indexed()
+        if clip:
+            picks, unique = list(map(clamped, picks, sizes)), False
+        batch_axes, place = (0, 0) if separated else (indexed[0], picked[0])
+        spans = without(range(indexed[-1] + 1), picked)
+        if spans and combiner == "set" and not unique:  # Each span would repeat this work.
+            picks, unique = without_repeats(0, sizes, picks), True
+        lengths, along = [counts[axis] for axis in spans], range(place, place + picks[0].ndim)
+        whole = (*lengths[:place], *picks[0].shape, *lengths[place:])
+        places = without(range(len(whole)), along)
+        positions = [
+            broadcast_in_dim(picks[picked.index(axis)], whole, along)
+            if axis in picked
+            else self._span(axis, whole, places[spans.index(axis)])
+            for axis in range(batch_axes, indexed[-1] + 1)
+        ]
+        return scatter(x, values, positions, batch_axes, combiner, "fill", unique)
 
 
 @eager_jit
@@ -164,16 +225,12 @@ def update(
     whole = reshape(x, selection.shape)
     new = converted(values, x.dtype, x.weak_type) if combiner == "set" else as_array(values)
     if region.indices:
-        order, batch_axes, positions = region.arrangement()
-        old = transpose(region.read_spans(whole), order)
-        new = scatter(old, new, positions, batch_axes, combiner, mode, unique)
-        new = transpose(new, movement.Transpose(order).inverse)
-    else:
-        counts = region.selection.counts
-        new = reshape(fitted(new, without(counts, region.selection.dropped)), counts)
-        if combiner != "set":
-            combine = {"add": add, "mul": multiply, "min": minimum, "max": maximum}[combiner]
-            new = like(combine(region.read_spans(whole), new), x)
-        if region.inside is not None:
-            new = select(region.inside, new, region.read_spans(whole))
+        return reshape(region.scatter(whole, new, combiner, mode == "clip", unique), x.shape)
+    counts = region.selection.counts
+    new = reshape(fitted(new, without(counts, region.selection.dropped)), counts)
+    if combiner != "set":
+        combine = {"add": add, "mul": multiply, "min": minimum, "max": maximum}[combiner]
+        new = like(combine(region.read_spans(whole), new), x)
+    if region.inside is not None:
+        new = select(region.inside, new, region.read_spans(whole))
     return reshape(region.write_spans(whole, new), x.shape)

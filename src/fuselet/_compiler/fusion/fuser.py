@@ -11,7 +11,7 @@ are interned, so that test is a comparison of two objects.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -63,9 +63,9 @@ def _fits_on_chip(nodes: Sequence[FusionNode], domain: Domain, tuning: Tuning) -
 
 def _reads_in_place(reader: FusionGroup, writer: FusionGroup, domain: Domain) -> bool:
     """Whether the reader needs only what the same threads have just computed."""
-    if any(base in writer.made or base in writer.reads for base in reader.bases.values()):
-        return False
     for node in reader.nodes:
+        if node.base in writer.made or not domain.can_overwrite(node, writer.nodes):
+            return False
         for variable, index in domain.accesses(node, writer.made):
             producer = writer.made[variable]
             is_aligned = index is domain.counters(producer)[KEPT]
@@ -88,8 +88,11 @@ def _share_a_load(first: FusionGroup, second: FusionGroup, domain: Domain) -> bo
 class Fuser:
     """The dependency graph of the tasks, in which merges replace several tasks by one."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, updated: Container[Variable]) -> None:
         self.target, self.tuning = target, target.tuning
+        self.updated = updated  # An update is to overwrite each of these.
+        self.users: dict[Variable, list[Task]] = defaultdict(list)  # Of those arrays.
+        self.updates: dict[Variable, Task] = {}
         self.producers: dict[Task, set[Task]] = {}
         self.consumers: dict[Task, set[Task]] = {}
         self.bits: dict[Task, int] = {}  # A task has one bit for each of its nodes and calls.
@@ -114,7 +117,10 @@ class Fuser:
             self.consumers[producer].add(task)
         for consumer in consumers:
             self.producers[consumer].add(task)
-        pending = list(consumers)
+        self._forget_ancestors(consumers)
+
+    def _forget_ancestors(self, tasks: Iterable[Task]) -> None:
+        pending = list(tasks)
         while pending:
             if self.known_ancestors.pop(later := pending.pop(), None) is not None:
                 pending.extend(self.consumers[later])
@@ -240,6 +246,7 @@ class Fuser:
             producers, self.last_effect = producers + self.last_effect, [task]
         self._link(task, 1 << self.count, set(self.current(producers)), set())
         self.count += 1
+        self._order_updates(task)
         for variable in task.writes:
             self.writers[variable].append(task)
         if not isinstance(task, FusionGroup):
@@ -248,6 +255,19 @@ class Fuser:
             if variable.type.size > 1:
                 self.readers[variable].append(task)
         return [(other, task) for other in self.current([*producers, *siblings])]
+
+    def _order_updates(self, task: Task) -> None:
+        """Have each update wait for the other users of its array, unless they wait for it."""
+        for x in filter(self.updated.__contains__, (*task.reads, *task.bases.values())):
+            if x in task.bases.values():
+                self.updates[x] = task
+            self.users[x].append(task)
+            for update in self.current([self.updates[x]] if x in self.updates else []):
+                for user in self.current(self.users[x] if update is task else [task]):
+                    if user is not update and not self.ancestors(user) & self.bits[update]:
+                        self.producers[update].add(user)
+                        self.consumers[user].add(update)
+                        self._forget_ancestors([update])
 
     def merge_neighbours(self) -> None:
         """Merge nearby small groups of one size, to save a launch even if they share no data."""

@@ -43,6 +43,12 @@ class Gemv(Fused):
     def groups(self) -> list[FusionGroup]:
         return [*filter(None, [self.prologue]), self.group, *(x.group for x in self.epilogues)]
 
+    def overwritable(self, result: Variable) -> Sequence[Variable]:
+        """An epilogue can update an array in place, if no other part of the kernel reads it."""
+        readers = [group for group in self.groups if self.bases.get(result) in group.reads]
+        is_alone = len(readers) == 1 and result in readers[0].made
+        return readers[0].overwritable(result) if is_alone else ()
+
 
 def _streams_weights(node: FusionNode, inputs: Container[Variable], tuning: Tuning) -> bool:
     """Whether a reduction's matrix is an input, which may be read before earlier kernels end.

@@ -67,6 +67,18 @@ class Domain(NamedTuple):
         place = Substitution(self.counters(node)).index
         return [(x.detail, place(x.index)) for x in node.loads if x.index and x.detail in among]
 
+    def can_overwrite(self, update: FusionNode, readers: Sequence[FusionNode]) -> bool:
+        """Whether a node could update its base in place, in a kernel with some readers of that.
+
+        They may read the elements that it leaves alone, and the one that their own thread stores.
+        """
+        if not (update.base and update.index):
+            return True
+        loaded = [index for x in readers for _, index in self.accesses(x, {update.base})]
+        stored = Substitution(self.counters(update)).index(update.index)
+        is_own = not update.repeats and self.level(update) == "element"
+        return all((is_own and index is stored) or index.never_equals(stored) for index in loaded)
+
     def gathers_from_row(self, node: FusionNode, variable: Variable, index: Index) -> bool:
         """Whether a load takes one element of the current row, as `logits[row, label]` does."""
         once = not node.reduction and self.level(node) == "row"
@@ -150,6 +162,8 @@ class FusionGroup(Fused):
         """An element must be loaded by the thread that stores it, or before its row is reduced."""
         node, domain = self.made[result], self.domain
         level, own = domain.level(node), domain.counters(node)[KEPT]
+        if node.base and node.base in self.reads and domain.can_overwrite(node, self.nodes):
+            return [node.base]
         if node.index or level == "column":
             return ()
         size, width = result.type.size, result.type.dtype.itemsize

@@ -135,6 +135,12 @@ class Index:
     def is_multiple_of(self, factor: int) -> bool:
         return math.gcd(self.constant, *(weight for _, weight in self.terms)) % factor == 0
 
+    def never_equals(self, other: Index) -> bool:
+        """Whether no value of one is a value of the other, as for two rows or two columns."""
+        step = math.gcd(*(weight for _, weight in (*self.terms, *other.terms)))
+        interleaved = step > 1 and (self.constant - other.constant) % step != 0
+        return interleaved or self.high < other.low or other.high < self.low
+
     def rebuilt(
         self, leaf: Callable[[Term], Index], done: dict[Index, Index] | None = None
     ) -> Index:

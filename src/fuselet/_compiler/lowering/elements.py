@@ -39,7 +39,7 @@ from fuselet._primitives.elementwise import (
     less_equal,
     select,
 )
-from fuselet._primitives.indexing import DynamicSlice, Gather
+from fuselet._primitives.indexing import DynamicSlice, DynamicUpdateSlice, Gather
 from fuselet._primitives.movement import Concatenate, Iota, Reduction, Reshape, Sum, View, replaced
 from fuselet._primitives.packing import Saturate
 from fuselet._primitives.reduction import Maximum, Minimum, Product
@@ -79,6 +79,13 @@ def interleaved(axes: Sequence[int], reduced: Sequence[Index | int], kept: Posit
     along, across = iter(reduced), iter(kept)
     count = len(reduced) + len(kept)
     return tuple(as_index(next(along if axis in axes else across)) for axis in range(count))
+
+
+def combined(reduction: type[Reduction], terms: Sequence[Expression]) -> Expression:
+    """The reduction of a few terms, which is rounded once to the dtype of the last."""
+    combiner, dtype = _COMBINERS[reduction], terms[-1].dtype
+    result = reduce(lambda a, b: apply(combiner, dtypes.widened(dtype), a, b), terms)
+    return converted(result, dtype)
 
 
 def _load(variable: Variable, at: Place) -> Expression:
@@ -164,10 +171,9 @@ class Lowering:
             self.element(x, Place.of(interleaved(axes, along, at), x.type.shape, guard))
             for along in itertools.product(*[range(x.type.shape[axis]) for axis in axes])
         )
-        combiner, wide = _COMBINERS[type(reduction)], dtypes.widened(x.type.dtype)
-        first = [constant(0, wide)] if combiner is add else []  # A sum of -0.0 is 0.0.
-        result = reduce(lambda a, b: apply(combiner, wide, a, b), [*first, *terms])
-        return converted(result, x.type.dtype)
+        zero = constant(0, dtypes.widened(x.type.dtype))
+        first = [zero] if isinstance(reduction, Sum) else []  # A sum of -0.0 is 0.0.
+        return combined(type(reduction), [*first, *terms])
 
     def addressed(
         self, batch: int, shape: Shape, indices: Sequence[Atom], at: Position, guard: Expression
@@ -215,6 +221,19 @@ class Lowering:
         position = self.shifted(at, starts, cut.sizes, x.type.shape)
         return self.element(x, Place.of(position, x.type.shape, guard))
 
+    def overlaid(
+        self, update: DynamicUpdateSlice, inputs: Sequence[Atom], at: Position, guard: Expression
+    ) -> Expression:
+        x, block, *starts = inputs
+        shape = block.type.shape
+        corner = self.shifted((ZERO,) * len(at), starts, shape, x.type.shape)
+        within = [i - start for i, start in zip(at, corner, strict=True)]
+        found = both(*map(inside, within, shape))
+        new = self.element(block, Place.of(within, shape, both(guard, found)))
+        elsewhere = apply(select, dtypes.bool_, found, ir.FALSE, guard)
+        old = self.element(x, Place.of(at, x.type.shape, elsewhere))
+        return apply(select, x.type.dtype, found, new, old)
+
 
 _BY_POSITION: dict[type, Callable[..., Expression]] = {
     View: Lowering.view,
@@ -222,4 +241,5 @@ _BY_POSITION: dict[type, Callable[..., Expression]] = {
     Reduction: Lowering.unrolled,
     Gather: Lowering.gathered,
     DynamicSlice: Lowering.dynamic_slice,
+    DynamicUpdateSlice: Lowering.overlaid,
 }

@@ -18,12 +18,14 @@ from fuselet._compiler.kernel_ir import expression as ir
 from fuselet._compiler.kernel_ir.expression import TRUE, Expression
 from fuselet._compiler.kernel_ir.index import Index, axis_counters, counter, flatten, unflatten
 from fuselet._compiler.lowering.blocks import BlockLayout, find_block_diagonal, find_block_layout
-from fuselet._compiler.lowering.elements import Lowering, Place, interleaved
+from fuselet._compiler.lowering.elements import Lowering, Place, combined, interleaved
 from fuselet._compiler.lowering.graph import GemvSum, Graph, StridedView
+from fuselet._compiler.lowering.in_place import is_most_of
 from fuselet._compiler.plan import Buffer, Step, Target
 from fuselet._core import dtypes
 from fuselet._core.program import Atom, Equation, Variable
 from fuselet._core.source import Source
+from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.indexing import DynamicUpdateSlice, Scatter
 from fuselet._primitives.movement import Concatenate, Reduction, Slice, Sum, Transpose, replaced
 from fuselet._primitives.reduction import Maximum, Minimum, Product
@@ -42,6 +44,7 @@ class Task:
     reads: Sequence[Variable]
     writes: Sequence[Variable]
     bases: Mapping[Variable, Variable]  # Maps each in-place update to the value that it updates.
+    uncopied: Container[Variable] = ()  # These updates need no copy, if they get a new buffer.
     has_effects = False
     note = ""  # `explain` shows this beside the task's first step.
 
@@ -66,6 +69,7 @@ class ExternCall(Task):
         self.reads = [x.variable for k, x in enumerate(self.operands) if k not in updated]
         self.writes = list(equation.outputs)
         self.bases = {self.writes[r]: self.operands[k].variable for r, k in extern.updates.items()}
+        self.uncopied = [self.writes[r] for r in extern.uncopied]
 
     def steps(self, buffers: Mapping[Variable, Buffer], target: Target) -> Sequence[Step]:
         if not (self.has_effects or any(result.type.size for result in self.results)):
@@ -95,6 +99,7 @@ class FusionNode:
     guard: Expression = TRUE
     combiner: type[Reduction] | None = None  # A scatter combines its updates with `base` by this.
     base: Variable | None = None
+    repeats: bool = False  # True if a scatter may store to one element several times.
     # True for a quantiser's column-wise copy. A row kernel would scatter single bytes.
     stores_transposed: bool = False
     block_layout: BlockLayout | None = None  # Block maxima and block-diagonal matmuls have one.
@@ -125,9 +130,14 @@ def _bytes_in_order(node: FusionNode) -> int:
 
 class _Builder:
     def __init__(
-        self, graph: Graph, materialized: set[Variable], placed: Mapping[Variable, StridedView]
+        self,
+        graph: Graph,
+        materialized: set[Variable],
+        placed: Mapping[Variable, StridedView],
+        updated: Container[Variable],
     ) -> None:
         self.graph, self.materialized, self.placed = graph, materialized, placed
+        self.updated = updated
         self.lowering, self.tuning = Lowering(graph, materialized), graph.tuning
         self.calls: dict[Variable, ExternCall] = {}
         # These hold one value, such as a scale, for each block that runs down a matrix's columns.
@@ -142,6 +152,8 @@ class _Builder:
             yield call
         elif (result := outputs[0]) not in self.materialized or not result.type.size:
             return
+        elif isinstance(primitive, DynamicUpdateSlice) and self.is_rewritten_whole(equation):
+            yield self.pointwise(position, equation)
         elif isinstance(primitive, Scatter | DynamicUpdateSlice):
             yield self.update(position, equation)
         elif self.graph.is_long_reduction(equation):
@@ -228,21 +240,32 @@ class _Builder:
                 self.column_scales.add(result)
         return node
 
+    def is_rewritten_whole(self, equation: Equation) -> bool:
+        """Whether a block covers most of an array that would first be copied or computed."""
+        x, block = equation.inputs[:2]
+        source = self.graph.sole_source(x)
+        is_computed = source is not None and self.graph.producer(source, Elementwise) is not None
+        is_copied = self.graph.unshaped(x) not in self.updated
+        return is_most_of(block, x) and (is_computed or is_copied)
+
     def update(self, position: int, equation: Equation) -> FusionNode:
         primitive, (x, updates, *indices), (result,), source = equation
         at = Place(counter(KEPT, updates.type.size))
         coordinates, shape = at.coordinates(updates.type.shape), x.type.shape
-        guard, combiner = TRUE, None
+        guard, combiner, repeats = TRUE, None, False
         if isinstance(primitive, Scatter):
-            combiner = _SCATTERS[primitive.combiner]
+            combiner, repeats = _SCATTERS[primitive.combiner], not primitive.unique
             batch = primitive.batch_axes
             to, guard = self.lowering.addressed(batch, shape, indices, coordinates, TRUE)
         else:
             to = self.lowering.shifted(coordinates, indices, updates.type.shape, shape)
         size, value = updates.type.size, self.lowering.element(updates, at)
         index = flatten(to, shape)
+        if combiner and not repeats:  # Each element has one writer, so it needs no atomics.
+            old = self.lowering.element(x, Place(index, guard))
+            value, combiner = combined(combiner, [old, value]), None
         node = FusionNode(result, position, source, size, value, index=index, guard=guard)
-        node.combiner, node.base = combiner, self.graph.unshaped(x)
+        node.combiner, node.base, node.repeats = combiner, self.graph.unshaped(x), repeats
         return node
 
     def pieces(
@@ -282,8 +305,14 @@ class _Builder:
 
 
 def find_work(
-    graph: Graph, materialized: set[Variable], placed: Mapping[Variable, StridedView]
+    graph: Graph,
+    materialized: set[Variable],
+    placed: Mapping[Variable, StridedView],
+    updated: Container[Variable],
 ) -> list[FusionNode | ExternCall]:
-    """The nodes and calls of a program, in its order. `placed` comes from `place_results`."""
-    builder = _Builder(graph, materialized, placed)
+    """The nodes and calls of a program, in its order.
+
+    `placed` comes from `place_results`, and `updated` from `plan_overwrites`.
+    """
+    builder = _Builder(graph, materialized, placed, updated)
     return [unit for pair in enumerate(graph.program.equations) for unit in builder.work(*pair)]

@@ -14,7 +14,7 @@ from fuselet._compiler.rewrites.algebra import uniform_value
 from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation
-from fuselet._primitives.arithmetic import Accumulate, Max, Min, add
+from fuselet._primitives.arithmetic import Max, Min, add
 from fuselet._primitives.elementwise import Less, Select, equal, select
 from fuselet._primitives.indexing import Gather, Scatter
 from fuselet._primitives.movement import Broadcast, Iota, Reshape, broadcast_in_dim, iota, reshape
@@ -72,19 +72,19 @@ def _scatter_as_select(
     return select(equal(iota(chosen.dtype, x.shape, batch), chosen), updates, x)
 
 
-GATHER_SCATTER: Rules = ((Gather, Scatter), _arange_as_batch_axis), (Scatter, _scatter_as_select)
+def _distinct_positions(
+    rewriter: Rewriter, scatter: Scatter, x: Array, updates: Array, *indices: Array
+) -> Array | None:
+    """No position comes twice if an index counts along each axis of lookups, as on a diagonal."""
+    shape = indices[0].shape
+    axes = (axis for axis in range(scatter.batch_axes, len(shape)) if shape[axis] > 1)
+    if scatter.unique or not all(any(_is_arange(rewriter, i, a) for i in indices) for a in axes):
+        return None
+    return scatter.replace(unique=True)(x, updates, *indices)
 
 
-def _scatter_onto_addend(rewriter: Rewriter, add: Accumulate, *terms: Array) -> Array | None:
-    """In the gradient of a tied embedding, `y + zeros.at[i].add(u)` becomes `y.at[i].add(u)`."""
-    for scattered, other in (terms, terms[::-1]):
-        is_only_use = not rewriter.is_shared(scattered)
-        match rewriter.producer(scattered, Scatter):
-            case Op(Scatter(combiner="add") as scatter, [base, *rest]) if is_only_use:
-                start, fits = uniform_value(rewriter, base), other.shape == scattered.shape
-                if start is not None and start._data == 0 and fits:
-                    return scatter(add(other, start), *rest)
-    return None
-
-
-SCATTER_ONTO_ADDEND = Accumulate, _scatter_onto_addend
+GATHER_SCATTER: Rules = (
+    ((Gather, Scatter), _arange_as_batch_axis),
+    (Scatter, _scatter_as_select),
+    (Scatter, _distinct_positions),
+)

@@ -4,6 +4,8 @@
                                                            launch(h, xs + 1024)  ...
 
 A scan is unrolled in this way. A while loop or a branch becomes one step that holds other steps.
+If a branch's result or a scan's stack has the address of the operand that it is an update of, the
+body is planned with that operand donated.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from functools import partial
 
 from fuselet._compiler import plan
 from fuselet._compiler.backend import ExternKernel, Views
+from fuselet._compiler.lowering.graph import UPDATES
 from fuselet._compiler.plan import (
     Buffer,
     Copy,
@@ -30,8 +33,9 @@ from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import While
 from fuselet._core import dtypes
 from fuselet._core.primitive import Primitive
-from fuselet._core.program import Program
+from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
+from fuselet._primitives.movement import Reshape
 
 # Plans a body. Each output gets its own buffer, or that of the input that is donated to it.
 Planner = Callable[[Program, Mapping[int, int]], Plan]
@@ -82,15 +86,53 @@ def _addresses(views: Views) -> list[Pointer]:
     return [view.pointer for view in views]
 
 
-def _carried(consts: int, carries: int) -> dict[int, int]:
-    return {consts + k: k for k in range(carries)}
+def _sources(program: Program) -> dict[int, int]:
+    """Maps each output that is an input, unchanged or updated in part, to that input."""
+    sources: dict[Variable, int] = {x: k for k, x in enumerate(program.inputs)}
+    for primitive, inputs, outputs, _ in program.equations:
+        is_update = isinstance(primitive, (Reshape, *UPDATES))
+        for n, k in ({0: 0} if is_update else _updates(primitive, len(inputs))).items():
+            if isinstance(x := inputs[k], Variable) and x in sources:
+                sources[outputs[n]] = sources[x]
+    results = enumerate(program.outputs)
+    return {n: sources[y] for n, y in results if isinstance(y, Variable) and y in sources}
+
+
+def _updates(primitive: Primitive, count: int) -> dict[int, int]:
+    """Maps results of a loop or a branch to the operands that they could overwrite."""
+    pairs: list[tuple[int, int]] = []
+    if isinstance(primitive, While):
+        pairs += enumerate(range(primitive.consts, count))
+    elif isinstance(primitive, Scan):
+        first, carries = primitive.consts, primitive.carries
+        pairs += enumerate(range(first, first + carries))
+        pairs += [(n, k) for n, k in _sources(primitive.body).items() if k >= first + carries]
+    elif isinstance(primitive, Cond):
+        pairs += [(n, k + 1) for body in primitive.branches for n, k in _sources(body).items()]
+    updates: dict[int, int] = {}
+    taken: set[int] = set()
+    for n, k in pairs:
+        if n not in updates and k not in taken:
+            updates[n] = k
+            taken.add(k)
+    return updates
+
+
+def _shared(operands: Views, results: Views) -> dict[int, int]:
+    """Maps each operand that has the address of a result to that result."""
+    places = {view.pointer: n for n, view in enumerate(results)}
+    return {k: places[view.pointer] for k, view in enumerate(operands) if view.pointer in places}
 
 
 def _scan(
     planner: Planner, scan: Scan, operands: Views, results: Views, target: Target
 ) -> list[Step]:
-    body = _Body(planner(scan.body, _carried(scan.consts, scan.carries)))
-    consts, carries = _addresses(operands[: scan.consts]), _addresses(results[: scan.carries])
+    consts, homes = _addresses(operands[: scan.consts]), _addresses(results[: scan.carries])
+    inputs = [*operands[: scan.consts], *results[: scan.carries], *operands[len(consts + homes) :]]
+    body = _Body(planner(scan.body, _shared(inputs, results)))
+    # A carry that is not updated in place goes back and forth between two buffers.
+    ends = zip(homes, body.plan.inputs[scan.consts :], body.plan.outputs, strict=False)
+    carries, others = homes, [home if y is x else body.spares[y] for home, x, y in ends]
 
     def rows(views: Views, time: int) -> list[Pointer]:
         sizes = (Type(view.shape[1:], view.dtype).nbytes for view in views)
@@ -100,8 +142,10 @@ def _scan(
     for time in range(scan.length)[:: -1 if scan.reverse else 1]:
         xs = rows(operands[scan.consts + scan.carries :], time)
         ys = rows(results[scan.carries :], time)
-        steps += body.steps([*consts, *carries, *xs], [*carries, *ys])
-    return steps
+        steps += body.steps([*consts, *carries, *xs], [*others, *ys])
+        carries, others = others, carries
+    strays = ((home, now) for home, now in zip(homes, carries, strict=True) if home != now)
+    return steps + [Copy(home, now, n) for home, now in strays if (n := now.buffer.type.nbytes)]
 
 
 def _while(
@@ -111,7 +155,8 @@ def _while(
     inputs = [*_addresses(operands[: loop.consts]), *carries]
     flag = Pointer(Buffer(Type((), dtypes.bool_)))
     test = _Body(planner(loop.condition, {})).steps(inputs, [flag])
-    body = _Body(planner(loop.body, _carried(loop.consts, len(carries)))).steps(inputs, carries)
+    donated = {loop.consts + n: n for n in range(len(carries))}
+    body = _Body(planner(loop.body, donated)).steps(inputs, carries)
     return [*test, plan.WhileStep(flag, (*body, *test), loop.parameters.get("trip_count"))]
 
 
@@ -119,16 +164,19 @@ def _cond(
     planner: Planner, cond: Cond, operands: Views, results: Views, target: Target
 ) -> list[Step]:
     index, *inputs = _addresses(operands)
-    bodies, outputs = (_Body(planner(branch, {})) for branch in cond.branches), _addresses(results)
+    donated, outputs = _shared(operands[1:], results), _addresses(results)
+    bodies = (_Body(planner(branch, donated)) for branch in cond.branches)
     return [plan.SwitchStep(index, tuple(tuple(body.steps(inputs, outputs)) for body in bodies))]
 
 
 def control_kernel(primitive: Primitive, count: int, planner: Planner) -> ExternKernel | None:
     """The extern kernel for a loop or a branch with `count` operands."""
-    if isinstance(primitive, Scan):
-        updates = {k: primitive.consts + k for k in range(primitive.carries)}
-        return ExternKernel(partial(_scan, planner), updates=updates)
+    if not isinstance(primitive, Scan | While | Cond):
+        return None
+    updates = _updates(primitive, count)
     if isinstance(primitive, While):
-        updates = {k: primitive.consts + k for k in range(count - primitive.consts)}
         return ExternKernel(partial(_while, planner), updates=updates)
-    return ExternKernel(partial(_cond, planner)) if isinstance(primitive, Cond) else None
+    if isinstance(primitive, Cond):
+        return ExternKernel(partial(_cond, planner), updates=updates, uncopied=list(updates))
+    stacks = [n for n in updates if n >= primitive.carries]
+    return ExternKernel(partial(_scan, planner), updates=updates, uncopied=stacks)

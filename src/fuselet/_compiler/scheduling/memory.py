@@ -58,6 +58,7 @@ class Assignment:
             self.last_use.update(dict.fromkeys(map(self.root, used), time))
         self.last_use.update(dict.fromkeys(map(self.root, outputs), _FOREVER))
         self.inputs = set(self.buffers.values())
+        self.donors = {self.buffers[variable] for variable in donated.values()}
         self.occupants = {buffer: variable for variable, buffer in self.buffers.items()}
         # A donated buffer is reserved for its output, and for the earlier versions of that output.
         self.donated_buffers: dict[Variable, Buffer] = {}
@@ -76,7 +77,8 @@ class Assignment:
         return self.roots.get(variable, variable)
 
     def _assign(self, time: int, task: Task) -> None:
-        read_counts = Counter(map(self.root, (*task.reads, *task.bases.values())))
+        bases = (base for y, base in task.bases.items() if base not in task.overwritable(y))
+        read_counts = Counter(map(self.root, (*task.reads, *bases)))
         before = {base: self.buffers[base] for base in task.bases.values()}
         for result in task.writes:
             if result in self.roots:
@@ -88,8 +90,8 @@ class Assignment:
                     buffer = self._reusable(time, task, result, read_counts) or Buffer(result.type)
                 self.buffers[result], self.occupants[buffer] = buffer, result
                 self.last_use[result] = max(self.last_use.get(result, 0), time + 1)
-                if result in task.bases and buffer is not before[task.bases[result]]:
-                    old = before[task.bases[result]]
+                old = before[task.bases[result]] if result in task.bases else buffer
+                if buffer is not old and result not in task.uncopied:
                     copy = Copy(Pointer(buffer), Pointer(old), old.type.nbytes, source=task.source)
                     self.copies[time] += [copy] * bool(copy.nbytes)
 
@@ -97,11 +99,13 @@ class Assignment:
         self, time: int, task: Task, result: Variable, read_counts: Counter[Variable]
     ) -> Buffer | None:
         donated_buffer = self.donated_buffers.get(result)
-        if donated_buffer and self.last_use.get(self.occupants[donated_buffer], -1) < time:
+        is_free = donated_buffer and self.last_use.get(self.occupants[donated_buffer], -1) < time
+        is_large = result.type.nbytes >= self.tuning.overwrite_min_bytes
+        if is_free and not (is_large and result in task.bases):  # Moving there would take a copy.
             return donated_buffer
         if result in task.bases:
             candidates: Sequence[Variable] = [task.bases[result]]
-        elif donated_buffer or result.type.nbytes >= self.tuning.overwrite_min_bytes:
+        elif donated_buffer or is_large:
             candidates = task.overwritable(result)
         else:
             return None
@@ -113,7 +117,10 @@ class Assignment:
         ]
         if donated_buffer in dying:
             return donated_buffer
-        return next((buffer for buffer in dying if buffer not in self.inputs), None)
+        # An update may borrow a donated buffer, but no output may end up in another one's.
+        lent = self.donors if result in task.bases and self.last_use.get(result) != _FOREVER else ()
+        usable = (buffer for buffer in dying if buffer not in self.inputs or buffer in lent)
+        return next(usable, donated_buffer if is_free else None)
 
 
 def lay_out(

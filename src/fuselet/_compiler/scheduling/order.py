@@ -3,7 +3,7 @@
     w2 = 0.9 * w    (w is donated)      =>      y = x @ w
     y = x @ w                                   w2 = 0.9 * w    (in place)
 
-A task that overwrites a value waits, if it can, for the value's other readers. A generated kernel
+A task that overwrites a donated value waits, if it can, for its other readers. A generated kernel
 that reads only inputs waits until its result is needed.
 """
 
@@ -43,7 +43,7 @@ def in_order(fuser: Fuser, donated: Mapping[Variable, Variable]) -> list[Task]:
 
     postponed = []
     for task in fuser.tasks():
-        replaced = [*task.bases.values(), *(donated[x] for x in task.writes if x in donated)]
+        replaced = [donated[x] for x in task.writes if x in donated]
         if any(r is not task and r not in done for x in replaced for r in readers[x]):
             postponed.append(task)
         elif fuser.producers[task] or not fuser.consumers[task] or isinstance(task, ExternCall):

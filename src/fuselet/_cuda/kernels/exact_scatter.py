@@ -51,7 +51,7 @@ def _steps(scatter: Scatter, operands: Views, results: Views, target: Target) ->
     pairs = ceiling(ceiling(_EXPONENTS, span) * size, 2)
     sums = {"u64* sums": scratch((pairs, 2), dtypes.uint64).pointer}
     array: Arguments = {"f32* out": out.pointer, **sums, "u32 size": size}
-    kind, keys = row_keys(scatter, dtypes.uint32, out.shape, indices)
+    kind, keys = row_keys(scatter.batch_axes, dtypes.uint32, out.shape, indices)
     given: Arguments = {"f32* updates": updates.pointer, "u32 count": count, f"{kind} keys": keys}
     return [
         _launch("scatter_clear", "clear", pairs, {**sums, "u32 pairs": pairs}),

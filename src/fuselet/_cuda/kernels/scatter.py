@@ -33,10 +33,10 @@ def needs_order(scatter: Scatter, x: Type) -> bool:
     return context().deterministic and rounds and not scatter.unique
 
 
-def row_keys(scatter: Scatter, key: DType, shape: Shape, indices: Views) -> tuple[str, Struct]:
+def row_keys(batch_axes: int, key: DType, shape: Shape, indices: Views) -> tuple[str, Struct]:
     """The type and value of a `scatter::Keys`, which finds the row that each update goes to."""
-    members: list[Argument] = [*integers(math.prod(indices[0].shape[scatter.batch_axes :]))]
-    for axis, index in enumerate(indices, scatter.batch_axes):
+    members: list[Argument] = [*integers(math.prod(indices[0].shape[batch_axes:]))]
+    for axis, index in enumerate(indices, batch_axes):
         members += index.pointer, *integers(shape[axis], of="u64")
     return f"scatter::Keys<{c_type(key)}, {', '.join(c_type(x.dtype) for x in indices)}>", Struct(
         tuple(members)
@@ -86,7 +86,7 @@ def _steps(scatter: Scatter, operands: Views, results: Views, target: Target) ->
     rows, columns = math.prod(out.shape[:leading]), math.prod(out.shape[leading:])
     key = dtypes.uint32 if rows < 2**32 else dtypes.uint64
     keys, items = scratch((count,), key), sort.item_space(key, count)
-    kind, finder = row_keys(scatter, key, out.shape, indices)
+    kind, finder = row_keys(scatter.batch_axes, key, out.shape, indices)
     arguments: Arguments = {
         f"{kind} finder": finder,
         f"{c_type(key)}* keys": keys.pointer,
