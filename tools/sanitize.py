@@ -62,6 +62,11 @@ def convolve(x, weight):
     return lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=layout)
 
 
+def convolve_groups(x, weight):
+    layout, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // weight.shape[-2]
+    return lax.conv_general_dilated(x, weight, (2, 1), "SAME", None, None, layout, groups)
+
+
 def decoding(x, up, down):
     return nn.standardize(nn.gelu(nn.standardize(x) @ up)) @ down.T + 1
 
@@ -87,6 +92,11 @@ def differentiated():
         *[
             (convolve, normal(3, 9, 9, 16, dtype=dtype), normal(3, 3, 16, 24, dtype=dtype))
             for dtype in (xp.bfloat16, xp.float32)
+        ],
+        *[
+            (convolve_groups, normal(3, 9, 9, 72, dtype=dtype), normal(3, 3, n, 72, dtype=dtype))
+            for dtype in (xp.bfloat16, xp.float32)
+            for n in (1, 8)
         ],
         *[(causal, *heads(size)) for size in (64, 80, 128, 256)],
         *[(causal_in_fp8, *heads(size)) for size in (72, 128)],

@@ -96,6 +96,17 @@ class Tuning:
     split_k_min_k: int = 1024  # A row-scaled FP8 GEMM with a longer K may need split-K.
     bf16_filter_gradient_min_taps: int = 5  # With fewer filter taps, im2col is just as fast.
 
+    # Depthwise and narrow grouped convolutions. The costs, which count instructions, were fitted to
+    # the times of 700 tilings of 30 layers on an H200. A group runs on plain multiply-adds if its
+    # inputs or its outputs are within the first limit, or both are within the second.
+    depthwise_max_narrow_side: int = 4
+    depthwise_max_wide_side: int = 16
+    depthwise_load_cost: int = 4  # A load with its bounds check.
+    depthwise_turn_cost: int = 20  # A thread's addresses, once at its start and once for each turn.
+    depthwise_max_registers: int = 96  # Of a thread's 128. With more, it would spill.
+    depthwise_max_multiplies: int = 1600  # This many, unrolled, take 0.5 s to compile.
+    narrow_groups_box_cost: int = 32  # A box's barriers take as long as moving this many pixels.
+
     # Other hand-written kernels.
     decode_unsplit_bytes: int = 64 << 10  # One block reads this much KV cache in a merge's time.
     scan_unsplit_tiles: int = 8  # Scanning this many tiles takes as long as two more launches.

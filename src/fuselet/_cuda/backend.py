@@ -43,6 +43,7 @@ from fuselet._cuda.codegen.pointwise import launch_multi_tensor, launch_pointwis
 from fuselet._cuda.codegen.row_reduce import launch_row_reduce
 from fuselet._cuda.codegen.transpose import launch_transpose
 from fuselet._cuda.kernels.attention.select import ATTENTION_KERNELS
+from fuselet._cuda.kernels.depthwise.select import NARROW_CONVOLUTION, NarrowConvolution
 from fuselet._cuda.kernels.exact_scatter import EXACT_SCATTER, beats_sorting
 from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
@@ -53,7 +54,7 @@ from fuselet._cuda.kernels.scan import CUMULATIVE
 from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
 from fuselet._cuda.kernels.sort import ARG_SORT
 from fuselet._cuda.kernels.user_kernel import USER_KERNEL
-from fuselet._cuda.rewrites import convolution, fast_math, fp8, matmul, reduction
+from fuselet._cuda.rewrites import convolution, depthwise, fast_math, fp8, matmul, reduction
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.host import OnHost
 from fuselet._primitives.indexing import LastLookup, Scatter
@@ -90,6 +91,7 @@ _KERNELS: dict[type, ExternKernel] = {
     Matmul: MATMUL,
     CublasScaledMatmul: SCALED_MATMUL,
     **ATTENTION_KERNELS,
+    NarrowConvolution: NARROW_CONVOLUTION,
     ArgSort: ARG_SORT,
     Cumulative: CUMULATIVE,
     UserKernel: USER_KERNEL,
@@ -145,7 +147,11 @@ _EMITTERS: dict[type, Callable[..., Sequence[Step]]] = {
 class CudaBackend:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.early_rules: Rules = (*fp8.lowering_rules(target), *convolution.early_rules(target))
+        self.early_rules: Rules = (
+            *fp8.lowering_rules(target),
+            *depthwise.rules(target),
+            *convolution.early_rules(target),
+        )
         self.late_rules: Rules = (
             *matmul.rules(target),
             *fp8.CASTS,
