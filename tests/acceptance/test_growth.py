@@ -4,6 +4,7 @@ They need no GPU: `explain` plans for an H100 from shapes alone.
 """
 
 import sys
+import tracemalloc
 from functools import reduce
 from itertools import count
 
@@ -136,3 +137,15 @@ def test_planning_is_about_linear(name):
     size, make = GROWING[name]
     small, large = (planning_effort(*make(n)) for n in (size, 4 * size))
     assert large[0] < 7 * small[0] and large[1] < 7 * small[1]
+
+
+def test_a_resize_takes_no_quadratic_memory():
+    def resampled(x):
+        return fl.image.resize(x, (48_000,), "lanczos3")
+
+    tracemalloc.start()
+    fl.eval_shape(resampled, spec(44_100))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * MIB
+    assert plan(fl.grad(lambda x: resampled(x).var()), spec(44_100)).bytes_moved < 16 * MIB

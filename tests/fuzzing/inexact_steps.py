@@ -55,7 +55,7 @@ def attend(on, draw, x, y):
             (70, 130, 64, "lengths"),
             (33, 24, 16, "bias"),
             (1, 33, 16, "mask"),
-            (3, 300, 64, "lengths"),
+            *[(3, 300, 64, "lengths")] * 2,
         ]
     )
     query = conform(on, x, (1, queries, 2, channels), on.half) / 8
@@ -113,5 +113,27 @@ def convolve_halves(on, draw, x, y):
     return on.lax.conv_general_dilated(images, filters, strides, "SAME", dimension_numbers=layout)
 
 
+def convolve_groups(on, draw, x, y):
+    """The filter's gradient is part of the step, so that a few programs reach every kernel."""
+    groups, width = draw.choice([(5, 1), (3, 8), (2, 16)])
+    images = conform(on, x, (2, 7, 6, groups * width), on.half)
+    filters = conform(on, y, (3, 2, width, groups * width), on.half) / 4
+    strides, layout = (draw.randint(1, 2), 1), ("NHWC", "HWIO", "NHWC")
+
+    def convolve(filters):
+        return on.lax.conv_general_dilated(
+            images, filters, strides, "SAME", None, None, layout, groups
+        )
+
+    out, pullback = on.root.vjp(convolve, filters)
+    return on.xp.concatenate([out.ravel(), pullback(on.xp.sign(out))[0].ravel()])
+
+
+def resize(on, draw, x, y):
+    method, shape = draw.choice(["linear", "cubic", "lanczos3"]), (3, draw.choice([4, 20]), 13)
+    return on.root.image.resize(conform(on, x, (3, 9, 7), np.float32), shape, method)
+
+
 INEXACT = [functions, functions, functions, normalize, normalize, factorize, attend]
 INEXACT += [attend_to_pages, attend_in_fp8, tensor_cores, convolve_halves]
+INEXACT += [convolve_groups, resize]

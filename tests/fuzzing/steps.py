@@ -57,6 +57,13 @@ def pad(on, draw, x, y):
     return on.lax.pad(x, filler, [draw.choice(choices) for _ in x.shape])
 
 
+def extend(on, draw, x, y):
+    if draw.random() < 0.3:
+        return on.root.image.resize(x, [draw.choice([n, 2 * n, 5]) for n in x.shape], "nearest")
+    widths = [draw.choice([(0, 0), (0, 0), (1, 2), (8, 0)]) for _ in x.shape]
+    return on.xp.pad(x, widths, draw.choice(["edge", "wrap", "reflect", "symmetric"]))
+
+
 def join(on, draw, x, y):
     pieces = [x, like(on, y, x), -x, x, x][: draw.choice([2, 2, 3, 5])]
     return on.xp.concatenate(pieces, draw.randrange(x.ndim))
@@ -243,7 +250,7 @@ def bits(on, draw, x, y):
 
 
 def window(on, draw, x, y):
-    sizes = [draw.randint(1, min(n, 3)) for n in x.shape]
+    sizes = [draw.randint(1, min(n, 5 if x.ndim < 3 else 3)) for n in x.shape]
     strides = [draw.choice([1, 2, n]) for n in sizes]
     start, function = draw.choice([(0.0, "add"), (-np.inf, "max"), (np.inf, "min")])
     padding = draw.choice(["VALID", "SAME"])
@@ -253,9 +260,9 @@ def window(on, draw, x, y):
 
 
 def convolve(on, draw, x, y):
-    channels, groups = draw.choice([(3, 1), (4, 2), (8, 1)])
+    channels, groups, outputs = draw.choice([(3, 1, 4), (4, 2, 4), (8, 1, 4), (6, 6, 6)])
     images = conform(on, x, (2, 7, 6, channels), np.float32)
-    filters = conform(on, y, (draw.randint(1, 3), 2, channels // groups, 4), np.float32)
+    filters = conform(on, y, (draw.randint(1, 3), 2, channels // groups, outputs), np.float32)
     out = on.lax.conv_general_dilated(
         images,
         filters,
@@ -304,8 +311,8 @@ def nested(on, draw, x, y):
 def custom(on, draw, x, y):
     root, values = on.root, x.astype(np.float32)
     forward, backward = root.custom_jvp(lambda a: -a), root.custom_vjp(lambda a: -a)
-    ramp = np.arange(x.shape[-1], dtype=np.float32) % 3
-    forward.defjvp(lambda primals, tangents: (-primals[0], tangents[0] * ramp))
+    ramp = np.arange(x.shape[-1] + 16, dtype=np.float32) % 3  # Too long to become literals.
+    forward.defjvp(lambda primals, tangents: (-primals[0], tangents[0] * on.xp.asarray(ramp)[16:]))
     backward.defvjp(lambda a: (-a, a), lambda a, cotangent: (a * cotangent,))
 
     def on_host(a):
@@ -362,3 +369,4 @@ EXACT = [transpose, reshape, cut, pad, join, halves, convert, gather, scatter, m
 EXACT += [loop, nested, *[combine] * 3, *[reduce] * 3]
 EXACT = EXACT * 2 + [count, branch, order, order, bits, bits, window, convolve, nothing, nothing]
 EXACT += [custom, collective, affine, turn_bytes, long_line, ill_conditioned, ill_conditioned]
+EXACT += [extend]

@@ -30,6 +30,7 @@ from fuselet._primitives.movement import (
     move_axis,
     or_zeros,
     reshape,
+    transpose,
     zeros,
 )
 
@@ -120,6 +121,13 @@ def is_last(batch_axes: int, sizes: Shape, indices: Sequence[Array]) -> Array:
 def without_repeats(batch_axes: int, sizes: Shape, indices: Sequence[Array]) -> list[Array]:
     """The indices, with all but the last lookup at each position sent out of range."""
     return [select(is_last(batch_axes, sizes, indices), indices[0], -1), *indices[1:]]
+
+
+def take_along(x: Array, axis: int, indices: Array) -> Array:
+    """A gather along one axis, whose place the axes of `indices` take."""
+    taken, count = Gather(0)(move_axis(x, axis, 0), indices), indices.ndim
+    order = *range(count, count + axis), *range(count), *range(count + axis, taken.ndim)
+    return transpose(taken, order)
 
 
 class Scatter(Operation):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuselet._api.eager_jit import eager_jit
+from fuselet._control.barrier import Barrier
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, to_numpy
 from fuselet._core.axes import as_axes, integers
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.source import located
 from fuselet._core.types import Shape
-from fuselet._primitives.elementwise import select
-from fuselet._primitives.movement import Reduction, Sum, dilated, full
+from fuselet._primitives.elementwise import convert, select
+from fuselet._primitives.movement import Reduction, Sum, dilated, full, replaced
 from fuselet._primitives.reduction import Maximum, Minimum, Product
 from fuselet._primitives.window import FirstMaximum, FirstMinimum, Window, windows_of
 from fuselet.lax import _arithmetic
@@ -32,6 +34,7 @@ _REDUCTIONS: dict[Computation, type[Reduction]] = {
     operator.mul: Product,
 }
 _POOLING: dict[type[Reduction], type[Reduction]] = {Maximum: FirstMaximum, Minimum: FirstMinimum}
+_FEW_TAPS = 9  # Up to a window of 3 x 3, a second pass over memory costs more than it saves.
 
 
 def padtype_to_pads(
@@ -87,11 +90,27 @@ def _starting_from(initial: Array, computation: Computation, result: Array) -> A
     return changed
 
 
-@eager_jit
-def _pooled(x: Array, kind: type[Reduction], windows: tuple[Window, ...]) -> Array:
+def _pooled_at_once(x: Array, kind: type[Reduction], windows: Sequence[Window]) -> Array:
     taps = tuple(range(1, 2 * x.ndim, 2))
     seen = windows_of(x, windows, kind(taps).identity(x.dtype))
     return _POOLING.get(kind, kind)(taps)(seen) if taps else x
+
+
+@eager_jit
+def _pooled(x: Array, kind: type[Reduction], windows: tuple[Window, ...]) -> Array:
+    """Large windows that overlap go axis by axis, which adds their sides in place of multiplying.
+
+    The last axis goes first, so that the first extreme element is the same either way.
+    """
+    axes = [axis for axis, window in enumerate(windows) if window != Window()]
+    taps, places = math.prod(w.size for w in windows), map(Window.places, windows, x.shape)
+    if len(axes) < 2 or taps <= _FEW_TAPS or taps * math.prod(places) <= 2 * x.size:
+        return _pooled_at_once(x, kind, windows)
+    y = x if kind in _POOLING else convert(x, dtypes.widened(x.dtype))
+    for axis in reversed(axes):
+        y = _pooled_at_once(y, kind, replaced([Window()] * x.ndim, axis, windows[axis]))
+        y = y if axis == axes[0] else Barrier().bind(y)[0]
+    return convert(y, x.dtype, x.weak_type)
 
 
 def reduce_window(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.extension import Borders, Extend
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import integers, is_sequence
@@ -91,15 +92,7 @@ def _ramp(edge: Array, end: ArrayLike, width: int, axis: int) -> Array:
     return linspace(end, squeeze(edge, axis), width, endpoint=False, dtype=edge.dtype, axis=axis)
 
 
-def _wrapped(x: Array, axis: int, widths: Sequence[int]) -> Array:
-    size = x.shape[axis]
-    (whole_before, before), (whole_after, after) = (divmod(n, size) for n in widths)
-    head, tail = _ends(x, axis, (after, before))
-    copies = [x] * (whole_before + 1 + whole_after)
-    return concatenate([tail] * (before > 0) + copies + [head] * (after > 0), axis)
-
-
-def _mirrored(x: Array, axis: int, widths: Sequence[int], repeat_edge: bool, odd: bool) -> Array:
+def _mirrored_oddly(x: Array, axis: int, widths: Sequence[int], repeat_edge: bool) -> Array:
     skip = int(not repeat_edge and x.shape[axis] > 1)
     period = x.shape[axis] - skip
     for side, width in enumerate(widths):
@@ -107,9 +100,8 @@ def _mirrored(x: Array, axis: int, widths: Sequence[int], repeat_edge: bool, odd
             count, size = min(period, width - done), x.shape[axis]
             start = size - skip - count if side else skip
             image = movement.reverse(slice_axis(x, axis, start, start + count), [axis])
-            if odd:
-                edge = _ends(x, axis)[side]
-                image = arithmetic.add(edge, sub(edge, image))
+            edge = _ends(x, axis)[side]
+            image = arithmetic.add(edge, sub(edge, image))
             x = concatenate([x, image] if side else [image, x], axis)
     return x
 
@@ -135,19 +127,17 @@ def _pad(
             x = _bordered(x, axis, pair, [converted(v, x.dtype, x.weak_type) for v in values[axis]])
         elif x.shape[axis] == 0:
             raise ValueError(located(f"the mode {mode!r} cannot extend an empty axis of {x.type}."))
-        elif mode == "edge":
-            x = _bordered(x, axis, pair, _ends(x, axis))
-        elif mode == "wrap":
-            x = _wrapped(x, axis, pair)
         elif mode == "linear_ramp":
             before, after = map(partial(_ramp, axis=axis), _ends(x, axis), values[axis], pair)
             x = _bordered(x, axis, pair, [before, movement.reverse(after, [axis])])
         elif mode in _STATISTICS:
             lengths = _pairs("stat_length", option, x.ndim)[axis]
             x = _bordered(x, axis, pair, _statistics_of_ends(x, axis, mode, lengths))
+        elif option == "odd":
+            x = _mirrored_oddly(x, axis, pair, mode == "symmetric")
         else:
             one_of("pad", "reflect_type", option, (None, "even", "odd"))
-            x = _mirrored(x, axis, pair, mode == "symmetric", option == "odd")
+            x = Extend(replaced([Borders()] * x.ndim, axis, Borders(pair[0], pair[1], mode)))(x)
     return x
 
 

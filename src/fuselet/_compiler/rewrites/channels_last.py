@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 
 from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules, rewrite_deeply
 from fuselet._composite.convolution import Convolution
+from fuselet._composite.extension import Extend
+from fuselet._composite.resampling import Resample
 from fuselet._control.barrier import Barrier
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Operation, Primitive
@@ -258,7 +260,7 @@ class _Sinker:
             Elementwise: self.elementwise,
             Reduction: self.reduction,
             Broadcast: self.broadcast,
-            (Slice, Pad, Reverse, Concatenate, Windows, Fold): self.by_axes,
+            (Slice, Pad, Extend, Reverse, Concatenate, Windows, Fold, Resample): self.by_axes,
             Barrier: self.barrier,
             Primitive: _inline,
         }

@@ -52,6 +52,8 @@ def identity(reduction: Any, dtype: DType) -> str:
 def conversion(text: str, old: DType, new: DType) -> str:
     if new == dtypes.bool_:
         return f"{text} != 0"
+    if old == dtypes.bool_ and new in (dtypes.bfloat16, dtypes.float16):
+        return f"f32({text})"
     if new in dtypes.NARROW_FLOATS:
         return f"rounded<{c_type(new)}>(f32({text}))"
     if old in dtypes.FLOATS and new in dtypes.INTEGERS:
