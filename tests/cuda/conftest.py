@@ -12,9 +12,9 @@ def libraries(cuda_device):
         if isinstance(cuda_device.runtime.gpu.driver, simulator.Driver):
             driver = simulator.Driver(simulator.SMALL)
             return driver, simulator.Compiler(), simulator.Blas(driver)
-        from fuselet._cuda.libraries import cublaslt, driver, nvrtc
+        from fuselet._cuda.libraries import cublaslt, driver
 
-        return driver.Driver(), nvrtc.Compiler(), cublaslt.Blas()
+        return driver.Driver(), cuda_device.compiler, cublaslt.Blas()
 
     return make
 

@@ -113,6 +113,8 @@ def test_small_results(cuda_device, shape):
     ("shape", "orders"), [((8192, 768, 3072), "NN"), ((5003, 1001, 2000), "TT")]
 )
 def test_large_products(cuda_device, shape, orders, paired):
+    if not cuda_device.target.is_hopper:
+        pytest.skip("needs a Hopper GPU")
     check(cuda_device, shape, orders, paired=paired, target=cuda_device.target)
 
 
