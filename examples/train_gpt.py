@@ -12,9 +12,10 @@ import sysconfig
 import textwrap
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from io import StringIO
 from itertools import count, islice
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -24,11 +25,12 @@ from tqdm import tqdm
 
 import fuselet as fl
 import fuselet.numpy as jnp
-from fuselet import Array, data, io, lax, layers, nn, optim, parallel, quant, random
+from fuselet import Array, data, io, lax, layers, nn, optim, parallel, profiler, quant, random
 from fuselet.optim import OptState
 
 BYTES = 256  # Every byte is a token.
 MOST_HELD_OUT = 2**15
+USABLE_SHARE = 0.85  # Of a GPU's free memory. Kernels, graphs and rounded sizes take the rest.
 
 Place = Callable[[], Path]  # Where a run's checkpoint goes.
 
@@ -44,6 +46,7 @@ class Config:
     steps: int
     learning_rate: float
     save_every: int = 500
+    fits_batch: bool = True  # Whether a GPU with too little memory gets a smaller batch.
     recipe: quant.Recipe | None = None  # For the blocks' products.
 
 
@@ -117,6 +120,33 @@ def optimizer_for(model: GPT, config: Config) -> optim.GradientTransformation:
     return optim.chain(optim.clip_by_global_norm(1.0), adamw)
 
 
+def by_rank() -> fl.NamedSharding:
+    return fl.NamedSharding(fl.make_mesh([fl.process_count()], ["data"]), fl.P("data"))
+
+
+def usable_bytes() -> float:
+    """What a step may take on the fullest of the ranks' GPUs, the model and its state included."""
+    stats = profiler.gpu_stats()
+    own = np.full(fl.process_count(), stats["bytes_free"] + stats["bytes_reserved"], np.float32)
+    of_all = np.asarray(fl.device_put(own, by_rank()))  # Each rank gives only its own element.
+    return USABLE_SHARE * float(of_all.min())
+
+
+def fitting(config: Config, update: Callable[..., object], model: GPT, state: OptState) -> Config:
+    """The same, with the batch halved until the plan of a step fits the card."""
+    usable, batch, ranks = usable_bytes(), config.batch, fl.process_count()
+    while True:
+        windows = fl.ShapeDtypeStruct((batch, config.context + 1), jnp.uint8)
+        with redirect_stdout(StringIO()):
+            peak = profiler.explain(update, model, state, windows).peak_bytes
+        if peak <= usable or batch % (2 * ranks):
+            break
+        batch //= 2
+    if fl.process_index() == 0:
+        print(f"A batch of {batch} needs {peak / 2**30:.1f} of {usable / 2**30:.1f} usable GiB.")
+    return replace(config, batch=batch)
+
+
 def train(
     model: GPT, text: np.ndarray, config: Config, checkpoint: Place, resume: bool, key: Array
 ) -> GPT:
@@ -131,6 +161,8 @@ def train(
     state = optimizer.init(model)
     if resume:
         model, state, _ = io.load_checkpoint(checkpoint(), model, state)
+    if config.fits_batch and fl.default_backend() == "gpu":
+        config = fitting(config, update, model, state)
     done = int(optim.num_steps(state))
     progress = Progress(done, config)
     remaining = islice(batches(text, config, done, key), max(steps - done, 0))
@@ -164,8 +196,7 @@ def batches(text: np.ndarray, config: Config, done: int, key: Array) -> Iterator
     """Shuffled windows without end, after the first `done` batches."""
     stride = max((len(text) - config.context) // (config.steps * config.batch), 1)
     dataset = data.TensorDataset(windows_of(text, config, stride))
-    rows = fl.NamedSharding(fl.make_mesh([fl.process_count()], ["data"]), fl.P("data"))
-    loader = data.DataLoader(dataset, config.batch, drop_last=True, key=key, device=rows)
+    loader = data.DataLoader(dataset, config.batch, drop_last=True, key=key, device=by_rank())
     first, start = divmod(done, len(loader))
     for epoch in count(first):
         for (batch,) in loader.epoch(epoch, start if epoch == first else 0):
@@ -261,6 +292,7 @@ def parse_arguments() -> argparse.Namespace:
     option("--model", choices=CONFIGS, help="default: gpt2 on a GPU, small on a CPU")
     option("--precision", choices=RECIPES, help="of the blocks' products; default: unquantised")
     option("--steps", type=positive, help="how many to have taken in the end")
+    option("--batch", type=positive, help="default: 16, or fewer if the GPU needs that")
     option("--sample", type=positive, default=500, metavar="BYTES", help="default: %(default)s")
     option("--checkpoint", type=Path, metavar="FILE", help="default: a new one in checkpoints/")
     option("--save-every", type=positive, default=Config.save_every, metavar="STEPS")
@@ -278,6 +310,7 @@ def main() -> None:
         CONFIGS[name], steps=args.steps or CONFIGS[name].steps, save_every=args.save_every
     )
     config = replace(config, recipe=RECIPES.get(args.precision))
+    config = replace(config, batch=args.batch or config.batch, fits_batch=not args.batch)
     checkpoint = place_of(args.checkpoint, name, replaces=args.resume or args.overwrite)
     model_key, data_key, sample_key = random.split(random.key(args.seed), 3)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fuselet import io
+import fuselet.numpy as jnp
+from fuselet import io, profiler
 from fuselet._core import config
 
 SCRIPT = str(Path(__file__).parents[2] / "examples" / "train_gpt.py")
@@ -47,6 +48,17 @@ def test_it_learns_and_resumes_in_low_precision(run, precision):
     options, text = ("--precision", precision, "--sample", "1"), b"the quick brown fox. " * 200
     first = held_out_loss(run("--steps", "3", *options, text=text).out)
     assert held_out_loss(run("--steps", "4", "--resume", *options, text=text).out) < first < 5
+
+
+def test_the_batch_is_halved_until_it_fits_the_card(cuda_device, monkeypatch, capsys):
+    example = runpy.run_path(SCRIPT)
+    small = example["CONFIGS"]["small"]
+    step = lambda model, state, windows: jnp.tile(windows[:, :1], (1, 2**28))  # 0.25 GiB a row.
+    for free, batch in (6, 16), (4, 8), (1, 2), (0, 1):
+        stats = {"bytes_free": free * 2**30, "bytes_reserved": 0}
+        monkeypatch.setattr(profiler, "gpu_stats", stats.copy)
+        assert example["fitting"](small, step, None, None).batch == batch
+        assert capsys.readouterr().out.startswith(f"A batch of {batch} needs {batch // 4}.")
 
 
 def test_the_default_text_needs_no_file(run):
