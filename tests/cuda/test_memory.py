@@ -112,11 +112,12 @@ def test_uploads_are_copies(device, shape, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.int8, dtypes.bfloat16, np.float32, np.float64, np.int64])
 def test_scalars(device, dtype):
     value = np.asarray(-3.3).astype(dtype)
-    assert device._scalar(value) is device._scalar(value.copy())
-    assert_full(Concrete(Type((), value.dtype), device._scalar(value), device), value)
+    block = device._scalar(value.tobytes(), value.dtype)
+    assert block is device._scalar(value.tobytes(), value.dtype)
+    assert_full(Concrete(Type((), value.dtype), block, device), value)
 
 
 def test_the_cache_of_scalars_is_bounded(device):
     for value in range(2000):
-        device._scalar(np.asarray(value, np.int32))
+        device._scalar(np.int32(value).tobytes(), dtypes.int32)
     assert device.memory_stats()["bytes_in_use"] <= 256 * 256

@@ -116,7 +116,8 @@ def test_a_donated_block_that_two_arrays_share_is_copied(device, increment):
 
 
 def test_a_donated_scalar_leaves_the_cache_intact(device, increment):
-    one = lambda: Concrete(buffer(1).type, device._scalar(np.ones((), np.float32)), device)
+    bits = np.float32(1).tobytes()
+    one = lambda: Concrete(buffer(1).type, device._scalar(bits, np.float32), device)
     assert_full(increment([one(), full(device, 2, 1)])[0], 5)
     assert_full(one(), 1)
 

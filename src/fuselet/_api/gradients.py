@@ -54,11 +54,13 @@ class _Derivation:
         if len(set(positions)) < len(positions):
             raise ValueError(located(f"{subject} has repeats in argnums={self.numbers}."))
 
-        @wraps(self.function, updated=())
         def of_chosen(*chosen: Any) -> Any:
-            changed, _ = arguments.replace(args, {}, dict(zip(positions, chosen, strict=True)))
+            changed = list(args)
+            for position, value in zip(positions, chosen, strict=True):
+                changed[position] = value
             return self.function(*changed, **kwargs)
 
+        vars(of_chosen)["__wrapped__"] = self.function  # Errors name its parameters.
         of_chosen.__name__ = arguments.name_of(self.function)
         chosen = [args[position] for position in positions]
         point = Differentiated(self.name, of_chosen, chosen, self.has_aux, positions)

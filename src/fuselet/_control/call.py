@@ -75,7 +75,7 @@ class Call(Primitive):
 
     def prune(self, used: Sequence[bool]) -> tuple[Primitive, Sequence[bool], Sequence[bool]]:
         program, needed = pruned(self.program, used)
-        return self.replace(program=program), needed, used
+        return self if program is self.program else self.replace(program=program), needed, used
 
 
 def call_forwarding(program: Program, operands: Sequence[Array], label: str) -> list[Array]:

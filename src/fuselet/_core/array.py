@@ -326,8 +326,9 @@ def on_device(array: Concrete, device: Device) -> Concrete:
         return array
     if device._local:  # A mesh device accepts any sharding.
         return array if array._device._local else on_device(array, device._local)
-    place = device._scalar if isinstance(array, Literal) else device._upload
-    return Concrete(array.type, place(to_numpy(array)), device)
+    if type(array) is Literal:
+        return Concrete(array.type, device._scalar(array._data.tobytes(), array.dtype), device)
+    return Concrete(array.type, device._upload(to_numpy(array)), device)
 
 
 def _unpickle(values: np.ndarray, type: Type) -> Concrete:
@@ -343,16 +344,17 @@ def as_array(value: Any) -> Array:
     kind = type(value)
     if kind in dtypes.PYTHON:
         dtype = dtypes.canonical(dtypes.PYTHON[kind])
-        if kind is int and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        if kind is int and value >> (8 * dtype.itemsize - 1) not in (0, -1):
             advice = "Give it a dtype, as in numpy.uint32(n), or write it as a float."
             raise OverflowError(located(f"{value} does not fit in {dtype}. {advice}"))
         return Literal(value, dtype, weak_type=kind is not bool)
-    if isinstance(value, np.ndarray | np.generic | int | float | complex):
+    if isinstance(value, (np.ndarray, np.generic, int, float, complex)):
         if kind is not np.ndarray and hasattr(value, "mask"):
             raise ValueError(located("arrays have no mask. Fill a masked one with .filled()."))
         values = np.asarray(value)
-        with np.errstate(over="ignore"):
-            values = values.astype(dtypes.canonical(values.dtype), copy=False)
+        if (dtype := dtypes.canonical(values.dtype)) is not values.dtype:
+            with np.errstate(over="ignore"):
+                values = values.astype(dtype, copy=False)
         return from_numpy(values) if values.ndim else Literal(values[()], values.dtype)
     if hasattr(value, "__jax_array__"):
         return as_array(value.__jax_array__())

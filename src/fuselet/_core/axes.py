@@ -14,7 +14,7 @@ Axes = int | Sequence[int] | None
 
 def is_sequence(value: Any) -> bool:
     """Whether a value is a collection. Strings and scalar arrays are not."""
-    return (
+    return type(value) is tuple or (
         isinstance(value, Iterable)
         and not isinstance(value, str)
         and getattr(value, "ndim", None) != 0

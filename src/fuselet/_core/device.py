@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuselet._core.config import context
+from fuselet._core.dtypes import DType, storage
 from fuselet._core.types import Type
 
 if TYPE_CHECKING:
@@ -65,9 +66,13 @@ class Device(ABC):
             return Registry.compile_checked(self, program)
         return self._compile(program, donated)
 
-    def _scalar(self, value: np.ndarray) -> Any:
+    def _scalar(self, bits: bytes, dtype: DType) -> Any:
         """As `_upload`, for a Python number that no array will own; the data may be shared."""
-        return self._upload(value)
+        return self._upload(np.ndarray((), storage(dtype), bits))
+
+    def _part(self, data: Any, offset: int, nbytes: int) -> Any:
+        """Data that share a run of the bytes of other data, or None if they must be copied."""
+        return None
 
     def _upload_ahead(self, arrays: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
         """Start uploads from any thread. Call the result exactly once to get their data."""

@@ -25,6 +25,8 @@ class Interpreter:
     parent: Interpreter
     subject = "a transformation"  # For errors: "jit of `step`", say.
     active = True
+    stages = True  # Whether it may record a primitive whose operands all have values.
+    is_eager = False  # Whether neither it nor any of its parents does.
 
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         raise NotImplementedError
@@ -42,6 +44,8 @@ class Interpreter:
 
 
 class Evaluator(Interpreter):
+    stages, is_eager = False, True
+
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         return primitive.evaluate(operands)
 
@@ -71,6 +75,7 @@ def using(interpreter: Interpreter) -> Iterator[None]:
 @contextmanager
 def pushed(interpreter: _Interpreter) -> Iterator[_Interpreter]:
     """Run a new interpreter on top of the current one. Its tracers are invalid afterwards."""
+    interpreter.is_eager = state.interpreter.is_eager and not interpreter.stages
     interpreter.parent, state.interpreter = state.interpreter, interpreter
     try:
         yield interpreter
@@ -95,5 +100,9 @@ def choose_device(operands: Sequence[Any]) -> Device:
 
 def gathered(operands: Sequence[Any]) -> tuple[Device, list[Concrete]]:
     """Choose the device for an operation, and bring its operands there."""
-    device = choose_device(operands)
-    return device, [on_device(operand, device) for operand in operands]
+    device = default_device()
+    for operand in operands:
+        if type(operand) is not Concrete or operand._device is not device or operand._data is None:
+            device = choose_device(operands)
+            return device, [on_device(operand, device) for operand in operands]
+    return device, list(operands)

@@ -19,6 +19,6 @@ def one_of(function: str, name: str, value: Any, choices: Collection[Any]) -> No
 def unsupported(function: str, **arguments: Any) -> None:
     """Refuse, by name, any of these arguments that was given."""
     for name, value in arguments.items():
-        if not asks_nothing(value):
+        if value is not None and not asks_nothing(value):
             reason = "arrays are immutable" if name == "out" else "arrays are dense, on one device"
             raise NotImplementedError(located(f"{function} does not support `{name}`: {reason}."))

@@ -44,14 +44,13 @@ class Record:
         cls._fields = tuple(dict.fromkeys([*cls._fields, *names]))
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        fields = self.__dict__
-        fields.update(zip(self._fields, values, strict=False))
-        if len(values) != len(self._fields):
-            for name in self._fields[len(values) :]:
-                fields[name] = named.pop(name) if name in named else getattr(self, name)
-            values = (*values, *(fields[name] for name in self._fields[len(values) :]))
-        if named or len(values) != len(self._fields):
-            raise TypeError(f"{type(self).__name__} has the fields {self._fields}")
+        fields, names = self.__dict__, self._fields
+        for name in names[len(values) :]:
+            values += (named.pop(name) if name in named else getattr(self, name),)
+        if named or len(values) != len(names):
+            raise TypeError(f"{type(self).__name__} has the fields {names}")
+        for position, name in enumerate(names):
+            fields[name] = values[position]
         fields["_key"] = (type(self), *values)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -68,7 +67,9 @@ class Record:
         return {name: getattr(self, name) for name in self._fields}
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**{**self.parameters, **changes})
+        fields = self.__dict__
+        values = [changes.pop(name, fields[name]) for name in self._fields]
+        return type(self)(*values, **changes)
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self.parameters.items())

@@ -17,6 +17,7 @@ from fuselet._core.source import Source
 from fuselet._core.types import Type
 
 _Derived = TypeVar("_Derived")
+_ABSENT: Any = object()
 
 
 class Variable:
@@ -47,11 +48,11 @@ class Program:
         self.inputs, self.equations, self.outputs = tuple(inputs), tuple(equations), tuple(outputs)
         self._derived: dict[Hashable, Any] = {}
 
-    @property
+    @cached_property
     def input_types(self) -> tuple[Type, ...]:
         return tuple(variable.type for variable in self.inputs)
 
-    @property
+    @cached_property
     def output_types(self) -> tuple[Type, ...]:
         return tuple(atom.type for atom in self.outputs)
 
@@ -95,9 +96,9 @@ class Program:
     def derive(self, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
         """`make()`, computed once per key and trace context for as long as the program lives."""
         key = key, context()
-        if key not in self._derived:
-            self._derived[key] = make()
-        derived: _Derived = self._derived[key]
+        derived: _Derived = self._derived.get(key, _ABSENT)
+        if derived is _ABSENT:
+            derived = self._derived[key] = make()
         return derived
 
     def __call__(self, *arguments: Array) -> list[Array]:

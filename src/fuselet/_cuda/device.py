@@ -13,8 +13,10 @@ from fuselet._core import dlpack, job
 from fuselet._core.array import Concrete
 from fuselet._core.config import context
 from fuselet._core.device import Device, Executable
+from fuselet._core.dtypes import DType
 from fuselet._core.types import Type
 from fuselet._cuda.memory.allocator import Block
+from fuselet._cuda.memory.parts import Part, Parts
 from fuselet._cuda.memory.transfer import Prefetcher
 from fuselet._cuda.runtime import fast_path
 from fuselet._cuda.runtime.dlpack import Interop
@@ -55,6 +57,7 @@ class CudaDevice(Device):
         self._gpu = self.runtime.gpu
         self._prefetcher = Prefetcher(self._gpu, self.runtime.allocator)
         self._scalars: dict[bytes, Block] = {}
+        self._parts = Parts(self._gpu, self.runtime.allocator)
         self._eager_plans: dict[tuple[Any, ...], Executable] = {}
         self.runtime.allocator.shrinkers.append(self._scalars.clear)
         interop = Interop(self, self.runtime, self.load)
@@ -74,17 +77,14 @@ class CudaDevice(Device):
     def _download(self, data: Block, type: Type) -> np.ndarray:
         gpu, observer = self._gpu, self.runtime.observer
         download = self.runtime.transfers.download
+        block, offset = data.place if isinstance(data, Part) else (data, 0)
         if observer is None:
             with gpu.current():
-                values = download(data.address, type, gpu.stream)
-        else:
-            with timing(gpu, Transfer("download", type.nbytes), observer):
-                values = download(data.address, type, gpu.stream)
-        values.flags.writeable = False
-        return values
+                return download(block.address + offset, type, gpu.stream)
+        with timing(gpu, Transfer("download", type.nbytes), observer):
+            return download(block.address + offset, type, gpu.stream)
 
-    def _scalar(self, value: np.ndarray) -> Block:
-        bits = value.tobytes()
+    def _scalar(self, bits: bytes, dtype: DType) -> Block:
         block = self._scalars.get(bits)
         if block is None:
             with self._gpu.locked():
@@ -95,6 +95,9 @@ class CudaDevice(Device):
                 _evict_oldest(self._scalars, _MAX_CACHED_SCALARS)
                 self._scalars[bits] = block
         return block
+
+    def _part(self, data: Block, offset: int, nbytes: int) -> Block | None:
+        return self._parts.cut(data, offset, nbytes)
 
     def load(self, plan: Plan) -> Executable:
         """Compile a plan's kernels, choose its GEMMs' algorithms, and prepare its steps."""

@@ -34,6 +34,8 @@ class BatchTracer(Tracer):
 
 
 class Batcher(Interpreter):
+    stages = False
+
     def __init__(self, axis: Axis, subject: str) -> None:
         self.axis, self.subject = axis, subject
 

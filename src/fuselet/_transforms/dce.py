@@ -36,7 +36,7 @@ def without_dead_code(program: Program) -> Program:
 
 def _narrowed(equation: Equation, wanted: Sequence[bool]) -> Equation:
     narrower = equation.primitive.prune(wanted)
-    if narrower is None:
+    if narrower is None or (narrower[0] is equation.primitive and all((*narrower[1], *wanted))):
         return equation
     primitive, operands, results = narrower
     inputs, outputs = compress(equation.inputs, operands), compress(equation.outputs, results)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, cast
 
-from fuselet._core.array import Array
+from fuselet._core.array import Array, Literal
 from fuselet._core.flags import split_list, where_true
 from fuselet._core.interpreter import state
 from fuselet._core.primitive import Primitive, Tangents
@@ -71,19 +71,21 @@ class Forwarding(NamedTuple):
     """A program without the outputs that are inputs, literals or repeats of other outputs."""
 
     program: Program
-    outputs: tuple[Atom, ...]
+    outputs: tuple[int | Literal, ...]  # An int is a position among its inputs, then its outputs.
 
     @classmethod
     def of(cls, program: Program) -> Forwarding:
         inputs = set(program.inputs)
         made = (y for y in program.outputs if isinstance(y, Variable) and y not in inputs)
-        return cls(rewired(program, outputs=list(dict.fromkeys(made))), program.outputs)
+        kept = list(dict.fromkeys(made))
+        positions = {variable: n for n, variable in enumerate([*program.inputs, *kept])}
+        outputs = (positions[y] if isinstance(y, Variable) else y for y in program.outputs)
+        return cls(rewired(program, outputs=kept), tuple(outputs))
 
     def restore(self, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
         """All the results of the original program."""
-        names = [*self.program.inputs, *self.program.outputs]
-        values = dict(zip(map(id, names), [*operands, *results], strict=True))
-        return [values[id(y)] if isinstance(y, Variable) else y for y in self.outputs]
+        values = [*operands, *results]
+        return [values[y] if isinstance(y, int) else y for y in self.outputs]
 
 
 def between(

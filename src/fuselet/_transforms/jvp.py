@@ -57,6 +57,8 @@ class JvpTracer(Tracer):
 
 
 class Jvp(Interpreter):
+    stages = False
+
     def __init__(self, subject: str) -> None:
         self.subject = subject
 
@@ -78,7 +80,7 @@ class Jvp(Interpreter):
 
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         primals, tangents = self.unpair(operands)
-        if all(tangent is None for tangent in tangents):
+        if not present(tangents):
             return self.defer(primitive, operands)
         state.interpreter, outer = self.parent, state.source
         try:

@@ -26,6 +26,8 @@ from fuselet._transforms.stage import FlatFunction, Stager, stage_closed
 class PartialEvaluator(Stager):
     """Records a primitive only if one of its operands is unknown, that is, a tracer of its own."""
 
+    stages = False
+
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         unknown = list(map(self.owns, operands))
         if not any(unknown):

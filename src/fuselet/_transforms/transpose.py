@@ -6,6 +6,7 @@ t = mul dx c; dy = sum t    ->    ct_t = broadcast ct_y; ct_x = mul ct_t c
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from fuselet._core.array import Array
 from fuselet._core.config import context
@@ -39,19 +40,18 @@ def transpose(program: Program, operands: Linear, cotangents: Tangents) -> list[
     try:
         linear: list[Equation] = []
         for equation in program.equations:
-            values = read(equation.inputs)
-            arrays = [value for value in values if isinstance(value, Array)]
-            if len(arrays) < len(values):
+            values: list[Any] = read(equation.inputs)
+            if Type in map(type, values):
                 linear.append(equation)
             else:  # This does not depend on the tangents, like a checkpoint's recomputation.
                 state.source = equation.source
-                known.update(zip(equation.outputs, equation.primitive.bind(*arrays), strict=True))
+                known.update(zip(equation.outputs, equation.primitive.bind(*values), strict=True))
         collect(program.outputs, cotangents)
         for primitive, inputs, outputs, state.source in reversed(linear):
             if checked and state.source:
                 state.source = state.source._replace(backward=True)
             arrived = [sums.pop(variable, None) for variable in outputs]
-            if any(cotangent is not None for cotangent in arrived) or primitive.has_backward_rule:
+            if present(arrived) or primitive.has_backward_rule:
                 collect(inputs, primitive.transpose(arrived, read(inputs)))
     finally:
         state.source = outer

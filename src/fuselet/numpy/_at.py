@@ -1,4 +1,4 @@
-"""`x[index]`, and `x.at[index]`, through which an immutable array gives updated copies."""
+"""`x.at[index]`, through which an immutable array gives updated copies."""
 
 from __future__ import annotations
 
@@ -17,11 +17,6 @@ from fuselet.numpy._conversion import asarray
 from fuselet.numpy._indexing import read, update
 from fuselet.numpy._positions import as_mode, expects_in_range
 from fuselet.numpy._subscripts import Subscript, parse
-
-
-def get_item(x: Array, index: Any) -> Array:
-    """`x[index]`, as in NumPy, except that positions out of range are clamped."""
-    return read(x, *parse(index, x.shape))
 
 
 def _updater(

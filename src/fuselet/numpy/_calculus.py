@@ -20,7 +20,7 @@ from fuselet._primitives.movement import broadcast_to
 from fuselet._primitives.promotion import like, promote, widen
 from fuselet.numpy import _reductions
 from fuselet.numpy._arguments import at_least_axes, wide_floats
-from fuselet.numpy._at import get_item
+from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import concatenate
 from fuselet.numpy._shapes import moveaxis, with_leading_axes
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuselet._api import transfer
-from fuselet._api.eager_jit import eager_jit
+from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array, from_numpy
 from fuselet._core.dtypes import DType
@@ -131,6 +131,7 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
     return array(as_array(a), order=order)
 
 
+@eager_shortcut
 def astype(
     x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False, device: Any = None
 ) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuselet._api.eager_jit import eager_jit
+from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_axis, as_shape
@@ -41,6 +41,7 @@ def full(
     return placed(broadcast_to(asarray(fill_value, dtype), as_shape(shape)), device)
 
 
+@eager_shortcut
 def zeros(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
@@ -53,6 +54,7 @@ def zeros(
     return full(shape, zero, device=device, out_sharding=out_sharding)
 
 
+@eager_shortcut
 def ones(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
@@ -268,6 +270,7 @@ def _band(compare: elementwise.Comparison, shape: Shape, k: ArrayLike, dtype: DT
     return convert(compare(columns, rows), dtype)
 
 
+@eager_shortcut
 def eye(
     N: int,
     M: int | None = None,

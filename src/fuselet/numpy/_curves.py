@@ -22,8 +22,8 @@ from fuselet._primitives.indexing import Gather
 from fuselet._primitives.promotion import converted, promote_inexact
 from fuselet.numpy._arguments import wide_floats
 from fuselet.numpy._arithmetic import remainder
-from fuselet.numpy._at import get_item
 from fuselet.numpy._creation import zeros
+from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import hstack, unstack
 from fuselet.numpy._sorting import searchsorted
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._api.eager_jit import eager_shortcut
 from fuselet._core.array import Array
 from fuselet._core.members import NumpyMembers
 from fuselet._core.source import located
@@ -25,7 +26,8 @@ from fuselet.numpy import (
     _sorting,
 )
 from fuselet.numpy._arguments import known
-from fuselet.numpy._at import Indexer, get_item
+from fuselet.numpy._at import Indexer
+from fuselet.numpy._getitem import get_item
 
 _OPERANDS = Array, int, float, np.ndarray, np.generic, complex
 _CONTAINERS = list, tuple, dict, set
@@ -95,6 +97,8 @@ def _operators(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callab
 def _rows(self: Array) -> Iterator[Array]:
     if not self.shape:
         raise TypeError(located("cannot iterate over a scalar array, which has no axes."))
+    if 0 < len(self) <= _ROWS_AT_ONCE:
+        return iter(_joining.unstack(self))
     starts = range(0, len(self), _ROWS_AT_ONCE)
     chunks = (get_item(self, slice(start, start + _ROWS_AT_ONCE)) for start in starts)
     return (row for chunk in chunks for row in _joining.unstack(chunk))
@@ -113,6 +117,7 @@ def _round(self: Array, ndigits: int | None = None) -> Array:
     return _conversion.astype(rounded, int) if ndigits is None else rounded
 
 
+@eager_shortcut
 def astype(self: Array, dtype: DTypeLike | None, copy: bool = False, device: Any = None) -> Array:
     """Convert to a dtype."""
     return _conversion.astype(self, dtype, copy=copy, device=device)
@@ -133,6 +138,7 @@ def item(self: Array, *args: int) -> Any:
     return known(self, "calls item() on").item(*args)
 
 
+@eager_shortcut
 def reshape(self: Array, *args: Any, order: str = "C", out_sharding: Any = None) -> Array:
     """The same elements under a shape, given as a tuple or size by size."""
     shape = args[0] if len(args) == 1 else args
@@ -149,6 +155,7 @@ def tolist(self: Array) -> Any:
     return known(self, "calls tolist() on").tolist()
 
 
+@eager_shortcut
 def transpose(self: Array, *args: Any) -> Array:
     """Permute the axes, given as a tuple or one by one, or by default reverse them."""
     return _shapes.transpose(self, args[0] if len(args) == 1 else args or None)

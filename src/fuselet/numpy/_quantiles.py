@@ -24,8 +24,8 @@ from fuselet._primitives.elementwise import convert, equal, less, select
 from fuselet._primitives.movement import broadcast_to, reshape
 from fuselet._primitives.promotion import converted, like, promote_inexact
 from fuselet.numpy import _reductions
-from fuselet.numpy._at import get_item
 from fuselet.numpy._conversion import asarray
+from fuselet.numpy._getitem import get_item
 from fuselet.numpy._logic import isinf, isnan, logical_not
 from fuselet.numpy._reductions import count_nonzero
 from fuselet.numpy._shapes import expand_dims, moveaxis, ravel

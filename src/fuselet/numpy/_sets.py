@@ -23,8 +23,8 @@ from fuselet._primitives.movement import reshape
 from fuselet._primitives.promotion import converted, like
 from fuselet.numpy import _reductions
 from fuselet.numpy._arguments import with_axis
-from fuselet.numpy._at import get_item
 from fuselet.numpy._creation import zeros
+from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import append, unstack
 from fuselet.numpy._logic import exactly_promoted, isnan
 from fuselet.numpy._positions import gather_axis

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._api.eager_jit import eager_jit
+from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes, as_axis, as_shape, integers
 from fuselet._core.options import one_of, unsupported
@@ -30,6 +30,7 @@ def _inferred(shape: ShapeLike, x: Array) -> Shape:
     return tuple(x.size // given if size == -1 else size for size in sizes)
 
 
+@eager_shortcut
 def reshape(
     a: ArrayLike,
     shape: ShapeLike,
@@ -50,12 +51,14 @@ def reshape(
     return array(result) if copy else result
 
 
+@eager_shortcut
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
     """All the elements, as a vector."""
     x = as_array(a)
     return reshape(x, (x.size,), order, out_sharding=out_sharding)
 
 
+@eager_shortcut
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """Permute the axes, or by default reverse them."""
     x = as_array(a)
@@ -68,6 +71,7 @@ def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Array:
     return transpose(a, axes)
 
 
+@eager_shortcut
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """Exchange two axes."""
     x = as_array(a)
@@ -76,11 +80,13 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     return movement.transpose(x, [swapped.get(axis, axis) for axis in range(x.ndim)])
 
 
+@eager_shortcut
 def matrix_transpose(x: ArrayLike, /) -> Array:
     """Exchange the last two axes."""
     return swapaxes(at_least_axes("matrix_transpose", x, 2), -1, -2)
 
 
+@eager_shortcut
 def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
     """Move some axes to new places, keeping the order of the others."""
     x = as_array(a)
@@ -94,12 +100,14 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
     return movement.transpose(x, [moved[k] if k in moved else next(others) for k in range(x.ndim)])
 
 
+@eager_shortcut
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     """Insert axes of size 1, at these positions of the result."""
     x = as_array(a)
     return with_unit_axes(x, as_axes(axis, x.ndim + len(integers(axis))))
 
 
+@eager_shortcut
 def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     """Remove some axes of size 1, or by default all of them."""
     x = as_array(a)
@@ -138,6 +146,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     return common_shape(*map(as_shape, shapes))
 
 
+@eager_shortcut
 def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes and along its axes of size 1."""
     unsupported("broadcast_to", out_sharding=out_sharding)
@@ -151,6 +160,7 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     return [movement.broadcast_to(x, shape) for x in arrays]
 
 
+@eager_shortcut
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
     """Reverse the elements along some axes, or by default along all."""
     x = as_array(m)

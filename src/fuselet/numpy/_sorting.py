@@ -23,7 +23,7 @@ from fuselet._primitives.elementwise import convert, less, less_equal, select
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import reshape
 from fuselet.numpy._arguments import dtype_or, with_axis
-from fuselet.numpy._at import get_item
+from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import unstack
 from fuselet.numpy._logic import exactly_promoted
 from fuselet.numpy._selecting import take

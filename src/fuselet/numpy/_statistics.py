@@ -20,10 +20,10 @@ from fuselet._primitives.movement import broadcast_to
 from fuselet._primitives.promotion import converted, like, promote_numeric
 from fuselet.numpy import _reductions
 from fuselet.numpy._arguments import dtype_or, known, wide_floats
-from fuselet.numpy._at import get_item
 from fuselet.numpy._calculus import diff
 from fuselet.numpy._conversion import asarray
 from fuselet.numpy._creation import linspace, zeros
+from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import vstack
 from fuselet.numpy._logic import equal
 from fuselet.numpy._matrices import diagonal

@@ -7,14 +7,15 @@ the spans start is an operand, so that an eager loop over `x[i]` or `x[i : i + n
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
 from fuselet._control.callback import check_index
-from fuselet._core import dtypes, errors
-from fuselet._core.array import Array, as_array
+from fuselet._core import caches, dtypes, errors
+from fuselet._core.array import Array, Concrete, as_array
+from fuselet._core.config import context
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet.numpy._conversion import asarray
@@ -41,6 +42,10 @@ class Subscript(NamedTuple):
     selection: Selection
     starts: tuple[int | None, ...]  # The corner of that block; None is zero.
     indices: tuple[Any, ...]  # One for each picked axis.
+
+
+_LIMIT = 1024
+_known: dict[Hashable, tuple[Selection, tuple[int | None, ...]]] = {}  # By shape and outline.
 
 
 def _as_item(item: Any) -> Any:
@@ -112,11 +117,81 @@ def _as_written(item: Any, items: Sequence[Any], written: Sequence[Any]) -> Any:
     return original if isinstance(original, np.ndarray) else item
 
 
+def _index_array(item: Any, size: int) -> Concrete | None:
+    """An array of integers that is on a device already, or that is in range and can be uploaded."""
+    if type(item) is list and set(map(type, item)) == {int}:
+        item = np.array(item)
+    if type(item) is np.ndarray and item.dtype.kind in "iu" and item.ndim and item.size:
+        item = as_array(item) if size < 2**31 and -size <= item.min() <= item.max() < size else None
+    is_live = type(item) is Concrete and item._data is not None
+    return item if is_live and item.dtype in dtypes.INTEGERS else None
+
+
+def outline(index: Any, shape: Shape) -> tuple[list[Hashable], list[int], list[Array]] | None:
+    """What decides an index's `Selection`, the starts that are not zero, and the index arrays.
+
+    It gives None for a rare index, such as a mask, and for one that may deserve a warning.
+    """
+    pattern: list[Hashable] = []
+    arrays: list[Array] = []
+    items, starts, axis = index if type(index) is tuple else (index,), [], 0
+    try:
+        for item in items:
+            kind = type(item)
+            if kind is slice:
+                start, stop, step = item.indices(shape[axis])
+                count = stop - start if step == 1 else len(range(start, stop, step))
+                if count <= 0:
+                    return None
+                if step < 0:
+                    start += (count - 1) * step
+                pattern.append((count, step, start > 0))
+            elif kind is int or issubclass(kind, np.integer):
+                size = shape[axis]
+                if not -size <= item < size:
+                    return None
+                start = int(item) % size
+                pattern.append(start > 0)
+            elif item is None or item is ...:
+                pattern.append(item)
+                if item is ...:
+                    later = items[len(pattern) :]
+                    axis = len(shape) - len([each for each in later if each is not None])
+                continue
+            elif (array := _index_array(item, shape[axis])) is not None:
+                start = 0
+                pattern.append((array.type, array._device))
+                arrays.append(array)
+            else:
+                return None
+            if start:
+                starts.append(start)
+            axis += 1
+    except (IndexError, TypeError, ValueError):  # `parse` says what is wrong.
+        return None
+    if arrays and (True in pattern or False in pattern):  # Beside an array, an integer is one too.
+        return None
+    return pattern, starts, arrays
+
+
 def parse(index: Any, shape: Shape, wrap: bool = True, checked: bool = True) -> Subscript:
     """Take an index into an array of this shape apart. `wrap` lets negatives count from the end.
 
     If `checked`, a position out of range is taken for a mistake.
     """
+    found = outline(index, shape) if wrap and not context().debug_bounds else None
+    if found is None:
+        return _parse(index, shape, wrap, checked)
+    pattern, starts, arrays = found
+    key = shape, *pattern
+    selection, model = _known.get(key) or caches.remember(
+        _known, key, _parse(index, shape, wrap, checked)[:2], _LIMIT
+    )
+    moved = iter(starts)
+    return Subscript(selection, tuple([start and next(moved) for start in model]), tuple(arrays))
+
+
+def _parse(index: Any, shape: Shape, wrap: bool, checked: bool) -> Subscript:
     written = index if isinstance(index, tuple) else (index,)
     items = [_as_item(item) for item in written]
     axes = list(_per_axis(items, shape))

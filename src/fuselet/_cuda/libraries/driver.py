@@ -77,6 +77,7 @@ class Driver:
         self.target = planned_target(self.hardware)
         self.maps_memory = bool(self._limit("VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"))
         self._library = ctypes.CDLL("libcuda.so.1")
+        self._streams: dict[int, Any] = {}  # Converting an int would add a tenth to a launch.
         self._pages = cu.CUmemAllocationProp()
         self._pages.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         self._locate(self._pages.location)
@@ -188,7 +189,9 @@ class Driver:
     # Streams and events.
 
     def create_stream(self) -> int:
-        return int(_check(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))))
+        stream = _check(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._streams[int(stream)] = stream
+        return int(stream)
 
     def synchronize(self, stream: int) -> None:
         _check(cu.cuStreamSynchronize(stream))
@@ -251,10 +254,11 @@ class Driver:
         handle = cu.CUfunction(function)
         (x, y, z), threads, shared = step.grid, step.threads, step.shared_bytes
         if step.cluster == 1 and not early:
-            launch_kernel = cu.cuLaunchKernel
+            launch_kernel, streams = cu.cuLaunchKernel, self._streams
 
             def launch(parameters: int, stream: int) -> None:
-                got = launch_kernel(handle, x, y, z, threads, 1, 1, shared, stream, parameters, 0)
+                queue = streams.get(stream, stream)
+                got = launch_kernel(handle, x, y, z, threads, 1, 1, shared, queue, parameters, 0)
                 if got[0]:
                     _check(got)
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeVar
 
 from fuselet._core.array import Concrete
@@ -29,6 +30,7 @@ _Result = TypeVar("_Result")
 _new = object.__new__
 
 
+@lru_cache(1024)
 def _size_class(nbytes: int) -> int:
     """Eight classes to each doubling, so at most an eighth is wasted; whole pages when large."""
     step = min(max(ALIGNMENT, 2 ** nbytes.bit_length() // 16), 2 * MIB)

@@ -6,6 +6,7 @@ import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Transfers:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._stages: deque[tuple[int, int]] = deque()  # Addresses and events, oldest use first.
+        self._landings: list[tuple[int, Any]] = []  # Free pinned buffers for small downloads.
 
     def upload(self, address: int, values: np.ndarray) -> None:
         """The caller holds the GPU's lock, and may change `values` as soon as this returns."""
@@ -57,11 +59,25 @@ class Transfers:
         return stages[-1]
 
     def download(self, address: int, type: Type, stream: int) -> np.ndarray:
-        """Wait for a stream, and return a copy of the array at an address."""
-        values = np.empty(type.shape, dtypes.storage(type.dtype))
-        if values.nbytes:
-            self._gpu.driver.download(values.ctypes.data, address, values.nbytes, stream)
-            self._gpu.driver.synchronize(stream)
+        """Wait for a stream, and return a read-only copy of the array at an address."""
+        driver, nbytes, dtype = self._gpu.driver, type.nbytes, dtypes.storage(type.dtype)
+        if not 0 < nbytes <= _INLINE_BYTES:
+            values = np.empty(type.shape, dtype)
+            if nbytes:
+                driver.download(values.ctypes.data, address, nbytes, stream)
+                driver.synchronize(stream)
+            values.flags.writeable = False
+            return values
+        try:  # A copy to pageable memory would wait twice.
+            start, memory = landing = self._landings.pop()
+        except IndexError:
+            with self._gpu.locked():
+                start = driver.allocate_pinned(_INLINE_BYTES)
+            landing = start, (memory := (ctypes.c_char * _INLINE_BYTES).from_address(start))
+        driver.download(start, address, nbytes, stream)
+        driver.synchronize(stream)
+        values = np.ndarray(type.shape, dtype, memory[:nbytes])
+        self._landings.append(landing)
         return values
 
 

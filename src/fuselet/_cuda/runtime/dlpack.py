@@ -21,6 +21,7 @@ from fuselet._core.device import Device, Executable
 from fuselet._core.source import located
 from fuselet._core.types import Type, dense_strides
 from fuselet._cuda.memory.allocator import ALIGNMENT, Block
+from fuselet._cuda.memory.parts import Part
 from fuselet._cuda.runtime import builtin
 from fuselet._cuda.runtime.runtime import Runtime
 
@@ -45,6 +46,13 @@ class Interop:
         self._dl_device = dlpack.CUDA, device.id
         self._kept: dict[int, Block] = {}
 
+    def _own_block(self, array: Concrete) -> Block:
+        """An array's memory, which another library can see without seeing a larger array's."""
+        if isinstance(array._data, Part):
+            array._data = array._data.copy()
+        block: Block = array._data
+        return block
+
     def export_dlpack(
         self,
         array: Concrete,
@@ -55,7 +63,7 @@ class Interop:
         copy: bool | None = None,
     ) -> Any:
         """`array.__dlpack__`. The consumer's `stream` is made to wait for the array."""
-        type, block = array.type, array._data
+        type, block = array.type, self._own_block(array)
         place = self._dl_device if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         if place == (dlpack.CPU, 0) and copy is not False:
             values = self._device._download(block, type)
@@ -84,7 +92,7 @@ class Interop:
 
     def array_interface(self, array: Concrete) -> dict[str, Any]:
         """`array.__cuda_array_interface__`."""
-        type, block = array.type, array._data
+        type, block = array.type, self._own_block(array)
         if type.dtype not in _NUMPY_DTYPES:
             # Consumers probe with `hasattr`, and fall back to DLPack on this error alone.
             raise AttributeError(f"__cuda_array_interface__ cannot describe {type.dtype}.")

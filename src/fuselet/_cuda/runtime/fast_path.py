@@ -63,6 +63,7 @@ class _Writer:
         self.inputs = [f"array{slot}" for slot in range(len(loaded.plan.inputs))]
         self.blocks = [f"block{slot}" for slot in range(len(self.inputs) + len(loaded.bins))]
         self.blocks += map(self.name, loaded.constants)
+        self.addresses = [f"{block}.address" for block in self.blocks]
 
     def name(self, value: object) -> str:
         name = f"value{len(self.values)}"
@@ -71,7 +72,7 @@ class _Writer:
 
     def address(self, pointer: Pointer) -> str:
         slot, offset = self.loaded.layout.find(pointer)
-        base = f"{self.blocks[slot]}.address" if slot < len(self.blocks) else "arena"
+        base = self.addresses[slot] if slot < len(self.blocks) else "arena"
         return f"{base} + {self.name(offset)}" if offset else base
 
     def argument(self, leaf: arguments.Leaf) -> str:
@@ -99,7 +100,7 @@ class _Writer:
 
     def if_moved(self, statement: str) -> str:
         """Skip a statement if it last ran to its end with the addresses of this call."""
-        now = ", ".join([*(f"{block}.address" for block in self.blocks), "arena"])
+        now = ", ".join([*self.addresses, "arena"])
         last = self.name([])
         return f"if (now := [{now}]) != {last}: {last}.clear(); {statement}; {last}[:] = now"
 
@@ -129,6 +130,9 @@ class _Writer:
         loaded, name = self.loaded, self.name
         body = [f"block{slot} = {array}._data" for slot, array in enumerate(self.inputs)]
         body += self.donation_check()
+        if len(steps) > 1 or loaded.layout.arena_bytes:
+            # Asking for a `Part`'s address may copy it, which cannot wait for a later launch.
+            body += self.addresses[: len(self.inputs)]
         takes = enumerate(loaded.bins, len(self.inputs))
         body += [f"block{slot} = {name(bin.take)}()" for slot, bin in takes]
         arena, nbytes = loaded.runtime.arena, loaded.layout.arena_bytes

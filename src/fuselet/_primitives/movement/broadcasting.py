@@ -116,6 +116,8 @@ def broadcast_to(x: Array, shape: Sequence[int]) -> Array:
     """Broadcast as NumPy does, matching axes from the last."""
     if x.shape == shape:
         return x
+    if shape and not x.ndim:
+        return Broadcast(tuple(shape), ())(x)
     if x.ndim > len(shape):
         raise ValueError(located(f"cannot broadcast {x.shape} to {tuple(shape)}, with fewer axes."))
     return broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
