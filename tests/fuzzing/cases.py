@@ -14,6 +14,9 @@ import numpy as np
 
 import fuselet as fl
 from compiler.planning import tuned
+from fuselet._compiler.cost.model import cheapest
+from fuselet._compiler.cost.schedules import candidates
+from fuselet._compiler.tuning import Rates
 from fuselet._core import config
 from fuzzing.inexact_steps import INEXACT
 from fuzzing.special_steps import SPECIAL
@@ -25,8 +28,22 @@ STEPS = {step.__name__: step for step in WEIGHTED}
 PALETTES = [["float32"], ["float32", "int32", "int8"], ["bfloat16", "float32"]]
 PALETTES += [["float16", "bfloat16", "float32", "int16"], ["float64", "float32", "int64"]]
 # With these, small arrays take the paths that are meant for large ones.
+
+
+def any_schedule(body, regions, target):
+    """In place of the cost model's choice, one that is arbitrary but always the same."""
+    schedules = list(dict.fromkeys(candidates(body, target)))
+    rare = [x for x in schedules if x.kind == "tiles" or x.parts > 1 or x.home != "registers"]
+    draw = random.Random(body.rows + body.columns * len(body.expressions()))
+    schedule = draw.choice(draw.choice([schedules, rare or schedules]))
+    return cheapest(body, regions, target)._replace(schedule=schedule)
+
+
 LOWERED = {
-    "long rows": {"split_row_min_length": 200, "split_row_part": 64, "unroll_max_launches": 4},
+    "schedules": {"_cuda.codegen.select.cheapest": any_schedule},
+    "estimates": {"unestimated_elements": 1, "rates": Rates(launch=1e-3)},
+    "short runs": {"reduction_min_outer_length": 2, "launch_bound_elements": 16},
+    "while loops": {"unroll_max_launches": 4},
     "overwriting": {"overwrite_min_bytes": 1},
     "slices": {"sliced_operand_max_elements": 16},
     "materialising": {"small_elements": 8, "large_elements": 64, "recompute_max_cost": 6},
@@ -55,6 +72,8 @@ NEEDED = {
     "tensor_cores": ["epilogues"],
     "turn_bytes": ["transposes"],
     "offloaded": ["offloading"],
+    "transpose": ["schedules"],
+    "long_line": ["schedules"],
     "scatter": ["scatters"],
 }
 

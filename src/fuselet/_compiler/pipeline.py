@@ -25,6 +25,7 @@ from fuselet._compiler.fusion.fuser import Fuser
 from fuselet._compiler.fusion.gemm_epilogue import fuse_gemm_epilogues
 from fuselet._compiler.fusion.gemv import fuse_gemvs
 from fuselet._compiler.fusion.multi_tensor import fuse_multi_tensor
+from fuselet._compiler.fusion.profit import Profit
 from fuselet._compiler.fusion.reasons import note_reasons
 from fuselet._compiler.loops import optimize_loops, unroll_limit
 from fuselet._compiler.lowering.bias_folding import fold_biases
@@ -121,7 +122,7 @@ class Pipeline:
         backend = self.backend
         general = (*ALGEBRA, *GATHER_SCATTER, *sparse_updates(self.tuning))
         early = (*general, *backend.early_rules, decomposition(self._kernel_for))
-        program = rewrite_deeply(with_channels_last(program), early)
+        program = rewrite_deeply(with_channels_last(program, self.tuning), early)
         if any(equation.primitive.programs for equation in program.equations):
             program = rewrite(optimize_loops(program, self.tuning), early)
         if (fetching := plan_round_trips(program)) is not program:
@@ -159,7 +160,7 @@ class Pipeline:
         outputs: set[Variable],
         updated: set[Variable],
     ) -> Fuser:
-        fuser = Fuser(self.target, updated)
+        fuser = Fuser(self.target, updated, Profit(work, outputs, self.target))
         fuser.add_all(work)
         drop_unread(fuser.tasks(), outputs)
         fuse_multi_tensor(fuser)

@@ -26,6 +26,8 @@ class Target:
     capability: tuple[int, int] = (9, 0)
     sm_count: int = 132
     shared_bytes: int = 227 * 1024  # The most shared memory that one block may use.
+    memory_rate: float = 3.0e6  # The bytes that a large copy moves in a microsecond.
+    cache_bytes: int = 25 << 20  # Half of L2, whose two partitions duplicate much of their data.
     tuning: Tuning = field(default=Tuning(), repr=False)
 
     @property
@@ -128,6 +130,7 @@ class Step:
     note: str = ""  # Why it was not fused. Only `explain` asks for this.
     # The bytes that it reads and writes. The pipeline counts them, unless the kernel's author has.
     traffic: int = 0
+    arithmetic: float = 0  # The microseconds that its arithmetic takes at the GPU's peak rate.
 
 
 @dataclass(frozen=True)
@@ -308,6 +311,13 @@ def step_name(step: Step) -> str:
         return f"loop of {step.trip_count} iterations"
     kind = step.kind if isinstance(step, Collective) else type(step).__name__
     return kind.lower().removesuffix("step")
+
+
+def step_floor(step: Step, target: Target) -> float:
+    """The microseconds that a step would take if only its bytes or its arithmetic held it up."""
+    if isinstance(step, WhileStep):
+        return (step.trip_count or 1) * sum(step_floor(each, target) for each in step.body)
+    return max(step_bytes(step) / target.memory_rate, step.arithmetic)
 
 
 def step_bytes(step: Step) -> int:

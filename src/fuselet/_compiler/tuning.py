@@ -7,11 +7,35 @@ benchmark that set a value, on an H100 or H200. All other values are estimates.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Rates(NamedTuple):
+    """The cost model's microseconds per unit. `benchmarks/tuning/cost_model.py` fits them."""
+
+    launch: float = 1.39
+    memory_share: float = 1.02  # Of the time that the bytes alone take, which has no unit.
+    page: float = 4.75e-6
+    l2_byte: float = 3.46e-8
+    partial_write: float = 1.23e-5
+    atomic: float = 5.48e-6
+    block: float = 0.000382  # To start one.
+    warp: float = 7.73e-5
+    sm_byte: float = 7.88e-6  # Between one SM and L2.
+    l1_access: float = 2.46e-5
+    l1_line: float = 0.00042
+    instruction: float = 0.000156  # Issued for a warp by one SM.
+    load_latency: float = 0.493
+    barrier: float = 0.104
+    instruction_latency: float = 0.00192
+    overlap: float = 2.91  # The exponent of the soft maximum, which has no unit.
 
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
     """Records compare by identity, which keeps them cheap in the keys of the kernel caches."""
+
+    rates: Rates = Rates()  # noqa: RUF009
 
     # Loops. Any scan may spend the first budget on new stacks. One whose xs and ys are larger may
     # spend as much as they take, up to the second.
@@ -26,6 +50,10 @@ class Tuning:
     broadcast_max_cost: int = 24  # This applies if each vector of a broadcast would recompute it.
     per_lane_max_cost: int = 4  # This applies if each lane of those vectors would recompute it.
     inline_max_cost: int = 400  # This applies to every value.
+    transpose_max_repeats: int = 16  # A transpose that is broadcast this often is materialised.
+    # A value of more bytes, and this many times larger than any that must be stored, is recomputed.
+    huge_bytes: int = 1 << 29
+    huge_ratio: int = 64
     inline_max_pieces: int = 4  # A concatenation of more pieces is materialised.
     # The extra loads of recomputing do not count for a value that is this small, or that is this
     # many times smaller than the program's largest.
@@ -53,6 +81,9 @@ class Tuning:
     # A row kernel that also sums columns keeps those sums in the registers of one row's threads.
     fusion_max_column_sums: int = 1 << 14
     fusion_max_columns_with_sums: int = 1 << 13
+    fusion_margin: float = 1.12  # A merge may seem this much slower, since the model is inexact.
+    unestimated_elements: int = 1 << 14  # The cost model is not asked about smaller groups.
+    short_row_max_length: int = 128  # A few threads can hold such a row, however it lies in memory.
     launch_bound_elements: int = 1 << 18  # Smaller groups take less time than a launch, and merge.
     negligible_group_ratio: int = 64  # Groups this many times below the largest merge last.
     # A block reduction's code is unrolled for 64 or more elements. With more expressions, or with
@@ -60,19 +91,20 @@ class Tuning:
     block_reduce_max_expressions: int = 400
     block_reduce_max_cost: int = 40
 
-    # Generated kernels.
+    # The usual schedules of generated kernels. The cost model picks another if that is faster.
     scalar_pointwise_max_elements: int = 1 << 15  # Up to here, one element per thread is fastest.
-    split_row_min_length: int = 1 << 16  # For a longer row, two launches are faster than one block.
-    split_row_part: int = 1 << 13  # Such a row is cut into parts of this length.
-    amax_by_rows_min_elements: int = 1 << 16  # The maximum of a larger array goes row by row,
-    amax_by_rows_min_length: int = 64  # provided that its rows have at least this length.
     row_held_bytes: int = 64  # A thread aims to hold this much of its row in registers.
     row_max_held_bytes: int = 128  # A row that needs more per thread does not stay in registers.
     few_rows: int = 16  # With no more rows than this, each gets as many threads as it can use.
-    many_rows: int = 1 << 17  # This many rows fill the GPU twice with only four threads each.
+    split_blocks_per_sm: int = 12  # A reduction that is split aims for this many blocks.
     column_one_pass_elements: int = 1 << 16  # One block reads this many in the time of a launch.
-    column_blocks_per_sm: int = 12  # A column reduction splits its rows to get this many blocks.
-    column_min_rows_per_thread: int = 8  # With fewer, combining the threads' sums dominates.
+    column_min_steps: int = 8  # With fewer rows for each thread, combining their sums dominates.
+
+    # Reductions in two steps.
+    reduction_min_run: int = 64  # A reduction over shorter contiguous runs takes two steps,
+    reduction_min_outer_length: int = 16  # provided that the first shrinks the array this much.
+    amax_by_rows_min_elements: int = 1 << 16  # The maximum of a larger array goes row by row,
+    amax_by_rows_min_length: int = 64  # provided that its rows have at least this length.
 
     # GEMVs, from `benchmarks/tuning/gemv.py`.
     gemv_max_rows: int = 4  # If M or N is this small, only the time to read the matrix matters.
@@ -82,6 +114,7 @@ class Tuning:
     gemv_wide_max_k: int = 1 << 14  # and K may then be this long.
     gemv_max_n: int = 1 << 14  # If K is contiguous, more results are memory-bound in any kernel.
     gemv_prologue_max_elements: int = 1 << 13  # Every block repeats the prologue, so it is small.
+    written_gemv_max_elements: int = 1 << 22  # A larger reduction is not bound by latency.
     gemv_max_epilogues: int = 6
     scaled_gemv_max_rows: int = 8  # With more rows, decoding the weights into memory is faster.
 

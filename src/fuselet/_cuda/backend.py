@@ -36,11 +36,10 @@ from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
 from fuselet._cuda.codegen.block_reduce import launch_block_reduce
-from fuselet._cuda.codegen.column_reduce import launch_column_reduce
 from fuselet._cuda.codegen.gemv.kernel import launch_gemv
 from fuselet._cuda.codegen.gemv.parts import parts_of
-from fuselet._cuda.codegen.pointwise import launch_multi_tensor, launch_pointwise
-from fuselet._cuda.codegen.row_reduce import launch_row_reduce
+from fuselet._cuda.codegen.pointwise import launch_multi_tensor
+from fuselet._cuda.codegen.select import launch_body
 from fuselet._cuda.codegen.transpose import launch_transpose
 from fuselet._cuda.kernels.attention.select import ATTENTION_KERNELS
 from fuselet._cuda.kernels.depthwise.select import NARROW_CONVOLUTION, NarrowConvolution
@@ -104,11 +103,9 @@ _KERNELS: dict[type, ExternKernel] = {
 def _group(task: FusionGroup, buffers: Buffers, target: Target) -> Sequence[Step]:
     body, arguments = task.body()
     pointers = pointers_to(arguments, buffers)
-    if task.reduces_rows:
-        return launch_row_reduce(body, pointers, target)
-    if task.reduces:
-        return launch_column_reduce(body, pointers, target)
-    return [launch_transpose(body, pointers) or launch_pointwise(body, pointers, target)]
+    if not task.reduces and (bytes_transposed := launch_transpose(body, pointers)):
+        return [bytes_transposed]
+    return launch_body(body, pointers, target)
 
 
 def _block_reduce(task: BlockReduce, buffers: Buffers, target: Target) -> Sequence[Step]:

@@ -17,6 +17,7 @@ from operator import or_
 
 from fuselet._compiler.fusion.block_reduce import block_layout_of, joined
 from fuselet._compiler.fusion.group import Domain, FusionGroup
+from fuselet._compiler.fusion.profit import Profit
 from fuselet._compiler.kernel_ir.index import Index
 from fuselet._compiler.lowering.nodes import KEPT, ExternCall, FusionNode, Task
 from fuselet._compiler.plan import Target
@@ -88,8 +89,8 @@ def _share_a_load(first: FusionGroup, second: FusionGroup, domain: Domain) -> bo
 class Fuser:
     """The dependency graph of the tasks, in which merges replace several tasks by one."""
 
-    def __init__(self, target: Target, updated: Container[Variable]) -> None:
-        self.target, self.tuning = target, target.tuning
+    def __init__(self, target: Target, updated: Container[Variable], profit: Profit) -> None:
+        self.target, self.tuning, self.profit = target, target.tuning, profit
         self.updated = updated  # An update is to overwrite each of these.
         self.users: dict[Variable, list[Task]] = defaultdict(list)  # Of those arrays.
         self.updates: dict[Variable, Task] = {}
@@ -186,6 +187,8 @@ class Fuser:
         adjacent = first in self.producers[second] or second in self.producers[first]
         if not (for_launches or adjacent or _share_a_load(first, second, domain)):
             return None
+        if not self.profit.merge_pays(first, second, domain):
+            return None
         self.replace([first, second], merged := FusionGroup([*first.nodes, *second.nodes], domain))
         return merged
 
@@ -194,6 +197,8 @@ class Fuser:
         sizes = (unit.size * unit.length for unit in work if isinstance(unit, FusionNode))
         small, postponed = max(sizes, default=0) // self.tuning.negligible_group_ratio, []
         for unit in work:
+            if isinstance(unit, FusionNode):
+                self.profit.orient(unit)
             for pair in self._add(unit):
                 if all(_elements(task) <= small for task in self.current(pair)):
                     postponed.append(pair)

@@ -53,13 +53,14 @@ class Gemv(Fused):
 def _streams_weights(node: FusionNode, inputs: Container[Variable], tuning: Tuning) -> bool:
     """Whether a reduction's matrix is an input, which may be read before earlier kernels end.
 
-    Besides the matmuls that were chosen as GEMVs, this accepts a user's reduction of a matrix with
-    a vector, such as `logsumexp(costs + potentials, 1)`.
+    Besides the matmuls that were chosen as GEMVs, this accepts a user's reduction of a small matrix
+    with a vector, such as `logsumexp(costs + potentials, 1)`.
     """
     along = (x for x in node.loads if x.index and REDUCED in x.index.counters)
     spans = {x.detail: x.index.high - x.index.low for x in along if x.index}
     vector_span = 2 * tuning.gemv_max_rows * node.length
-    has_vector = node.is_gemv or any(span < vector_span for span in spans.values())
+    is_small = node.size * node.length <= tuning.written_gemv_max_elements
+    has_vector = node.is_gemv or (is_small and any(x < vector_span for x in spans.values()))
     return has_vector and max(spans, key=spans.__getitem__, default=None) in inputs
 
 

@@ -32,6 +32,8 @@ def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
     if not (isinstance(producer, FusionGroup) and isinstance(consumer, FusionGroup)):
         return "one of them is a multi-tensor kernel, which does the same work on many arrays"
     verdict = fuser.joint_domain(producer, consumer)
+    if not (isinstance(verdict, str) or fuser.profit.merge_pays(producer, consumer, verdict)):
+        return "the cost model finds them faster apart"
     return verdict if isinstance(verdict, str) else "they became fusable only after later merges"
 
 

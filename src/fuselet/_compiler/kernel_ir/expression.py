@@ -7,7 +7,7 @@ result of a `Convert`, which rounds; all arithmetic on them is in float32.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -197,6 +197,10 @@ class Substitution:
     def index(self, index: Index) -> Index:
         return index.rebuilt(self._leaf, self.indices)
 
+    def store(self, store: Store) -> Store:
+        offset, value, guard = self.index(store.offset), self(store.value), self(store.guard)
+        return store._replace(offset=offset, value=value, guard=guard)
+
     def __call__(self, root: Expression) -> Expression:
         if root not in self.done:
             for expression in ordered([root], done=self.done):
@@ -247,3 +251,23 @@ class KernelBody(NamedTuple):
     def expressions(self) -> list[Expression]:
         roots = (root for s in self.stores for root in (s.guard, *loaded_by(s.offset), s.value))
         return list(ordered(roots))
+
+    def has(self, level: str) -> bool:
+        return any(store.level == level for store in self.stores)
+
+    def pruned(self) -> tuple[KernelBody, list[int]]:
+        """The body with only the parameters that it uses, and the numbers that those had."""
+        return _pruned(self)
+
+
+@lru_cache(256)
+def _pruned(body: KernelBody) -> tuple[KernelBody, list[int]]:
+    used = {x.detail for x in body.expressions() if x.kind == "load"}
+    used.update(store.parameter for store in body.stores)
+    kept = [parameter for parameter in body.parameters if parameter in used]
+    new = {parameter: parameter._replace(number=n) for n, parameter in enumerate(kept)}
+    place = Substitution({}, lambda parameter, *rest: load(new[parameter], *rest))
+    stores = tuple(place.store(s)._replace(parameter=new[s.parameter]) for s in body.stores)
+    return KernelBody(body.rows, body.columns, tuple(new.values()), stores), [
+        x.number for x in kept
+    ]

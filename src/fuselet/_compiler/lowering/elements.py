@@ -52,6 +52,10 @@ _FEW_OUT_OF_BOUNDS = 16
 Position = tuple[Index, ...]
 
 
+class AddSquare(Elementwise):
+    """`a + b * b` in one instruction. Squares cannot cancel, so the saved rounding never shows."""
+
+
 class Place(NamedTuple):
     """An element of an array, to be computed only where `guard` holds."""
 
@@ -84,8 +88,14 @@ def interleaved(axes: Sequence[int], reduced: Sequence[Index | int], kept: Posit
 def combined(reduction: type[Reduction], terms: Sequence[Expression]) -> Expression:
     """The reduction of a few terms, which is rounded once to the dtype of the last."""
     combiner, dtype = _COMBINERS[reduction], terms[-1].dtype
-    result = reduce(lambda a, b: apply(combiner, dtypes.widened(dtype), a, b), terms)
-    return converted(result, dtype)
+
+    def with_term(total: Expression, term: Expression) -> Expression:
+        is_square = term.detail == mul and term.operands[0] is term.operands[1]
+        if combiner is add and is_square and dtype == dtypes.float32:
+            return apply(AddSquare(), dtype, total, term.operands[0])
+        return apply(combiner, dtypes.widened(dtype), total, term)
+
+    return converted(reduce(with_term, terms), dtype)
 
 
 def _load(variable: Variable, at: Place) -> Expression:

@@ -10,7 +10,8 @@ the backward pass. A materialised value still stays on chip if all its readers f
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph
@@ -18,7 +19,7 @@ from fuselet._compiler.tuning import Tuning
 from fuselet._core.program import Equation, Variable
 from fuselet._primitives.elementwise import Convert, Elementwise
 from fuselet._primitives.indexing import Gather
-from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape
+from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape, Transpose
 from fuselet._transforms.edit import variables
 
 _MAX_DEPTH = 60  # This keeps lowering well inside Python's recursion limit.
@@ -59,9 +60,15 @@ def _required(graph: Graph) -> set[Variable]:
     return materialized
 
 
-def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int]]:
-    """How often each value is read, through views, and the most that it may cost if inlined."""
-    reads: dict[Variable, float] = defaultdict(float)
+def _lanes_alike(broadcast: Broadcast) -> int:
+    """How many lanes of a vector get the same element of a broadcast's operand."""
+    return math.gcd(8, math.prod(broadcast.sizes[max(broadcast.axes, default=-1) + 1 :]))
+
+
+def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], Counter[Variable]]:
+    """For each value, through views: how many operations read it, the most that it may cost if
+    inlined, and how many elements its largest broadcast has."""
+    reads, loads = defaultdict[Variable, float](float), Counter[Variable]()
     budgets, tuning = dict[Variable, int](), graph.tuning
     for primitive, inputs, outputs, _ in reversed(graph.program.equations):
         for x in {atom for atom in inputs if isinstance(atom, Variable) and atom.type.size}:
@@ -74,11 +81,12 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int]]:
             reads[x] += reads[result] * min(1, result.type.size / x.type.size)
             limits = [budgets.get(y, tuning.inline_max_cost) for y in (x, result)]
             if isinstance(primitive, Broadcast) and result.type.size > x.type.size:
-                is_large = result.type.size >= tuning.large_elements
-                per_lane = is_large and result.type.ndim - 1 in primitive.axes
-                limits += [tuning.per_lane_max_cost if per_lane else tuning.broadcast_max_cost]
+                limits.append(tuning.broadcast_max_cost)
+                if result.type.size >= tuning.large_elements:
+                    limits.append(tuning.per_lane_max_cost * _lanes_alike(primitive))
             budgets[x] = min(limits)
-    return reads, budgets
+            loads[x] = max(loads[x], loads[result], result.type.size)
+    return reads, budgets, loads
 
 
 def _recipe(equation: Equation, parts: list[_Recipe]) -> _Recipe:
@@ -92,8 +100,8 @@ def _recipe(equation: Equation, parts: list[_Recipe]) -> _Recipe:
     cost = sum(part.cost for part in parts)  # At another index, no work is shared.
     if isinstance(primitive, Reduction):
         cost = (cost + 1) * (inputs[0].type.size // result.type.size)
-    elif isinstance(primitive, Broadcast) and result.type.ndim - 1 not in primitive.axes:
-        cost //= 8  # The lanes of a vector share one element.
+    elif isinstance(primitive, Broadcast) and _lanes_alike(primitive) > 1:
+        cost //= _lanes_alike(primitive)
     else:
         cost += 1
     return _Recipe({result: cost}, loads, depth)
@@ -110,11 +118,24 @@ def _fits_gemv_epilogue(graph: Graph, sums: Variable, value: Variable) -> bool:
     return is_column_reduction and graph.tuning.gemv_is_one_pass(terms.size // columns, columns)
 
 
+def _is_gathered_often(view: Equation, broadcast_size: int, tuning: Tuning) -> bool:
+    """Whether a broadcast would repeat the scattered loads of a transpose many times."""
+    transpose, (x,), _, _ = view
+    if not isinstance(transpose, Transpose) or broadcast_size < tuning.large_elements:
+        return False
+    moved = [axis for axis in transpose.order if x.type.shape[axis] > 1]
+    is_often = broadcast_size >= tuning.transpose_max_repeats * x.type.size
+    return is_often and bool(moved) and moved[-1] != max(moved)
+
+
 def choose_materialized(graph: Graph) -> set[Variable]:
     materialized, tuning = _required(graph), graph.tuning
-    reads, budgets = _demands(graph)
+    reads, budgets, broadcast_sizes = _demands(graph)
     recipes: dict[Variable, _Recipe] = {}
     largest = max((x.type.size for x in materialized), default=0)
+    huge = max(
+        tuning.huge_bytes, tuning.huge_ratio * max((x.type.nbytes for x in materialized), default=0)
+    )
     small = max(tuning.small_elements, largest // tuning.negligible_bytes_ratio)
     for equation in graph.program.equations:
         if graph.extern(equation) or (value := equation.outputs[0]) in materialized:
@@ -125,7 +146,8 @@ def choose_materialized(graph: Graph) -> set[Variable]:
         keep = recipe.cost > tuning.inline_max_cost or recipe.depth > _MAX_DEPTH
         if isinstance(equation.primitive, PLAIN_VIEWS):
             keep &= not isinstance(equation.primitive, Reshape | Broadcast)
-        else:
+            keep |= _is_gathered_often(equation, broadcast_sizes[value], tuning)
+        elif value.type.nbytes <= huge:
             budget = budgets.get(value, tuning.inline_max_cost)
             keep |= recipe.cost > budget
             if budget < tuning.inline_max_cost and recipe.cost > tuning.per_lane_max_cost:

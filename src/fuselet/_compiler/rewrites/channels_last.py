@@ -6,16 +6,18 @@
 
 The transpose after a convolution is put off. Each operation on its result is done on the value as
 it is stored, with the axes renumbered, until a later transpose cancels it. An operation that cannot
-be renumbered, or the program's end, reads the transpose itself.
+be renumbered, or the program's end, reads the transpose itself. A large transpose that leads to a
+reduction is put off too, so that the reduction runs in the order of memory.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules, rewrite_deeply
+from fuselet._compiler.tuning import Tuning
 from fuselet._composite.convolution import Convolution
 from fuselet._composite.extension import Extend
 from fuselet._composite.resampling import Resample
@@ -38,9 +40,11 @@ from fuselet._primitives.movement import (
     broadcast_in_dim,
     reshape,
 )
+from fuselet._primitives.packing import Saturate
 from fuselet._primitives.window import Fold, Windows
 
 _MAX_LOOKBACK = 8  # So many elementwise operations on broadcasts are redone in a stored order.
+_RENUMBERED = (Elementwise, Reshape, Transpose, Slice, Pad, Reverse, Concatenate, Windows)
 
 
 class _Part(NamedTuple):
@@ -109,10 +113,7 @@ def _new_part(parts: Sequence[_Part], axis: int, size: int) -> _Part:
     return _Part(axis, size, parts[-1].stride if parts else math.inf)
 
 
-def _moves_channels(view: Primitive, x: Atom, producers: Mapping[Variable, Equation]) -> bool:
-    """Whether a view takes the channels of a convolution's result from the last place."""
-    if not isinstance(view, Transpose) or view.order[-1] == x.type.ndim - 1 or not x.type.size:
-        return False
+def _comes_from_convolution(x: Atom, producers: Mapping[Variable, Equation]) -> bool:
     while isinstance(x, Variable) and (producer := producers.get(x)):
         if not isinstance(producer.primitive, Reshape | Transpose):
             return isinstance(producer.primitive, Convolution)
@@ -141,7 +142,8 @@ def _viewed(rewriter: Rewriter, x: Array, *views: Reshape | Transpose) -> Array:
 class _Sinker:
     """The rules, and the stored value behind each transpose that they have put off."""
 
-    def __init__(self) -> None:
+    def __init__(self, transposes: Container[tuple[Transpose, Shape]]) -> None:
+        self.transposes = transposes  # These are put off, for operands of these shapes.
         self.put_off: dict[Atom, tuple[Array, list[tuple[int, int]]]] = {}
 
     def layout(self, rewriter: Rewriter, *arrays: Array) -> _Layout | None:
@@ -191,7 +193,7 @@ class _Sinker:
         if layout := self.layout(rewriter, x):
             moved = _Layout(part for axis in view.order for part in layout if part.axis == axis)
             return self.seen(rewriter, self.stored(rewriter, x, layout), moved, shape)
-        if not _moves_channels(view, rewriter.atom(x), rewriter.producers):
+        if (view, x.shape) not in self.transposes:
             return None
         return self.seen(rewriter, x, _Layout.permuted(shape, view.inverse), shape)
 
@@ -272,16 +274,26 @@ def _inline(rewriter: Rewriter, primitive: Primitive, *operands: Array) -> Seque
     return primitive.decompose(*operands) if is_call or isinstance(primitive, Split) else None
 
 
-def _is_channels_first(program: Program) -> bool:
-    return any(
-        any(map(_is_channels_first, primitive.programs))
-        or (
-            isinstance(primitive, Transpose)
-            and _moves_channels(primitive, xs[0], program.producers)
-        )
-        for primitive, xs, _, _ in program.equations
-    )
+def _worth_putting_off(program: Program, tuning: Tuning) -> set[tuple[Transpose, Shape]]:
+    """The transposes of a convolution's channels, and the large ones that lead to a reduction."""
+    found: set[tuple[Transpose, Shape]] = set()
+    reduced: set[Atom] = set()
+    # A quantiser's transposed reductions have kernels of their own.
+    quantizes = any(isinstance(equation.primitive, Saturate) for equation in program.equations)
+    for primitive, inputs, outputs, _ in reversed(program.equations):
+        for body in primitive.programs:
+            found |= _worth_putting_off(body, tuning)
+        is_reduced = not reduced.isdisjoint(outputs)
+        if isinstance(primitive, Reduction) or (is_reduced and isinstance(primitive, _RENUMBERED)):
+            reduced.update(inputs)
+        if isinstance(primitive, Transpose) and primitive.order[-1] != len(primitive.order) - 1:
+            x = inputs[0]
+            is_large = is_reduced and not quantizes and x.type.size >= tuning.large_elements
+            if is_large or (x.type.size and _comes_from_convolution(x, program.producers)):
+                found.add((primitive, x.type.shape))
+    return found
 
 
-def with_channels_last(program: Program) -> Program:
-    return rewrite_deeply(program, _Sinker().rules()) if _is_channels_first(program) else program
+def with_channels_last(program: Program, tuning: Tuning) -> Program:
+    transposes = _worth_putting_off(program, tuning)
+    return rewrite_deeply(program, _Sinker(transposes).rules()) if transposes else program

@@ -26,18 +26,13 @@ from fuselet._compiler.kernel_ir.expression import (
     Substitution,
 )
 from fuselet._compiler.kernel_ir.index import ZERO, Index, as_index, counter
+from fuselet._compiler.kernel_ir.vectors import Access, filled_widths
 from fuselet._compiler.lowering.blocks import TILE_COLUMN, TILE_ROW, Matrix, binary
 from fuselet._compiler.plan import Kernel, Launch, Pointer
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, register_type
-from fuselet._cuda.codegen.vectorize import (
-    Access,
-    filled_widths,
-    finish_kernel,
-    offset_type,
-    vector_type,
-)
+from fuselet._cuda.codegen.vectorize import finish_kernel, offset_type, vector_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._primitives.arithmetic import Abs, Max, maximum, minimum
 from fuselet._primitives.bits import bit_or, shift_left

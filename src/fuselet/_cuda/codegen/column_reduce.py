@@ -7,49 +7,36 @@ kernel combines their partial results in a fixed order, so the result is determi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache, partial
 
-from fuselet._compiler.kernel_ir import expression as ir
-from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, KernelBody, KernelParameter, Store
-from fuselet._compiler.kernel_ir.index import counter
-from fuselet._compiler.plan import Argument, Buffer, Kernel, Launch, Pointer, Target
+from fuselet._compiler.cost.schedules import Schedule
+from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
+from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR
+from fuselet._compiler.plan import Kernel, Launch, Pointer
 from fuselet._core import dtypes
-from fuselet._core.dtypes import DType
-from fuselet._core.integers import ceiling, power_of_two
-from fuselet._core.types import Type
-from fuselet._cuda.codegen.pointwise import offset_argument
+from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, identity, register_type
-from fuselet._cuda.codegen.vectorize import (
-    VECTOR,
-    Accumulator,
-    Vectorized,
-    finish_kernel,
-    load_type,
-    vector_width,
-)
+from fuselet._cuda.codegen.vectorize import Accumulator, Counter, Vectorized, finish_kernel
 from fuselet._cuda.codegen.writer import Writer, pointer
+from fuselet._cuda.launch import integers
 
 
 class ColumnAccumulators:
-    """`chunks` vectors of accumulators per column store. `partial` ones are stored unrounded."""
+    """`chunks` vectors of accumulators per column store."""
 
-    def __init__(self, code: Vectorized, writer: Writer, chunks: int, partial: bool) -> None:
+    def __init__(self, code: Vectorized, writer: Writer, chunks: int) -> None:
         self.code, self.writer, self.chunks = code, writer, chunks
         self.stores = {writer.fresh("totals"): store for store in code.at("column")}
-        self.retyped: dict[KernelParameter, DType] = {}
         for name, store in self.stores.items():
             dtype = store.parameter.dtype
             writer.line(f"{register_type(dtype)} {name}[{chunks}][{code.width}];")
             start = identity(store.combiner, dtype)
             writer.line(*(f"fill({name}[{chunk}], {start});" for chunk in range(chunks)))
-            if partial:
-                self.retyped[store.parameter] = dtypes.widened(dtype)
 
-    def running(self, chunk: str, condition: str = "") -> list[Accumulator]:
+    def running(self, chunk: str) -> list[Accumulator]:
         return [
-            Accumulator(f"{name}[{chunk}][lane]", store.combiner, store.value, condition)
+            Accumulator(f"{name}[{chunk}][lane]", store.combiner, store.value)
             for name, store in self.stores.items()
             if store.combiner
         ]
@@ -71,125 +58,37 @@ class ColumnAccumulators:
                 self.writer.line(f"{call}({out}, {columns} - {first}, {name}[{chunk}], meeting);")
 
 
-_IN_FLIGHT = 8  # Vectors that a thread loads before it uses the first.
-
-
-class _Shape(NamedTuple):
-    across: int  # Threads side by side.
-    teams: int
-    parts: int  # Blocks down the rows.
-
-
-def _shape(rows: int, vectors: int, width: int, target: Target, one_pass: bool) -> _Shape:
-    wide = min(32, power_of_two(vectors))
-    across = wide
-    while across * width > 16 and ceiling(vectors, across) < target.sm_count:
-        across //= 2
-    if one_pass or rows * across * width <= target.tuning.column_one_pass_elements:
-        teams = min(512 // across, power_of_two(ceiling(rows, 4)))
-        return _Shape(across, max(teams, 32 // across), 1)
-    teams = 256 // wide
-    wanted = ceiling(target.tuning.column_blocks_per_sm * target.sm_count, ceiling(vectors, wide))
-    return _Shape(
-        wide, teams, min(wanted, ceiling(rows, teams * target.tuning.column_min_rows_per_thread))
-    )
-
-
 @lru_cache(512)
-def _kernel(body: KernelBody, target: Target, one_pass: bool) -> tuple[Kernel, _Shape, int, str]:
-    code = Vectorized(body, vector_width(body))
-    across, teams, parts = shape = _shape(body.rows, code.vectors, code.width, target, one_pass)
+def _kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str]:
+    code, (_, _, across, teams, steps, *_) = Vectorized(body, schedule.width), schedule
     writer, offset = Writer(code.offset_type), code.offset_type
-    totals = ColumnAccumulators(code, writer, 1, parts > 1)
-    streams = code.streams({ROW})
-    depth = max(1, min(4, _IN_FLIGHT // max(len(streams), 1)))
-    steps = f"for (u32 step = 0; step < {depth}; ++step)"
-    in_range = f"if (const {offset} row = first + step * {teams}; row < rows)"
-    start = f"{offset} first = blockIdx.y * {teams * depth} + threadIdx.x / {across}"
+    sums = ColumnAccumulators(code, writer, 1)
+    start = f"{offset} first = blockIdx.y * {teams * steps} + threadIdx.x / {across}"
+    loop = f"for ({start}; first < rows; first += gridDim.y * {teams * steps})"
     writer.line(
         f"const {offset} vector = {offset}(blockIdx.x) * {across} + threadIdx.x % {across};"
     )
-    with (
-        writer.block(f"if (vector < {code.vectors})", VECTOR),
-        writer.block(
-            f"for ({start}; first < rows; first += gridDim.y * {teams * depth})", unroll=1
-        ),
-    ):
-        names = {load: writer.fresh("held") for load in streams}
-        for load, name in names.items():
-            writer.line(f"{load_type(load)} {name}[{depth}];")
-        with writer.block(steps, unroll=0), writer.block(in_range, ROW):
-            for load, name in names.items():
-                writer.line(f"{name}[step] = {writer.value(load)};")
-        with writer.block(steps, unroll=0), writer.block(in_range, ROW):
-            for load, name in names.items():
-                writer.bind(load, f"{name}[step]")
-            code.sweep(writer, totals.running("0"), code.at("element"))
-    totals.store(across * teams, across, f"blockIdx.x * {across}", "blockIdx.y")
-    parameters = [*code.parameters(totals.retyped), f"{offset} rows"]
-    kernel = finish_kernel("column_reduce", writer, parameters, str(across * teams))
-    return kernel, shape, ceiling(code.vectors, across), offset
+    with writer.block(f"if (vector < {code.vectors})", VECTOR):
+        # NVRTC does not hoist a load out of a condition, as an all-pairs reduction needs.
+        fixed = [x for x in code.loads(LANE) if ROW not in x.counters]
+        step = partial(writer.block, "if (const u32 step = 0; true)")
+        for load, name in code.hold(writer, fixed, 1, step).items() if fixed else ():
+            writer.bind(load, name.replace("step", "0"))
+        counters = [Counter(ROW, f"first + step * {teams}", "rows")]
+        with (
+            writer.block(loop, unroll=1),
+            code.unrolled(writer, code.loads(ROW), steps, counters) as is_inside,
+        ):
+            code.sweep(writer, sums.running("0"), code.at("element"), is_inside)
+    sums.store(schedule.threads, across, f"blockIdx.x * {across}", "blockIdx.y")
+    parameters = [*code.parameters(), f"{offset} rows"]
+    return finish_kernel("column_reduce", writer, parameters, str(schedule.threads)), offset
 
 
 def launch_column_reduce(
-    body: KernelBody, pointers: Sequence[Pointer], target: Target, one_pass: bool = False
-) -> list[Launch]:
-    kernel, shape, blocks, offset_type = _kernel(body, target, one_pass)
-
-    def launch(pointers: Sequence[Pointer]) -> Launch:
-        arguments: tuple[Argument, ...] = (*pointers, offset_argument(offset_type, body.rows))
-        grid = blocks, shape.parts, 1
-        return Launch(kernel, grid, shape.across * shape.teams, arguments, dependent_launch=True)
-
-    return in_parts(body, pointers, shape.parts, launch, target)
-
-
-def in_parts(
-    body: KernelBody,
-    pointers: Sequence[Pointer],
-    parts: int,
-    launch: Callable[[Sequence[Pointer]], Launch],
-    target: Target,
-) -> list[Launch]:
-    """Launch a kernel that leaves partial column reductions, and then one that combines them."""
-    totals = [store for store in body.stores if store.level == "column"]
-    if parts == 1 or not totals:
-        return [launch(pointers)]
-    redirected, partials = list(pointers), partial_buffers(totals, parts, body.columns)
-    for store, partial in zip(totals, partials, strict=True):
-        redirected[store.parameter.number] = partial
-    results = [pointers[store.parameter.number] for store in totals]
-    return [launch(redirected), *combine_parts(totals, partials, results, target)]
-
-
-def partial_buffers(totals: Sequence[Store], parts: int, columns: int) -> list[Pointer]:
-    return [
-        Pointer(Buffer(Type((parts, columns), dtypes.widened(s.parameter.dtype)))) for s in totals
-    ]
-
-
-def combine_parts(
-    totals: Sequence[Store], partials: Sequence[Pointer], results: Sequence[Pointer], target: Target
-) -> list[Launch]:
-    """Finish column stores from buffers of `[parts, columns]`."""
-    parts, columns = partials[0].buffer.type.shape
-    column, count = counter(COLUMN, columns), len(totals)
-    element = counter(ROW, parts) * columns + column
-    sources = [
-        KernelParameter(k, dtypes.widened(s.parameter.dtype), s.parameter.alignment)
-        for k, s in enumerate(totals)
-    ]
-    stores = [
-        Store(
-            "column",
-            store.parameter._replace(number=count + source.number),
-            column,
-            ir.load(source, source.dtype, element),
-            combiner=store.combiner,
-        )
-        for store, source in zip(totals, sources, strict=True)
-    ]
-    body = KernelBody(
-        parts, columns, (*sources, *(store.parameter for store in stores)), tuple(stores)
-    )
-    return launch_column_reduce(body, [*partials, *results], target, one_pass=True)
+    body: KernelBody, pointers: Sequence[Pointer], schedule: Schedule
+) -> Launch:
+    kernel, offset_type = _kernel(body, schedule._replace(parts=1))
+    grid = ceiling(body.columns, schedule.width * schedule.across), schedule.parts, 1
+    arguments = (*pointers, *integers(body.rows, of=offset_type))
+    return Launch(kernel, grid, schedule.threads, arguments, dependent_launch=True)

@@ -7,47 +7,22 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
+from fuselet._compiler.cost.schedules import BLOCK, Schedule, tile_width
 from fuselet._compiler.fusion.group import at_any_length
-from fuselet._compiler.kernel_ir.expression import KernelBody
-from fuselet._compiler.kernel_ir.index import Index, Term, counter, unflatten
-from fuselet._compiler.plan import Argument, Kernel, Launch, Pointer, Scalar, Struct, Target
-from fuselet._compiler.tuning import Tuning
+from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
+from fuselet._compiler.kernel_ir.index import Term
+from fuselet._compiler.kernel_ir.tiles import Tiled, tiled
+from fuselet._compiler.kernel_ir.vectors import VECTOR, vector_width
+from fuselet._compiler.plan import Kernel, Launch, Pointer, Scalar, Struct
 from fuselet._core.integers import ceiling, power_of_two
-from fuselet._cuda.codegen.vectorize import LANE, VECTOR, Vectorized, finish_kernel, vector_width
+from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.codegen.vectorize import Counter, Vectorized, finish_kernel
 from fuselet._cuda.codegen.writer import Writer, pointer
+from fuselet._cuda.launch import integers
 
-_THREAD = "thread"
-_THREADS = 256
 _PARAMETER_BYTES = 32_000
 _MOST_SEQUENCES = 32  # A remainder that wraps more often is taken for a column, of fixed width.
 _LEAST_DIVIDING_WIDTH = 4  # From this width on, the loads hide a division by an argument.
-
-
-def offset_argument(offset_type: str, value: int) -> Scalar:
-    return Scalar("I" if offset_type == "u32" else "Q", value)
-
-
-def _tiled_order(code: Vectorized) -> Index:
-    """The vector that each thread takes. If a load is transposed, a block takes a tile.
-
-    Each warp then uses whole sectors on both sides, and the block whole cache lines.
-    """
-    thread = counter(_THREAD, code.vectors)
-    for load in code.expressions:
-        if load.kind != "load" or load.index is None or LANE not in load.counters:
-            continue
-        for term, weight in load.index.terms:
-            digit = term.base.sole_term if term.kind == "remainder" else term
-            if weight == 1 and digit and digit.kind == "quotient" and digit.base.sole_term:
-                line = digit.size  # Vectors between two that this load finds side by side.
-                if digit.counters == {VECTOR} and code.vectors % line == 0:
-                    down = math.gcd(code.vectors // line, term.high + 1, 32)
-                    along = math.gcd(line, _THREADS // down)
-                    pair = math.gcd(along, 2)
-                    sizes = (code.vectors // line // down, line // along, along // pair, down, pair)
-                    tile_row, tile, step, row, half = unflatten(thread, sizes)
-                    return (tile_row * down + row) * line + tile * along + step * pair + half
-    return thread
 
 
 def _position(code: Vectorized) -> Term | None:
@@ -66,65 +41,107 @@ def _position(code: Vectorized) -> Term | None:
     return next(positions, None) if code.width >= _LEAST_DIVIDING_WIDTH else None
 
 
-def _write_body(code: Vectorized, writer: Writer, block: str, position: Term | None = None) -> None:
+def _write_body(
+    code: Vectorized, writer: Writer, block: str, steps: int, position: Term | None = None
+) -> None:
     offset = code.offset_type
-    writer.line(f"const {offset} thread = {offset}({block}) * {_THREADS} + threadIdx.x;")
-    with writer.block("if (thread < vectors)", _THREAD, VECTOR):
-        writer.line(f"const {offset} vector = {writer.index(_tiled_order(code))};")
+    writer.line(f"const {offset} first = {offset}({block}) * {BLOCK * steps} + threadIdx.x;")
+
+    def begin() -> None:
         if position:
             writer.line(f"const {offset} position = {writer.index(position.base)} % length;")
             writer.blocks[-1].names[position] = "position"
-        code.sweep(writer, (), code.stores)
+
+    counters = [Counter(VECTOR, f"first + step * {BLOCK}", "vectors")]
+    with code.unrolled(writer, code.loads(VECTOR), steps, counters, begin) as is_inside:
+        code.sweep(writer, (), code.stores, is_inside)
 
 
 @lru_cache(1024)
-def _pointwise_kernel(body: KernelBody, tuning: Tuning) -> tuple[Kernel, int, str, Term | None]:
-    brief = (
-        body.columns <= tuning.scalar_pointwise_max_elements
-    )  # Then a thread takes one element, to be done soonest.
-    code = Vectorized(body, 1 if brief else vector_width(body))
+def _pointwise_kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str, Term | None]:
+    code, brief = Vectorized(body, schedule.width), schedule.prefetches
     writer = Writer(code.offset_type)
     if brief:
-        vector = f"const u32 vector = blockIdx.x * {_THREADS} + threadIdx.x"
+        vector = f"const u32 vector = blockIdx.x * {BLOCK} + threadIdx.x"
         with writer.block(f"if ({vector}; vector < vectors)", VECTOR):
             code.prefetch(writer, {VECTOR})
         writer.line("wait_for_predecessor();")
     position = _position(code)
-    _write_body(code, writer, "blockIdx.x", position)
+    _write_body(code, writer, "blockIdx.x", schedule.steps, position)
     parameters = [*code.parameters(), f"{code.offset_type} vectors"]
     parameters += [f"{code.offset_type} length"] if position else []
-    kernel = finish_kernel("pointwise", writer, parameters, str(_THREADS), waits=not brief)
-    return kernel, code.width, code.offset_type, position
+    kernel = finish_kernel("pointwise", writer, parameters, str(BLOCK), waits=not brief)
+    return kernel, code.offset_type, position
 
 
-def launch_pointwise(body: KernelBody, pointers: Sequence[Pointer], target: Target) -> Launch:
-    kernel, width, offset_type, position = _pointwise_kernel(
-        at_any_length(body) or body, target.tuning
-    )
-    vectors = body.columns // width
-    arguments: tuple[Argument, ...] = (*pointers, offset_argument(offset_type, vectors))
-    arguments += (offset_argument(offset_type, position.size),) if position else ()
-    return Launch(
-        kernel, (ceiling(vectors, _THREADS), 1, 1), _THREADS, arguments, dependent_launch=True
-    )
+def launch_pointwise(body: KernelBody, pointers: Sequence[Pointer], schedule: Schedule) -> Launch:
+    kernel, offset_type, position = _pointwise_kernel(at_any_length(body) or body, schedule)
+    vectors = body.columns // schedule.width
+    sizes = integers(vectors, *([position.size] if position else []), of=offset_type)
+    grid = ceiling(vectors, BLOCK * schedule.steps), 1, 1
+    return Launch(kernel, grid, BLOCK, (*pointers, *sizes), dependent_launch=True)
+
+
+def _write_tile(code: Vectorized, writer: Writer, tile: tuple[int, int], at: Sequence[str]) -> None:
+    """One half of a tiled kernel. `at` says which tile, down and across that half's loop."""
+    rows, vectors = tile[0], tile[1] // code.width
+    own = f"(step * {BLOCK} + threadIdx.x)"
+    last = f"min(({at[0]} + 1) * {rows}, {writer.offset_type}({code.rows}))"
+    exact_rows = rows * vectors % BLOCK == code.rows % rows == 0
+    counters = [
+        Counter(ROW, f"{at[0]} * {rows} + {own} / {vectors}", None if exact_rows else last),
+        Counter(
+            VECTOR,
+            f"{at[1]} * {vectors} + {own} % {vectors}",
+            code.vectors if code.vectors % vectors else None,
+        ),
+    ]
+    loads = dict.fromkeys([*code.loads(ROW), *code.loads(VECTOR)])
+    early = [x for x in loads if x.detail[0] in code.slots]  # The others are of shared memory.
+    with code.unrolled(writer, early, ceiling(rows * vectors, BLOCK), counters) as is_inside:
+        code.sweep(writer, (), code.stores, is_inside)
 
 
 @lru_cache(256)
-def _multi_tensor_kernel(body: KernelBody, capacity: int) -> tuple[Kernel, int]:
+def _tiles_kernel(both: Tiled, most: int) -> Kernel:
+    loading = Vectorized(both.loading, tile_width(both.loading, both.loading_tile, most))
+    storing = Vectorized(both.storing, tile_width(both.storing, both.storing_tile, most))
+    writer = Writer(offset := max(loading.offset_type, storing.offset_type))
+    across = both.grid[1]
+    writer.line(f"const {offset} down = blockIdx.x / {across}, across = blockIdx.x % {across};")
+    for tile in both.shared:
+        writer.line(f"__shared__ {c_type(tile.dtype)} {pointer(tile)}[{both.shared_elements}];")
+    _write_tile(loading, writer, both.loading_tile, ("across", "down"))
+    writer.line("__syncthreads();")
+    _write_tile(storing, writer, both.storing_tile, ("down", "across"))
+    return finish_kernel("tiled", writer, storing.parameters(), str(BLOCK))
+
+
+def launch_tiles(body: KernelBody, pointers: Sequence[Pointer], schedule: Schedule) -> Launch:
+    both = tiled(body)
+    assert both is not None
+    kernel, grid = _tiles_kernel(both, schedule.width), (math.prod(both.grid), 1, 1)
+    return Launch(kernel, grid, BLOCK, tuple(pointers), dependent_launch=True)
+
+
+@lru_cache(256)
+def _multi_tensor_kernel(body: KernelBody, capacity: int) -> tuple[Kernel, int, int]:
     code = Vectorized(body, vector_width(body))
+    steps = 4 if code.width == 1 else 1  # One scalar for each thread would not hide the latency.
     writer = Writer(code.offset_type)
     writer.line("const u32 which = find_array(table.first_blocks);")
     writer.line("const u32 vectors = table.lengths[which];")
     for slot in body.parameters:
         writer.line(f"auto* const {pointer(slot)} = table.arrays[which].{pointer(slot)};")
-    _write_body(code, writer, "blockIdx.x - table.first_blocks[which]")
+    _write_body(code, writer, "blockIdx.x - table.first_blocks[which]", steps)
     preamble = (
         f"struct Arrays {{ {'; '.join(code.parameters())}; }};\n"
         f"struct Table {{ u32 first_blocks[{capacity}], lengths[{capacity}]; "
         f"Arrays arrays[{capacity}]; }};\n"
     )
     parameters = ["const __grid_constant__ Table table"]
-    return finish_kernel("multi_tensor", writer, parameters, str(_THREADS), preamble), code.width
+    kernel = finish_kernel("multi_tensor", writer, parameters, str(BLOCK), preamble)
+    return kernel, code.width, steps
 
 
 def launch_multi_tensor(
@@ -133,12 +150,12 @@ def launch_multi_tensor(
     """Run one body over many arrays, as in an optimiser. A block finds its array in a table."""
     most = power_of_two(_PARAMETER_BYTES // (8 * len(body.parameters) + 8) + 1) // 2
     capacity = min(power_of_two(len(parts)), most)
-    kernel, width = _multi_tensor_kernel(body, capacity)
+    kernel, width, steps = _multi_tensor_kernel(body, capacity)
     for start in range(0, len(parts), capacity):
         some = list(parts[start : start + capacity])
         some += [(0, some[0][1])] * (capacity - len(some))
         lengths = [length // width for length, _ in some]
-        *firsts, blocks = accumulate((ceiling(n, _THREADS) for n in lengths), initial=0)
+        *firsts, blocks = accumulate((ceiling(n, BLOCK * steps) for n in lengths), initial=0)
         numbers = (Scalar("I", number) for number in firsts + lengths)
         table = Struct((*numbers, *(address for _, pointers in some for address in pointers)))
-        yield Launch(kernel, (blocks, 1, 1), _THREADS, (table,), dependent_launch=True)
+        yield Launch(kernel, (blocks, 1, 1), BLOCK, (table,), dependent_launch=True)

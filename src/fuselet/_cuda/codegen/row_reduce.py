@@ -7,157 +7,92 @@ memory, else in the cache. If columns are reduced too, a block takes many rows a
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from typing import Literal, NamedTuple
 
-from fuselet._compiler.kernel_ir import expression as ir
+from fuselet._compiler.cost.schedules import Schedule, row_schedule
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
-from fuselet._compiler.plan import Argument, Kernel, Launch, Pointer, Target
+from fuselet._compiler.kernel_ir.split import PART
+from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes, vector_width, vectorized
+from fuselet._compiler.plan import Kernel, Launch, Pointer
 from fuselet._compiler.tuning import Tuning
-from fuselet._core.integers import ceiling, power_of_two
-from fuselet._cuda.codegen.column_reduce import ColumnAccumulators, in_parts
-from fuselet._cuda.codegen.pointwise import offset_argument
+from fuselet._core.integers import ceiling, power_of_two, rounded_up
+from fuselet._cuda.codegen.column_reduce import ColumnAccumulators
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity
 from fuselet._cuda.codegen.vectorize import (
-    VECTOR,
     Accumulator,
+    Counter,
     Vectorized,
     finish_kernel,
-    load_bytes,
     load_type,
     single_store,
-    vector_width,
 )
 from fuselet._cuda.codegen.writer import Writer, pointer
-
-_REGISTERS = 1 << 16  # Of an SM.
-_BLOCK = 256  # The threads of a block, unless one row needs more.
-_LONG_ROW_THREADS = 512
-_SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of the row.
-
-
-class _Shape(NamedTuple):
-    team: int  # Threads for a row: a power of two, or whole warps.
-    teams: int
-    chunks: int  # Vectors for a thread.
-    home: Literal["registers", "shared", "cache"]
-    resident: int = 1  # Blocks on an SM.
-
-
-def _team(vectors: int, chunks: int) -> int:
-    threads = ceiling(vectors, chunks)
-    return power_of_two(threads) if threads <= 32 else ceiling(threads, 32) * 32
-
-
-def _fits_in_registers(chunks: int, width: int, held: int, tuning: Tuning) -> bool:
-    return chunks <= 16 and chunks * width <= 32 and chunks * held <= tuning.row_max_held_bytes
-
-
-def _shape(rows: int, code: Vectorized, held: int, reread: int, target: Target) -> _Shape:
-    """`held` is the bytes loaded per vector, and `reread` those of them that two passes need."""
-    vectors, totals, tuning = code.vectors, len(code.at("column")), target.tuning
-    if totals:
-        team = _team(vectors, ceiling(vectors, _LONG_ROW_THREADS))
-        chunks, teams = ceiling(vectors, team), max(1, _BLOCK // team)
-        registers = 20 + chunks * (totals * code.width + 7 * held // 8)
-        return _Shape(
-            team, teams, chunks, "registers", max(1, _REGISTERS // (registers * team * teams))
-        )
-    chunks = max(1, min(tuning.row_held_bytes // max(held, 1), 32 // code.width, 8))
-    fits_a_warp = _fits_in_registers(ceiling(vectors, 32), code.width, held, tuning)
-    if fits_a_warp:
-        chunks = ceiling(vectors, 32)  # Within one warp, a reduction needs no barrier.
-    if (
-        vectors in (8, 16)
-        and rows >= tuning.many_rows
-        and held * vectors <= 4 * tuning.row_held_bytes
-    ):
-        chunks = vectors // 4  # More loads in flight, and fewer threads repeat a row's scalars.
-    # A few rows finish soonest with many threads each. Apart from that, the number of rows must not
-    # change the shape, or every new sequence length would need a new kernel.
-    few = rows <= tuning.few_rows if fits_a_warp else rows < target.sm_count
-    if few:
-        chunks = 1
-    team = _team(vectors, max(chunks, ceiling(vectors, 1024 if rows == 1 else _LONG_ROW_THREADS)))
-    chunks = ceiling(vectors, team)
-    if chunks == 1 or _fits_in_registers(chunks, code.width, held, tuning):
-        return _Shape(team, max(1, (32 if few else _BLOCK) // team), chunks, "registers")
-    # Each reduction has two sets of 32 slots in shared memory, for the warps' partial results.
-    slots = sum(64 * max(x.dtype.itemsize, 4) for x in code.expressions if x.kind == "reduce")
-    needed = vectors * reread + slots + _SYSTEM_SHARED_BYTES
-    if reread and needed <= target.shared_bytes:
-        # With two blocks on an SM, one loads while the other computes.
-        paired = 2 * needed <= target.shared_bytes
-        team = team if paired else 1024
-        return _Shape(team, 1, ceiling(vectors, team), "shared", 1 + (paired and team <= 512))
-    return _Shape(team, 1, chunks, "cache")
+from fuselet._cuda.launch import integers
 
 
 class _RowKernel:
-    def __init__(self, body: KernelBody, target: Target, threads: int = 0) -> None:
-        """If `threads` is given, one block of that size takes all the rows."""
-        team, width = threads // power_of_two(body.rows), vector_width(body)
-        while width > 1 and body.columns // width * 2 <= team:
-            width //= 2
-        self.code = code = Vectorized(body, width)
-        self.writer = Writer(code.offset_type)
-        reductions = [x for x in code.expressions if x.kind == "reduce"]
-        last = max((x.phase for x in reductions), default=0)  # Nothing may read its reductions.
-        self.phases = [[x for x in reductions if x.phase == n] for n in range(1, last + 1)]
-        streams = code.streams({VECTOR, ROW} if body.rows > 1 else {VECTOR})
-        passes = [[x.operands[0] for x in phase] for phase in self.phases]
-        passes.append([store.value for store in code.stores if store.level != "row"])
-        needs = [set(ir.ordered(roots, stop="reduce")) for roots in passes]
-        reread = [load for load in streams if sum(load in need for need in needs) > 1]
-        if threads:
-            chunks = ceiling(code.vectors, team)
-            fits = _fits_in_registers(chunks, width, load_bytes(streams), target.tuning)
-            self.shape = _Shape(team, threads // team, chunks, "registers" if fits else "cache")
-        else:
-            self.shape = _shape(body.rows, code, load_bytes(streams), load_bytes(reread), target)
-        kept = {"registers": streams, "shared": reread, "cache": []}[self.shape.home]
+    def __init__(self, body: KernelBody, schedule: Schedule, is_prologue: bool = False) -> None:
+        """In a prologue, one block takes all the rows."""
+        self.schedule, self.code = schedule, Vectorized(body, schedule.width)
+        code, home = self.code, schedule.home
+        self.writer = Writer(code.offset_type, PART)
+        kept = {"registers": code.row_loads, "shared": code.reread_loads, "cache": []}[home]
         # The widest first, so that each array in shared memory is aligned.
         self.held = {
             x: self.writer.fresh("held") for x in sorted(kept, key=lambda x: -load_bytes([x]))
         }
-        self.shared_bytes = code.vectors * load_bytes(kept) if self.shape.home == "shared" else 0
-        self.waits = body.rows == 1 or bool(threads)  # The kernel waits after its prefetches.
+        self.shared_bytes = code.vectors * load_bytes(kept) if home == "shared" else 0
+        # A small kernel prefetches its operands, and only then waits for its predecessor.
+        self.waits = is_prologue or (body.rows == schedule.parts == 1)
         self.loops_over_rows = bool(code.at("column"))
-        self.blocks = ceiling(body.rows, self.shape.teams)
-        if self.loops_over_rows:
-            most = self.shape.resident * target.sm_count
-            self.blocks = ceiling(self.blocks, ceiling(self.blocks, most))
-        self._write(body.rows if threads else 0)
+        self.parts = 1 if self.loops_over_rows else schedule.parts
+        self._write(body.rows if is_prologue else 0)
 
     @contextmanager
-    def _each_vector(self, bind: bool = True) -> Iterator[None]:
-        team, _, chunks, home, _ = self.shape
-        header = f"for (u32 chunk = 0; chunk < {chunks}; ++chunk)"
-        vector = f"const {self.code.offset_type} vector = chunk * {team} + member"
-        whole = chunks * team == self.code.vectors
+    def _each_vector(self, needs: Container[Expression] = ()) -> Iterator[str]:
+        """One pass over a thread's vectors, in which the loads that it `needs` have names.
+
+        It gives the condition under which a vector counts. The parts of a row are interleaved.
+        """
+        writer, code, (_, _, team, _, steps, _, home, *_) = self.writer, self.code, self.schedule
+        stride = team * self.parts
+        start = f"part * {team} + member" if self.parts > 1 else "member"
+        chunks = rounded_up(ceiling(code.vectors, stride), steps if home == "cache" else 1)
+        limit = code.vectors if chunks * stride > code.vectors else None
+        loop = f"for ({code.offset_type} chunk = 0; chunk < {chunks}; chunk += {steps})"
+        if home == "cache":
+            loads = [x for x in code.loads(VECTOR) if x in needs]
+            # Unrolling a short loop settles which piece of a concatenation each step reads.
+            counters = [Counter(VECTOR, f"(chunk + step) * {stride} + {start}", limit)]
+            with (
+                writer.block(loop, unroll=0 if chunks <= max(4, steps) else 1),
+                code.unrolled(writer, loads, steps, counters) as live,
+            ):
+                yield live
+            return
+        loop = f"for (u32 chunk = 0; chunk < {chunks}; ++chunk)"
+        vector = f"const {code.offset_type} vector = chunk * {stride} + {start}"
         with (
-            self.writer.block(header, unroll=0 if home == "registers" else 4),
-            self.writer.block(
-                "" if whole else f"if ({vector}; vector < {self.code.vectors})", VECTOR
-            ),
+            writer.block(loop, unroll=0 if home == "registers" else steps),
+            writer.block(f"if ({vector}; vector < {limit})" if limit else "", VECTOR),
         ):
-            if whole:
-                self.writer.line(f"{vector};")
-            for load, name in self.held.items() if bind else ():
+            if not limit:
+                writer.line(f"{vector};")
+            for load, name in self.held.items() if needs else ():
                 if home == "shared":
-                    self.writer.line(f"const auto {name}_here = {name}[vector];")
-                self.writer.bind(load, f"{name}[chunk]" if home == "registers" else f"{name}_here")
-            yield
+                    writer.line(f"const auto {name}_here = {name}[vector];")
+                writer.bind(load, f"{name}[chunk]" if home == "registers" else f"{name}_here")
+            yield ""
 
     def _declare(self, suffix: str = "") -> None:
         for load, name in self.held.items():
             kind = load_type(load)
-            self.writer.line(f"{kind} {name}{suffix}[{self.shape.chunks}];")
+            self.writer.line(f"{kind} {name}{suffix}[{self.schedule.steps}];")
 
     def _fetch(self, suffix: str = "") -> None:
-        with self._each_vector(bind=False):
+        with self._each_vector():
             for load, name in self.held.items():
                 self.writer.line(f"{name}{suffix}[chunk] = {self.writer.value(load)};")
 
@@ -174,7 +109,7 @@ class _RowKernel:
                 f"auto* {name} = reinterpret_cast<{kind}*>(dynamic_shared<u8>() + {start});"
             )
             start += self.code.vectors * load_bytes([load])
-        with self._each_vector(bind=False):
+        with self._each_vector():
             for load, name in self.held.items():
                 if load_bytes([load]) == 16 and not load.operands and load.index:
                     address = f"{pointer(load.detail[0])} + ({writer.index(load.index)})"
@@ -183,16 +118,16 @@ class _RowKernel:
                     writer.line(f"{name}[vector] = {writer.value(load)};")
         writer.line("commit_copies();")
 
-    def _reduce(self, phase: Sequence[Expression]) -> None:
-        writer, team = self.writer, self.shape.team
+    def _reduce(self, phase: Sequence[Expression], needs: set[Expression]) -> None:
+        writer, team = self.writer, self.schedule.across
         names = {total: writer.fresh("total") for total in phase}
         for total, name in names.items():
             writer.line(f"{c_type(total.dtype)} {name} = {identity(total.detail, total.dtype)};")
-        with self._each_vector():
+        with self._each_vector(needs) as is_inside:
             running = [
                 Accumulator(name, total.detail, total.operands[0]) for total, name in names.items()
             ]
-            self.code.sweep(writer, running, ())
+            self.code.sweep(writer, running, (), is_inside)
         # A block that loops alternates between two sets, since a slow warp may still read the last.
         side = "[side]" if self.loops_over_rows else "[0]"
         for total, name in names.items():
@@ -216,12 +151,14 @@ class _RowKernel:
         # A team without a row repeats the last one, since it must still reach every barrier.
         writer.line("const bool live = first + team < rows;")
         writer.line(f"const {code.offset_type} row = live ? first + team : rows - 1;")
-        if self.shape.home == "shared":
+        if self.schedule.home == "shared":
             self._fetch_to_shared()
         elif self.loops_over_rows:
             self._declare()
             for name in self.held.values():
-                writer.line(*(f"{name}[{k}] = {name}_next[{k}];" for k in range(self.shape.chunks)))
+                writer.line(
+                    *(f"{name}[{k}] = {name}_next[{k}];" for k in range(self.schedule.steps))
+                )
         elif self.held:
             self._declare()
             self._fetch()
@@ -229,30 +166,33 @@ class _RowKernel:
         for scalar in code.expressions:
             if scalar.kind == "load" and scalar.counters <= {ROW} and not scalar.phase:
                 writer.value(scalar)
-        writer.line("wait_copies<0>();" if self.shape.home == "shared" else "__syncwarp();")
+        writer.line("wait_copies<0>();" if self.schedule.home == "shared" else "__syncwarp();")
         if self.loops_over_rows:
             self._fetch_ahead(f"first + {stride}")
-        for phase in self.phases:
-            self._reduce(phase)
+        for phase, needs in zip(code.phases, code.needs, strict=False):
+            self._reduce(phase, needs)
         writer.line(
             *[single_store(writer, store, "live && member == 0") for store in code.at("row")]
         )
         if totals.stores or code.at("element"):
-            with self._each_vector():
-                code.sweep(writer, totals.running("chunk", "live"), code.at("element"), "live")
+            with self._each_vector(code.needs[-1]) as is_inside:
+                live = f"live && {is_inside}" if is_inside else "live"
+                code.sweep(writer, totals.running("chunk"), code.at("element"), live)
 
     def _write(self, all_rows: int) -> None:
         writer, offset = self.writer, self.code.offset_type
-        team, teams, chunks, _, _ = self.shape
+        _, _, team, teams, chunks, *_ = self.schedule
         writer.line(f"const u32 team = threadIdx.x / {team}, member = threadIdx.x % {team};")
+        if self.parts > 1:
+            writer.line(f"const u32 {PART} = blockIdx.y;")
         if all_rows:
             writer.line(f"const {offset} first = 0, rows = {all_rows};")
         else:
             writer.line(f"{offset} first = {offset}(blockIdx.x) * {teams};")
-        totals = ColumnAccumulators(self.code, writer, chunks, self.blocks > 1)
+        totals = ColumnAccumulators(self.code, writer, chunks)
         stride, header = f"gridDim.x * {teams}", ""
         if self.waits:
-            with self._each_vector(bind=False):
+            with self._each_vector():
                 self.code.prefetch(writer, {VECTOR})
             writer.line("wait_for_predecessor();")
         if self.loops_over_rows:
@@ -262,11 +202,11 @@ class _RowKernel:
         with writer.block(header, ROW):
             self._write_row(totals, stride)
         totals.store(team * teams, team, "0", "blockIdx.x")
-        self.parameters = [*self.code.parameters(totals.retyped), f"{offset} rows"]
+        self.parameters = [*self.code.parameters(), f"{offset} rows"]
 
     @cached_property
     def kernel(self) -> Kernel:
-        bounds = f"{self.shape.team * self.shape.teams}, {self.shape.resident}"
+        bounds = f"{self.schedule.threads}, {self.schedule.resident}"
         return finish_kernel(
             "row_reduce", self.writer, self.parameters, bounds, waits=not self.waits
         )
@@ -275,24 +215,18 @@ class _RowKernel:
 _row_kernel = lru_cache(512)(_RowKernel)
 
 
-def write_as_prologue(body: KernelBody, threads: int, target: Target) -> str:
+def write_as_prologue(body: KernelBody, threads: int, tuning: Tuning) -> str:
     """Statements with which a block waits for the previous kernel, and then does all the rows."""
-    return _RowKernel(body, target, threads).writer.text(indent=0)
+    team, width = threads // power_of_two(body.rows), vector_width(body)
+    while width > 1 and body.columns // width * 2 <= team:
+        width //= 2
+    schedule = row_schedule(vectorized(body, width), team, threads // team, tuning)
+    return _RowKernel(body, schedule, is_prologue=True).writer.text(indent=0)
 
 
-def launch_row_reduce(
-    body: KernelBody, pointers: Sequence[Pointer], target: Target
-) -> list[Launch]:
-    made = _row_kernel(body, target)
-
-    def launch(pointers: Sequence[Pointer]) -> Launch:
-        arguments: tuple[Argument, ...] = (
-            *pointers,
-            offset_argument(made.code.offset_type, body.rows),
-        )
-        threads, grid = made.shape.team * made.shape.teams, (made.blocks, 1, 1)
-        return Launch(
-            made.kernel, grid, threads, arguments, made.shared_bytes, dependent_launch=True
-        )
-
-    return in_parts(body, pointers, made.blocks, launch, target)
+def launch_row_reduce(body: KernelBody, pointers: Sequence[Pointer], schedule: Schedule) -> Launch:
+    made = _row_kernel(body, schedule)
+    blocks = schedule.parts if made.loops_over_rows else ceiling(body.rows, schedule.down)
+    arguments = (*pointers, *integers(body.rows, of=made.code.offset_type))
+    grid, threads = (blocks, made.parts, 1), schedule.threads
+    return Launch(made.kernel, grid, threads, arguments, made.shared_bytes, dependent_launch=True)

@@ -20,18 +20,11 @@ from fuselet._compiler.kernel_ir.expression import (
     Substitution,
 )
 from fuselet._compiler.kernel_ir.index import Index, counter, unflatten
+from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_bytes
 from fuselet._compiler.lowering.nodes import TILE
 from fuselet._compiler.plan import Kernel, Launch, Pointer
 from fuselet._core.integers import ceiling
-from fuselet._cuda.codegen.vectorize import (
-    LANE,
-    VECTOR,
-    Vectorized,
-    finish_kernel,
-    load_bytes,
-    load_type,
-    vector_type,
-)
+from fuselet._cuda.codegen.vectorize import Vectorized, finish_kernel, load_type, vector_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._primitives.elementwise import Select
 

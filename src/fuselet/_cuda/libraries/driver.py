@@ -73,6 +73,9 @@ class Driver:
             tuple(self._limit(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")),  # type: ignore[arg-type]
             self._limit("MULTIPROCESSOR_COUNT"),
             self._limit("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            # A copy reaches 90% of the peak, which is two transfers for each clock, given in kHz.
+            0.9 * self._limit("MEMORY_CLOCK_RATE") * self._limit("GLOBAL_MEMORY_BUS_WIDTH") / 4000,
+            self._limit("L2_CACHE_SIZE") // 2,
         )
         self.target = planned_target(self.hardware)
         self.maps_memory = bool(self._limit("VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"))

@@ -1,9 +1,9 @@
-"""A reduction with too few results to fill the GPU becomes two reductions, one after the other.
+"""Rewrites one reduction as two, each of which reads memory in the order in which it lies.
 
-    x.sum(1)      =>      x.reshape(2, 128, 8192).sum(2).sum(1)      for x: f32[2, 1048576]
-    x.max()       =>      x.max(1).max(0)                            for x: f32[1024, 1024]
+    x.max()         =>      x.max(1).max(0)      for x: f32[1024, 1024]
+    x.sum((1, 3))   =>      x.sum(1).sum(2)      for x: f32[32, 4096, 32, 4], as in a group norm
 
-The second form lets an amax fuse with the row kernel that computes `x`.
+The first form lets an amax fuse with the row kernel that computes `x`.
 """
 
 from __future__ import annotations
@@ -16,11 +16,9 @@ from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
 from fuselet._compiler.tuning import Tuning
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.integers import rounded_up
 from fuselet._cuda.rewrites.fp8 import untransposed
 from fuselet._primitives.elementwise import convert
-from fuselet._primitives.movement import Reduction, reshape, transpose, without
-from fuselet._primitives.packing import padded
+from fuselet._primitives.movement import Reduction, reshape
 from fuselet._primitives.reduction import Maximum, reduce_max
 
 
@@ -35,23 +33,22 @@ def _maximum_by_rows(tuning: Tuning, rewriter: Rewriter, reduce: Maximum, x: Arr
     return reduce_max(reshape(reduce_max(x, [x.ndim - 1]), [x.size // x.shape[-1]]), [0])
 
 
-def _split_long_rows(
-    target: Target, rewriter: Rewriter, reduce: Reduction, x: Array
+def _short_run_last(
+    tuning: Tuning, rewriter: Rewriter, reduce: Reduction, x: Array
 ) -> Array | None:
-    kept = without(x.shape, reduce.axes)
-    rows = math.prod(kept)
-    length = x.size // rows
-    last = max((axis for axis, size in enumerate(x.shape) if size > 1), default=0)
-    is_short, part = length <= target.tuning.split_row_min_length, target.tuning.split_row_part
-    if is_short or rows >= 2 * target.sm_count or last not in reduce.axes:
+    """A row made of short runs wastes most of each sector, so the outer axes are reduced first."""
+    kept = [axis for axis, size in enumerate(x.shape) if size > 1 and axis not in reduce.axes]
+    outer = tuple(axis for axis in reduce.axes if kept and axis < kept[-1])
+    if not outer or x.size <= tuning.launch_bound_elements:
         return None
-    order = (*without(range(x.ndim), reduce.axes), *reduce.axes)
-    matrix = reshape(transpose(convert(x, dtypes.widened(x.dtype)), order), (rows, length))
-    matrix = padded(matrix, [rounded_up(length, part)], reduce.identity(x.dtype))
-    parts = reduce.replace(axes=(2,))(reshape(matrix, (rows, matrix.shape[1] // part, part)))
-    return convert(reshape(reduce.replace(axes=(1,))(parts), kept), x.dtype)
+    run, length = math.prod(x.shape[kept[-1] + 1 :]), math.prod(x.shape[axis] for axis in outer)
+    if not 1 < run < tuning.reduction_min_run or length < tuning.reduction_min_outer_length:
+        return None
+    partial_results = reduce.replace(axes=outer)(convert(x, dtypes.widened(x.dtype)))
+    inner = tuple(axis - len(outer) for axis in reduce.axes if axis not in outer)
+    return convert(reduce.replace(axes=inner)(partial_results), x.dtype)
 
 
 def rules(target: Target) -> Rules:
     by_rows = partial(_maximum_by_rows, target.tuning)
-    return (Maximum, by_rows), (Reduction, partial(_split_long_rows, target))
+    return (Maximum, by_rows), (Reduction, partial(_short_run_last, target.tuning))

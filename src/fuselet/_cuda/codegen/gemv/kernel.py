@@ -12,19 +12,14 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from fuselet._compiler.kernel_ir.expression import KernelBody
+from fuselet._compiler.kernel_ir.vectors import VECTOR, vector_width
 from fuselet._compiler.plan import Launch, Pointer, Target
 from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.gemv.mainloop import AlongRows, DownColumns, finished
 from fuselet._cuda.codegen.gemv.parts import Parts
 from fuselet._cuda.codegen.row_reduce import write_as_prologue
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.codegen.vectorize import (
-    VECTOR,
-    Vectorized,
-    finish_kernel,
-    load_type,
-    vector_width,
-)
+from fuselet._cuda.codegen.vectorize import Vectorized, finish_kernel, load_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 
 
@@ -61,7 +56,9 @@ class _GemvKernel:
             writer.line(f"alignas(16) __shared__ {kind} {pointer(made)}[{size}];")
             writer.line(*(f"{kind}* {pointer(s)} = {pointer(made)} + {k};" for s, k in readers))
         with writer.block(""):
-            writer.line(*write_as_prologue(body, self.product.threads, self.target).splitlines())
+            writer.line(
+                *write_as_prologue(body, self.product.threads, self.target.tuning).splitlines()
+            )
         writer.line("__syncthreads();")
         for made, size, _, is_kept in self.parts.staged:
             if is_kept:

@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody, KernelParameter
+from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
 from fuselet._compiler.plan import Target
 from fuselet._core.integers import ceiling, power_of_two
 from fuselet._cuda.codegen.column_reduce import ColumnAccumulators
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity, register_type
-from fuselet._cuda.codegen.vectorize import VECTOR, Accumulator, Vectorized, load_bytes, load_type
+from fuselet._cuda.codegen.vectorize import Accumulator, Vectorized, load_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 
 _LEAST_THREADS, _MOST_THREADS = 128, 512
@@ -135,7 +136,7 @@ class DownColumns(Mainloop):
         return f"if ({vector}; vector < {self.code.vectors})", "team"
 
     def _start(self) -> list[Accumulator]:
-        self.totals = ColumnAccumulators(self.code, self.writer, 1, partial=False)
+        self.totals = ColumnAccumulators(self.code, self.writer, 1)
         return self.totals.running("0")
 
     def _combine(self) -> None:

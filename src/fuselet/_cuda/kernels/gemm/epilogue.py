@@ -8,17 +8,12 @@ from functools import lru_cache
 
 from fuselet._compiler.backend import Views
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
+from fuselet._compiler.kernel_ir.split import split_columns
+from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
 from fuselet._compiler.plan import Pointer, Step, Target
-from fuselet._cuda.codegen.column_reduce import combine_parts, partial_buffers
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.codegen.vectorize import (
-    VECTOR,
-    Accumulator,
-    Vectorized,
-    load_bytes,
-    load_type,
-    vector_type,
-)
+from fuselet._cuda.codegen.select import launch_second, partial_buffers
+from fuselet._cuda.codegen.vectorize import Accumulator, Vectorized, load_type, vector_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.kernels.gemm import dense
 from fuselet._primitives.movement import Sum
@@ -88,12 +83,12 @@ def launch_with_epilogue(
     target: Target,
 ) -> list[Step]:
     """Multiply the operands, run the body on the result, and store the result in `kept`."""
-    paired, totals = len(halves) == 2, [store for store in body.stores if store.level == "column"]
-    partials = partial_buffers(totals, dense.parts(body.rows, paired), body.columns)
+    paired = len(halves) == 2
+    split = split_columns(body, dense.parts(body.rows, paired))
+    partials = partial_buffers(split)
     arguments = [address for number, address in enumerate(pointers) if number not in halves]
     title, source = _source(body, halves, kept is not None)
     epilogue = dense.Epilogue(source, (*arguments, *filter(None, [kept])), tuple(partials), paired)
     (gemm,) = dense.steps(operands[0], operands[1], epilogue, target)
     steps: list[Step] = [replace(gemm, kernel=replace(gemm.kernel, title=title))]
-    results = [pointers[store.parameter.number] for store in totals]
-    return [*steps, *combine_parts(totals, partials, results, target)] if totals else steps
+    return [*steps, launch_second(split, [*pointers, *partials], target)] if partials else steps

@@ -41,6 +41,8 @@ template <class T> inline T sub(T a, T b) { return T(Wrapping<T>(a) - Wrapping<T
 template <class T> inline T mul(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); }
 template <class T> inline T neg(T x) { return T(-Wrapping<T>(x)); }
 
+inline f32 add_square(f32 a, f32 b) { return fmaf(b, b, a); }
+
 template <class T> inline T div(T a, T b) {
   if constexpr (is_float<T>) return a / b;
   else return b == 0 ? T(-1) : is_signed<T> && b == T(-1) ? neg(a) : T(a / b);

@@ -1,0 +1,169 @@
+"""Times random kernels under many schedules, and fits the cost model's rates to the timings.
+
+    cost_model.py record FIRST_SEED LAST_SEED     on a GPU, rewrites timings.csv
+    cost_model.py fit                             anywhere, prints the `Rates` for tuning.py
+
+Recording also checks that all schedules of a program give the same values.
+"""
+
+import csv
+import hashlib
+import os
+import random
+import sys
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import cliffs
+import numpy as np
+from random_programs import Program
+
+import fuselet as fl
+from fuselet._compiler.cost import model
+from fuselet._compiler.cost.schedules import Schedule, candidates
+from fuselet._compiler.fusion import profit
+from fuselet._compiler.plan import Launch, Target
+from fuselet._compiler.tuning import Rates
+from fuselet._cuda import backend
+from fuselet._cuda.codegen import select
+
+TIMINGS = Path(__file__).with_name("timings.csv")
+H200 = Target(memory_rate=4.33e6, cache_bytes=30 << 20)  # The card of the committed timings.
+VARIANTS = 6
+PLAUSIBLE = 3  # Only schedules that are estimated within this factor of the best are timed.
+
+
+def key(body, regions):
+    """A name for a body that is the same in every process."""
+    parts = [(x.kind, x.dtype.name, x.index) for x in body.expressions()]
+    text = repr((body.rows, body.columns, regions, parts, [s.offset for s in body.stores]))
+    return hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
+
+
+def _compiled(program, variant):
+    """The program under the model's schedules, or under other plausible ones, and what it chose."""
+    chosen, launch_body = {}, select.launch_body
+
+    def noting(body, pointers, target):
+        regions = select.regions_of(pointers)
+        choice = model.cheapest(body, regions, target)
+        if variant and choice.microseconds > 8:
+            limit, others = PLAUSIBLE * choice.microseconds, dict.fromkeys(candidates(body, target))
+            others = [x for x in others if model.estimate(body, regions, x, target) <= limit]
+            random.Random(key(body, regions)).shuffle(others)
+            choice = choice._replace(schedule=others[variant % len(others)])
+        with mock.patch.object(select, "cheapest", return_value=choice):
+            launches = launch_body(body, pointers, target)
+        first = launches[0].kernel.name, launches[0].grid
+        chosen[first] = key(body, regions), choice.schedule, len(launches)
+        return launches
+
+    with mock.patch.object(backend, "launch_body", noting):
+        return program.function().lower(*program.types()).compile(), chosen
+
+
+def _samples(results):
+    return [x.ravel()[:: x.size // 1000 + 1] for x in fl.tree.leaves(results)]
+
+
+def record(seed):
+    os.environ["FUSELET_PLAN_CACHE"] = "0"
+    program, rows, seen = Program.numbered(seed), {}, []
+    variants, sample = [_compiled(program, n) for n in range(VARIANTS)], fl.jit(_samples)
+    sample = sample.lower(fl.eval_shape(program.function(), *program.types())).compile()
+    make_arguments = cliffs.operands(program)
+    with cliffs.turn:
+        arguments = make_arguments()
+        for function, chosen in variants:
+            steps = cliffs.timed_steps(function, arguments)
+            seen.append([np.asarray(x, np.float32) for x in sample(function(*arguments))])
+            for n, (step, _) in enumerate(steps):
+                if isinstance(step, Launch) and (
+                    found := chosen.get((step.kernel.name, step.grid))
+                ):
+                    name, schedule, count = found
+                    rows[name, schedule] = sum(time for _, time in steps[n : n + count])
+    for variant, values in enumerate(seen):
+        for ours, usual in zip(values, seen[0], strict=True):
+            # A result that cancels to zero is all rounding, so it gets some absolute room.
+            finite = np.isfinite(usual)
+            room = 0.02 * np.linalg.norm(usual[finite]) + 1e-3 * np.sqrt(usual.size)
+            if not np.linalg.norm(ours[finite] - usual[finite]) <= room:
+                print(f"variant {variant} DIFFERS: {program}")
+    return [(seed, name, *schedule, round(time, 1)) for (name, schedule), time in rows.items()]
+
+
+def timings(seeds=None, path=TIMINGS):
+    """(body, regions, schedule, microseconds) for each timing whose body the compiler still makes."""
+    by_seed = {}
+    with open(path) as file:
+        for seed, name, kind, *numbers, home, resident, prefetches, time in list(csv.reader(file))[
+            1:
+        ]:
+            schedule = Schedule(kind, *map(int, numbers), home, int(resident), prefetches == "True")
+            by_seed.setdefault(int(seed), []).append((name, schedule, float(time)))
+    for seed in (seed for seed in by_seed if seeds is None or seed in seeds):
+        bodies = bodies_of(Program.numbered(seed))
+        yield from ((*bodies[name], *rest) for name, *rest in by_seed[seed] if name in bodies)
+
+
+def bodies_of(program, target=H200):
+    """Every body that the model is asked about while a program is planned, by its key."""
+    bodies = {}
+
+    def noting(body, regions, target):
+        bodies[key(body, regions)] = body, regions
+        return model.cheapest(body, regions, target)
+
+    traced = program.function().trace(*program.types())
+    with (
+        mock.patch.object(select, "cheapest", noting),
+        mock.patch.object(profit, "cheapest", noting),
+    ):
+        backend.compile_program(traced._program, {}, target)
+    return bodies
+
+
+def errors(rows, target=H200):
+    """The ratios of estimate to time, and for each body of the chosen schedule's time to the best."""
+    estimates = [model.estimate(*row[:3], target) for row in rows]
+    by_body = {}
+    for (body, regions, _, time), estimate in zip(rows, estimates, strict=True):
+        by_body.setdefault((body, regions), []).append((estimate, time))
+    regrets = [min(each)[1] / min(t for _, t in each) for each in by_body.values() if each[1:]]
+    return np.array(estimates) / [row[3] for row in rows], np.array(regrets)
+
+
+def fit(rows):
+    from scipy.optimize import least_squares
+
+    demands = model.Demand(*np.array([model.demand(*row[:3], H200) for row in rows]).T)
+    times = np.array([row[3] for row in rows])
+
+    def residuals(logarithms):
+        estimates = demands.microseconds(Rates(*np.exp(logarithms)), H200.memory_rate)
+        return np.log(estimates / times)
+
+    fitted = least_squares(residuals, np.log(Rates()), loss="soft_l1", f_scale=0.2)
+    return Rates(*(float(f"{x:.3g}") for x in np.exp(fitted.x)))
+
+
+def main(command, *seeds):
+    if command == "record":
+        rows = cliffs.in_workers(record, range(*map(int, seeds)), workers=14)
+        with open(TIMINGS, "w", newline="") as file:
+            header = ("seed", "body", *Schedule._fields, "microseconds")
+            csv.writer(file, lineterminator="\n").writerows([header, *rows])
+        return
+    rows = list(timings())
+    print(rates := fit(rows))
+    ratios, regrets = errors(rows, replace(H200, tuning=replace(H200.tuning, rates=rates)))
+    print(f"{len(rows)} timings, {np.mean(abs(np.log(ratios)) < np.log(1.5)):.1%} within 1.5x")
+    print(
+        f"{np.mean(regrets < 1.2):.1%} of choices within 1.2x of the best, worst {regrets.max():.1f}x"
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,206 @@
+"""The ways in which a body can be dealt out to threads, for the cost model to choose from.
+
+The usual schedule comes first. It depends as little as possible on the number of rows, so that a
+new sequence length needs no new kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
+from fuselet._compiler.kernel_ir.split import can_split_rows
+from fuselet._compiler.kernel_ir.tiles import tiled
+from fuselet._compiler.kernel_ir.vectors import (
+    VECTOR,
+    VectorBody,
+    load_bytes,
+    vector_width,
+    vectorized,
+)
+from fuselet._compiler.plan import Target
+from fuselet._compiler.tuning import Tuning
+from fuselet._core.integers import ceiling, power_of_two
+
+BLOCK = 256  # The threads of a block, unless one row needs more.
+REGISTERS = 1 << 16  # Of an SM.
+_REGISTERS_IN_FLIGHT = 32
+_LONG_ROW_THREADS = 512
+_SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of a row.
+
+
+class Schedule(NamedTuple):
+    """A block is `down` teams of `across` threads, which take neighbouring vectors of one row."""
+
+    kind: Literal["pointwise", "tiles", "rows", "columns"]
+    width: int  # The elements of a vector.
+    across: int = BLOCK
+    down: int = 1
+    steps: int = 1  # A thread loads this many vectors before it uses the first.
+    # The blocks that share a reduction. In a row kernel that sums columns too, that is all blocks.
+    parts: int = 1
+    home: Literal["registers", "shared", "cache"] = "registers"  # Of a row, between its passes.
+    resident: int = 1  # An SM must have room for this many blocks.
+    prefetches: bool = False  # Whether it fills L2 while the kernel before it still runs.
+
+    @property
+    def threads(self) -> int:
+        return self.across * self.down
+
+
+def _widths(body: KernelBody) -> Iterator[VectorBody]:
+    """The body with its widest vectors, and with scalars, which are coalesced at any alignment."""
+    return (vectorized(body, width) for width in dict.fromkeys([vector_width(body), 1]))
+
+
+def _most_steps(code: VectorBody, counter: str) -> int:
+    """The most steps along a counter whose loads fit in a thread's registers, as a power of two."""
+    steps = _REGISTERS_IN_FLIGHT // max(code.registers(code.loads(counter)), code.width)
+    return min(8, power_of_two(max(steps, 1) + 1) // 2)
+
+
+def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
+    if body.columns <= target.tuning.scalar_pointwise_max_elements:
+        yield Schedule("pointwise", 1, prefetches=True)
+    for code in _widths(body):
+        most = _most_steps(code, VECTOR)
+        yield from (Schedule("pointwise", code.width, steps=n) for n in (1, 2, 4, 8) if n <= most)
+    if tiled(body):
+        yield from (Schedule("tiles", most) for most in (8, 1))
+
+
+def tile_width(body: KernelBody, tile: tuple[int, int], most: int) -> int:
+    """The width of the vectors of one half of a tiled kernel."""
+    width = min(vector_width(body), most)
+    return min(width, tile[1] & -tile[1])
+
+
+def _team(vectors: int, chunks: int) -> int:
+    """A power of two, or whole warps."""
+    threads = ceiling(vectors, chunks)
+    return power_of_two(threads) if threads <= 32 else ceiling(threads, 32) * 32
+
+
+def _fits_in_registers(code: VectorBody, chunks: int, tuning: Tuning) -> bool:
+    held = chunks * load_bytes(code.row_loads)
+    return chunks == 1 or (chunks * code.width <= 32 and held <= tuning.row_max_held_bytes)
+
+
+def _in_flight(code: VectorBody, tuning: Tuning) -> int:
+    return max(
+        1, min(tuning.row_held_bytes // max(load_bytes(code.row_loads), 1), 32 // code.width, 8)
+    )
+
+
+def row_schedule(
+    code: VectorBody, team: int, teams: int, tuning: Tuning, parts: int = 1
+) -> Schedule:
+    """The row stays in registers if it fits, and is otherwise loaded again in each pass."""
+    chunks = ceiling(code.vectors, team * parts)
+    schedule = Schedule("rows", code.width, team, teams, chunks, parts)
+    fits = _fits_in_registers(code, chunks, tuning)
+    return schedule if fits else schedule._replace(steps=_most_steps(code, VECTOR), home="cache")
+
+
+def _in_shared_memory(code: VectorBody, team: int, target: Target) -> Schedule | None:
+    # Each reduction has two sets of 32 slots, for the warps' partial results.
+    slots = sum(64 * max(x.dtype.itemsize, 4) for phase in code.phases for x in phase)
+    needed = code.vectors * load_bytes(code.reread_loads) + slots + _SYSTEM_SHARED_BYTES
+    if not code.reread_loads or needed > target.shared_bytes:
+        return None
+    # With two blocks on an SM, one loads while the other computes.
+    paired = 2 * needed <= target.shared_bytes
+    team, resident = (team, 1 + (team <= 512)) if paired else (1024, 1)
+    return Schedule("rows", code.width, team, 1, 4, 1, "shared", resident)
+
+
+def usual_rows(code: VectorBody, target: Target) -> Schedule:
+    # Within one warp, a reduction needs no barrier.
+    chunks = ceiling(code.vectors, 32)
+    fits_a_warp = chunks <= 16 and _fits_in_registers(code, chunks, target.tuning)
+    few = code.rows <= target.tuning.few_rows if fits_a_warp else code.rows < target.sm_count
+    chunks = 1 if few else chunks if fits_a_warp else _in_flight(code, target.tuning)
+    most = 1024 if code.rows == 1 else _LONG_ROW_THREADS
+    team = _team(code.vectors, max(chunks, ceiling(code.vectors, most)))
+    schedule = row_schedule(code, team, max(1, (32 if few else BLOCK) // team), target.tuning)
+    return (schedule.home == "cache" and _in_shared_memory(code, team, target)) or schedule
+
+
+def _rows_and_columns(code: VectorBody, team: int, target: Target) -> Schedule:
+    """Each block loops over rows, with one row loaded ahead, and keeps its column sums."""
+    chunks, teams = ceiling(code.vectors, team), max(1, BLOCK // team)
+    sums = len(code.at("column")) * code.width
+    registers = 20 + chunks * (sums + 7 * load_bytes(code.row_loads) // 8)
+    resident = max(1, REGISTERS // (registers * team * teams))
+    blocks = ceiling(code.rows, teams)
+    blocks = ceiling(blocks, ceiling(blocks, resident * target.sm_count))
+    return Schedule("rows", code.width, team, teams, chunks, blocks, resident=resident)
+
+
+def _rows(body: KernelBody, target: Target) -> Iterator[Schedule]:
+    code = vectorized(body, vector_width(body))
+    if code.at("column"):
+        usual = _team(code.vectors, ceiling(code.vectors, _LONG_ROW_THREADS))
+        for team in dict.fromkeys([usual, *(_team(code.vectors, n) for n in (2, 3, 4))]):
+            if team <= usual:
+                yield _rows_and_columns(code, team, target)
+        return
+    yield usual_rows(code, target)
+    for code in _widths(body):
+        for team in (1 << bits for bits in range(11) if 1 << bits < 2 * code.vectors):
+            yield (schedule := row_schedule(code, team, max(1, BLOCK // team), target.tuning))
+            if schedule.home == "cache" and team >= 128 and team != 1024:
+                yield from filter(None, [_in_shared_memory(code, team, target)])
+            wanted = (
+                target.tuning.split_blocks_per_sm
+                * target.sm_count
+                // ceiling(code.rows, schedule.down)
+            )
+            parts = min(wanted, code.vectors // (team * _in_flight(code, target.tuning)))
+            if parts > 1 and team in (1, 8, 32, BLOCK) and can_split_rows(body):
+                parts = ceiling(code.vectors, team * ceiling(code.vectors, team * parts))
+                yield row_schedule(code, team, schedule.down, target.tuning, parts)
+
+
+def _column_schedule(code: VectorBody, across: int, teams: int, parts: int) -> Schedule:
+    most = 4 if code.registers(code.loads(ROW)) >= 4 else 8
+    steps = min(most, _most_steps(code, ROW), power_of_two(ceiling(code.rows, teams * parts)))
+    return Schedule("columns", code.width, across, teams, steps, parts)
+
+
+def _in_parts(code: VectorBody, across: int, target: Target) -> Schedule:
+    teams, blocks = BLOCK // across, ceiling(code.vectors, across)
+    wanted = ceiling(target.tuning.split_blocks_per_sm * target.sm_count, blocks)
+    return _column_schedule(
+        code, across, teams, min(wanted, ceiling(code.rows, teams * target.tuning.column_min_steps))
+    )
+
+
+def one_pass_columns(code: VectorBody, target: Target) -> Schedule:
+    """Blocks are as narrow as it takes to give each SM one, and each sums whole columns."""
+    across = min(32, power_of_two(code.vectors))
+    while across * code.width > 16 and ceiling(code.vectors, across) < target.sm_count:
+        across //= 2
+    teams = min(512 // across, power_of_two(ceiling(code.rows, 4)))
+    return _column_schedule(code, across, max(teams, 32 // across), 1)
+
+
+def _columns(body: KernelBody, target: Target) -> Iterator[Schedule]:
+    code = vectorized(body, vector_width(body))
+    usual = one_pass_columns(code, target)
+    if code.rows * usual.across * code.width <= target.tuning.column_one_pass_elements:
+        yield usual
+    yield _in_parts(code, min(32, power_of_two(code.vectors)), target)
+    for code in _widths(body):
+        for across in (1 << bits for bits in range(9) if 1 << bits < 2 * code.vectors):
+            if (teams := BLOCK // across) < 2 * code.rows or across * 2 >= code.vectors:
+                yield _column_schedule(code, across, teams, 1)
+                yield _in_parts(code, across, target)
+
+
+def candidates(body: KernelBody, target: Target) -> Iterator[Schedule]:
+    needs_rows = body.has("row") or vectorized(body, vector_width(body)).phases
+    if body.has("column") and not needs_rows:
+        return _columns(body, target)
+    return _rows(body, target) if needs_rows or body.rows > 1 else _pointwise(body, target)

@@ -1,0 +1,111 @@
+"""Asks the cost model whether a merge pays, and which way round a reduction should run.
+
+s = x.sum(1)                =>      one kernel for x: f32[4096, 1024], but three for
+y = x / s[:, None]                  x: f32[2, 4194304], whose two rows would leave most SMs idle
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import replace
+
+from fuselet._compiler.cost.model import Choice, cheapest
+from fuselet._compiler.cost.workload import regions
+from fuselet._compiler.fusion.group import Domain, FusionGroup
+from fuselet._compiler.kernel_ir.index import Index
+from fuselet._compiler.lowering.nodes import ExternCall, FusionNode
+from fuselet._compiler.plan import Target
+from fuselet._core.program import Variable
+
+_MAX_LOOKAHEAD = 3
+
+Unit = FusionNode | ExternCall
+
+
+def _form(index: Index | None) -> Hashable:
+    """An index without the variables that it loads from."""
+    return index and tuple((term.order, term.high, weight) for term, weight in index.terms)
+
+
+def _has_own_kernel(node: FusionNode) -> bool:
+    """Whether it may yet go to a quantiser's kernel, of which the model knows nothing."""
+    return node.stores_transposed or bool(node.block_layout and node.block_layout.matrix)
+
+
+class Profit:
+    def __init__(self, work: Sequence[Unit], outputs: Container[Variable], target: Target) -> None:
+        self.outputs, self.target, self.tuning = outputs, target, target.tuning
+        self.readers: dict[Variable, list[Unit]] = defaultdict(list)
+        for unit in work:
+            bases = unit.bases.values() if isinstance(unit, ExternCall) else [unit.base]
+            for variable in filter(None, (*unit.reads, *bases)):
+                self.readers[variable].append(unit)
+        self.shapes: dict[FusionNode, int] = {}
+        self.shape_numbers: dict[Hashable, int] = {}
+        self.choices: dict[Hashable, Choice] = {}
+
+    def _shape(self, node: FusionNode) -> int:
+        """A number that the same node of each repeated layer shares."""
+        if node not in self.shapes:
+            loads = tuple((_form(x.index), x.detail.type) for x in node.loads)
+            key = node.variable.type, node.length, node.expression_count, _form(node.index), loads
+            self.shapes[node] = self.shape_numbers.setdefault(key, len(self.shape_numbers))
+        return self.shapes[node]
+
+    def _choice(self, nodes: Sequence[FusionNode], domain: Domain) -> Choice:
+        """The best schedule for some nodes, which store whatever other work reads."""
+        group, own = FusionGroup(nodes, domain), set(nodes)
+        group.writes = [
+            x for x in group.made if x in self.outputs or not own.issuperset(self.readers[x])
+        ] or group.writes
+        shapes = tuple((self._shape(x), x.is_column_reduction) for x in group.nodes)
+        key = domain, shapes, len(group.reads), len(group.writes)
+        if key not in self.choices:
+            body, arguments = group.body()
+            where = regions((x, start, x.type.size) for x, start in arguments)
+            self.choices[key] = cheapest(body, where, self.target)
+        return self.choices[key]
+
+    def _is_small(self, domain: Domain) -> bool:
+        return domain.rows * domain.columns <= self.tuning.unestimated_elements
+
+    def merge_pays(self, first: FusionGroup, second: FusionGroup, domain: Domain) -> bool:
+        nodes = [*first.nodes, *second.nodes]
+        if self._is_small(domain) or any(map(_has_own_kernel, nodes)):
+            return True
+        together = self._choice(nodes, domain)
+        if together.is_near_floor:
+            return True
+        apart = sum(self._choice(x.nodes, x.domain).microseconds for x in (first, second))
+        return together.microseconds <= apart * self.tuning.fusion_margin
+
+    def orient(self, node: FusionNode) -> None:
+        """Make a reduction one along rows or one down columns, whichever is faster.
+
+        Only a row kernel can fuse the work that needs its results, so short rows get a bonus.
+        """
+        if not node.reduction or node.is_gemv or _has_own_kernel(node) or node.size == 1:
+            return
+        if self._is_small(Domain.of(node)):
+            return
+        is_short = node.is_column_reduction and node.length <= self.tuning.short_row_max_length
+        now = self._choice([node], Domain.of(node))
+        if now.is_near_floor and not is_short:
+            return
+        turned = replace(node, is_column_reduction=not node.is_column_reduction)
+        time = self._choice([turned], Domain.of(turned)).microseconds
+        margin = self.tuning.fusion_margin ** (2 if is_short and self._is_broadcast(node) else -2)
+        if time < now.microseconds * margin:
+            node.is_column_reduction = turned.is_column_reduction
+
+    def _is_broadcast(self, reduction: FusionNode) -> bool:
+        """Whether its results go back to each of its elements, as in a softmax or a norm."""
+        pending, elements = [reduction], reduction.size * reduction.length
+        for _ in range(_MAX_LOOKAHEAD):
+            readers = (x for node in pending for x in self.readers[node.variable])
+            pending = [x for x in readers if isinstance(x, FusionNode)]
+            if any(x.size * x.length == elements for x in pending):
+                return True
+            pending = [x for x in pending if x.size == reduction.size]
+        return False

@@ -1,0 +1,186 @@
+"""Vectorises a body: a thread takes several neighbouring columns, and loads them in one access.
+
+y[column] = x[column] * s[column // 64]      =>      v = x[4 * k : 4 * k + 4]
+                                                     y[4 * k + lane] = v[lane] * s[k // 16]
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+
+from fuselet._compiler.kernel_ir import expression as ir
+from fuselet._compiler.kernel_ir.expression import (
+    COLUMN,
+    ROW,
+    TRUE,
+    Expression,
+    KernelBody,
+    KernelParameter,
+    Store,
+    Substitution,
+)
+from fuselet._compiler.kernel_ir.index import ZERO, Index, as_index, counter
+from fuselet._core.dtypes import DType
+from fuselet._core.integers import ceiling
+
+VECTOR, LANE = "vector", "lane"
+_INSTRUCTION_BYTES = 16
+_WIDEST = 8
+
+Access = tuple[KernelParameter, Index, Hashable]  # The last is its guard.
+
+
+@lru_cache(1024)
+def vector_width(body: KernelBody) -> int:
+    """The lanes of a vector: those of one 16-byte access to the dtype that moves the most bytes."""
+    loads = [(x.detail, x.index) for x in body.expressions() if x.kind == "load"]
+    stores = [(store.parameter, store.offset) for store in body.stores if store.level == "element"]
+    streams = [
+        (slot, index) for slot, index in loads + stores if index and index.is_contiguous_in(COLUMN)
+    ]
+    most = max((index.high for _, index in streams), default=0)
+    sizes = [slot.dtype.itemsize for slot, index in streams if index.high >= most // 4]
+    size = max(sorted(sizes), key=lambda size: size * sizes.count(size), default=4)
+    width = min(_WIDEST, _INSTRUCTION_BYTES // size)
+    while body.columns % width or any(
+        s.level == "element" and s.parameter.alignment < width for s in body.stores
+    ):
+        width //= 2
+    return width
+
+
+def filled_widths(accesses: Iterable[Access]) -> Mapping[Access, int]:
+    """For each access, the widest aligned vector that it and its neighbours fill."""
+    runs: dict[Access, set[int]] = defaultdict(set)
+    for slot, index, guard in accesses:
+        runs[slot, index - index.constant, guard].add(index.constant)
+    widths = {}
+    for (slot, base, guard), steps in runs.items():
+        width = math.gcd(slot.alignment, *(weight for _, weight in base.terms))
+        while len({step // width for step in steps}) * width > len(steps):
+            width //= 2
+        widths.update({(slot, base + step, guard): width for step in steps})
+    return widths
+
+
+def _runs(body: KernelBody, column: Index) -> Mapping[Access, int]:
+    """The loads that are the same for all lanes, and that together fill the widest vectors."""
+    loads = [x for x in body.expressions() if x.kind == "load" and not x.parts()]
+    if len(loads) < _WIDEST:
+        return {}
+    place = Substitution({COLUMN: column}).index
+    accesses = ((x.detail, place(x.index), TRUE) for x in loads if x.index)
+    widths = filled_widths(x for x in accesses if {VECTOR, LANE} & x[1].counters == {VECTOR})
+    return {access: width for access, width in widths.items() if width == _WIDEST}
+
+
+class VectorBody:
+    """A body whose column is `width * vector + lane`, and whose loads are of whole vectors."""
+
+    def __init__(self, body: KernelBody, width: int) -> None:
+        self.width, self.rows, self.vectors = width, body.rows, body.columns // width
+        self.lane = counter(LANE, width)
+        column = counter(VECTOR, self.vectors) * width + self.lane
+        self.runs = _runs(body, column) if width > 1 else {}
+        place = Substitution({COLUMN: column}, self._load)
+        self.stores = list(map(place.store, body.stores))
+        self.slots = body.parameters
+        self.expressions = body._replace(stores=tuple(self.stores)).expressions()
+
+    def whole(self, slot: KernelParameter, index: Index, guard: Expression) -> Index | None:
+        """Where the vector starts, if all lanes together make one aligned access."""
+        start = index - self.lane
+        uniform = LANE not in start.counters | guard.counters and LANE in index.counters
+        aligned = slot.alignment % self.width == 0 and start.is_multiple_of(self.width)
+        return start if uniform and aligned else None
+
+    def _span(
+        self, slot: KernelParameter, index: Index, guard: Expression
+    ) -> tuple[Index, int] | None:
+        """The start and size of one access that serves all lanes, which take every other element
+        or take each twice, as in packing and unpacking FP4."""
+        for within, size in (self.lane * 2, self.width * 2), (self.lane // 2, self.width // 2):
+            start = index - within
+            start -= start.constant % 2 * (size > self.width)
+            chunk = min(size, _INSTRUCTION_BYTES // slot.dtype.itemsize)
+            uniform = size > 1 and self.width > 1 and LANE not in start.counters | guard.counters
+            if uniform and slot.alignment % chunk == 0 and start.is_multiple_of(size):
+                return start, size
+        return None
+
+    def _load(
+        self, slot: KernelParameter, dtype: DType, index: Index, guard: Expression
+    ) -> Expression:
+        if guard is ir.FALSE:
+            return ir.constant(0, dtype)
+        if start := self.whole(slot, index, guard):
+            vector, lane = ir.load((slot, self.width), dtype, start, guard), self.lane
+        elif span := self._span(slot, index, guard):
+            vector, lane = ir.load((slot, span[1]), dtype, span[0], guard), index - span[0]
+        elif size := self.runs.get((slot, index, guard)):
+            lane = as_index(index.constant % size)
+            vector = ir.load((slot, size), dtype, index - lane)
+        else:
+            vector, lane = ir.load((slot, 1), dtype, index, guard), ZERO
+        return Expression("lane", dtype, None, (vector,), lane)
+
+    def streams(self, needing: set[str]) -> list[Expression]:
+        """The loads that depend on some counters and that can be made ahead of all other work."""
+        loads = (x for x in self.expressions if x.kind == "load" and not x.phase)
+        return [x for x in loads if needing <= x.counters and LANE not in x.counters]
+
+    def loads(self, counter: str) -> list[Expression]:
+        """Like `streams` for one counter, but with the loads that each lane makes for itself."""
+        loads = (x for x in self.expressions if x.kind == "load" and not x.phase)
+        return [x for x in loads if counter in x.counters]
+
+    def registers(self, loads: Sequence[Expression]) -> int:
+        """The registers that some loads fill."""
+        lanes = (self.width if LANE in x.counters else 1 for x in loads)
+        return sum(n * ceiling(load_bytes([x]), 4) for x, n in zip(loads, lanes, strict=True))
+
+    @cached_property
+    def phases(self) -> list[list[Expression]]:
+        """The row reductions, in groups that need only the results of earlier groups."""
+        reductions = [x for x in self.expressions if x.kind == "reduce"]
+        last = max((x.phase for x in reductions), default=0)
+        return [[x for x in reductions if x.phase == n] for n in range(1, last + 1)]
+
+    @cached_property
+    def needs(self) -> list[set[Expression]]:
+        """What each pass over a row computes. There is one for each phase, and one to store."""
+        passes = [[x.operands[0] for x in phase] for phase in self.phases]
+        stores = (store for store in self.stores if store.level != "row")
+        passes.append([x for s in stores for x in (s.value, s.guard, *ir.loaded_by(s.offset))])
+        return [set(ir.ordered(roots, stop="reduce")) for roots in passes]
+
+    def passes(self, load: Expression) -> int:
+        return sum(load in need for need in self.needs) if self.phases else 1
+
+    @cached_property
+    def row_loads(self) -> list[Expression]:
+        """The loads that a row kernel may keep on chip between its passes."""
+        return self.streams({VECTOR, ROW} if self.rows > 1 else {VECTOR})
+
+    @cached_property
+    def reread_loads(self) -> list[Expression]:
+        return [load for load in self.row_loads if self.passes(load) > 1]
+
+    def at(self, level: str) -> list[Store]:
+        return [store for store in self.stores if store.level == level]
+
+
+vectorized = lru_cache(512)(VectorBody)
+
+
+def load_bytes(loads: Sequence[Expression]) -> int:
+    return sum(load.detail[1] * load.dtype.itemsize for load in loads)
+
+
+def load_depth(load: Expression) -> int:
+    """How many loads must finish, one after another, to give this one's value."""
+    earlier = (x for x in ir.ordered(load.parts(), stop="load") if x.kind == "load")
+    return 1 + max(map(load_depth, earlier), default=0)

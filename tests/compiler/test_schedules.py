@@ -1,0 +1,102 @@
+"""Every schedule that the cost model may choose gives the right values."""
+
+from unittest import mock
+
+import pytest
+
+import fuselet as fl
+import fuselet.numpy as jnp
+from compiler.comparing import bf16, check, integers, normal
+from fuselet import nn
+from fuselet._compiler.cost.model import cheapest
+from fuselet._compiler.cost.schedules import candidates
+from fuselet._cuda.codegen import select
+
+
+def norm_and_sums(x, gain):
+    y = (x - x.mean(1, keepdims=True)) * gain
+    return y, (y * x).sum(0)
+
+
+# A function, its arguments, and something that one of its schedules must have.
+CASES = {
+    "odd length": (lambda x, b: x + b, lambda: (normal(37, 101), normal(101)), {"steps": 8}),
+    "gather": (
+        lambda x, i: x[i] * 2,
+        lambda: (normal(50, 12), integers(52, 300, low=-2)),
+        {"steps": 4},
+    ),
+    "transpose": (lambda x: x.T + 1, lambda: (normal(131, 70),), {"kind": "tiles"}),
+    "transpose with vectors": (
+        lambda x, y, z: (x.transpose(0, 2, 1) * y + z.transpose(0, 2, 1), y + 1),
+        lambda: (normal(3, 24, 136, dtype=bf16), normal(3, 136, 24), normal(3, 24, 136)),
+        {"kind": "tiles"},
+    ),
+    "to planes": (lambda x: x.transpose(0, 2, 1), lambda: (normal(2, 1500, 3),), {"kind": "tiles"}),
+    "from planes": (
+        lambda x: x.transpose(0, 2, 1),
+        lambda: (normal(2, 3, 1500, dtype=bf16),),
+        {"kind": "tiles"},
+    ),
+    "pairs transposed": (
+        lambda x: jnp.pad(x.transpose(1, 0, 2), ((1, 2), (0, 0), (0, 0))),
+        lambda: (normal(70, 90, 2),),
+        {"kind": "tiles"},
+    ),
+    "long rows": (
+        lambda x, s: (jnp.sqrt(abs(x).mean(1) + s), x.max(1)),
+        lambda: (normal(3, 5002), normal(3) ** 2),
+        {"parts": 2},
+    ),
+    "sum and map": (lambda x: (x.sum(), x + 1), lambda: (normal(9001),), {"parts": 4}),
+    "softmax": (nn.softmax, lambda: (normal(5, 4504),), {"home": "shared"}),
+    "short rows": (nn.log_softmax, lambda: (normal(700, 10),), {"across": 1}),
+    "columns": (lambda x: x.sum(0), lambda: (normal(600, 3),), {"kind": "columns"}),
+    "all pairs": (
+        lambda x, y: ((x[:, None] - y) ** 2).sum(-1).min(0),
+        lambda: (normal(150, 3), normal(200, 3)),
+        {"kind": "columns"},
+    ),
+    "rows and columns": (norm_and_sums, lambda: (normal(300, 48), normal(48)), {"steps": 3}),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_gemv_kernels(tune):
+    tune(written_gemv_max_elements=0)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("share", range(4))
+@pytest.mark.table
+def test_every_schedule_gives_the_same_values(cuda_device, name, share):
+    function, arguments, _ = CASES[name]
+    for number in range(share, len(schedules_of(cuda_device, name)), 4):
+
+        def choose(body, regions, target, number=number):
+            schedules = list(dict.fromkeys(candidates(body, target)))
+            return cheapest(body, regions, target)._replace(
+                schedule=schedules[number % len(schedules)]
+            )
+
+        with mock.patch.object(select, "cheapest", choose):
+            check(lambda *xs: function(*xs), *arguments())
+
+
+def schedules_of(device, name):
+    function, arguments, _ = CASES[name]
+    found = []
+
+    def noting(body, regions, target):
+        found.append(list(dict.fromkeys(candidates(body, target))))
+        return cheapest(body, regions, target)
+
+    with mock.patch.object(select, "cheapest", noting):
+        fl.profiler.explain(fl.jit(lambda *xs: function(*xs)), *arguments())
+    return max(found, key=len)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_cases_reach_what_they_are_for(cuda_device, name):
+    wanted = CASES[name][2].items()
+    assert any(wanted <= each._asdict().items() for each in schedules_of(cuda_device, name))
