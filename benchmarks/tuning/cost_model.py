@@ -30,6 +30,7 @@ from fuselet._cuda.codegen import select
 
 TIMINGS = Path(__file__).with_name("timings.csv")
 H200 = Target(memory_rate=4.33e6, cache_bytes=30 << 20)  # The card of the committed timings.
+EVENTS = 1.7  # The microseconds that timing adds to a step.
 VARIANTS = 6
 PLAUSIBLE = 3  # Only schedules that are estimated within this factor of the best are timed.
 
@@ -83,7 +84,7 @@ def record(seed):
                     found := chosen.get((step.kernel.name, step.grid))
                 ):
                     name, schedule, count = found
-                    rows[name, schedule] = sum(time for _, time in steps[n : n + count])
+                    rows[name, schedule] = sum(time - EVENTS for _, time in steps[n : n + count])
     for variant, values in enumerate(seen):
         for ours, usual in zip(values, seen[0], strict=True):
             # A result that cancels to zero is all rounding, so it gets some absolute room.
@@ -95,7 +96,7 @@ def record(seed):
 
 
 def timings(seeds=None, path=TIMINGS):
-    """(body, regions, schedule, microseconds) for each timing whose body the compiler still makes."""
+    """(body, regions, schedule, microseconds) for each timed body that the compiler still makes."""
     by_seed = {}
     with open(path) as file:
         for seed, name, kind, *numbers, home, resident, prefetches, time in list(csv.reader(file))[
@@ -108,8 +109,8 @@ def timings(seeds=None, path=TIMINGS):
         yield from ((*bodies[name], *rest) for name, *rest in by_seed[seed] if name in bodies)
 
 
-def bodies_of(program, target=H200):
-    """Every body that the model is asked about while a program is planned, by its key."""
+def bodies_of(program, final=False):
+    """By key, the bodies of a program's kernels, and unless `final` those that fusion weighed."""
     bodies = {}
 
     def noting(body, regions, target):
@@ -119,14 +120,14 @@ def bodies_of(program, target=H200):
     traced = program.function().trace(*program.types())
     with (
         mock.patch.object(select, "cheapest", noting),
-        mock.patch.object(profit, "cheapest", noting),
+        mock.patch.object(profit, "cheapest", model.cheapest if final else noting),
     ):
-        backend.compile_program(traced._program, {}, target)
+        backend.compile_program(traced._program, {}, H200)
     return bodies
 
 
 def errors(rows, target=H200):
-    """The ratios of estimate to time, and for each body of the chosen schedule's time to the best."""
+    """Estimate over time for each timing, and the chosen schedule over the best for each body."""
     estimates = [model.estimate(*row[:3], target) for row in rows]
     by_body = {}
     for (body, regions, _, time), estimate in zip(rows, estimates, strict=True):
@@ -143,7 +144,8 @@ def fit(rows):
 
     def residuals(logarithms):
         estimates = demands.microseconds(Rates(*np.exp(logarithms)), H200.memory_rate)
-        return np.log(estimates / times)
+        # A rate that the timings say little about stays near its present value.
+        return np.r_[np.log(estimates / times), 0.3 * (logarithms - np.log(Rates()))]
 
     fitted = least_squares(residuals, np.log(Rates()), loss="soft_l1", f_scale=0.2)
     return Rates(*(float(f"{x:.3g}") for x in np.exp(fitted.x)))
@@ -160,9 +162,7 @@ def main(command, *seeds):
     print(rates := fit(rows))
     ratios, regrets = errors(rows, replace(H200, tuning=replace(H200.tuning, rates=rates)))
     print(f"{len(rows)} timings, {np.mean(abs(np.log(ratios)) < np.log(1.5)):.1%} within 1.5x")
-    print(
-        f"{np.mean(regrets < 1.2):.1%} of choices within 1.2x of the best, worst {regrets.max():.1f}x"
-    )
+    print(f"{np.mean(regrets < 1.2):.1%} of the choices are within 1.2x of the best")
 
 
 if __name__ == "__main__":

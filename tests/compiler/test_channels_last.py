@@ -10,6 +10,7 @@ from fuselet import lax, nn
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.channels_last import with_channels_last
 from fuselet._compiler.rewrites.rewriter import rewrite
+from fuselet._compiler.tuning import Tuning
 from fuselet._core import config
 from fuselet._primitives.movement import Transpose
 
@@ -74,12 +75,12 @@ def traced(function):
 @pytest.mark.parametrize("name", LAYERS | OTHERS)
 def test_values_stay_the_same(name):
     program = traced(gradients((LAYERS | OTHERS)[name]))
-    assert_agree(with_channels_last(program).run(*ARGUMENTS), program.run(*ARGUMENTS))
+    assert_agree(with_channels_last(program, Tuning()).run(*ARGUMENTS), program.run(*ARGUMENTS))
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_only_the_input_is_transposed(name):
-    program = rewrite(with_channels_last(traced(gradients(LAYERS[name]))), ALGEBRA)
+    program = rewrite(with_channels_last(traced(gradients(LAYERS[name])), Tuning()), ALGEBRA)
     moved = [e.inputs[0] for e in program.equations if isinstance(e.primitive, Transpose)]
     assert [x for x in moved if x.type.shape[0] == 3 != x.type.shape[1]] == [program.inputs[0]]
 
@@ -91,7 +92,7 @@ def test_a_channels_last_program_is_left_alone():
             x, xp.ones((3, 3, 6, 2)), (1, 1), "SAME", None, None, layout
         )
     )
-    assert with_channels_last(program) is program
+    assert with_channels_last(program, Tuning()) is program
 
 
 def test_a_network_compiles(cuda_device):

@@ -74,8 +74,9 @@ def test_bandwidth_follows_from_the_bytes_that_a_kernel_touches(cuda_device):
     assert (event.name, event.bytes) == ("pointwise_exp", 2 * ONES[:8].nbytes)
     assert event.kernel.startswith("pointwise_exp_") and event.kernel not in p.report()
     assert p.to_dict()["pointwise_exp"]["bytes"] == event.bytes
-    p.events[0] = event._replace(duration=0.5)
-    assert p.report().splitlines()[2].split()[4:8] == ["8.0", "KiB", "16", "pointwise_exp"]
+    assert event.floor >= event.bytes / cuda_device.target.memory_rate
+    p.events[0] = event._replace(duration=0.5, floor=0.4)
+    assert p.report().splitlines()[2].split()[4:9] == ["8.0", "KiB", "16", "80%", "pointwise_exp"]
 
 
 def test_copies_are_timed(cuda_device):

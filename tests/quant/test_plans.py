@@ -10,6 +10,7 @@ import fuselet.numpy as jnp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet import layers, nn, optim, quant, random
 from fuselet._compiler.plan import GemmStep, Target, step_bytes
+from fuselet._primitives.packing import Saturate
 from nvrtc_report import Compiler
 
 ROWS, COLUMNS = 32768, 4096
@@ -107,7 +108,8 @@ def test_random_bits_are_not_written_out_for_a_whole_tile():
 
 def test_totals_that_outgrow_shared_memory_do_not_go_by_tiles():
     def peaks(x, count):
-        return [(x.T.reshape(COLUMNS, -1, 8) * (n + 2)).max(-1) for n in range(count)]
+        blocks = (x.T.reshape(COLUMNS, -1, 8) * (n + 2) for n in range(count))
+        return [Saturate(jnp.dtype(jnp.float8_e4m3fn))(each.max(-1)) for each in blocks]
 
     plans = [plan_of(lambda n=n: fuselet.jit(peaks, static_argnums=1)(matrix(), n)) for n in (2, 7)]
     assert [list(census(plan)) for plan in plans] == [["block_reduce"], ["row_reduce"]]

@@ -196,7 +196,7 @@ class Pipeline:
             made = task.steps(buffers, self.target)
         else:
             made = self.backend.emit(task, buffers)
-        made = with_traffic(task, made, buffers)
+        made = with_traffic(task, made, buffers, self.target)
         steps = [step if step.source else replace(step, source=task.source) for step in made]
         if steps and task.note:
             steps[0] = replace(steps[0], note=task.note)

@@ -18,6 +18,8 @@ from fuselet._core.job import Kind, Pairs
 from fuselet._core.source import Source
 from fuselet._core.types import Shape, Type
 
+CLOCKS = 1755  # An H100 has this many in a microsecond, and other cards are within a third of it.
+
 
 @dataclass(frozen=True)
 class Target:
@@ -35,6 +37,12 @@ class Target:
         """The name that NVRTC takes. The `a` enables instructions that only this generation has."""
         major, minor = self.capability
         return f"sm_{major}{minor}" + ("a" if major in (9, 10) else "")
+
+    @property
+    def mma_rate(self) -> float:
+        """The tensor cores' peak multiply-adds in a microsecond, times the bytes of an operand."""
+        per_clock = {(8, 0): 1024, (9, 0): 2048, (10, 0): 4096}.get(self.capability, 512)
+        return 2 * per_clock * CLOCKS * self.sm_count
 
     @property
     def is_hopper(self) -> bool:

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 from fuselet._api.jit import Jitted
 from fuselet._api.stages import Compiled
-from fuselet._compiler.plan import Clear, Copy, Launch, Step, step_bytes, step_name
+from fuselet._compiler.plan import (
+    Clear,
+    Copy,
+    Launch,
+    Step,
+    Swap,
+    step_bytes,
+    step_floor,
+    step_name,
+)
 from fuselet._core.device import Device
 from fuselet._core.interpreter import state
 from fuselet._core.program import Equation
@@ -31,6 +40,9 @@ class Event(NamedTuple):
     duration: float
     bytes: int = 0  # What it read and wrote, as `explain` counts it.
     kernel: str = ""  # Its name in the CUDA source and in Nsight, which ends in a hash.
+    floor: float = (
+        0  # The time that its bytes or its arithmetic would take at the GPU's peak rates.
+    )
 
 
 def now() -> float:
@@ -66,5 +78,7 @@ def record_events(into: list[Event], device: Device, timings: Sequence[tuple[Any
         kind, name, nbytes = _described(work)
         source = str((caller if eager else work.source or caller) or "")
         kernel = work.kernel.name if isinstance(work, Launch) else ""
-        into.append(Event(kind, name, str(device), source, start, duration, nbytes, kernel))
+        is_on_gpu = isinstance(work, Step) and not isinstance(work, Transfer | Swap)
+        floor = step_floor(work, device.target) if is_on_gpu else 0  # type: ignore[attr-defined]
+        into.append(Event(kind, name, str(device), source, start, duration, nbytes, kernel, floor))
         start += duration

@@ -38,16 +38,17 @@ def _times(group: list[Event]) -> tuple[str, ...]:
 
 def _work_table(events: list[Event], limit: int | None) -> list[str]:
     whole, groups = _total(events), _by_line(events)
-    rows = [["share", "total us", "calls", "mean us", "bytes", "GB/s", "name", "source"]]
+    rows = [["share", "total us", "calls", "mean us", "bytes", "GB/s", "floor", "name", "source"]]
     for group in groups[:limit]:
         total, nbytes = _total(group), sum(event.bytes for event in group)
         share, rate = total / whole if whole else 0, nbytes / total / 1e3 if total else 0
-        sizes = readable(nbytes // len(group)), f"{rate:.0f}"
+        floor = sum(event.floor for event in group) / total if total else 0
+        sizes = readable(nbytes // len(group)), f"{rate:.0f}", f"{floor:.0%}" if floor else ""
         rows.append([f"{share:.1%}", *_times(group), *sizes, group[0].name, group[0].source])
     rest = groups[len(rows) - 1 :]
     return [
         f"{events[0].track}: {whole:.1f} us in {len(events)} kernels and copies",
-        *table(rows, ">>>>>><<"),
+        *table(rows, ">>>>>>><<"),
         *([f"and {sum(map(_total, rest)):.1f} us in {len(rest)} more rows"] if rest else []),
     ]
 
@@ -110,7 +111,7 @@ class Profile:
     def _trace_entries(self) -> Iterator[dict[str, Any]]:
         for tid, events in enumerate(_grouped(self.events, lambda event: event.track), 1):
             yield {"ph": "M", "tid": tid, "name": "thread_name", "args": {"name": events[0].track}}
-            for kind, name, _, source, start, duration, nbytes, kernel in events:
+            for kind, name, _, source, start, duration, nbytes, kernel, _ in events:
                 details = {"source": source, "bytes": nbytes, "kernel": kernel}
                 # Round here, or a viewer's own rounding would make neighbouring events overlap.
                 first, last = (round(at - self._start, 3) for at in (start, start + duration))

@@ -18,14 +18,14 @@ from fuselet._compiler.cost.workload import Patch, Region, Stream, Workload, wor
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
 from fuselet._compiler.kernel_ir.tiles import tiled
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_bytes
-from fuselet._compiler.plan import Target
+from fuselet._compiler.plan import CLOCKS, Target
 from fuselet._compiler.tuning import Rates
 from fuselet._core.integers import ceiling
 
 _WARP, _SECTOR, _BURST, _LINE, _PAGE = 32, 32, 64, 128, 512
 _SM_THREADS, _SM_BLOCKS = 2048, 32
 _SHUFFLE_INSTRUCTIONS, _THREAD_INSTRUCTIONS, _STEP_INSTRUCTIONS = 3, 10, 3
-_PEAK_INSTRUCTIONS = 128 * 1755  # An SM has 128 lanes, and this many clocks in a microsecond.
+_PEAK_INSTRUCTIONS = 128 * CLOCKS  # An SM has 128 lanes.
 _NEAR_FLOOR = 1.2  # No schedule is sought beyond one that takes this multiple of the floor.
 _MARGIN, _LEAST_GAIN = 1.12, 1.0  # Another must beat the usual by this factor, and microseconds.
 
@@ -68,7 +68,7 @@ class Demand(NamedTuple):
             + self.serial_instructions * rates.instruction_latency,
         )
         overlapped = sum(time**rates.overlap for time in times) ** (1 / rates.overlap)
-        return self.launches * rates.launch + overlapped  # type: ignore[no-any-return]
+        return self.launches * rates.launch + overlapped
 
 
 class _Loop(NamedTuple):
@@ -215,7 +215,7 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
             nbytes *= stream.passes if not loop.holds and window[1] < code.vectors else 1
         memory += nbytes
 
-    instructions = sum(n * runs(counters) for counters, n in work.instructions.items())
+    instructions: float = sum(n * runs(counters) for counters, n in work.instructions.items())
     instructions += loop.repeats * (_THREAD_INSTRUCTIONS + loop.overhead)
     instructions += _STEP_INSTRUCTIONS * runs(frozenset([loop.serial]))
     instructions += len(code.at("column")) * runs(frozenset([ROW, VECTOR, LANE]))

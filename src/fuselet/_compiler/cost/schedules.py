@@ -15,6 +15,7 @@ from fuselet._compiler.kernel_ir.tiles import tiled
 from fuselet._compiler.kernel_ir.vectors import (
     VECTOR,
     VectorBody,
+    at_any_length,
     load_bytes,
     vector_width,
     vectorized,
@@ -61,7 +62,8 @@ def _most_steps(code: VectorBody, counter: str) -> int:
 
 
 def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
-    if body.columns <= target.tuning.scalar_pointwise_max_elements:
+    # A body that works at any length shares its kernel with the long ones.
+    if body.columns <= target.tuning.scalar_pointwise_max_elements and not at_any_length(body):
         yield Schedule("pointwise", 1, prefetches=True)
     for code in _widths(body):
         most = _most_steps(code, VECTOR)

@@ -53,10 +53,12 @@ class Digit(NamedTuple):
         """How many values it takes in a patch, and the mean distance between them in bytes."""
         if self.pace is None:
             return self.extent, self.stride
-        (row, vector, lane), (rows, vectors, lanes) = self.pace, patch
-        reach = min(self.extent, 1 + row * (rows - 1) + vector * (vectors - 1) + lane * (lanes - 1))
-        changes = max(1, min(1, row) * rows) * max(1, min(1, vector) * vectors)
-        count = min(reach, changes * max(1, min(1, lane) * lanes))
+        reach = changes = 1.0
+        for pace, size in zip(self.pace, patch, strict=True):
+            reach += max(0, pace * size - max(pace, 1))
+            changes *= max(1, min(pace, 1) * size)
+        reach = min(reach, self.extent)
+        count = min(reach, changes)
         return count, self.stride * (reach - 1) / (count - 1) if count > 1 else self.stride
 
 
@@ -135,9 +137,11 @@ class Workload:
         self._offsets: dict[tuple[Stream, int], set[int]] = defaultdict(set)
         for x in code.expressions:
             self._count_terms(x.index)
-            self.instructions[x.counters] += _instructions(x)
+            # What follows from the lane alone is folded into constants when lanes are unrolled.
+            self.instructions[x.counters] += _instructions(x) if x.counters - {LANE} else 0
             if x.kind == "load" and x.index:
-                self._add(*x.detail, x.index, x.counters, passes=max(1, code.passes(x)))
+                parameter, lanes = x.detail
+                self._add(parameter, lanes, x.index, x.counters, passes=max(1, code.passes(x)))
         for level, parameter, offset, _, guard, combiner in code.stores:
             whole = None if combiner else code.whole(parameter, offset, guard)
             index = whole or offset

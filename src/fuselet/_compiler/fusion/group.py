@@ -21,7 +21,7 @@ from fuselet._compiler.kernel_ir.expression import (
     Store,
     Substitution,
 )
-from fuselet._compiler.kernel_ir.index import ZERO, Index, counter
+from fuselet._compiler.kernel_ir.index import Index, counter
 from fuselet._compiler.lowering.nodes import KEPT, REDUCED, FusionNode, Task
 from fuselet._compiler.plan import Buffer, Pointer
 from fuselet._core.dtypes import DType
@@ -29,7 +29,6 @@ from fuselet._core.program import Variable
 
 _WIDEST_VECTOR = 8
 _LONGEST_REPEAT = 16
-_ANY_LENGTH = 1 << 30  # This stands for the length of a kernel that works at any length.
 
 
 class Domain(NamedTuple):
@@ -193,23 +192,3 @@ class FusionGroup(Fused):
                 address = parameters.address(node.variable, index, guard)
                 stores.append(Store(level, *address, value, guard, combiner))
         return parameters.body(self.domain, stores)
-
-
-def at_any_length(body: KernelBody) -> KernelBody | None:
-    """A pointwise body for any length, if it accesses only its own element and scalars."""
-    is_pointwise = body.rows <= 1 and all(store.level == "element" for store in body.stores)
-    if not is_pointwise or body.columns > _ANY_LENGTH:
-        return None
-    column = counter(COLUMN, body.columns)
-    for expression in body.expressions():
-        if expression.kind == "reduce" or expression.index not in (None, ZERO, column):
-            return None
-    if body.columns == 1 or any(store.offset is not column for store in body.stores):
-        return None
-    length = _ANY_LENGTH + math.gcd(body.columns, _WIDEST_VECTOR)  # It allows the same vectors.
-    offset = counter(COLUMN, length)
-    place = Substitution({COLUMN: offset})
-    stores = (
-        s._replace(offset=offset, value=place(s.value), guard=place(s.guard)) for s in body.stores
-    )
-    return KernelBody(1, length, body.parameters, tuple(stores))

@@ -12,8 +12,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from fuselet._compiler.fusion.fuser import Fuser
-from fuselet._compiler.fusion.group import Argument, FusionGroup, at_any_length
+from fuselet._compiler.fusion.group import Argument, FusionGroup
 from fuselet._compiler.kernel_ir.expression import KernelBody
+from fuselet._compiler.kernel_ir.vectors import at_any_length
 from fuselet._compiler.lowering.nodes import Task
 from fuselet._core.program import Variable
 

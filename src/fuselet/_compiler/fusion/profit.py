@@ -30,7 +30,8 @@ def _form(index: Index | None) -> Hashable:
 
 def _has_own_kernel(node: FusionNode) -> bool:
     """Whether it may yet go to a quantiser's kernel, of which the model knows nothing."""
-    return node.stores_transposed or bool(node.block_layout and node.block_layout.matrix)
+    layout = node.block_layout
+    return node.stores_transposed or bool(layout and (layout.matrix or not node.reduction))
 
 
 class Profit:

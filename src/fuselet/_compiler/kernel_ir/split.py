@@ -73,7 +73,8 @@ def split_rows(body: KernelBody, parts: int) -> Split:
 @lru_cache(256)
 def split_columns(body: KernelBody, parts: int) -> Split:
     """The first body keeps its column stores, but each block stores them at its own part."""
-    column, firsts, seconds, partials = counter(COLUMN, body.columns), [], [], []
+    column, firsts, seconds = counter(COLUMN, body.columns), [], []
+    partials: list[KernelParameter] = []
     for store in body.stores:
         if store.level == "column":
             number, wide = (

@@ -29,6 +29,7 @@ from fuselet._core.integers import ceiling
 VECTOR, LANE = "vector", "lane"
 _INSTRUCTION_BYTES = 16
 _WIDEST = 8
+_ANY_LENGTH = 1 << 30  # This stands for the length of a kernel that works at any length.
 
 Access = tuple[KernelParameter, Index, Hashable]  # The last is its guard.
 
@@ -184,3 +185,20 @@ def load_depth(load: Expression) -> int:
     """How many loads must finish, one after another, to give this one's value."""
     earlier = (x for x in ir.ordered(load.parts(), stop="load") if x.kind == "load")
     return 1 + max(map(load_depth, earlier), default=0)
+
+
+@lru_cache(1024)
+def at_any_length(body: KernelBody) -> KernelBody | None:
+    """A pointwise body for any length, if it accesses only its own element and scalars."""
+    is_pointwise = body.rows <= 1 and all(store.level == "element" for store in body.stores)
+    if not is_pointwise or body.columns > _ANY_LENGTH:
+        return None
+    column = counter(COLUMN, body.columns)
+    for expression in body.expressions():
+        if expression.kind == "reduce" or expression.index not in (None, ZERO, column):
+            return None
+    if body.columns == 1 or any(store.offset is not column for store in body.stores):
+        return None
+    length = _ANY_LENGTH + math.gcd(body.columns, _WIDEST)  # It allows the same vectors.
+    place = Substitution({COLUMN: counter(COLUMN, length)})
+    return KernelBody(1, length, body.parameters, tuple(map(place.store, body.stores)))

@@ -22,6 +22,7 @@ from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape, Transpose
 from fuselet._transforms.edit import variables
 
+_MAX_FOLDED_ELEMENTS = 256
 _MAX_DEPTH = 60  # This keeps lowering well inside Python's recursion limit.
 
 
@@ -67,7 +68,7 @@ def _lanes_alike(broadcast: Broadcast) -> int:
 
 def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], Counter[Variable]]:
     """For each value, through views: how many operations read it, the most that it may cost if
-    inlined, and how many elements its largest broadcast has."""
+    inlined, and how many elements its largest broadcast along outer axes has."""
     reads, loads = defaultdict[Variable, float](float), Counter[Variable]()
     budgets, tuning = dict[Variable, int](), graph.tuning
     for primitive, inputs, outputs, _ in reversed(graph.program.equations):
@@ -85,7 +86,8 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], 
                 if result.type.size >= tuning.large_elements:
                     limits.append(tuning.per_lane_max_cost * _lanes_alike(primitive))
             budgets[x] = min(limits)
-            loads[x] = max(loads[x], loads[result], result.type.size)
+            if not isinstance(primitive, Broadcast) or result.type.ndim - 1 in primitive.axes:
+                loads[x] = max(loads[x], loads[result], result.type.size)
     return reads, budgets, loads
 
 
@@ -149,7 +151,9 @@ def choose_materialized(graph: Graph) -> set[Variable]:
             keep |= _is_gathered_often(equation, broadcast_sizes[value], tuning)
         elif value.type.nbytes <= huge:
             budget = budgets.get(value, tuning.inline_max_cost)
-            keep |= recipe.cost > budget
+            # A small table of constants, such as a Hadamard matrix, folds into the unrolled code.
+            folds = not recipe.loads and value.type.size <= _MAX_FOLDED_ELEMENTS
+            keep |= recipe.cost > max(budget, tuning.broadcast_max_cost * folds)
             if budget < tuning.inline_max_cost and recipe.cost > tuning.per_lane_max_cost:
                 keep |= any(_fits_gemv_epilogue(graph, x, value) for x in recipe.loads)
             if reads[value] > 1:

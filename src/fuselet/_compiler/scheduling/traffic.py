@@ -1,4 +1,4 @@
-"""Count the bytes that each step reads and writes, for the profiler. No pass decides by them.
+"""Count each step's bytes, and the time of its tensor-core work, for the profiler's floors.
 
     y = exp(table[ids])    counts the ids, one row of the table for each id, and y
 
@@ -21,11 +21,14 @@ from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
 from fuselet._compiler.kernel_ir.expression import ordered
 from fuselet._compiler.kernel_ir.index import Index, Term
 from fuselet._compiler.lowering.nodes import ExternCall, Task
-from fuselet._compiler.plan import Buffer, Step, pointers
+from fuselet._compiler.plan import Buffer, Step, Target, pointers
 from fuselet._composite.attention.paged import PagedAttention
-from fuselet._composite.attention.primitives import FusedAttention
+from fuselet._composite.attention.primitives import AttentionBackward, FusedAttention
+from fuselet._composite.convolution import Convolution, FilterGradient
+from fuselet._composite.ragged import RaggedMatmul
 from fuselet._core.program import Variable
 from fuselet._primitives.indexing import Scatter
+from fuselet._primitives.matmul import Matmul
 
 
 class _Range(NamedTuple):
@@ -91,8 +94,33 @@ def _accesses(task: Task) -> Iterator[tuple[Variable, bool, _Range]]:
                     yield node.base, False, stored
 
 
+def _multiplies(call: ExternCall) -> float:
+    """The multiply-adds that a call cannot do without."""
+    shapes, result = [view.type.shape for view in call.operands], call.results[0].type
+    match call.primitive, shapes:
+        case (Matmul() | RaggedMatmul(), [(*_, k), *_]):
+            return result.size * k
+        case Convolution(windows=windows), [_, (*filter, _)]:
+            return result.size * math.prod(filter) / math.prod(x.spread for x in windows)
+        case FilterGradient(), [_, (*pixels, _)]:
+            return result.size * math.prod(pixels)
+        case FusedAttention(options=options), [queries, (_, keys, *_), *_]:
+            seen = keys if options.right is None else min(keys / 2, (options.left or keys) + 1)
+            matmuls = 5 if isinstance(call.primitive, AttentionBackward) else 2
+            return matmuls * math.prod(queries) * seen
+    return 0
+
+
+def _arithmetic(task: Task, target: Target) -> float:
+    """Generated kernels get theirs from the cost model."""
+    call = task.call if isinstance(task, GemmWithEpilogue) else task
+    if not (isinstance(call, ExternCall) and call.operands and call.results):
+        return 0
+    return _multiplies(call) * call.operands[0].type.dtype.itemsize / target.mma_rate
+
+
 def with_traffic(
-    task: Task, steps: Sequence[Step], buffers: Mapping[Variable, Buffer]
+    task: Task, steps: Sequence[Step], buffers: Mapping[Variable, Buffer], target: Target
 ) -> Sequence[Step]:
     """The steps of a task, each with its bytes. A scratch buffer counts once and in full."""
     if isinstance(task, ExternCall) and task.primitive.programs:
@@ -114,4 +142,9 @@ def with_traffic(
         used = {pointer.buffer for pointer in pointers(step)} if len(steps) > 1 else nbytes
         return step.traffic or sum(nbytes.get(buffer, buffer.type.nbytes) for buffer in used)
 
-    return [replace(step, traffic=traffic(step)) for step in steps]
+    counts, arithmetic = list(map(traffic, steps)), _arithmetic(task, target)
+    main = counts.index(max(counts)) if counts else None
+    return [
+        replace(step, traffic=count, arithmetic=step.arithmetic or arithmetic * (n == main))
+        for n, (step, count) in enumerate(zip(steps, counts, strict=True))
+    ]

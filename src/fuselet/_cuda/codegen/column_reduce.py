@@ -90,5 +90,5 @@ def launch_column_reduce(
 ) -> Launch:
     kernel, offset_type = _kernel(body, schedule._replace(parts=1))
     grid = ceiling(body.columns, schedule.width * schedule.across), schedule.parts, 1
-    arguments = (*pointers, *integers(body.rows, of=offset_type))
-    return Launch(kernel, grid, schedule.threads, arguments, dependent_launch=True)
+    (rows,) = integers(body.rows, of=offset_type)
+    return Launch(kernel, grid, schedule.threads, (*pointers, rows), dependent_launch=True)

@@ -8,11 +8,10 @@ from functools import lru_cache
 from itertools import accumulate
 
 from fuselet._compiler.cost.schedules import BLOCK, Schedule, tile_width
-from fuselet._compiler.fusion.group import at_any_length
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
 from fuselet._compiler.kernel_ir.index import Term
 from fuselet._compiler.kernel_ir.tiles import Tiled, tiled
-from fuselet._compiler.kernel_ir.vectors import VECTOR, vector_width
+from fuselet._compiler.kernel_ir.vectors import VECTOR, at_any_length, vector_width
 from fuselet._compiler.plan import Kernel, Launch, Pointer, Scalar, Struct
 from fuselet._core.integers import ceiling, power_of_two
 from fuselet._cuda.codegen.scalar_ops import c_type

@@ -15,7 +15,7 @@ from fuselet._compiler.cost.schedules import Schedule, row_schedule
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
 from fuselet._compiler.kernel_ir.split import PART
 from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes, vector_width, vectorized
-from fuselet._compiler.plan import Kernel, Launch, Pointer
+from fuselet._compiler.plan import Argument, Kernel, Launch, Pointer
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.integers import ceiling, power_of_two, rounded_up
 from fuselet._cuda.codegen.column_reduce import ColumnAccumulators
@@ -227,6 +227,6 @@ def write_as_prologue(body: KernelBody, threads: int, tuning: Tuning) -> str:
 def launch_row_reduce(body: KernelBody, pointers: Sequence[Pointer], schedule: Schedule) -> Launch:
     made = _row_kernel(body, schedule)
     blocks = schedule.parts if made.loops_over_rows else ceiling(body.rows, schedule.down)
-    arguments = (*pointers, *integers(body.rows, of=made.code.offset_type))
+    arguments: tuple[Argument, ...] = (*pointers, *integers(body.rows, of=made.code.offset_type))
     grid, threads = (blocks, made.parts, 1), schedule.threads
     return Launch(made.kernel, grid, threads, arguments, made.shared_bytes, dependent_launch=True)
