@@ -78,6 +78,8 @@ template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
   return signs | max(a & 0x7fff, b & 0x7fff) | max(a & 0x7fff0000, b & 0x7fff0000);
 }
 
+inline u32 add_by_multiplier(u32 a, u32 b) { return a + b; }
+
 inline int count_ones(u64 x) { return __builtin_popcountll(x); }
 inline int count_leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }
 

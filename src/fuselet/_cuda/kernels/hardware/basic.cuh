@@ -107,6 +107,10 @@ template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
 #endif
 }
 
+// a + b, on the multipliers in place of the integer pipe. The compiler cannot see that this is 1.
+static __constant__ u32 UNKNOWN_ONE = 1;
+inline u32 add_by_multiplier(u32 a, u32 b) { return a + b * UNKNOWN_ONE; }
+
 inline int count_ones(u64 x) { return __popcll(x); }
 inline int count_leading_zeros(u64 x) { return __clzll(x); }
 

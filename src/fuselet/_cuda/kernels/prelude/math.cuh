@@ -171,7 +171,8 @@ inline u64 threefry(u64 key, u64 counter) {
 #pragma unroll
   for (int round = 1; round <= 20; ++round) {
     int by = rotations[(round - 1) % 8];
-    a += b;
+    // Rotations and xors fill the integer pipe. The first sum is shared by neighbouring counters.
+    a = round == 1 ? a + b : hardware::add_by_multiplier(a, b);
     b = (b << by | b >> (32 - by)) ^ a;
     if (round % 4 == 0) {
       a += keys[round / 4 % 3];
