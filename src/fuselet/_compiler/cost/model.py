@@ -27,7 +27,7 @@ _SM_THREADS, _SM_BLOCKS = 2048, 32
 _SHUFFLE_INSTRUCTIONS, _THREAD_INSTRUCTIONS, _STEP_INSTRUCTIONS = 3, 10, 3
 _PEAK_INSTRUCTIONS = 128 * CLOCKS  # An SM has 128 lanes.
 _NEAR_FLOOR = 1.2  # No schedule is sought beyond one that takes this multiple of the floor.
-_MARGIN, _LEAST_GAIN = 1.12, 1.0  # Another must beat the usual by this factor, and microseconds.
+_MARGIN, _LEAST_GAIN = 1.12, 2.0  # Another must beat the usual by this factor, and microseconds.
 
 
 class Demand(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 
 from fuselet._compiler.plan import Launch, Step, Strided, Struct, Target, TensorMap
@@ -40,12 +41,12 @@ def forward(
     """The steps that fill `out` and `lse`."""
     tiles = tiles or forward_tiles(problem)
     operands, shared_bytes = problem.operands, tiles.shared_bytes(problem)
-    counter = scratch((1,), dtypes.int32)
     tasks = (
         problem.batches,
         problem.heads,
         ceiling(rounded_up(problem.queries, 128), tiles.queries),
     )
+    counter = scratch((1 + math.prod(tasks),), dtypes.int32)  # Each task's owner follows it.
     key_bytes = operands.k.dtype.itemsize * (problem.head_size + problem.value_size)
     head_bytes = ceiling(problem.keys * key_bytes, problem.group)
     schedule, blocks = _schedule(counter, tasks, cache_bytes // head_bytes, target)

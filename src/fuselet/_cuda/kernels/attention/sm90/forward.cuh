@@ -37,23 +37,20 @@ struct Forward {
     Span queries, key_tiles;
   };
 
-  struct Place {
-    int batch, head, query;
-  };
-
   struct Shared {
     SharedTile<T, QUERIES, DEPTH> q[Tiles::query_stages];
     SharedTile<T, KEYS, DEPTH> k[Tiles::stages];
     SharedTile<T, FP8 ? WIDTH : KEYS, FP8 ? KEYS : WIDTH> v[Tiles::stages];
     SharedTile<Out, 16, 64> staging[WARPS];
     Work work[Tiles::query_stages];
-    Place ended[WARPS];  // Where each warp's `Ending` lies. Registers are too scarce for this.
+    bool suspects[WARPS];  // Whether each warp has stored a row that may need repair.
     Pipeline<Tiles::query_stages> queries;
     Pipeline<Tiles::stages> keys, values;
 
     void initialize() {
       queries.initialize(1, EACH_RELEASES ? 32 * WARPS : WARPS);
       keys.initialize(1, WARPS), values.initialize(1, WARPS);
+      for (bool& suspect : suspects) suspect = false;
     }
   };
 
@@ -109,6 +106,7 @@ struct Forward {
     Slot keys = {}, values = {{}, -1};
     for (int index = blockIdx.x; schedule.has(index); query.advance()) {
       const Work work = work_of(schedule[index]);
+      if constexpr (REPAIRS) owners()[index] = blockIdx.x + 1;
       Barrier& full = shared.queries.acquire(query);
       shared.work[query.stage] = work;
       full.arrive_expecting(shared.q->BYTES);
@@ -141,8 +139,6 @@ struct Forward {
     const int first = work.queries.first + 64 * group + threadIdx.x / 32 % 4 * 16;
     Ending ending = {tensors.out.at(work.batch, first, work.head), work.queries.end - first};
     float* logs = tensors.lse + (i64(work.batch) * call.heads + work.head) * call.queries + first;
-    if (REPAIRS && threadIdx.x % 32 == 0)
-      shared.ended[threadIdx.x / 32 - 4] = {work.batch, work.head, first};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float total = softmax.total(half);
@@ -159,9 +155,20 @@ struct Forward {
     return ending;
   }
 
-  void repair(int rows) const {
-    const auto [batch, head, query] = shared.ended[threadIdx.x / 32 - 4];
-    repair_output(Policy<Options>(call, batch, head), tensors, {query, query + min(rows, 16)});
+  // For each task, one more than the number of the block that has taken it. They start at zero.
+  int* owners() const { return schedule.counter + 1; }
+
+  // The warp checks its rows of all the block's tasks. Inside the main loop, this code would cost
+  // ptxas its uniform registers, and the kernel a seventh of its speed.
+  void repair() const {
+#pragma unroll 1
+    for (int index = 0; schedule.has(index); ++index) {
+      if (owners()[index] != blockIdx.x + 1) continue;
+      const Work work = work_of(schedule[index]);
+      const int first = work.queries.first + (threadIdx.x / 32 - 4) * 16;
+      repair_output(Policy<Options>(call, work.batch, work.head), tensors,
+                    {first, min(first + 16, work.queries.end)});
+    }
   }
 
   // Turns one tile's products into the weights of its values.
@@ -238,10 +245,11 @@ struct Forward {
       if (starts_task) {
         // A value spoils its channel in every row, so one of a thread's two rows shows it.
         const bool suspect = REPAIRS && may_be_spoiled<Options, 2, 4>(output);
+        if (suspect && ending.rows > 0 && threadIdx.x % 32 == 0)
+          shared.suspects[threadIdx.x / 32 - 4] = true;
         store_rows(ending.first, tensors.out.row_stride, ending.rows, Options::value_size, output,
                    ending.factors, shared.staging[threadIdx.x / 32 - 4]);
-        if (suspect && ending.rows > 0) repair(ending.rows);
-        if (!has_keys) return;
+        if (!has_keys) break;
         clear(output);
       } else if (!FP8 && ballot(correction[0] != 1.0f || correction[1] != 1.0f)) {
 #pragma unroll
@@ -250,6 +258,8 @@ struct Forward {
       if (ends_task) ending = finish_softmax(softmax, work, group), query.advance();
       starts_task = ends_task, --tile;
     }
+    __syncwarp();
+    if (REPAIRS && shared.suspects[threadIdx.x / 32 - 4]) repair();
   }
 };
 
