@@ -115,6 +115,13 @@ def run_every_kind(share):
     programs.append((decoding, normal(768), normal(768, 264), normal(96, 264)))
     programs.append((nn.dot_product_attention, normal(1, 1, 4, 64), *[normal(1, 900, 4, 64)] * 2))
     programs += [(quant.fused_relu2_quantize, normal(n, m), 64.0) for n, m in ((128, 64), (37, 48))]
+    for rows, depth, width in (5, 1100, 2000), (40, 2051, 1030):
+        codes = normal(depth, width, dtype=xp.int8)
+        programs.append(
+            (lambda x, w: (x @ w.astype(x.dtype)) @ w.T.astype(x.dtype), normal(rows, depth), codes)
+        )
+    programs.append((xp.matmul, normal(2001, 12, 12), normal(2001, 12, 12)))
+    programs.append((xp.matmul, *[normal(*s, dtype=xp.int16) for s in ((200, 210), (210, 190))]))
     device, kinds = fl.devices()[0], set()
     for deterministic in (False, True):
         fl.config.update("deterministic", deterministic)

@@ -54,6 +54,11 @@ LOWERED = {
     "rows": {"row_held_bytes": 16, "row_max_held_bytes": 16},
     "epilogues": {"epilogue_min_elements_per_sm": 1, "align_operand_min_elements": 1},
     "small GEMMs": {"small_gemm_max_multiplies": 1},
+    "few rows": dict.fromkeys(
+        ["skinny_min_elements", "skinny_min_matrix", "skinny_min_length", "gemv_small_multiplies"],
+        1,
+    ),
+    "integer GEMMs": {"integer_sum_max_multiplies": 1},
     "scans": {"scan_unsplit_tiles": 1},
     "scatters": {f"exact_scatter_min_{what}": 1 for what in ("updates", "elements")}
     | {"exact_scatter_max_columns": 64, "all_pairs_max_indices": 3}
@@ -70,6 +75,7 @@ LOWERED = {
 # Without these, a step would seldom reach what it is there for.
 NEEDED = {
     "tensor_cores": ["epilogues"],
+    "byte_weights": ["few rows"],
     "turn_bytes": ["transposes"],
     "offloaded": ["offloading"],
     "transpose": ["schedules"],

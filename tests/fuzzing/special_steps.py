@@ -4,7 +4,7 @@ import numpy as np
 
 import fuselet as fl
 from fuselet import cuda, fusion, quant
-from fuzzing.steps import combine, conform, loop, product, reduce, small
+from fuzzing.steps import combine, conform, loop, product, reduce, small, wide
 
 FLIP = """
 extern "C" __global__ void flip(const float* x, int size, float* out) {
@@ -68,6 +68,18 @@ def quantized(on, draw, x, y):
     return ((again if both_ways else out) % 5).astype(x.dtype)
 
 
+def byte_weights(on, draw, x, y):
+    """Weights that are decoded on the way into a product, or that stay integers."""
+    rows, depth, width = draw.choice([1, 3, 20, 70]), *draw.choices([7, 32, 48, 530], k=2)
+    dtype = draw.choice([on.half, np.int8, np.int32])
+    a = on.lax.stop_gradient(conform(on, x, (rows, depth), dtype))
+    w = conform(on, y, (width, depth), np.int8)
+    w = w.T if draw.random() < 0.5 else w.reshape(depth, width)
+    scales = on.lax.stop_gradient(conform(on, x, draw.choice([(1,), (width,), (depth, 1)]), dtype))
+    out = on.xp.matmul(a, w.astype(dtype) * scales, preferred_element_type=wide(a).dtype)
+    return (out % 5).astype(x.dtype)
+
+
 def offloaded(on, draw, x, y):
     step, keeps = draw.choice([combine, reduce, product, loop]), draw.random() < 0.3
 
@@ -105,4 +117,4 @@ def on_a_mesh(on, draw, x, y):
     return small(mapped(values)).astype(x.dtype)
 
 
-SPECIAL = [ragged, scaled, quantized, offloaded, own_kernel, on_a_mesh]
+SPECIAL = [ragged, scaled, quantized, byte_weights, offloaded, own_kernel, on_a_mesh]

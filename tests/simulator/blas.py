@@ -62,6 +62,10 @@ def _is_supported(gemm, capability):
     a, b, c, d = matrices = gemm[:4]
     if c.dtype != d.dtype or any(not 0 < m.rows <= m.leading or m.columns < 1 for m in matrices):
         return False
+    if a.dtype == b.dtype == "int8":
+        sizes = [size for m in matrices for size in (m.alignment, m.rows, m.leading)]
+        is_plain = not gemm.scalings and not gemm.bias_alignment and d.dtype == "int32"
+        return is_plain and a.transposed and not b.transposed and not np.any(np.array(sizes) % 4)
     if {a.dtype, b.dtype} <= _FP8 or a.dtype == b.dtype == _FP4:
         return _fp8_is_supported(gemm, capability)
     return not gemm.scalings and a.dtype == b.dtype and d.dtype in _RESULTS.get(a.dtype, ())
@@ -69,7 +73,7 @@ def _is_supported(gemm, capability):
 
 def _multiply(gemm, beta, addresses, bias, scales_at):
     a, b, c, d = (_view(m, gemm.batch, at) for m, at in zip(gemm[:4], addresses, strict=True))
-    wide = np.float64 if a.dtype == np.float64 else np.float32
+    wide = np.float64 if a.dtype in (np.float64, np.int8) else np.float32
     a, b = a.astype(wide), b.astype(wide)
     with np.errstate(all="ignore"):
         if gemm.scalings:
@@ -82,6 +86,7 @@ def _multiply(gemm, beta, addresses, bias, scales_at):
             column = gemm.d._replace(columns=1)
             result += _view(column, 1, bias).astype(wide)
         require(result.shape == d.shape, f"the shapes of {gemm} do not agree")
+        require(d.dtype != np.int32 or abs(result).max() < 2**31, "the library may saturate")
         d[...] = result
 
 

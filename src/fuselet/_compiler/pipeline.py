@@ -3,7 +3,7 @@
 1. `rewrites`: channels_last, algebra, gather_scatter, sparse_updates, the backend's early rules,
    and decomposition.
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
-3. `rewrites` again: offload, and then the backend's late rules and `loops.as_while`.
+3. `rewrites` again: needed_rows, offload, and then the backend's late rules and `loops.as_while`.
 4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
 5. `fusion`: fuser, block_reduce, multi_tensor, gemm_epilogue and gemv.
 6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
@@ -38,6 +38,7 @@ from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, 
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.channels_last import with_channels_last
 from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER
+from fuselet._compiler.rewrites.needed_rows import keep_needed_rows
 from fuselet._compiler.rewrites.offload import plan_round_trips
 from fuselet._compiler.rewrites.rewriter import decomposition, rewrite, rewrite_deeply
 from fuselet._compiler.rewrites.sparse_updates import onto_addend, sparse_updates
@@ -125,6 +126,8 @@ class Pipeline:
         program = rewrite_deeply(with_channels_last(program, self.tuning), early)
         if any(equation.primitive.programs for equation in program.equations):
             program = rewrite(optimize_loops(program, self.tuning), early)
+        if (narrowed := keep_needed_rows(program)) is not program:
+            program = rewrite(narrowed, early)
         if (fetching := plan_round_trips(program)) is not program:
             program = rewrite(fetching, early)
         # The late rules depend on use counts, which are right only once equal values are shared.
@@ -133,7 +136,7 @@ class Pipeline:
 
     def _lower(
         self, program: Program, donated: Mapping[int, int], may_forward: bool
-    ) -> tuple[Graph, list[FusionNode | ExternCall], set[Variable]]:
+    ) -> tuple[Graph, list[FusionNode | Task], set[Variable]]:
         """The graph, its work, and the arrays that an update is to overwrite."""
         graph_of = partial(Graph, kernel_for=self._kernel_for, target=self.target)
         graph, donors = graph_of(program), {output: k for k, output in donated.items()}
@@ -155,7 +158,7 @@ class Pipeline:
 
     def _fuse(
         self,
-        work: Sequence[FusionNode | ExternCall],
+        work: Sequence[FusionNode | Task],
         inputs: Sequence[Variable],
         outputs: set[Variable],
         updated: set[Variable],

@@ -116,10 +116,34 @@ class Tuning:
     gemv_prologue_max_elements: int = 1 << 13  # Every block repeats the prologue, so it is small.
     written_gemv_max_elements: int = 1 << 22  # A larger reduction is not bound by latency.
     gemv_max_epilogues: int = 6
-    scaled_gemv_max_rows: int = 8  # With more rows, decoding the weights into memory is faster.
+    # A GEMV reads its matrix once for each row and cannot split K, but it fuses its neighbours.
+    gemv_small_multiplies: int = 1 << 23  # Below this, the launches that it saves matter most.
+    gemv_max_elements: int = 3 << 24  # cuBLASLt reads a larger matrix faster, even for one row,
+    gemv_library_min_side: int = 256  # unless a side is too short to fill its tiles.
+
+    # The tensor-core kernel for few rows.
+    skinny_min_elements: int = (
+        1 << 21
+    )  # A smaller matrix, counted for up to 8 rows, is latency-bound.
+    skinny_min_matrix: int = 256  # A stack of smaller matrices times a few rows is best as a sum.
+    skinny_decoded_max_rows: int = 128  # With more, decoding the weights into memory is faster.
+    skinny_stacked_max_rows: int = (
+        32  # cuBLASLt wins with more in 16 bits, or twice that in others.
+    )
+    skinny_plain_max_elements: int = 1 << 24  # cuBLASLt reads larger plain weights just as fast.
+    # cuBLASLt's TF32 tiles are too wide for a tall matmul whose small operand has no more elements
+    # than this, or for a deep one whose result has a quarter as many.
+    skinny_max_side_elements: int = 1 << 13
+    skinny_min_length: int = 1 << 13  # A tall or deep matmul has a side of at least this length.
+    skinny_rows_max_cost: int = 1  # Every block computes the rows, so costlier ones are stored.
 
     # GEMMs. The two limits of the epilogue are from `benchmarks/tuning/gemm_epilogues.py`.
     fused_matmul_max_multiplies: int = 1 << 12  # A smaller matmul costs less than its own launch.
+    fused_matmul_max_k: int = 4  # So few terms cost less than storing their sum.
+    integer_sum_max_multiplies: int = (
+        1 << 22
+    )  # Splitting integers into limbs takes several launches.
+    stacked_sum_max_side: int = 32  # Without tensor cores, smaller matrices waste cuBLASLt's tiles.
     small_gemm_max_multiplies: int = 1 << 25  # Beyond this, its small tiles read too much from L2.
     small_gemm_max_k: int = 2048
     epilogue_min_elements_per_sm: int = 1 << 16  # An epilogue hides behind the SM's next tile.

@@ -12,7 +12,7 @@ from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import FusionGroup, pointers_to
 from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
-from fuselet._compiler.lowering.nodes import Task
+from fuselet._compiler.lowering.nodes import SkinnyProduct, Task
 from fuselet._compiler.pipeline import Pipeline
 from fuselet._compiler.plan import (
     Buffer,
@@ -48,6 +48,7 @@ from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
 from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
 from fuselet._cuda.kernels.gemm.select import MATMUL, SCALED_MATMUL, CublasScaledMatmul
+from fuselet._cuda.kernels.gemm.skinny import launch_skinny
 from fuselet._cuda.kernels.repeats import HASHED_LOOKUPS, beats_a_table
 from fuselet._cuda.kernels.scan import CUMULATIVE
 from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
@@ -137,6 +138,7 @@ _EMITTERS: dict[type, Callable[..., Sequence[Step]]] = {
     BlockReduce: _block_reduce,
     MultiTensorApply: _multi_tensor,
     Gemv: _gemv,
+    SkinnyProduct: launch_skinny,
     GemmWithEpilogue: _gemm,
 }
 
@@ -191,7 +193,7 @@ class CudaBackend:
         previous: Step | None = None
         for task, stage in zip(tasks, stages, strict=True):
             for k, step in enumerate(stage):
-                if isinstance(task, Gemv) and isinstance(step, Launch):
+                if isinstance(task, Gemv | SkinnyProduct) and isinstance(step, Launch):
                     stage[k] = replace(step, dependent_launch=isinstance(previous, Launch))
                 previous = previous if step.stream else step
 

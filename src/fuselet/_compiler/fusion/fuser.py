@@ -19,7 +19,7 @@ from fuselet._compiler.fusion.block_reduce import block_layout_of, joined
 from fuselet._compiler.fusion.group import Domain, FusionGroup
 from fuselet._compiler.fusion.profit import Profit
 from fuselet._compiler.kernel_ir.index import Index
-from fuselet._compiler.lowering.nodes import KEPT, ExternCall, FusionNode, Task
+from fuselet._compiler.lowering.nodes import KEPT, FusionNode, Task
 from fuselet._compiler.plan import Target
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.program import Variable
@@ -192,7 +192,7 @@ class Fuser:
         self.replace([first, second], merged := FusionGroup([*first.nodes, *second.nodes], domain))
         return merged
 
-    def add_all(self, work: Sequence[FusionNode | ExternCall]) -> None:
+    def add_all(self, work: Sequence[FusionNode | Task]) -> None:
         """Add and merge the nodes. Small groups merge last, since a merge may block another."""
         sizes = (unit.size * unit.length for unit in work if isinstance(unit, FusionNode))
         small, postponed = max(sizes, default=0) // self.tuning.negligible_group_ratio, []
@@ -241,7 +241,7 @@ class Fuser:
             writers[:] = [junction]
         return writers
 
-    def _add(self, unit: FusionNode | ExternCall) -> list[tuple[Task, Task]]:
+    def _add(self, unit: FusionNode | Task) -> list[tuple[Task, Task]]:
         """Add a task, and pair it with its candidates for merging, the best first."""
         task: Task = FusionGroup([unit], Domain.of(unit)) if isinstance(unit, FusionNode) else unit
         needed = sorted([*task.reads, *task.bases.values()], key=lambda x: -x.type.nbytes)

@@ -95,8 +95,10 @@ class Argument(NamedTuple):
 class Parameters(dict[Argument, KernelParameter]):
     """Collects a kernel's parameters from its accesses. Values in `on_chip` need no load."""
 
-    def __init__(self, first: int = 0, *, whole_arrays: bool = False) -> None:
-        self.first, self.whole_arrays = first, whole_arrays
+    def __init__(
+        self, first: int = 0, *, whole_arrays: bool = False, widest: int = _WIDEST_VECTOR
+    ) -> None:
+        self.first, self.whole_arrays, self.widest = first, whole_arrays, widest
         self.on_chip: dict[Variable, Expression] = {}
 
     def address(
@@ -110,7 +112,7 @@ class Parameters(dict[Argument, KernelParameter]):
             term, step = index.terms[-1]
             if step == 2 or (term.kind == "quotient" and term.size == step <= _LONGEST_REPEAT):
                 start -= start % step
-        alignment = math.gcd(variable.type.size, start, _WIDEST_VECTOR)
+        alignment = math.gcd(variable.type.size, start, self.widest)
         parameter = KernelParameter(self.first + len(self), variable.type.dtype, alignment)
         return self.setdefault(Argument(variable, start), parameter), index - start
 

@@ -14,13 +14,13 @@ from fuselet._compiler.cost.model import Choice, cheapest
 from fuselet._compiler.cost.workload import regions
 from fuselet._compiler.fusion.group import Domain, FusionGroup
 from fuselet._compiler.kernel_ir.index import Index
-from fuselet._compiler.lowering.nodes import ExternCall, FusionNode
+from fuselet._compiler.lowering.nodes import FusionNode, Task
 from fuselet._compiler.plan import Target
 from fuselet._core.program import Variable
 
 _MAX_LOOKAHEAD = 3
 
-Unit = FusionNode | ExternCall
+Unit = FusionNode | Task
 
 
 def _form(index: Index | None) -> Hashable:
@@ -39,7 +39,7 @@ class Profit:
         self.outputs, self.target, self.tuning = outputs, target, target.tuning
         self.readers: dict[Variable, list[Unit]] = defaultdict(list)
         for unit in work:
-            bases = unit.bases.values() if isinstance(unit, ExternCall) else [unit.base]
+            bases = unit.bases.values() if isinstance(unit, Task) else [unit.base]
             for variable in filter(None, (*unit.reads, *bases)):
                 self.readers[variable].append(unit)
         self.shapes: dict[FusionNode, int] = {}

@@ -12,7 +12,7 @@ from fuselet._compiler.fusion.fuser import Fuser, Junction
 from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import FusionGroup
-from fuselet._compiler.lowering.nodes import ExternCall, Task
+from fuselet._compiler.lowering.nodes import ExternCall, SkinnyProduct, Task
 
 
 def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
@@ -25,6 +25,8 @@ def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
         return f"`{producer.primitive.name}` runs on its own and cannot take this as an epilogue"
     if isinstance(producer, GemmWithEpilogue):
         return "that GEMM already has an epilogue"
+    if isinstance(producer, SkinnyProduct) or isinstance(consumer, SkinnyProduct):
+        return "a matmul with few rows fuses only the pointwise work that makes its operands"
     if isinstance(producer, Gemv) or isinstance(consumer, Gemv):
         return "a GEMV fuses only one small reduction before it, and pointwise work after it"
     if isinstance(producer, BlockReduce) or isinstance(consumer, BlockReduce):

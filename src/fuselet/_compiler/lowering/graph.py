@@ -12,6 +12,8 @@ from fuselet._compiler.kernel_ir.index import Index, affine, axis_counters, flat
 from fuselet._compiler.plan import Buffer, Pointer, Strided, Target
 from fuselet._control.barrier import Barrier
 from fuselet._core.array import Literal
+from fuselet._core.dtypes import DType
+from fuselet._core.primitive import Operation
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._core.types import Type, dense_strides
 from fuselet._primitives.elementwise import Elementwise
@@ -39,6 +41,22 @@ class Copied(Elementwise):
 
 class GemvSum(Sum):
     """The sum over K of a matmul that is to run as a GEMV, with its neighbours fused in."""
+
+
+class SkinnyMatmul(Operation):
+    """Few rows [B, M, K] times a matrix [B, N, K], whose kernel computes its operands itself.
+
+    Its result is [splits, B, M, N], or [splits, B, N, M] if `transposed`. Each split has the sums
+    over one part of K.
+    """
+
+    dtype: DType
+    splits: int
+    transposed: bool
+
+    def type(self, rows: Type, matrix: Type) -> Type:
+        (batch, m, _), n = rows.shape, matrix.shape[1]
+        return Type((self.splits, batch, *((n, m) if self.transposed else (m, n))), self.dtype)
 
 
 class StridedView(NamedTuple):

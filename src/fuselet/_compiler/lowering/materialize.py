@@ -14,7 +14,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph
+from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph, SkinnyMatmul
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.program import Equation, Variable
 from fuselet._primitives.elementwise import Convert, Elementwise
@@ -44,6 +44,8 @@ def _is_never_inlined(equation: Equation, tuning: Tuning) -> bool:
         # A late reader of a few elements would keep a large array from being overwritten.
         limit = max(tuning.large_elements, outputs[0].type.size * tuning.sparse_gather_ratio)
         return inputs[0].type.size > limit
+    if isinstance(primitive, SkinnyMatmul):
+        return True
     return isinstance(primitive, Concatenate) and len(inputs) > tuning.inline_max_pieces
 
 
@@ -73,6 +75,9 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], 
     budgets, tuning = dict[Variable, int](), graph.tuning
     for primitive, inputs, outputs, _ in reversed(graph.program.equations):
         for x in {atom for atom in inputs if isinstance(atom, Variable) and atom.type.size}:
+            if isinstance(primitive, SkinnyMatmul):  # Every block computes the rows again.
+                most = tuning.skinny_rows_max_cost if x is inputs[0] else tuning.recompute_max_cost
+                budgets[x] = min(budgets.get(x, most), most)
             if not isinstance(primitive, PLAIN_VIEWS):
                 # The readers of a widened copy count for its source, which is cheaper to store.
                 widens = isinstance(primitive, Convert) and outputs[0].type.nbytes > x.type.nbytes

@@ -19,7 +19,7 @@ from fuselet._compiler.kernel_ir.expression import TRUE, Expression
 from fuselet._compiler.kernel_ir.index import Index, axis_counters, counter, flatten, unflatten
 from fuselet._compiler.lowering.blocks import BlockLayout, find_block_diagonal, find_block_layout
 from fuselet._compiler.lowering.elements import Lowering, Place, combined, interleaved
-from fuselet._compiler.lowering.graph import GemvSum, Graph, StridedView
+from fuselet._compiler.lowering.graph import GemvSum, Graph, SkinnyMatmul, StridedView
 from fuselet._compiler.lowering.in_place import is_most_of
 from fuselet._compiler.plan import Buffer, Step, Target
 from fuselet._core import dtypes
@@ -31,8 +31,9 @@ from fuselet._primitives.movement import Concatenate, Reduction, Slice, Sum, Tra
 from fuselet._primitives.reduction import Maximum, Minimum, Product
 
 KEPT, REDUCED = "kept", "reduced"
+BATCH, LINE, DEPTH = "batch", "line", "depth"
 TILE = 8  # One thread transposes a square of bytes with this side.
-_BYTES = dtypes.BYTE_FLOATS | {dtypes.uint8}
+_BYTES = dtypes.BYTE_FLOATS | {dtypes.int8, dtypes.uint8}
 _SCATTERS = {"set": None, "add": Sum, "mul": Product, "min": Minimum, "max": Maximum}
 
 
@@ -79,6 +80,26 @@ class ExternCall(Task):
         steps = self.extern.steps(self.primitive, operands, results, target)
         stream = self.extern.stream
         return [replace(step, stream=stream) for step in steps] if stream else steps
+
+
+class SkinnyProduct(Task):
+    """A `SkinnyMatmul`, with each operand as an expression of `BATCH`, `LINE` and `DEPTH`."""
+
+    def __init__(self, lowering: Lowering, position: int, equation: Equation) -> None:
+        def element(x: Atom) -> Expression:
+            at = list(map(counter, (BATCH, LINE, DEPTH), x.type.shape))
+            return lowering.element(x, Place.of(at, x.type.shape, TRUE))
+
+        matmul, (rows, matrix), self.writes, self.source = equation
+        assert isinstance(matmul, SkinnyMatmul)
+        self.matmul, self.position, self.bases = matmul, position, {}
+        (batch, m, k), n = rows.type.shape, matrix.type.shape[1]
+        self.sizes = batch, m, n, k
+        self.operands = element(rows), element(matrix)
+        self.loads = [x for x in ir.ordered(self.operands) if x.kind == "load"]
+        self.reads = list(dict.fromkeys(load.detail for load in self.loads))
+        # These are inputs of the program, which no step writes.
+        self.weights = {x for x in self.reads if x not in lowering.graph.producers}
 
 
 @dataclass(eq=False)
@@ -143,7 +164,7 @@ class _Builder:
         # These hold one value, such as a scale, for each block that runs down a matrix's columns.
         self.column_scales: set[Variable] = set()
 
-    def work(self, position: int, equation: Equation) -> Iterator[FusionNode | ExternCall]:
+    def work(self, position: int, equation: Equation) -> Iterator[FusionNode | Task]:
         primitive, outputs = equation.primitive, equation.outputs
         if extern := self.graph.extern(equation):
             call = ExternCall(self.graph, position, equation, extern)
@@ -154,6 +175,8 @@ class _Builder:
             return
         elif isinstance(primitive, DynamicUpdateSlice) and self.is_rewritten_whole(equation):
             yield self.pointwise(position, equation)
+        elif isinstance(primitive, SkinnyMatmul):
+            yield SkinnyProduct(self.lowering, position, equation)
         elif isinstance(primitive, Scatter | DynamicUpdateSlice):
             yield self.update(position, equation)
         elif self.graph.is_long_reduction(equation):
@@ -309,7 +332,7 @@ def find_work(
     materialized: set[Variable],
     placed: Mapping[Variable, StridedView],
     updated: Container[Variable],
-) -> list[FusionNode | ExternCall]:
+) -> list[FusionNode | Task]:
     """The nodes and calls of a program, in its order.
 
     `placed` comes from `place_results`, and `updated` from `plan_overwrites`.

@@ -20,7 +20,7 @@ from fuselet._compiler.fusion.group import Fused
 from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
 from fuselet._compiler.kernel_ir.expression import ordered
 from fuselet._compiler.kernel_ir.index import Index, Term
-from fuselet._compiler.lowering.nodes import ExternCall, Task
+from fuselet._compiler.lowering.nodes import ExternCall, SkinnyProduct, Task
 from fuselet._compiler.plan import Buffer, Step, Target, pointers
 from fuselet._composite.attention.paged import PagedAttention
 from fuselet._composite.attention.primitives import AttentionBackward, FusedAttention
@@ -83,6 +83,14 @@ def _accesses(task: Task) -> Iterator[tuple[Variable, bool, _Range]]:
             yield from (*_accesses(task.call), *_accesses(task.group))
         case Gemv(groups=groups) | MultiTensorApply(parts=groups):
             yield from (access for group in groups for access in _accesses(group))
+        case SkinnyProduct(writes=[result]):
+            for load in task.loads:
+                yield (
+                    load.detail,
+                    False,
+                    _range(load.index, math.prod(task.sizes), bool(load.operands)),
+                )
+            yield result, True, _Range(result.type.size)
         case Fused():
             for node in task.nodes:
                 iterations = node.size * node.length

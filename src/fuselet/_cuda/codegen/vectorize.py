@@ -27,7 +27,10 @@ Scope = Callable[[], AbstractContextManager[object]]
 
 def offset_type(body: KernelBody, expressions: Sequence[Expression]) -> str:
     indices = [x.index for x in expressions if x.index] + [s.offset for s in body.stores]
-    reach = max(body.rows * body.columns, *(index.max_magnitude for index in indices))
+    return type_reaching(max(body.rows * body.columns, *(x.max_magnitude for x in indices)))
+
+
+def type_reaching(reach: int) -> str:
     return "u32" if reach < _NARROW_REACH else "u64"
 
 

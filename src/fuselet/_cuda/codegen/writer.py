@@ -134,16 +134,24 @@ class Writer:
             return literal(value_of(root), root.dtype)
         return self._known(root) or ""
 
+    def address(self, slot: KernelParameter, index: Index) -> str:
+        return f"{pointer(slot)} + ({self.index(index)})"
+
+    def loaded(self, load: Expression, from_l2: bool = False) -> str:
+        """The formula of a load. One that precedes `wait_for_predecessor` must be `from_l2`."""
+        assert load.index is not None
+        slot, width = load.detail
+        vector = f"load<{width}{', true' * from_l2}>({self.address(slot, load.index)})"
+        nothing = f"Vector<{c_type(load.dtype)}, {width}>{{}}"
+        return f"{self.value(*load.operands)} ? {vector} : {nothing}" if load.operands else vector
+
     def formula(self, expression: Expression) -> str:
         kind, dtype, detail = expression.kind, expression.dtype, expression.detail
         operands = [self.value(operand) for operand in expression.operands]
         if expression.index is not None:
             index = self.index(expression.index)
             if kind == "load":
-                slot, width = detail
-                vector = f"load<{width}>({pointer(slot)} + ({index}))"
-                nothing = f"Vector<{c_type(dtype)}, {width}>{{}}"
-                return f"{operands[0]} ? {vector} : {nothing}" if operands else vector
+                return self.loaded(expression)
             if kind == "lane":
                 return f"{operands[0]}.get({index})"
             if kind == "inside":

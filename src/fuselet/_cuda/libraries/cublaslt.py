@@ -18,6 +18,8 @@ _DATA_TYPES = {
     "float32": 0,
     "float64": 1,
     "float16": 2,
+    "int8": 3,
+    "int32": 10,
     "bfloat16": 14,
     "float8_e4m3fn": 28,
     "float8_e5m2": 29,
@@ -25,7 +27,9 @@ _DATA_TYPES = {
 }
 _SCALE_MODES = {"tensor": 0, "1x16": 1, "1x32": 2, "row": 3, "1x128": 4, "128x128": 5}
 _PLACEHOLDER = 2**32  # The heuristic only looks at how an address is aligned.
-_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_COMPUTE_TF32 = 77
+# For each type of sums, its compute type and its scalars.
+_SUMS = {"float32": (68, ctypes.c_float), "float64": (70, ctypes.c_double), "int32": (72, c_int32)}
 _INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 _PARTIAL_SUMS_IN_COMPUTE_TYPE = 2
 _BIAS, _NO_EPILOGUE = 4, 1  # Values of `cublasLtEpilogue_t`.
@@ -116,10 +120,9 @@ class _Descriptors:
     """The library's handles for one GEMM."""
 
     def __init__(self, gemm: Gemm) -> None:
-        double = gemm.a.dtype == "float64"
-        self.scale: Any = ctypes.c_double if double else ctypes.c_float
-        compute = _COMPUTE_64F if double else _COMPUTE_TF32 if gemm.tf32 else _COMPUTE_32F
-        scale_type = _DATA_TYPES["float64" if double else "float32"]
+        sums = gemm.d.dtype if gemm.d.dtype in _SUMS else "float32"
+        self.scale: Any = _SUMS[sums][1]
+        compute, scale_type = _COMPUTE_TF32 if gemm.tf32 else _SUMS[sums][0], _DATA_TYPES[sums]
         self.operation = _create(_library.cublasLtMatmulDescCreate, compute, scale_type)
         self.layouts = [_layout(matrix, gemm.batch) for matrix in gemm[:4]]
         self.set(_Operation.TRANSA, c_int32(gemm.a.transposed))
@@ -194,7 +197,7 @@ class Blas:
         usable = (result for result in results[: found.value] if result.state == 0)
         return [Algorithm(bytes(each.algorithm), each.workspace_bytes) for each in usable]
 
-    def launcher(self, gemm: Gemm, algorithm: Algorithm, beta: float) -> GemmLauncher:
+    def launcher(self, gemm: Gemm, algorithm: Algorithm, beta: int) -> GemmLauncher:
         """A function that queues the GEMM. `c` may be `d`, and is not read if `beta` is 0.
 
         It reuses one set of ctypes arguments, so only one thread may call it at a time.
@@ -204,7 +207,7 @@ class Blas:
         a_at, b_at, c_at, d_at, workspace_at, queue = (c_void_p() for _ in range(6))
         matmul = partial(
             _library.cublasLtMatmul, self._handle, described.operation,
-            byref(described.scale(1.0)), a_at, a_layout, b_at, b_layout,
+            byref(described.scale(1)), a_at, a_layout, b_at, b_layout,
             byref(described.scale(beta)), c_at, c_layout, d_at, d_layout,
             byref(_Algorithm.from_buffer_copy(algorithm.data)),
             workspace_at, c_size_t(algorithm.workspace_bytes), queue,

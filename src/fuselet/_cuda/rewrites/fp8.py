@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from fuselet._compiler.lowering.graph import GemvSum
 from fuselet._compiler.plan import Scaling, Target
 from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
 from fuselet._composite.attention.primitives import Attention
@@ -29,7 +28,6 @@ from fuselet._primitives.movement import (
     Broadcast,
     Transpose,
     broadcast_to,
-    concatenate,
     reshape,
     slice_axis,
     transpose,
@@ -98,13 +96,6 @@ def _in_cublas_layout(scaling: Scaling, data: Array, scales: Array) -> tuple[Arr
     return whole, padded(swap_last(scales), [rows])
 
 
-def _as_gemv(a: Array, b: Array) -> Array:
-    """One sum for each row of `a`. The sums fuse into one kernel, which reads the weights once."""
-    weights = convert(b, dtypes.float32)
-    rows = (convert(slice_axis(a, 0, row, row + 1), dtypes.float32) for row in range(len(a)))
-    return concatenate([reshape(GemvSum((1,))(mul(weights, x)), (1, len(b))) for x in rows], 0)
-
-
 def _needs_split_k(a: Array, b: Array, target: Target) -> bool:
     """Whether a matmul has a long K, and too few tiles to fill the GPU without split-K.
 
@@ -122,7 +113,6 @@ def _unscaled(matmul: ScaledMatmul, a: Array, b: Array) -> Array:
 def _lower_scaled_matmul(
     target: Target, rewriter: Rewriter, matmul: ScaledMatmul, *operands: Array
 ) -> Array | None:
-    """Use cuBLASLt or, for few rows, a GEMV that decodes the weights as it reads them."""
     a, b = operands[:2]
     shape = a.shape[-2], b.shape[-2]
     if not a.size or not b.size:
@@ -137,7 +127,7 @@ def _lower_scaled_matmul(
             fast = matmul.fast and left in ("tensor", "row")
             call = CublasScaledMatmul(matmul.dtype, (left, right), fast)
             return cropped(call(a, b, a_scales, b_scales), shape)
-    return matmul.via(_as_gemv, operands) if select.scaled_as_gemv(a.type, target.tuning) else None
+    return None
 
 
 def _transposed_values(v: Array) -> Array:

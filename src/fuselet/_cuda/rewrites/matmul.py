@@ -13,6 +13,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+from fuselet._compiler.lowering.graph import SkinnyMatmul
 from fuselet._compiler.plan import Target
 from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules
 from fuselet._compiler.tuning import Tuning
@@ -21,9 +22,20 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation
 from fuselet._core.program import Atom
-from fuselet._cuda.kernels.gemm.select import ALIGNED_BYTES, CublasScaledMatmul, as_sum
+from fuselet._cuda.kernels.gemm.mainloop import HALF_FLOATS
+from fuselet._cuda.kernels.gemm.select import (
+    ALIGNED_BYTES,
+    BYTE_INTEGERS,
+    UNWRAPPED_K,
+    CublasScaledMatmul,
+    as_sum,
+    is_skinny,
+)
+from fuselet._cuda.kernels.gemm.skinny_tiles import splits_for
+from fuselet._cuda.rewrites.integer_matmul import narrowest, on_tensor_cores
 from fuselet._primitives.arithmetic import Add, mul
 from fuselet._primitives.elementwise import Convert, Elementwise, convert
+from fuselet._primitives.indexing import Gather
 from fuselet._primitives.matmul import Matmul, swap_last
 from fuselet._primitives.movement import (
     Broadcast,
@@ -31,7 +43,10 @@ from fuselet._primitives.movement import (
     Reshape,
     Slice,
     Transpose,
+    View,
     broadcast_in_dim,
+    reduce_sum,
+    reshape,
     take_slice,
 )
 from fuselet._primitives.packing import cropped, padded
@@ -42,6 +57,63 @@ _MAX_LOOKBACK = 12  # This many operations lie between logits and their cross en
 
 def _sizes(a: Array, b: Array) -> tuple[int, int, int]:
     return a.shape[-2], a.shape[-1], b.shape[-1]
+
+
+def _is_decoded(rewriter: Rewriter, x: Array, lookback: int = _MAX_LOOKBACK) -> bool:
+    """Whether `x` is a pointwise function of an array of bytes."""
+    op = rewriter.producer(x, Operation) if lookback else None
+    if x.dtype.itemsize == 1 or not (op and isinstance(op.primitive, Elementwise | View | Gather)):
+        return x.dtype.itemsize == 1 and x.dtype != dtypes.bool_
+    whole = (y for y in op.operands if 2 * y.size >= x.size)
+    return any(_is_decoded(rewriter, y, lookback - 1) for y in whole)
+
+
+def _has_byte_kernel(target: Target, matmul: Matmul, a: Array, b: Array) -> bool:
+    """Whether cuBLASLt takes these bytes as they are, provided that they are K-major."""
+    pair = {a.dtype, b.dtype}
+    is_fp8 = dtypes.float8_e4m3fn in pair and pair <= {dtypes.float8_e4m3fn, dtypes.float8_e5m2}
+    # The 8-bit tensor cores accumulate with fewer bits, which only a narrow result hides.
+    is_fp8 &= target.capability >= (8, 9) and matmul.dtype in dtypes.NARROW_FLOATS
+    is_aligned = not any(size % ALIGNED_BYTES for size in _sizes(a, b))
+    return is_aligned and (is_fp8 or pair == {dtypes.int8})
+
+
+def _as_skinny(
+    target: Target, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
+) -> Array | None:
+    if a.dtype not in dtypes.FLOATS:
+        a, b = narrowest(rewriter, a), narrowest(rewriter, b)
+    m, k, n = _sizes(a, b)
+    needs_copy = _is_decoded(rewriter, large := a if m > n else b)
+    if large.dtype.itemsize == 1 and _has_byte_kernel(target, matmul, a, b) and a.ndim == 2:
+        needs_copy = (rewriter.producer(large, Transpose) is None) == (large is b)
+    if not is_skinny(matmul, a.type, b.type, needs_copy, target.tuning):
+        return None
+    batch, operands = a.size // (m * k), [a, swap_last(b)]
+    if a.dtype in dtypes.BYTE_FLOATS:
+        operands = [convert(x, dtypes.bfloat16) for x in operands]
+    rows, matrix = (reshape(x, (batch, *x.shape[-2:])) for x in operands[:: -1 if m > n else 1])
+    splits = splits_for((batch, min(m, n), max(m, n), k), target)
+    sums = dtypes.int32 if a.dtype in BYTE_INTEGERS else dtypes.float32
+    is_rounded = splits == 1 and sums == dtypes.float32 and matmul.dtype in HALF_FLOATS
+    parts = SkinnyMatmul(matmul.dtype if is_rounded else sums, splits, m > n)(rows, matrix)
+    total = reduce_sum(parts, [0]) if splits > 1 else parts
+    return convert(reshape(total, (*a.shape[:-1], n)), matmul.dtype)
+
+
+def _integers(rewriter: Rewriter, matmul: Matmul, a: Array, b: Array) -> Array | None:
+    if a.dtype in dtypes.FLOATS:
+        return None
+    a, b = narrowest(rewriter, a), narrowest(rewriter, b)
+    if matmul.dtype in dtypes.FLOATS:
+        if not {a.dtype, b.dtype} <= BYTE_INTEGERS:
+            wide = dtypes.widened(matmul.dtype)
+            return matmul.replace(exact=True)(convert(a, wide), convert(b, wide))
+        size = 4 if a.shape[-1] <= UNWRAPPED_K else 8  # No sum overflows this.
+    else:
+        size = 4 if matmul.dtype == dtypes.bool_ else matmul.dtype.itemsize
+    wide = dtypes.int64 if size == 8 else dtypes.int32
+    return convert(on_tensor_cores(a, b, wide, size), matmul.dtype)
 
 
 def _as_reduction(
@@ -67,11 +139,7 @@ def _fit_dtypes(
     target: Target, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
 ) -> Array | None:
     if a.dtype in dtypes.BYTE_FLOATS:
-        pair = {a.dtype, b.dtype}
-        native = dtypes.float8_e4m3fn in pair and pair <= {dtypes.float8_e4m3fn, dtypes.float8_e5m2}
-        # The 8-bit tensor cores accumulate with fewer bits, which only a narrow result hides.
-        native &= target.capability >= (8, 9) and matmul.dtype in dtypes.NARROW_FLOATS
-        if not native or any(size % ALIGNED_BYTES for size in _sizes(a, b)):
+        if not _has_byte_kernel(target, matmul, a, b):
             return matmul(convert(a, dtypes.bfloat16), convert(b, dtypes.bfloat16))
         if rewriter.producer(a, Transpose):  # They also need both operands to be K-major.
             return matmul(*Barrier().bind(a), b)
@@ -136,7 +204,9 @@ def _swap_operands(rewriter: Rewriter, view: Transpose, x: Array) -> Array | Non
 
 def rules(target: Target) -> Rules:
     return (
+        (Matmul, partial(_as_skinny, target)),
         (Matmul, partial(_as_reduction, target.tuning)),
+        (Matmul, _integers),
         (Matmul, partial(_fit_dtypes, target)),
         (Matmul, partial(_pad_odd_sizes, target.tuning)),
         (Transpose, _swap_operands),

@@ -65,7 +65,8 @@ def _extent(matrix: Matrix, batch: int) -> int:
 def _noise(dtype: str) -> np.ndarray:
     """Zeros draw less power than real data, and a throttled GPU ranks algorithms differently."""
     count = 2**16 // np.dtype(dtype).itemsize
-    return np.sin(np.arange(count, dtype=np.float64) ** 2).astype(dtype)
+    values = np.sin(np.arange(count, dtype=np.float64) ** 2)
+    return (127 * values if dtype == "int8" else values).astype(dtype)
 
 
 def _kind(step: GemmStep) -> tuple[object, ...]:
@@ -173,7 +174,7 @@ class Autotuner:
         # They are timed as graphs, since launching a small GEMM takes longer than running it.
         recorded = {}
         for algorithm in candidates:
-            launch = self._blas.launcher(gemm, algorithm, 0.0)
+            launch = self._blas.launcher(gemm, algorithm, 0)
             with suppress(CudaError):
                 run(launch, 1, gpu.stream)
                 recorded[algorithm] = graphs.record(gpu, partial(run, launch, repeats))

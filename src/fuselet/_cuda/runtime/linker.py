@@ -129,7 +129,7 @@ class Linker:
             path = path[:-1]
         if path not in self._workspaces:
             self._workspaces[path] = self._layout.scratch(self._workspace_bytes)
-        beta, out = float(step.addend is not None), step.out.pointer
+        beta, out = int(step.addend is not None), step.out.pointer
         launch = self._runtime.tuner.launcher(gemm, algorithm, beta)
         addend = step.addend.pointer if step.addend else out
         pointers = step.b.pointer, step.a.pointer, addend, out, step.bias or out

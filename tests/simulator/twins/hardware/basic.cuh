@@ -80,6 +80,13 @@ template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
 
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b; }
 
+inline u32 permute_bytes(u32 low, u32 high, u32 choice) {
+  u32 word = 0;
+  for (int n = 0; n < 4; ++n)
+    word |= u32(u8((u64(high) << 32 | low) >> 8 * (choice >> 4 * n & 7))) << 8 * n;
+  return word;
+}
+
 inline int count_ones(u64 x) { return __builtin_popcountll(x); }
 inline int count_leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }
 

@@ -85,10 +85,7 @@ class Mainloop(ABC):
     def _fetch_weights(self, first: str) -> None:
         with self._each_step(first):
             for load in self.early:
-                assert load.index is not None
-                slot, width = load.detail
-                address = f"{pointer(slot)} + ({self.writer.index(load.index)})"
-                self.writer.line(f"{self.held[load]}[step] = load<{width}, true>({address});")
+                self.writer.line(f"{self.held[load]}[step] = {self.writer.loaded(load, True)};")
 
     def prefetch_weights(self) -> None:
         self.writer.line(

@@ -1,15 +1,21 @@
 """Which kernel runs a matmul of [M, K] by [K, N]. The first row that applies decides.
 
-| The matmul                               | Runs as                          | Test             |
-| ---------------------------------------- | -------------------------------- | ---------------- |
-| has few rows or columns, and one matrix  | a GEMV                           | `as_sum`         |
-| has few rows, is tiny, or holds integers | a fused multiply and sum         | `as_sum`         |
-| is large, and a pointwise group follows  | our GEMM, with that as epilogue  | `fuses_epilogue` |
-| is small                                 | our `mma.sync` kernel            | `is_small`       |
-| is any other                             | cuBLASLt                         |                  |
+"Rows" are the smaller of M and N.
 
-A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and else runs as a GEMV if
-`scaled_as_gemv`. No kernel copies a strided matrix.
+| The matmul                                 | Runs as                         | Test             |
+| ------------------------------------------ | ------------------------------- | ---------------- |
+| has up to 128 rows, and quantised weights  | our kernel for few rows         | `is_skinny`      |
+| has up to 8 rows, and a mid-sized matrix   | the same                        | `is_skinny`      |
+| is a stack, tall or deep, with few rows    | the same                        | `is_skinny`      |
+| has up to 4 rows, and a small matrix       | a GEMV                          | `as_sum`         |
+| is tiny, or a stack of vectors or of tiny  | a fused multiply and sum        | `as_sum`         |
+| holds integers                             | cuBLASLt, in limbs of int8      |                  |
+| is large, and a pointwise group follows    | our GEMM, with that as epilogue | `fuses_epilogue` |
+| is small                                   | our `mma.sync` kernel           | `is_small`       |
+| is any other                               | cuBLASLt                        |                  |
+
+A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and is otherwise a plain
+matmul of decoded operands. No kernel copies a strided matrix of floats.
 """
 
 from __future__ import annotations
@@ -28,34 +34,93 @@ from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation
 from fuselet._core.types import Type, dense_strides
 from fuselet._cuda.kernels.gemm import dense, small
+from fuselet._cuda.kernels.gemm.fragments import BYTE_INTEGERS
+from fuselet._cuda.kernels.gemm.mainloop import HALF_FLOATS
 from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import Sum
 
 ALIGNED_BYTES = 16  # The fast kernels need rows of whole vectors of this size.
+UNWRAPPED_K = 1 << 15  # A sum of this many products of bytes fits in int32.
 
 
 class CublasScaledMatmul(Operation):
-    """A `ScaledMatmul` whose sizes, packing and scales are as cuBLASLt wants them."""
+    """A `ScaledMatmul` whose sizes, packing and scales are as cuBLASLt wants them.
+
+    Operands of int8 have the same layout, and no scales.
+    """
 
     dtype: DType
-    scalings: tuple[Scaling, Scaling]
-    fast: bool
+    scalings: tuple[Scaling, ...] = ()
+    fast: bool = False
 
     def type(self, a: Type, b: Type, *scales: Type) -> Type:
         return Type((*a.shape[:-1], b.shape[-2]), self.dtype)
 
-    def transposed(self, a: Array, b: Array, a_scales: Array, b_scales: Array) -> Array:
-        return self.replace(scalings=self.scalings[::-1])(b, a, b_scales, a_scales)
+    def transposed(self, a: Array, b: Array, *scales: Array) -> Array:
+        return self.replace(scalings=self.scalings[::-1])(b, a, *scales[::-1])
+
+
+def _suits_mma(matmul: Matmul, a: Type, b: Type) -> bool:
+    if {a.dtype, b.dtype} <= BYTE_INTEGERS:
+        wraps = matmul.dtype in dtypes.INTEGERS and matmul.dtype.itemsize <= 4
+        return wraps or a.shape[-1] <= UNWRAPPED_K
+    is_tf32 = a.dtype == dtypes.float32 and not matmul.exact
+    return (is_tf32 or a.dtype in dtypes.NARROW_FLOATS) and matmul.dtype != dtypes.float64
+
+
+def _sizes(a: Type, b: Type) -> tuple[int, int, int, int]:
+    """The batch, the rows, K and the columns."""
+    rows, columns = sorted((a.shape[-2], b.shape[-1]))
+    return math.prod(a.shape[:-2]), rows, a.shape[-1], columns
+
+
+def _is_small_gemv(a: Type, b: Type, tuning: Tuning) -> bool:
+    batch, rows, *_ = sizes = _sizes(a, b)
+    return batch * rows <= tuning.gemv_max_rows and math.prod(sizes) < tuning.gemv_small_multiplies
+
+
+def is_skinny(matmul: Matmul, a: Type, b: Type, needs_copy: bool, tuning: Tuning) -> bool:
+    """`needs_copy` says that cuBLASLt would need the larger operand decoded or transposed."""
+    batch, rows, k, columns = _sizes(a, b)
+    is_large = batch * k * columns * min(rows, 8) >= tuning.skinny_min_elements
+    if not (is_large and _suits_mma(matmul, a, b)) or _is_small_gemv(a, b, tuning):
+        return False
+    if min(k, columns) <= tuning.gemv_max_rows:
+        return False
+    if needs_copy:
+        return rows <= tuning.skinny_decoded_max_rows
+    if rows == 1 or (rows <= tuning.gemv_max_rows and k * columns < tuning.skinny_min_matrix):
+        return False
+    if batch > 1:
+        return rows <= tuning.skinny_stacked_max_rows * (1 if a.dtype in HALF_FLOATS else 2)
+    if rows <= 8 and tuning.skinny_min_elements <= k * columns <= tuning.skinny_plain_max_elements:
+        return True
+    (short, long), most = sorted((k, columns)), tuning.skinny_max_side_elements
+    is_narrow = rows * short <= (most if long == columns else most // 4) and rows <= 64
+    return a.dtype == dtypes.float32 and is_narrow and long >= tuning.skinny_min_length
 
 
 def as_sum(matmul: Matmul, a: Type, b: Type, tuning: Tuning) -> type[Sum] | None:
     """The kind of sum that a matmul becomes, to fuse with its neighbours, or None for a GEMM."""
-    *stack, m, k = a.shape
-    n = b.shape[-1]
-    if min(m, n) <= tuning.gemv_max_rows:
-        return GemvSum if math.prod(stack) * min(m, n) <= 2 * tuning.gemv_max_rows else Sum
-    is_tiny = k == 1 or a.size * n <= tuning.fused_matmul_max_multiplies
-    return Sum if is_tiny or not {a.dtype, matmul.dtype} <= dtypes.FLOATS else None
+    batch, rows, k, columns = sizes = _sizes(a, b)
+    is_float = a.dtype in dtypes.FLOATS
+    if rows <= tuning.gemv_max_rows:
+        if rows == 1:
+            is_aligned = (
+                batch == 1 and k % 8 == columns % 8 == 0 and columns <= 2 * tuning.gemv_max_n
+            )
+            is_large = is_aligned and k * columns > tuning.gemv_max_elements
+        else:
+            is_large = math.prod(sizes) >= tuning.gemv_small_multiplies
+        if is_large and is_float and min(k, columns) >= tuning.gemv_library_min_side:
+            return None
+        return GemvSum if batch * rows <= 2 * tuning.gemv_max_rows else Sum
+    most = tuning.fused_matmul_max_multiplies if is_float else tuning.integer_sum_max_multiplies
+    if k <= tuning.fused_matmul_max_k or math.prod(sizes) <= most:
+        return Sum
+    is_tiny = batch > 1 and max(k, columns) <= tuning.stacked_sum_max_side
+    is_narrow = not is_float and min(rows, k) < ALIGNED_BYTES
+    return Sum if is_narrow or (is_tiny and not _suits_mma(matmul, a, b)) else None
 
 
 def fuses_epilogue(matmul: Matmul, operands: Views, paired: bool, target: Target) -> bool:
@@ -79,11 +144,6 @@ def is_small(step: GemmStep, tuning: Tuning) -> bool:
 def scaled_on_tensor_cores(m: int, n: int, dtype: DType, tuning: Tuning) -> bool:
     results = dtypes.bfloat16, dtypes.float16, dtypes.float32
     return min(m, n) > tuning.gemv_max_rows and dtype in results
-
-
-def scaled_as_gemv(a: Type, tuning: Tuning) -> bool:
-    """A GEMV decodes the weights as it reads them."""
-    return a.ndim == 2 and a.shape[0] <= tuning.scaled_gemv_max_rows
 
 
 def _stacked(matrix: Strided) -> Strided:

@@ -111,6 +111,9 @@ template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
 static __constant__ u32 UNKNOWN_ONE = 1;
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b * UNKNOWN_ONE; }
 
+// Nibble n of `choice` says which of the eight bytes of `low` and `high` becomes byte n.
+inline u32 permute_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low, high, choice); }
+
 inline int count_ones(u64 x) { return __popcll(x); }
 inline int count_leading_zeros(u64 x) { return __clzll(x); }
 
