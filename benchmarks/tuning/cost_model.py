@@ -99,10 +99,12 @@ def timings(seeds=None, path=TIMINGS):
     """(body, regions, schedule, microseconds) for each timed body that the compiler still makes."""
     by_seed = {}
     with open(path) as file:
-        for seed, name, kind, *numbers, home, resident, prefetches, time in list(csv.reader(file))[
-            1:
-        ]:
-            schedule = Schedule(kind, *map(int, numbers), home, int(resident), prefetches == "True")
+        for seed, name, kind, *numbers, home, resident, pitch, prefetches, time in list(
+            csv.reader(file)
+        )[1:]:
+            schedule = Schedule(
+                kind, *map(int, numbers), home, int(resident), int(pitch), prefetches == "True"
+            )
             by_seed.setdefault(int(seed), []).append((name, schedule, float(time)))
     for seed in (seed for seed in by_seed if seeds is None or seed in seeds):
         bodies = bodies_of(Program.numbered(seed))

@@ -21,6 +21,7 @@ def norm_and_sums(x, gain):
 # A function, its arguments, and something that one of its schedules must have.
 CASES = {
     "odd length": (lambda x, b: x + b, lambda: (normal(37, 101), normal(101)), {"steps": 8}),
+    "outer broadcast": (jnp.multiply, lambda: (normal(5, 1204), normal(1204)), {"pitch": 1204}),
     "gather": (
         lambda x, i: x[i] * 2,
         lambda: (normal(50, 12), integers(52, 300, low=-2)),

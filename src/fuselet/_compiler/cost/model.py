@@ -16,7 +16,7 @@ from typing import NamedTuple
 from fuselet._compiler.cost.schedules import BLOCK, REGISTERS, Schedule, candidates, tile_width
 from fuselet._compiler.cost.workload import Patch, Region, Stream, Workload, workload
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
-from fuselet._compiler.kernel_ir.tiles import tiled
+from fuselet._compiler.kernel_ir.tiles import folded, tiled
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_bytes
 from fuselet._compiler.plan import CLOCKS, Target
 from fuselet._compiler.tuning import Rates
@@ -272,6 +272,7 @@ def demand(
     """Of the kernel, and of the one that combines its partial results if it has any."""
     if schedule.kind == "tiles":
         return _tiles_demand(body, regions, schedule.width, target)
+    body = folded(body, schedule.pitch) if schedule.pitch else body
     work = workload(body, regions, schedule.width)
     if schedule.kind == "pointwise":
         length = BLOCK * schedule.steps

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
+from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, KernelBody
+from fuselet._compiler.kernel_ir.index import counter
 from fuselet._compiler.kernel_ir.split import can_split_rows
-from fuselet._compiler.kernel_ir.tiles import tiled
+from fuselet._compiler.kernel_ir.tiles import folded, tiled
 from fuselet._compiler.kernel_ir.vectors import (
     VECTOR,
     VectorBody,
@@ -26,7 +27,7 @@ from fuselet._core.integers import ceiling, power_of_two
 
 BLOCK = 256  # The threads of a block, unless one row needs more.
 REGISTERS = 1 << 16  # Of an SM.
-_REGISTERS_IN_FLIGHT = 32
+_REGISTERS_IN_FLIGHT, _MOST_REGISTERS = 32, 200
 _LONG_ROW_THREADS = 512
 _SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of a row.
 
@@ -43,6 +44,7 @@ class Schedule(NamedTuple):
     parts: int = 1
     home: Literal["registers", "shared", "cache"] = "registers"  # Of a row, between its passes.
     resident: int = 1  # An SM must have room for this many blocks.
+    pitch: int = 0  # If not 0, a pointwise body runs as rows of this length.
     prefetches: bool = False  # Whether it fills L2 while the kernel before it still runs.
 
     @property
@@ -61,6 +63,15 @@ def _most_steps(code: VectorBody, counter: str) -> int:
     return min(8, power_of_two(max(steps, 1) + 1) // 2)
 
 
+def _repeating_pitch(body: KernelBody) -> int | None:
+    """The longest period with which a load repeats. A column kernel would load it only once."""
+    indices = (x.index for x in body.expressions() if x.kind == "load" and x.index)
+    terms = (term for index in indices for term, _ in index.terms if term.kind == "remainder")
+    column = counter(COLUMN, body.columns)
+    periods = (x.size for x in terms if x.base is column and body.columns % x.size == 0)
+    return max(periods, default=None)
+
+
 def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
     # A body that works at any length shares its kernel with the long ones.
     if body.columns <= target.tuning.scalar_pointwise_max_elements and not at_any_length(body):
@@ -68,6 +79,9 @@ def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
     for code in _widths(body):
         most = _most_steps(code, VECTOR)
         yield from (Schedule("pointwise", code.width, steps=n) for n in (1, 2, 4, 8) if n <= most)
+    if pitch := _repeating_pitch(body):
+        for code in _widths(folded(body, pitch)):
+            yield _column_schedule(code, BLOCK, 1, 1)._replace(pitch=pitch)
     if tiled(body):
         yield from (Schedule("tiles", most) for most in (8, 1))
 
@@ -129,12 +143,16 @@ def usual_rows(code: VectorBody, target: Target) -> Schedule:
     return (schedule.home == "cache" and _in_shared_memory(code, team, target)) or schedule
 
 
+def _registers(code: VectorBody, team: int) -> int:
+    """An estimate for a row kernel that also sums columns."""
+    sums = len(code.at("column")) * code.width
+    return 20 + ceiling(code.vectors, team) * (sums + 7 * code.registers(code.row_loads) // 2)
+
+
 def _rows_and_columns(code: VectorBody, team: int, target: Target) -> Schedule:
     """Each block loops over rows, with one row loaded ahead, and keeps its column sums."""
     chunks, teams = ceiling(code.vectors, team), max(1, BLOCK // team)
-    sums = len(code.at("column")) * code.width
-    registers = 20 + chunks * (sums + 7 * load_bytes(code.row_loads) // 8)
-    resident = max(1, REGISTERS // (registers * team * teams))
+    resident = max(1, REGISTERS // (_registers(code, team) * team * teams))
     blocks = ceiling(code.rows, teams)
     blocks = ceiling(blocks, ceiling(blocks, resident * target.sm_count))
     return Schedule("rows", code.width, team, teams, chunks, blocks, resident=resident)
@@ -144,8 +162,8 @@ def _rows(body: KernelBody, target: Target) -> Iterator[Schedule]:
     code = vectorized(body, vector_width(body))
     if code.at("column"):
         usual = _team(code.vectors, ceiling(code.vectors, _LONG_ROW_THREADS))
-        for team in dict.fromkeys([usual, *(_team(code.vectors, n) for n in (2, 3, 4))]):
-            if team <= usual:
+        for team in dict.fromkeys([usual, *(_team(code.vectors, n) for n in (2, 3, 4, 8, 12))]):
+            if team == usual or (team < usual and _registers(code, team) <= _MOST_REGISTERS):
                 yield _rows_and_columns(code, team, target)
         return
     yield usual_rows(code, target)

@@ -99,6 +99,14 @@ def _tile(transposition: Transposition, rows: int, elements: int) -> tuple[int, 
 
 
 @lru_cache(256)
+def folded(body: KernelBody, pitch: int) -> KernelBody:
+    """A pointwise body as rows of `pitch` elements."""
+    rows = body.columns // pitch
+    place = Substitution({COLUMN: counter(ROW, rows) * pitch + counter(COLUMN, pitch)})
+    return KernelBody(rows, pitch, body.parameters, tuple(map(place.store, body.stores)))
+
+
+@lru_cache(256)
 def tiled(body: KernelBody) -> Tiled | None:
     """The two bodies, or None if no load of a pointwise body is transposed."""
     loads = (x for x in body.expressions() if x.kind == "load" and x.index)

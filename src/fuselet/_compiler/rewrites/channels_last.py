@@ -274,6 +274,11 @@ def _inline(rewriter: Rewriter, primitive: Primitive, *operands: Array) -> Seque
     return primitive.decompose(*operands) if is_call or isinstance(primitive, Split) else None
 
 
+def _reduces(primitive: Primitive) -> bool:
+    inner = (equation.primitive for body in primitive.programs for equation in body.equations)
+    return isinstance(primitive, Reduction) or any(map(_reduces, inner))
+
+
 def _worth_putting_off(program: Program, tuning: Tuning) -> set[tuple[Transpose, Shape]]:
     """The transposes of a convolution's channels, and the large ones that lead to a reduction."""
     found: set[tuple[Transpose, Shape]] = set()
@@ -284,7 +289,8 @@ def _worth_putting_off(program: Program, tuning: Tuning) -> set[tuple[Transpose,
         for body in primitive.programs:
             found |= _worth_putting_off(body, tuning)
         is_reduced = not reduced.isdisjoint(outputs)
-        if isinstance(primitive, Reduction) or (is_reduced and isinstance(primitive, _RENUMBERED)):
+        passes_on = isinstance(primitive, _RENUMBERED) or bool(primitive.programs)
+        if _reduces(primitive) or (is_reduced and passes_on):
             reduced.update(inputs)
         if isinstance(primitive, Transpose) and primitive.order[-1] != len(primitive.order) - 1:
             x = inputs[0]

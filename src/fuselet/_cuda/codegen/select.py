@@ -10,6 +10,7 @@ from fuselet._compiler.cost.schedules import Schedule, one_pass_columns, usual_r
 from fuselet._compiler.cost.workload import Region, regions
 from fuselet._compiler.kernel_ir.expression import KernelBody
 from fuselet._compiler.kernel_ir.split import Split, split_columns, split_rows
+from fuselet._compiler.kernel_ir.tiles import folded
 from fuselet._compiler.kernel_ir.vectors import vector_width, vectorized
 from fuselet._compiler.plan import Launch, Pointer, Target
 from fuselet._cuda.codegen.column_reduce import launch_column_reduce
@@ -52,6 +53,7 @@ def launch_second(split: Split, pointers: Sequence[Pointer], target: Target) -> 
 
 def launch_body(body: KernelBody, pointers: Sequence[Pointer], target: Target) -> list[Launch]:
     schedule, _, _, arithmetic = cheapest(body, regions_of(pointers), target)
+    body = folded(body, schedule.pitch) if schedule.pitch else body
     if schedule.parts == 1:
         return [replace(_LAUNCHERS[schedule.kind](body, pointers, schedule), arithmetic=arithmetic)]
     split = (split_columns if body.has("column") else split_rows)(body, schedule.parts)
