@@ -102,7 +102,8 @@ def differentiated():
         *[(causal_in_fp8, *heads(size)) for size in (72, 128)],
         (causal, *heads(32, xp.float32)),
         (windowed, *heads(64), normal(1, 4, 200, 200)),
-        (lambda x: xp.cumsum(xp.sort(x)), normal(3, 5000, dtype=xp.float32)),
+        (lambda x: xp.cumsum(abs(xp.sort(x))), normal(3, 5000, dtype=xp.float32)),
+        *[(xp.sort, normal(*shape)) for shape in ((70, 21), (2, 20_001))],
     ]
 
 
@@ -112,6 +113,7 @@ def run_every_kind(share):
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))
     programs.append((lambda x: quant.quantize_both(x, quant.MXFP8Quantizer()), normal(128, 256)))
+    programs += [(xp.sort, normal(2, n, dtype=xp.float32)) for n in (999, 400_001)]
     programs.append((decoding, normal(768), normal(768, 264), normal(96, 264)))
     programs.append((nn.dot_product_attention, normal(1, 1, 4, 64), *[normal(1, 900, 4, 64)] * 2))
     programs += [(quant.fused_relu2_quantize, normal(n, m), 64.0) for n, m in ((128, 64), (37, 48))]

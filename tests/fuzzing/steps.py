@@ -359,9 +359,9 @@ def turn_bytes(on, draw, x, y):
 
 def long_line(on, draw, x, y):
     """More than one block sorts or sums."""
-    line = conform(on, x, (draw.choice([4100, 6500]),))
-    if draw.random() < 0.5:
-        return (on.xp.argsort(line) % 5).astype(x.dtype)
+    line = conform(on, x, (draw.choice([6500, 8800]),))
+    if (choice := draw.random()) < 0.5:
+        return on.xp.sort(line) if choice < 0.2 else (on.xp.argsort(line) % 5).astype(x.dtype)
     return (on.lax.cumsum(wide(line), reverse=draw.random() < 0.5) % 5).astype(x.dtype)
 
 

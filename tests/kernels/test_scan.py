@@ -18,7 +18,7 @@ from fuselet._primitives.cumulative import cumulative
         *[((300, 3), 1, False), ((70, 4), 1, True), ((9, 200), 1, True), ((5, 1030), 1, False)],
         *[((3, 9000), 1, False), ((40_004,), 0, True), ((2, 20_001), 1, False)],
         *[((3, 50, 37), 1, True), ((2, 100), 0, False), ((2, 1300, 20), 1, True)],
-        *[((9001, 2), 0, False)],
+        *[((9001, 2), 0, False), ((9000, 33), 0, True)],
         *(
             pytest.param(*case, marks=pytest.mark.gpu)
             for case in [
@@ -74,10 +74,40 @@ def test_an_operand_that_starts_off_alignment(cuda_device):
     check(lambda x: cumulative("sum", x[1:65], 0), normal(70))
 
 
-def test_only_few_long_rows_take_three_passes():
-    def launches(shape, axis):
-        scan = fl.jit(lambda x: cumulative("sum", x, axis))
-        return census(plan_of(lambda: scan(xp.zeros(shape)))).total()
+@pytest.mark.gpu
+def test_float_sums_repeat_exactly(cuda_device):
+    x, scan = fl.device_put(normal(20_000_003)), fl.jit(xp.cumsum)
+    first = np.asarray(scan(x))
+    np.testing.assert_allclose(first, np.asarray(x, np.float64).cumsum(), rtol=0, atol=5e-3)
+    assert all(np.array_equal(np.asarray(scan(x)), first) for _ in range(5))
 
-    assert launches((4096, 4096), 0) == launches((4096, 4096), 1) == launches((5000,), 0) == 1
-    assert launches((10_000_000,), 0) == 3
+
+def launches(function, *shapes):
+    return census(plan_of(lambda: fl.jit(function)(*map(xp.zeros, shapes))))
+
+
+def test_only_few_long_rows_take_three_passes():
+    for shape, axis in ((4096, 4096), 1), ((4096, 4096), 0), ((5000,), 0):
+        assert launches(lambda x, axis=axis: x.cumsum(axis), shape) == {"scan": 1}
+    assert launches(xp.cumsum, (10_000_000,)) == {"scan_partials": 1, "scan": 2}
+
+
+PRODUCERS = {
+    "mask": lambda x, w: (x > 0).cumsum(1),
+    "broadcast": lambda x, w: fl.lax.cumsum(abs(x) * w, 0, reverse=True),
+    "slice": lambda x, w: (x[1:, 3:] - x[:-1, :-3]).cumsum(1),
+    "narrowed": lambda x, w: fl.lax.cummax((2 * x).astype(bf16), 1),
+    "no operand": lambda x, w: xp.arange(x.size).cumsum(),
+    "split": lambda x, w: (x * x).ravel().cumsum(),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCERS)
+def test_a_pointwise_producer_runs_inside_the_scan(cuda_device, name):
+    assert "pointwise" not in launches(PRODUCERS[name], (100, 404), (404,))
+    check(PRODUCERS[name], normal(100, 404), normal(404))
+
+
+def test_a_producer_with_other_readers_or_a_transpose_is_stored():
+    for function in lambda x: (y := abs(x), y.cumsum(1)), lambda x: abs(x.T).cumsum(1):
+        assert launches(function, (512, 512)) == {"pointwise": 1, "scan": 1}

@@ -37,9 +37,10 @@ class ExternKernel:
 
     `can_read` and `can_write` say whether an operand or a result may be a given view, whose strides
     may be negative. A dense view is always acceptable. `fuses_epilogue` says whether a pointwise
-    group should run as the kernel's epilogue. `updates` maps a result to the operand whose values
-    it holds when the steps begin. The steps must not read that operand itself. A result that is
-    listed in `uncopied` too holds those values only if it has the operand's address.
+    group should run as the kernel's epilogue, and `fuses_prologue` whether the backend can have it
+    compute its one operand by such a group. `updates` maps a result to the operand whose values it
+    holds when the steps begin. The steps must not read that operand itself. A result that is listed
+    in `uncopied` too holds those values only if it has the operand's address.
 
     With a `stream` other than 0, the steps overlap other work, except in a loop or a branch. They
     start once their operands are ready, or `lead` tasks before their first reader. Only that reader
@@ -51,6 +52,7 @@ class ExternKernel:
     can_read: Callable[[Any, int, Strided, Target], bool] = only_dense
     can_write: Callable[[Any, int, Strided, Target], bool] = only_dense
     fuses_epilogue: Callable[[Any, Views, bool, Target], bool] = lambda *_: False
+    fuses_prologue: bool = False
     updates: Mapping[int, int] = field(default_factory=dict)
     uncopied: Sequence[int] = ()
     stream: int = 0

@@ -26,6 +26,7 @@ from fuselet._compiler.fusion.gemm_epilogue import fuse_gemm_epilogues
 from fuselet._compiler.fusion.gemv import fuse_gemvs
 from fuselet._compiler.fusion.multi_tensor import fuse_multi_tensor
 from fuselet._compiler.fusion.profit import Profit
+from fuselet._compiler.fusion.prologue import fuse_prologues
 from fuselet._compiler.fusion.reasons import note_reasons
 from fuselet._compiler.loops import optimize_loops, unroll_limit
 from fuselet._compiler.lowering.bias_folding import fold_biases
@@ -83,8 +84,9 @@ class Pipeline:
         aliases = {outputs[n]: inputs[k] for k, n in donated.items()}
         # Hand-written kernels take longest to compile, so they start before fusion does.
         calls = {x.primitive: x for x in work if isinstance(x, ExternCall)}
-        for call in (call for call in calls.values() if not call.primitive.programs):
-            self._steps(call, Buffers())
+        for call in calls.values():
+            if not (call.primitive.programs or call.extern.fuses_prologue):
+                self._steps(call, Buffers())
 
         fuser = self._fuse(work, inputs, set(outputs), updated)
         tasks = in_order(fuser, aliases)
@@ -168,6 +170,7 @@ class Pipeline:
         drop_unread(fuser.tasks(), outputs)
         fuse_multi_tensor(fuser)
         fuse_gemm_epilogues(fuser, outputs)
+        fuse_prologues(fuser, outputs)
         fuser.merge_neighbours()
         drop_unread(fuser.tasks(), outputs)  # A GEMV's prologue keeps only what is still read.
         fuse_gemvs(fuser, inputs)

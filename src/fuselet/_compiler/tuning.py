@@ -90,6 +90,7 @@ class Tuning:
     # one as costly as random bits, it would outgrow the instruction cache.
     block_reduce_max_expressions: int = 400
     block_reduce_max_cost: int = 40
+    prologue_max_expressions: int = 40  # A scan's prologue is unrolled for 16 to 32 elements.
 
     # The usual schedules of generated kernels. The cost model picks another if that is faster.
     scalar_pointwise_max_elements: int = 1 << 15  # Up to here, one element per thread is fastest.
@@ -167,6 +168,10 @@ class Tuning:
     # Other hand-written kernels.
     decode_unsplit_bytes: int = 64 << 10  # One block reads this much KV cache in a merge's time.
     scan_unsplit_tiles: int = 8  # Scanning this many tiles takes as long as two more launches.
+    # A larger sort fills the GPU with many keys for each thread, which takes fewer instructions.
+    # But in a row of at most this length, they would leave too few threads to coalesce its loads.
+    sort_large_elements: int = 3 << 18
+    sort_short_row: int = 64
     # A deterministic scatter either sorts, at 0.15 ns for each row of updates, or adds exact
     # integers with atomics, at 0.015 ns for each number. So only narrow rows use the atomics.
     exact_scatter_max_columns: int = 4

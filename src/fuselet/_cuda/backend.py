@@ -12,6 +12,7 @@ from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import FusionGroup, pointers_to
 from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
+from fuselet._compiler.fusion.prologue import WithPrologue
 from fuselet._compiler.lowering.nodes import SkinnyProduct, Task
 from fuselet._compiler.pipeline import Pipeline
 from fuselet._compiler.plan import (
@@ -50,16 +51,16 @@ from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
 from fuselet._cuda.kernels.gemm.select import MATMUL, SCALED_MATMUL, CublasScaledMatmul
 from fuselet._cuda.kernels.gemm.skinny import launch_skinny
 from fuselet._cuda.kernels.repeats import HASHED_LOOKUPS, beats_a_table
-from fuselet._cuda.kernels.scan import CUMULATIVE
+from fuselet._cuda.kernels.scan import CUMULATIVE, launch_scan
 from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
-from fuselet._cuda.kernels.sort import ARG_SORT
+from fuselet._cuda.kernels.sort import SORT
 from fuselet._cuda.kernels.user_kernel import USER_KERNEL
 from fuselet._cuda.rewrites import convolution, depthwise, fast_math, fp8, matmul, reduction
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.host import OnHost
 from fuselet._primitives.indexing import LastLookup, Scatter
 from fuselet._primitives.matmul import Matmul
-from fuselet._primitives.sort import ArgSort
+from fuselet._primitives.sort import Sort
 from fuselet._spmd.collectives import Exchange
 
 Buffers = Mapping[Variable, Buffer]
@@ -92,7 +93,7 @@ _KERNELS: dict[type, ExternKernel] = {
     CublasScaledMatmul: SCALED_MATMUL,
     **ATTENTION_KERNELS,
     NarrowConvolution: NARROW_CONVOLUTION,
-    ArgSort: ARG_SORT,
+    Sort: SORT,
     Cumulative: CUMULATIVE,
     UserKernel: USER_KERNEL,
     Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
@@ -133,6 +134,15 @@ def _gemm(task: GemmWithEpilogue, buffers: Buffers, target: Target) -> Sequence[
     return launch_with_epilogue(operands, body, pointers, numbers, kept, target)
 
 
+def _scan(task: WithPrologue, buffers: Buffers, target: Target) -> Sequence[Step]:
+    (body, arguments), scan, (result,) = task.group.body(), task.call.primitive, task.call.results
+    assert isinstance(scan, Cumulative)
+    out = result.over(buffers[result.variable])
+    # The group's result stays on chip, so any buffer will do for it.
+    given = {x: buffers[x] for x in task.reads} | {task.group.writes[0]: out.pointer.buffer}
+    return launch_scan(scan, body, pointers_to(arguments, given), out, target)
+
+
 _EMITTERS: dict[type, Callable[..., Sequence[Step]]] = {
     FusionGroup: _group,
     BlockReduce: _block_reduce,
@@ -140,6 +150,7 @@ _EMITTERS: dict[type, Callable[..., Sequence[Step]]] = {
     Gemv: _gemv,
     SkinnyProduct: launch_skinny,
     GemmWithEpilogue: _gemm,
+    WithPrologue: _scan,
 }
 
 

@@ -29,6 +29,7 @@ from fuselet._compiler.plan import (
 )
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
+from fuselet._core.integers import ceiling
 from fuselet._core.types import Shape, Type, dense_strides
 
 ENTRY = "KERNEL"
@@ -97,6 +98,13 @@ def launch(
     return Launch(
         kernel, grid, threads, tuple(values), shared_bytes, cluster, dependent_launch=True
     )
+
+
+def clearing_launch(kind: str, words: Strided) -> Launch:
+    """A `Clear` step would do too, but only a kernel lets its neighbours use dependent launch."""
+    count = math.prod(words.shape) * words.dtype.itemsize // 4
+    arguments: Arguments = {"int* counters": words.pointer, "int count": count}
+    return launch(kind, (), "clear_words(...)", arguments, ceiling(count, 128), 128)
 
 
 def constants(name: str, **members: str | int | bool) -> str:

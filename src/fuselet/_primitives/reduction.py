@@ -13,7 +13,7 @@ from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Tangents
 from fuselet._core.source import located
 from fuselet._primitives.arithmetic import add, div, mul
-from fuselet._primitives.bits import bit_or
+from fuselet._primitives.bits import bit_not, bit_or, shift_left
 from fuselet._primitives.elementwise import convert, equal, not_equal, select, stop_gradient
 from fuselet._primitives.movement import (
     Reduction,
@@ -25,6 +25,11 @@ from fuselet._primitives.movement import (
     transpose,
     without,
 )
+from fuselet._primitives.sort import sort_key
+
+# Finding an extreme and then its position reads an array twice. That costs little if the array is
+# small, or if a kernel holds each row between the two.
+_LARGE, _LONGEST_HELD = 1 << 20, 1 << 15
 
 
 class _ByUfunc(Reduction):
@@ -97,6 +102,15 @@ def reduce_min(x: Array, axes: Sequence[int]) -> Array:
     return Minimum(tuple(sorted(axes)))(x) if axes else x
 
 
+def _first_extreme_in_one_pass(extreme: Reduction, x: Array) -> Array:
+    """The least of 64-bit numbers that have each element's rank above its position."""
+    keys = sort_key(x)
+    ranks = bit_not(keys) if isinstance(extreme, Maximum) else select(not_equal(x, x), 0, keys)
+    places = convert(iota(dtypes.uint32, x.shape, extreme.axes[0]), dtypes.uint64)
+    both = bit_or(shift_left(convert(ranks, dtypes.uint64), 32), places)
+    return convert(reduce_min(both, extreme.axes), dtypes.uint32)
+
+
 def first_extreme(extreme: Reduction, x: Array, dtype: DType) -> Array:
     """The position of the first `Maximum` or `Minimum` along its one axis, or of the first NaN."""
     x, (axis,) = stop_gradient(x), extreme.axes
@@ -104,6 +118,9 @@ def first_extreme(extreme: Reduction, x: Array, dtype: DType) -> Array:
         raise OverflowError(
             located(f"{dtype} cannot hold the positions in {x.type}. Use enable_x64.")
         )
+    is_row = axis == x.ndim - 1 and x.shape[axis] <= _LONGEST_HELD
+    if x.size >= _LARGE and not is_row and x.dtype.itemsize <= 4 and x.shape[axis] <= 2**31:
+        return convert(_first_extreme_in_one_pass(extreme, x), dtype)
     found = equal(x, extreme.unreduced(extreme(x), x.shape))
     if x.dtype in dtypes.FLOATS:
         found = bit_or(found, not_equal(x, x))

@@ -1,39 +1,65 @@
-"""Sorting. `ArgSort` sorts unsigned keys; other dtypes are mapped to such keys, then gathered."""
+"""Sorting. It is stable, the two zeros are equal, and all NaNs are equal and greatest."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.primitive import Operation
+from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.bits import bit_not, bit_or, bit_xor, shift_left
 from fuselet._primitives.elementwise import bitcast, convert, equal, less, not_equal, select
 from fuselet._primitives.indexing import Gather
-from fuselet._primitives.movement import move_axis
+from fuselet._primitives.movement import all_mapped, move_axis
 
 
-class ArgSort(Operation):
-    """The positions that put the last axis in ascending order. Equal keys keep their order."""
+class Sort(Primitive):
+    """`sort(keys, payload)` gives both, with their last axis in the order of the keys.
 
-    def type(self, keys: Type) -> Type:
-        if keys.dtype not in (dtypes.uint32, dtypes.uint64) or not keys.ndim:
-            raise TypeError(located(f"arg_sort needs rows of uint32 or uint64, not {keys}."))
+    Without a payload, the second result has the int32 positions that the keys came from.
+    """
+
+    descending: bool = False
+    kept: tuple[bool, bool] = (True, True)  # Which of the two results it gives.
+
+    def types(self, *operands: Type) -> Sequence[Type]:
+        keys = operands[0]
+        if keys.dtype not in dtypes.ALL:
+            raise TypeError(located(f"cannot sort by {keys}, which has no order."))
         if keys.shape[-1] >= 2**31:
             raise ValueError(
                 located(f"cannot sort {keys.shape[-1]} elements: the limit is 2^31 - 1.")
             )
-        return keys.with_dtype(dtypes.int32)
+        return list(compress((*operands, Type(keys.shape, dtypes.int32)), self.kept))
 
-    def numpy(self, keys: np.ndarray) -> np.ndarray:
-        return np.argsort(keys, axis=-1, kind="stable").astype(np.int32)
+    def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
+        keys = operands[0].astype(dtypes.widened(operands[0].dtype), copy=False)
+        if self.descending:  # Reversing twice keeps equal keys in their order.
+            order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
+        else:
+            order = np.argsort(keys, kind="stable")
+        moved = (np.take_along_axis(x, order, -1) for x in operands)
+        return list(compress((*moved, order.astype(np.int32)), self.kept))
 
-    def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
-        return self(*operands)
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        keys, order = Sort(self.descending).bind(primals[0])
+        last = keys.ndim - 1
+        results = keys, *(take_along(x, order, last) for x in primals[1:]), order
+        moved = *(dx if dx is None else take_along(dx, order, last) for dx in tangents), None
+        return list(compress(results, self.kept)), list(compress(moved, self.kept))
+
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
+        return self.bind(*all_mapped(operands, mapped, axis.size)), [True] * sum(self.kept)
+
+    def prune(self, used: Sequence[bool]) -> tuple[Sort, Sequence[bool], Sequence[bool]] | None:
+        if all(used):
+            return None
+        return self.replace(kept=tuple(used)), (True, used[1]), used
 
 
 def sort_key(x: Array) -> Array:
@@ -72,15 +98,20 @@ def _packed(keys: Sequence[Array]) -> list[Array]:
 def argsort(keys: Sequence[Array], axis: int, descending: bool = False) -> Array:
     """The stable int32 order of arrays of one shape: by the first, then the second, and so on."""
     last = keys[0].ndim - 1
-    rows = [sort_key(move_axis(key, axis, last)) for key in keys]
-    *leading, final = _packed([bit_not(row) for row in rows] if descending else rows)
-    order = ArgSort()(final)
+    rows = [move_axis(key, axis, last) for key in keys]
+    *leading, final = rows if len(rows) == 1 else _packed(list(map(sort_key, rows)))
+    ordering = Sort(descending, kept=(False, True))
+    (order,) = ordering.bind(final)
     for key in reversed(leading):
-        order = take_along(order, ArgSort()(take_along(key, order, last)), last)
+        (order,) = ordering.bind(take_along(key, order, last), order)
     return move_axis(order, last, axis)
 
 
 def sort(operands: Sequence[Array], axis: int, num_keys: int = 1) -> list[Array]:
     """Arrays of one shape, all put in the stable order of the first `num_keys` of them."""
-    order = argsort(operands[:num_keys], axis)
-    return [take_along(x, order, axis) for x in operands]
+    if num_keys > 1 or len(operands) > 2:
+        order = argsort(operands[:num_keys], axis)
+        return [take_along(x, order, axis) for x in operands]
+    last = operands[0].ndim - 1
+    rows = Sort(kept=(True, len(operands) > 1)).bind(*(move_axis(x, axis, last) for x in operands))
+    return [move_axis(x, last, axis) for x in rows]

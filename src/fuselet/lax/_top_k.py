@@ -17,7 +17,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import sort as ordering
 from fuselet._primitives.arithmetic import add, mul
-from fuselet._primitives.bits import bit_and, bit_not
+from fuselet._primitives.bits import bit_and
 from fuselet._primitives.elementwise import equal, not_equal, select, stop_gradient
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import (
@@ -33,7 +33,8 @@ from fuselet._primitives.movement import (
 from fuselet._primitives.reduction import reduce_max, reduce_min
 
 _MOST_PICKED = 8  # Up to this many, picking one by one is cheaper than sorting the row.
-_LONGEST_SORTED = 4096  # One kernel sorts a row of this length. Longer ones need merges too.
+# Sorting rows of this length, or this many elements in all, takes as long as a sieve's launches.
+_LONGEST_SORTED, _MOST_SORTED = 4096, 1 << 20
 _LEAST_RATIO = 16  # Of a row's length to k. From here on, a sieve sorts much less than the row.
 
 
@@ -61,12 +62,13 @@ def _sieved(x: Array, count: int) -> Array:
     filling = [(0, 0, 0)] * last + [(0, runs * width - length, 0)]
     keys = reshape(pad(ordering.sort_key(x), 0, filling), (*batch, runs, width))
     by_maximum = ordering.argsort([reduce_max(keys, [last + 1])], last, descending=True)
-    best = slice_axis(by_maximum, last, 0, count)
+    # With the runs in their own order, a stable sort puts the earlier of equal elements first.
+    (best,) = ordering.sort([slice_axis(by_maximum, last, 0, count)], last)
     starts = mul(reshape(best, (*batch, count, 1)), width)
     flat = (*batch, count * width)
     places = reshape(add(starts, iota(dtypes.int32, (width,))), flat)
     candidates = reshape(Gather(last)(keys, best), flat)
-    order = ordering.argsort([bit_not(candidates), places], last)
+    order = ordering.argsort([candidates], last, descending=True)
     return ordering.take_along(places, slice_axis(order, last, 0, count), last)
 
 
@@ -80,7 +82,7 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
         raise ValueError(located(f"cannot take the top {k} along axis {axis} of {x.type}."))
     if 0 < k <= _MOST_PICKED:
         positions = _picked(stop_gradient(x), k, axis)
-    elif k and length > max(_LONGEST_SORTED, _LEAST_RATIO * k):
+    elif 0 < _LEAST_RATIO * k <= length and (length > _LONGEST_SORTED or x.size > _MOST_SORTED):
         positions = move_axis(_sieved(move_axis(stop_gradient(x), axis, last), k), last, axis)
     else:
         positions = slice_axis(ordering.argsort([x], axis, descending=True), axis, 0, k)

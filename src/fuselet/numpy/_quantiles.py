@@ -22,14 +22,13 @@ from fuselet._primitives.compositions import kept
 from fuselet._primitives.cumulative import cumulative
 from fuselet._primitives.elementwise import convert, equal, less, select
 from fuselet._primitives.movement import broadcast_to, reshape
-from fuselet._primitives.promotion import converted, like, promote_inexact
+from fuselet._primitives.promotion import converted, like, promote_inexact, widen
 from fuselet.numpy import _reductions
 from fuselet.numpy._conversion import asarray
 from fuselet.numpy._getitem import get_item
 from fuselet.numpy._logic import isinf, isnan, logical_not
 from fuselet.numpy._reductions import count_nonzero
 from fuselet.numpy._shapes import expand_dims, moveaxis, ravel
-from fuselet.numpy._sorting import sort
 
 _METHODS = "linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf"
 
@@ -43,11 +42,11 @@ def _as_rows(x: Array, axes: Sequence[int]) -> Array:
 def _ranked(ordered: Array, ranks: Array, count: Array) -> Array:
     """The elements of sorted rows at some ranks, among the first `count` of each."""
     within = arithmetic.maximum(arithmetic.minimum(convert(ranks, count.dtype), sub(count, 1)), 0)
-    return sorting.take_along(ordered, within, ordered.ndim - 1)
+    return sorting.take_along(widen(ordered), within, ordered.ndim - 1)
 
 
-def _between(rows: Array, shares: Array, count: Array, method: str) -> Array:
-    ordered, position = sort(rows), mul(shares, like(sub(count, 1), shares))
+def _between(ordered: Array, shares: Array, count: Array, method: str) -> Array:
+    position = mul(shares, like(sub(count, 1), shares))
     below = arithmetic.floor(position)
     low, high = (_ranked(ordered, rank, count) for rank in (below, arithmetic.ceil(position)))
     weight = sub(position, below)
@@ -62,10 +61,8 @@ def _between(rows: Array, shares: Array, count: Array, method: str) -> Array:
     return low if method == "lower" else high
 
 
-def _inverted_cdf(rows: Array, weights: Array, shares: Array, count: Array) -> Array:
-    last = rows.ndim - 1
-    ordered, masses = sorting.sort([rows, select(isnan(rows), 0, weights)], last)
-    running = cumulative("sum", masses, last)
+def _inverted_cdf(ordered: Array, weights: Array, shares: Array, count: Array) -> Array:
+    running = cumulative("sum", select(isnan(ordered), 0, weights), ordered.ndim - 1)
     targets = mul(shares, get_item(running, np.s_[..., -1:]))
     ranks = count_nonzero(less(expand_dims(running, -2), expand_dims(targets, -1)), -1)
     valid = _reductions.all(elementwise.less_equal(0, weights), -1, keepdims=True)
@@ -85,23 +82,27 @@ def _quantile(
 ) -> Array:
     """The quantiles `q / whole`."""
     (x,) = promote_inexact(a)
-    axes, wide = as_axes(axis, x.ndim), convert(x, dtypes.widened(x.dtype))
-    rows, fractions = _as_rows(wide, axes), arithmetic.div(converted(q, wide.dtype), whole)
+    axes, wide = as_axes(axis, x.ndim), dtypes.widened(x.dtype)
+    rows, fractions = _as_rows(x, axes), arithmetic.div(converted(q, wide), whole)
     if fractions.ndim > 1:
         raise ValueError(
             located(f"q must be a scalar or a vector, not of shape {fractions.shape}.")
         )
     if rows.shape[-1] == 0:
-        rows = movement.pad(rows, math.nan, [(0, 0, 0)] * (rows.ndim - 1) + [(0, 1, 0)])
-    shares, count = ravel(fractions), count_nonzero(logical_not(isnan(rows)), -1, keepdims=True)
+        rows = movement.pad(widen(rows), math.nan, [(0, 0, 0)] * (rows.ndim - 1) + [(0, 1, 0)])
+    shares, last = ravel(fractions), rows.ndim - 1
+    count = count_nonzero(logical_not(isnan(rows)), -1, keepdims=True)
+    count = count if skip_nan else movement.full(count.type, rows.shape[-1])
     if method == "inverted_cdf":
-        masses = converted(1 if weights is None else weights, wide.dtype)
+        masses = converted(1 if weights is None else weights, wide)
         masses = _as_rows(masses, axes) if masses.shape == x.shape else ravel(masses)
-        result = _inverted_cdf(rows, broadcast_to(masses, rows.shape), shares, count)
+        ordered, masses = sorting.sort([rows, broadcast_to(masses, rows.shape)], last)
+        result = _inverted_cdf(ordered, masses, shares, count)
     else:
-        result = _between(rows, shares, count, method)
+        (ordered,) = sorting.sort([rows], last)
+        result = _between(ordered, shares, count, method)
     if not skip_nan:
-        result = select(less(count, rows.shape[-1]), math.nan, result)
+        result = select(isnan(get_item(ordered, np.s_[..., -1:])), math.nan, result)
     shape = fractions.shape + (kept(x.shape, axes) if keepdims else rows.shape[:-1])
     return convert(reshape(moveaxis(result, -1, 0), shape), x.dtype)
 

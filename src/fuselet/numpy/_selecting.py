@@ -173,10 +173,12 @@ def put_along_axis(
 @eager_jit
 def first_positions(mask: Array, size: int) -> tuple[Array, Array]:
     """The first `size` positions at which a vector is true, then zeros, and which were found."""
-    ones = convert(mask, default_int())
-    ranks = elementwise.select(mask, arithmetic.sub(cumulative("sum", ones, 0), 1), -1)
-    blank = movement.full(Type((size,), ones.dtype), -1)
-    positions = Scatter(0, "set", unique=True)(blank, iota(ones.dtype, mask.shape), ranks)
+    counts = cumulative("sum", convert(mask, default_int()), 0)
+    # The counts show where the mask is true. With no other reader, it is computed inside the scan.
+    earlier = movement.pad(counts, 0, [(1, -1, 0)])
+    ranks = elementwise.select(less(earlier, counts), earlier, -1)
+    blank = movement.full(Type((size,), counts.dtype), -1)
+    positions = Scatter(0, "set", unique=True)(blank, iota(counts.dtype, mask.shape), ranks)
     return arithmetic.maximum(positions, 0), less(-1, positions)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuselet._api.eager_jit import eager_jit
+from fuselet._control.barrier import Barrier
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
@@ -29,6 +30,8 @@ from fuselet.numpy._logic import exactly_promoted
 from fuselet.numpy._selecting import take
 
 _SEARCHES = "scan", "scan_unrolled", "sort", "compare_all"
+_MANY_QUERIES = 1 << 18  # These are worth a launch that packs the first levels of their search,
+_PACKED_LEVELS = 15  # as far as they fit in L1.
 
 
 def _refuse_numpy_options(function: str, kind: Any, order: Any) -> None:
@@ -131,11 +134,31 @@ def searchsorted(
     if method == "compare_all":
         earlier = precedes(table, reshape(queries, (*queries.shape, 1)))
         return movement.reduce_sum(convert(earlier, dtypes.int32), [queries.ndim])
+    bits = table.size.bit_length()
+    packed = min(bits, _PACKED_LEVELS) if queries.size >= _MANY_QUERIES else 0
     count = movement.zeros(Type(queries.shape, dtypes.int32))
-    for bit in reversed(range(table.size.bit_length())):
+    if packed:
+        heap = _as_heap(table, bits, packed)
+        for _ in range(packed):
+            is_past = convert(precedes(Gather(0)(heap, count), queries), dtypes.int32)
+            count = arithmetic.add(arithmetic.mul(count, 2), arithmetic.add(is_past, 1))
+        count = arithmetic.mul(arithmetic.sub(count, (1 << packed) - 1), 1 << bits - packed)
+        count = arithmetic.minimum(count, table.size)
+    for bit in reversed(range(bits - packed)):
         more = arithmetic.minimum(arithmetic.add(count, 1 << bit), table.size)
         count = select(precedes(Gather(0)(table, arithmetic.sub(more, 1)), queries), more, count)
     return count
+
+
+def _as_heap(table: Array, bits: int, levels: int) -> Array:
+    """What the first steps of a bisection compare with. Entry n leads to 2n + 1 or 2n + 2.
+
+    A warp's load takes a turn for each cache line that it touches, and here a level shares lines.
+    """
+    steps = (1 << bits - level for level in range(levels))
+    places = np.concatenate([np.arange(step // 2, 1 << bits, step) for step in steps])
+    picked = Gather(0)(table, as_array((np.minimum(places, table.size) - 1).astype(np.int32)))
+    return Barrier().bind(picked)[0]
 
 
 @eager_jit

@@ -17,7 +17,7 @@ from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.promotion import promote_inexact, widen
-from fuselet._primitives.sort import argsort, take_along
+from fuselet._primitives.sort import sort
 from fuselet.random._continuous import gumbel, uniform
 from fuselet.random._discrete import check_possible, randint
 from fuselet.random._keys import random_bits, single_key, subkeys
@@ -29,7 +29,7 @@ def _shuffled(key: ArrayLike, x: Array, axis: int) -> Array:
     key = single_key(key)
     for _ in range(math.ceil(3 * math.log(max(x.size, 1)) / math.log(2**32 - 1))):
         key, subkey = subkeys(key, 2)
-        x = take_along(x, argsort([random_bits(subkey, x.shape, dtypes.uint32)], axis), axis)
+        _, x = sort([random_bits(subkey, x.shape, dtypes.uint32), x], axis)
     return x
 
 

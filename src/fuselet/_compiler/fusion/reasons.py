@@ -12,10 +12,14 @@ from fuselet._compiler.fusion.fuser import Fuser, Junction
 from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import FusionGroup
+from fuselet._compiler.fusion.prologue import WithPrologue
 from fuselet._compiler.lowering.nodes import ExternCall, SkinnyProduct, Task
 
 
 def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
+    if isinstance(consumer, WithPrologue):
+        return "a scan fuses only the pointwise work before it that nothing else reads"
+    producer = producer.call if isinstance(producer, WithPrologue) else producer
     if isinstance(consumer, ExternCall | GemmWithEpilogue):
         call = consumer.call if isinstance(consumer, GemmWithEpilogue) else consumer
         return f"`{call.primitive.name}` runs on its own and reads its operands from memory"

@@ -18,6 +18,7 @@ from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import Fused
 from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
+from fuselet._compiler.fusion.prologue import WithPrologue
 from fuselet._compiler.kernel_ir.expression import ordered
 from fuselet._compiler.kernel_ir.index import Index, Term
 from fuselet._compiler.lowering.nodes import ExternCall, SkinnyProduct, Task
@@ -79,7 +80,7 @@ def _accesses(task: Task) -> Iterator[tuple[Variable, bool, _Range]]:
             counts = _extern_elements(task)
             for k, view in enumerate((*operands, *results)):
                 yield view.variable, k >= len(operands), _Range(counts[k], view.start)
-        case GemmWithEpilogue():
+        case GemmWithEpilogue() | WithPrologue():
             yield from (*_accesses(task.call), *_accesses(task.group))
         case Gemv(groups=groups) | MultiTensorApply(parts=groups):
             yield from (access for group in groups for access in _accesses(group))

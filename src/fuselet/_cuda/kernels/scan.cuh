@@ -15,7 +15,14 @@ struct Sizes {
   u32 groups;  // Teams side by side, across the inner axis.
 };
 
-// Options has the functor `Op`, its `identity()`, `REVERSE`, and the shape of a tile:
+// The source of an array that is in memory. A generated one computes its vectors instead.
+template <class T, int WIDTH> struct Stored {
+  const T* in;
+  Vector<T, WIDTH> operator()(u64 vector) const { return load<WIDTH>(in + vector * WIDTH); }
+};
+
+// Options has the functor `Op`, its `identity()`, `REVERSE`, whether a team `LOOPS` over more than
+// one tile, and the shape of a tile:
 //   ALONG, SIDE    a thread's vector, along the axis and across it. One of the two is 1.
 //   ACROSS, LANES  a team's threads within one warp, across the axis and along it.
 //   CHUNKS         the vectors of each thread, LANES apart.
@@ -51,11 +58,24 @@ template <class Options, class T> struct Team {
   // Where in a vector the walk's element `i` lies.
   static constexpr u32 element(u32 i) { return Options::REVERSE && ALONG > 1 ? ALONG - 1 - i : i; }
 
-  void fetch(const T* in, u64 tile, Vector<T, WIDTH> (&vectors)[CHUNKS]) const {
+  // Past the end it reads the first vector, since a branch would keep the loads apart.
+  template <class Source>
+  void fetch(const Source& source, u64 tile, Vector<T, WIDTH> (&vectors)[CHUNKS]) const {
 #pragma unroll
     for (u32 chunk = 0; chunk < CHUNKS; ++chunk) {
       u64 at = position(tile, chunk);
-      vectors[chunk] = at < end ? load<WIDTH>(in + offset(at)) : Vector<T, WIDTH>{};
+      vectors[chunk] = source(at < end ? offset(at) / WIDTH : 0);
+    }
+  }
+
+  void unpack(u64 tile, const Vector<T, WIDTH> (&vectors)[CHUNKS],
+              W (&values)[CHUNKS][WIDTH]) const {
+#pragma unroll
+    for (u32 chunk = 0; chunk < CHUNKS; ++chunk) {
+      bool inside = position(tile, chunk) < end;
+#pragma unroll
+      for (u32 i = 0; i < WIDTH; ++i)
+        values[chunk][i] = inside ? vectors[chunk].get(element(i)) : Options::identity();
     }
   }
 
@@ -107,20 +127,32 @@ template <class Options, class T> struct Team {
     }
   }
 
-  // Combine the part into `carry`, and hand each scanned vector to `emit`.
-  template <class Emit> void walk(const T* in, W (&carry)[SIDE], Emit emit) const {
+  // Combine the part into `carry`. It goes backwards, to leave the part's start in L2 for the scan.
+  template <class Source> void reduce(const Source& source, W (&carry)[SIDE]) const {
+    W own[WIDTH], totals[SIDE];
+    fill(own, Options::identity());
+    for (u64 tile = sizes.span; tile;) {
+      Vector<T, WIDTH> vectors[CHUNKS];
+      W values[CHUNKS][WIDTH];
+      fetch(source, tile -= TILE, vectors);
+      unpack(tile, vectors, values);
+#pragma unroll
+      for (u32 i = 0; i < CHUNKS * WIDTH; ++i)
+        own[i % WIDTH] = Op::combine(own[i % WIDTH], values[i / WIDTH][i % WIDTH]);
+    }
+    fill(totals, Options::identity());
+    scan_lanes(own, totals);
+    combine_warps(totals, carry, 0);
+  }
+
+  // Scan the part, going on from `carry`.
+  template <class Source> void walk(const Source& source, W (&carry)[SIDE], T* out) const {
     Vector<T, WIDTH> vectors[CHUNKS];
-    fetch(in, 0, vectors);
+    fetch(source, 0, vectors);
     for (u64 tile = 0; tile < sizes.span; tile += TILE) {
       W values[CHUNKS][WIDTH], totals[SIDE];
-#pragma unroll
-      for (u32 chunk = 0; chunk < CHUNKS; ++chunk) {
-        bool inside = position(tile, chunk) < end;
-#pragma unroll
-        for (u32 i = 0; i < WIDTH; ++i)
-          values[chunk][i] = inside ? vectors[chunk].get(element(i)) : Options::identity();
-      }
-      fetch(in, tile + TILE, vectors);
+      unpack(tile, vectors, values);
+      if (Options::LOOPS) fetch(source, tile + TILE, vectors);
       fill(totals, Options::identity());
 #pragma unroll
       for (u32 chunk = 0; chunk < CHUNKS; ++chunk) scan_lanes(values[chunk], totals);
@@ -132,18 +164,19 @@ template <class Options, class T> struct Team {
         for (u32 i = 0; i < WIDTH; ++i)
           results[element(i)] = Op::combine(totals[i % SIDE], values[chunk][i]);
         if (u64 at = position(tile, chunk); at < end)
-          emit(offset(at), Vector<T, WIDTH>::of(results));
+          store(out + offset(at), Vector<T, WIDTH>::of(results));
       }
     }
   }
 };
 
 // Store the total of each part, as [outer, parts, inner] in the order of the walk.
-template <class Options, class T> inline void reduce_parts(const T* in, Wide<T>* out, Sizes sizes) {
+template <class Options, class T, class Source>
+inline void reduce_parts(const Source& source, Wide<T>* out, Sizes sizes) {
   const Team<Options, T> team{sizes};
   Wide<T> carry[Options::SIDE];
   fill(carry, Options::identity());
-  team.walk(in, carry, [](u64, auto) {});
+  team.reduce(source, carry);
   if (!team.active || team.lane || team.warp) return;
 #pragma unroll
   for (u32 side = 0; side < Options::SIDE; ++side)
@@ -151,8 +184,8 @@ template <class Options, class T> inline void reduce_parts(const T* in, Wide<T>*
 }
 
 // `carries` holds the scan of the parts' results. It is not read if there is only one.
-template <class Options, class T>
-inline void scan_parts(const T* in, T* out, const Wide<T>* carries, Sizes sizes) {
+template <class Options, class T, class Source>
+inline void scan_parts(const Source& source, T* out, const Wide<T>* carries, Sizes sizes) {
   const Team<Options, T> team{sizes};
   Wide<T> carry[Options::SIDE];
   fill(carry, Options::identity());
@@ -161,7 +194,7 @@ inline void scan_parts(const T* in, T* out, const Wide<T>* carries, Sizes sizes)
     for (u32 side = 0; side < Options::SIDE; ++side)
       carry[side] = carries[(team.slice - 1) * sizes.inner + team.column + side];
   }
-  team.walk(in, carry, [=](u64 offset, auto vector) { store(out + offset, vector); });
+  team.walk(source, carry, out);
 }
 
 }  // namespace scan

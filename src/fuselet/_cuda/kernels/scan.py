@@ -1,22 +1,26 @@
 """Prefix scans, such as `cumsum`: one launch, or three if the other axes cannot fill the GPU.
 
 The three launches cut the axis into parts. They reduce each part, scan those partial results, and
-then scan each part starting from its carry.
+then scan each part starting from its carry. A pointwise producer may run as the scan loads.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from fuselet._compiler.backend import ExternKernel, Views
-from fuselet._compiler.plan import Pointer, Step, Struct, Target
+from fuselet._compiler.kernel_ir.expression import KernelBody
+from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, at_any_length
+from fuselet._compiler.plan import Pointer, Step, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling, power_of_two
-from fuselet._core.types import Shape
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity, register_type
+from fuselet._cuda.codegen.vectorize import Vectorized, vector_type
+from fuselet._cuda.codegen.writer import Writer
 from fuselet._cuda.launch import Arguments, constants, integers, launch, scratch, vector_width
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.movement import Sum
@@ -62,9 +66,10 @@ def _tile(dtype: DType, length: int, inner: int, pointers: Sequence[Pointer]) ->
     return _Tile(along, side, across, lanes, chunks, warps)
 
 
-def _options(scan: Cumulative, dtype: DType, tile: _Tile) -> str:
+def _options(scan: Cumulative, dtype: DType, tile: _Tile, length: int) -> str:
     reduction, sizes = _REDUCTIONS[scan.kind], {k.upper(): n for k, n in tile._asdict().items()}
-    tile_source = constants("Tile", Op=FUNCTORS[reduction], REVERSE=bool(scan.reverse), **sizes)
+    flags = {"REVERSE": bool(scan.reverse), "LOOPS": length > tile.length}
+    tile_source = constants("Tile", Op=FUNCTORS[reduction], **flags, **sizes)
     method = f"static {register_type(dtype)} identity() {{ return {identity(reduction, dtype)}; }}"
     return f"{tile_source}struct Options : Tile {{ {method} }};\n"
 
@@ -78,41 +83,67 @@ def _span(length: int, tile: _Tile, teams: int, target: Target) -> int:
     return ceiling(tiles, parts) * tile.length
 
 
-def _scan(
-    scan: Cumulative, dtype: DType, shape: Shape, x: Pointer, out: Pointer, target: Target
+@lru_cache(128)
+def _computed(body: KernelBody, width: int) -> str:
+    """The source of a struct like `scan::Stored`, whose vectors are those that a body stores."""
+    code = Vectorized(body, width)
+    (store,), writer = code.stores, Writer(code.offset_type, VECTOR)
+    dtype = store.parameter.dtype
+    writer.line(f"{register_type(dtype)} values[{width}];")
+    with writer.block(f"for (u32 lane = 0; lane < {width}; ++lane)", LANE, unroll=0):
+        writer.line(f"values[lane] = {writer.value(store.value)};")
+    writer.line(f"return {vector_type(dtype, width)}::of(values);")
+    members = "".join(f"  {parameter};\n" for parameter in code.parameters())
+    method = f"  auto operator()({code.offset_type} vector) const {{\n{writer.text(2)}\n  }}\n"
+    return f"struct Source {{\n{members}{method}}};\n"
+
+
+def launch_scan(
+    scan: Cumulative,
+    prologue: KernelBody | None,
+    pointers: Sequence[Pointer],
+    out: Strided,
+    target: Target,
 ) -> list[Step]:
+    """Scan what a pointwise body would store, given its `pointers`, or else the one array there."""
+    dtype, axis = out.dtype, scan.axis
+    shape = math.prod(out.shape[:axis]), out.shape[axis], math.prod(out.shape[axis + 1 :])
     outer, length, inner = shape
-    tile = _tile(dtype, length, inner, (x, out))
-    groups = ceiling(inner, tile.side * tile.across)
+    tile = _tile(dtype, length, inner, [out.pointer] if prologue else [out.pointer, *pointers])
+    groups, width = ceiling(inner, tile.side * tile.across), tile.along * tile.side
     span = _span(length, tile, outer * groups, target)
     parts = ceiling(length, span)
     sizes = Struct((*integers(*shape, span, of="u64"), *integers(parts, groups, of="u32")))
     blocks = ceiling(outer * parts * groups, tile.teams_per_block)
-    element, wide, options = c_type(dtype), register_type(dtype), _options(scan, dtype, tile)
+    element, wide = c_type(dtype), register_type(dtype)
+    preamble = _options(scan, dtype, tile, length)
+    if prologue:
+        preamble += _computed(at_any_length(prologue) or prologue, width)
+    else:
+        preamble += f"using Source = scan::Stored<{element}, {width}>;\n"
 
     def step(kind: str, function: str, outputs: Arguments) -> Step:
-        arguments = {f"const {element}* in": x, **outputs, "scan::Sizes sizes": sizes}
-        call = f"scan::{function}<Options>(...)"
-        return launch(kind, "scan.cuh", call, arguments, blocks, _THREADS, preamble=options)
+        source = Struct(tuple(pointers))
+        arguments = {"Source source": source, **outputs, "scan::Sizes sizes": sizes}
+        call = f"scan::{function}<Options, {element}>(...)"
+        return launch(kind, "scan.cuh", call, arguments, blocks, _THREADS, preamble=preamble)
 
     def scan_from(carries: Pointer | None) -> Step:
-        return step("scan", "scan_parts", {f"{element}* out": out, f"{wide}* carries": carries})
+        outputs = {f"{element}* out": out.pointer, f"{wide}* carries": carries}
+        return step("scan", "scan_parts", outputs)
 
     if parts == 1:
         return [scan_from(None)]
     partials, carries = (scratch((outer, parts, inner), dtypes.widened(dtype)) for _ in range(2))
-    forward, pointers = scan.replace(reverse=False), (partials.pointer, carries.pointer)
     return [
         step("scan_partials", "reduce_parts", {f"{wide}* out": partials.pointer}),
-        *_scan(forward, partials.dtype, partials.shape, *pointers, target),
+        *_steps(Cumulative(scan.kind, 1), [partials], [carries], target),
         scan_from(carries.pointer),
     ]
 
 
 def _steps(scan: Cumulative, operands: Views, results: Views, target: Target) -> list[Step]:
-    (x,), (out,), axis = operands, results, scan.axis
-    shape = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-    return _scan(scan, x.dtype, shape, x.pointer, out.pointer, target)
+    return launch_scan(scan, None, [operands[0].pointer], results[0], target)
 
 
-CUMULATIVE = ExternKernel(_steps)
+CUMULATIVE = ExternKernel(_steps, fuses_prologue=True)

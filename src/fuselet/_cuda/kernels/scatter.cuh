@@ -5,8 +5,6 @@
 // gives each row one writer. The result of each later piece becomes an update of the next launch.
 #pragma once
 
-#include "sort.cuh"
-
 namespace scatter {
 
 constexpr u32 CHUNK = 32;
@@ -40,19 +38,25 @@ inline void store_keys(const Finder& finder, Key* keys, u32 count) {
   if (update < count) keys[update] = finder[update];
 }
 
+// Updates in the order of their keys, each with its position among the updates.
+template <class Key> struct Items {
+  Key* keys;
+  u32* positions;
+};
+
 // Combine into `sums` the updates of the items from `first` on that have its key, up to `end`.
 template <class Op, int WIDTH, class Key, class T>
-inline void reduce_piece(T (&sums)[WIDTH], const sorting::Item<Key>* items, u32 first, u32 end,
+inline void reduce_piece(T (&sums)[WIDTH], Items<Key> items, u32 first, u32 end,
                          const T* updates, u64 columns) {
-  const Key key = items[first].key;
-  for (u32 next = first; next < end && items[next].key == key; next += BATCH) {
+  const Key key = items.keys[first];
+  for (u32 next = first; next < end && items.keys[next] == key; next += BATCH) {
     Vector<T, WIDTH> vectors[BATCH] = {};
     bool belongs[BATCH];
 #pragma unroll
     for (u32 k = 0; k < BATCH; ++k) {
-      const sorting::Item<Key> item = items[min(next + k, end - 1)];
-      belongs[k] = next + k < end && item.key == key;
-      if (belongs[k]) vectors[k] = load<WIDTH>(updates + item.position * columns);
+      const u32 item = min(next + k, end - 1), position = items.positions[item];
+      belongs[k] = items.keys[item] == key && next + k < end;
+      if (belongs[k]) vectors[k] = load<WIDTH>(updates + position * columns);
     }
 #pragma unroll
     for (u32 k = 0; k < BATCH; ++k) {
@@ -66,17 +70,18 @@ inline void reduce_piece(T (&sums)[WIDTH], const sorting::Item<Key>* items, u32 
 // There is a thread for each vector of each item. Those at the start of a piece do its work.
 // Every chunk leaves one item in `next_items`, and a row in `next_updates` unless it is dropped.
 template <class Op, int WIDTH, class Key, class T>
-inline void reduce_runs(T* out, const sorting::Item<Key>* items, const T* updates,
-                        sorting::Item<Key>* next_items, T* next_updates, u32 count, u64 columns,
+inline void reduce_runs(T* out, Items<Key> items, const T* updates,
+                        Items<Key> next_items, T* next_updates, u32 count, u64 columns,
                         T identity) {
   const u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x, vectors = columns / WIDTH;
   if (thread >= count * vectors) return;
   const u32 first = thread / vectors, chunk = first / CHUNK;
   const u64 column = (thread - first * vectors) * WIDTH;
-  const Key key = items[first].key;
-  const bool starts_run = first == 0 || items[first - 1].key != key;
+  const Key key = items.keys[first];
+  const bool starts_run = first == 0 || items.keys[first - 1] != key;
   const bool starts_chunk = first % CHUNK == 0;
-  if (starts_chunk && column == 0) next_items[chunk] = {starts_run ? nowhere<Key> : key, chunk};
+  if (starts_chunk && column == 0)
+    next_items.keys[chunk] = starts_run ? nowhere<Key> : key, next_items.positions[chunk] = chunk;
   if (key == nowhere<Key> || !(starts_run || starts_chunk)) return;
 
   T* destination = (starts_run ? out + key * columns : next_updates + chunk * columns) + column;

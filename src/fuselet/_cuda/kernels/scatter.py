@@ -43,28 +43,34 @@ def row_keys(batch_axes: int, key: DType, shape: Shape, indices: Views) -> tuple
     )
 
 
+def _item_space(key: DType, count: int) -> tuple[Strided, Strided]:
+    """The two arrays of a `scatter::Items`."""
+    return scratch((count,), key), scratch((count,), dtypes.int32)
+
+
 def _reduce_runs(
     scatter: Scatter,
     out: Strided,
     key: DType,
     count: int,
-    items: Pointer,
+    items: Views,
     updates: Pointer,
     columns: int,
 ) -> Iterator[Step]:
-    reduction, element, item = _REDUCTIONS[scatter.combiner], c_type(out.dtype), sort.item_type(key)
+    reduction, element = _REDUCTIONS[scatter.combiner], c_type(out.dtype)
+    item = f"scatter::Items<{c_type(key)}>"
     width = vector_width(out.dtype, columns, (out.pointer, updates))
     start = identity(reduction, out.dtype)
     call = f"scatter::reduce_runs<{FUNCTORS[reduction]}, {width}>(..., {start})"
     while True:
         chunks = ceiling(count, _CHUNK)
-        next_items = sort.item_space(key, chunks)
+        next_items = _item_space(key, chunks)
         next_updates = scratch((chunks, columns), out.dtype).pointer
         arguments: Arguments = {
             f"{element}* out": out.pointer,
-            f"{item}* items": items,
+            f"{item} items": Struct(tuple(x.pointer for x in items)),
             f"{element}* updates": updates,
-            f"{item}* next_items": next_items,
+            f"{item} next_items": Struct(tuple(x.pointer for x in next_items)),
             f"{element}* next_updates": next_updates,
             "u32 count": count,
             "u64 columns": columns,
@@ -85,7 +91,7 @@ def _steps(scatter: Scatter, operands: Views, results: Views, target: Target) ->
         raise ValueError(f"a deterministic scatter takes fewer than 2^31 positions, not {count}.")
     rows, columns = math.prod(out.shape[:leading]), math.prod(out.shape[leading:])
     key = dtypes.uint32 if rows < 2**32 else dtypes.uint64
-    keys, items = scratch((count,), key), sort.item_space(key, count)
+    keys, items = scratch((count,), key), _item_space(key, count)
     kind, finder = row_keys(scatter.batch_axes, key, out.shape, indices)
     arguments: Arguments = {
         f"{kind} finder": finder,
@@ -95,7 +101,8 @@ def _steps(scatter: Scatter, operands: Views, results: Views, target: Target) ->
     call, blocks = "scatter::store_keys(...)", ceiling(count, _THREADS)
     return [
         launch("scatter_keys", "scatter.cuh", call, arguments, blocks, _THREADS),
-        *sort.sort_rows(keys, items, target, with_keys=True),
+        # In these bits, the key of a dropped update is still greater than that of any row.
+        *sort.sort_rows(sort.Arrays(keys, None, *items), target, bits=rows.bit_length()),
         *_reduce_runs(scatter, out, key, count, items, updates.pointer, columns),
     ]
 

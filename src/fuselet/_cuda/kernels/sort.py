@@ -1,86 +1,168 @@
-"""Merge sort: one launch sorts pieces of each row on chip, and each later one merges them in pairs.
+"""Sorting: one launch of a merge sort if a row fits in a block, and otherwise a radix sort.
 
-Sizes are arguments, so a key type has the same few kernels whatever the shape.
+Sizes are arguments, so a type of key has the same few kernels whatever the shape.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from fuselet._compiler.backend import ExternKernel, Views
-from fuselet._compiler.plan import Pointer, Step, Strided, Target
-from fuselet._core.dtypes import DType
+from fuselet._compiler.plan import Step, Strided, Struct, Target
+from fuselet._core import dtypes
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.launch import Arguments, launch, scratch
-from fuselet._primitives.sort import ArgSort
+from fuselet._cuda.launch import (
+    Arguments,
+    address,
+    clearing_launch,
+    constants,
+    integers,
+    launch,
+    scratch,
+)
+from fuselet._primitives.sort import Sort
 
-_ITEMS = 8  # Per thread, as in `sort.cuh`.
-_THREADS = 256  # In a block that sorts or merges one piece of a long row.
+_RADIX = 256  # As in `sort_radix.cuh`.
+_THREADS = 512  # A block of the radix sort has this many, and one of the merge sort at most.
 _SHORT_ROW_THREADS = 128
+_FEW_ITEMS, _MANY_ITEMS = 9, 17  # For a thread of the merge sort.
+_COUNTED_AT_ONCE = 8 * _THREADS
+_COUNTING_BLOCKS_PER_SM = 4
 
 
-def item_type(key: DType) -> str:
-    """The C++ type of a key together with its position."""
-    return f"sorting::Item<{c_type(key)}>"
+class Arrays(NamedTuple):
+    """Dense rows. Without `payloads`, keys carry their positions. One output may be missing."""
+
+    keys: Strided
+    payloads: Strided | None
+    keys_out: Strided | None
+    payloads_out: Strided | None
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.keys.shape[:-1])
+
+    @property
+    def length(self) -> int:
+        return self.keys.shape[-1]
+
+    @property
+    def payload_bytes(self) -> int:
+        return self.payloads_out.dtype.itemsize if self.payloads_out else 0
+
+    @property
+    def argument(self) -> Arguments:
+        return {"sorting::Arrays<Job> arrays": Struct(tuple(map(address, self)))}
+
+    def job(self, descending: bool) -> str:
+        """The source of the `Job` that `sort_order.cuh` describes."""
+        key, payload = c_type(self.keys.dtype), f"Unsigned<{self.payload_bytes or 4}>"
+        carries = bool(self.payloads_out)
+        return constants("Job", Key=key, Payload=payload, DESCENDING=descending, CARRIES=carries)
 
 
-def item_space(key: DType, count: int) -> Pointer:
-    return scratch((count, 2), key).pointer
+def _merge_sort(arrays: Arrays, descending: bool, target: Target) -> Step | None:
+    """The one launch, if the items of a row fit in a block's registers and shared memory."""
+    item, item_bytes = "Packed", 4
+    if (key_bytes := arrays.keys.dtype.itemsize) > 2:
+        is_bare = not (descending or arrays.payloads_out)
+        item, item_bytes = ("Bare", key_bytes) if is_bare else ("Pair", 2 * key_bytes)
+    length, tuning = arrays.length, target.tuning
+    is_large = arrays.rows * length >= tuning.sort_large_elements
+    wants_many = length > _THREADS * _FEW_ITEMS or (is_large and length > tuning.sort_short_row)
+    items = _MANY_ITEMS if wants_many and item_bytes <= 8 else _FEW_ITEMS
+    if (team := ceiling(length, items)) > _THREADS:
+        return None
+    threads = rounded_up(team * max(1, _SHORT_ROW_THREADS // team), 32)
+    sizes = {"u64 rows": arrays.rows, "u32 length": arrays.length, "u32 team": team}
+    return launch(
+        "sort_merge",
+        "sort_merge.cuh",
+        f"sorting::merge_sort<Job, sorting::{item}<Job>, {items}>(...)",
+        {**arrays.argument, **sizes},
+        ceiling(arrays.rows, threads // team),
+        threads,
+        preamble=arrays.job(descending),
+        bounds=f"{_THREADS}, {1 if item_bytes > 4 else 2}",
+        shared_bytes=(threads * items + 1) * item_bytes,
+    )
 
 
-def _most_threads(key: DType) -> int:
-    """The largest block whose items fit in its registers, and in every GPU's shared memory."""
-    return 1024 if key.itemsize == 4 else 512
+def _radix_items(arrays: Arrays, target: Target) -> int:
+    """The keys of a thread. With more, a tile has longer runs of each digit to store."""
+    sizes = arrays.keys.dtype.itemsize, arrays.payload_bytes
+    if arrays.rows * arrays.length < target.tuning.sort_large_elements or min(sizes) == 8:
+        return 8
+    return 12 if max(sizes) == 8 else 16  # These fit in the registers and shared memory of any GPU.
 
 
-def _team(key: DType, rows: int, length: int, target: Target) -> int:
-    """How many threads sort one piece: enough for a whole row, if that is quickest."""
-    threads = ceiling(length, _ITEMS)
-    # A few large blocks would leave most SMs idle for longer than the extra merges take.
-    most = _most_threads(key) if 2 * rows >= target.sm_count else 2 * _THREADS
-    return threads if threads <= most else _THREADS
+def _radix_sort(arrays: Arrays, descending: bool, passes: int, target: Target) -> Iterator[Step]:
+    (keys, _, keys_out, payloads_out), rows, length = arrays, arrays.rows, arrays.length
+    items, job = _radix_items(arrays, target), arrays.job(descending)
+    tiles = ceiling(length, _THREADS * items)
+    # These start at zero: the first pass's statuses, the totals, and each pass's ticket counter.
+    status_words, total_words = rows * tiles * _RADIX, rows * passes * _RADIX
+    cleared = scratch((status_words + total_words + passes,), dtypes.int32)
+    statuses = [cleared.pointer, scratch((status_words,), dtypes.int32).pointer]
+    totals = cleared.pointer + 4 * status_words
+    yield clearing_launch("sort_clear", cleared)
 
+    most_parts = ceiling(length, _COUNTED_AT_ONCE)
+    parts = min(most_parts, max(1, _COUNTING_BLOCKS_PER_SM * target.sm_count // rows))
+    given: Arguments = {"sorting::Bits<Job>* keys": keys.pointer, "u32* totals": totals}
+    yield launch(
+        "sort_count",
+        "sort_radix.cuh",
+        f"sorting::count_digits<Job, {passes}, {_THREADS}>(...)",
+        {**given, "u32 length": length, "u32 parts": parts},
+        rows * parts,
+        _THREADS,
+        preamble=job,
+    )
 
-def sort_rows(keys: Strided, out: Pointer, target: Target, *, with_keys: bool) -> list[Step]:
-    """Write the stable order of each dense row: as int32 positions, or as items `with_keys`."""
-    key, rows, length = keys.dtype, math.prod(keys.shape[:-1]), keys.shape[-1]
-    team = _team(key, rows, length, target)
-    pieces = ceiling(length, team * _ITEMS)
-    runs = [team * _ITEMS << doubling for doubling in range((pieces - 1).bit_length())]
-    item, spaces = item_type(key), [item_space(key, rows * length) for _ in range(2)]
-    outputs = [{f"{item}* out": spaces[n % 2]} for n in range(len(runs))]
-    outputs.append({f"{item if with_keys else 'i32'}* out": out})
+    def like(view: Strided | None) -> Strided | None:
+        return view and scratch(view.shape, view.dtype)
 
-    threads = max(_SHORT_ROW_THREADS, rounded_up(team, 32))
-    sizes = {"u32 length": length, "u32 pieces": pieces}
-    given = {f"{c_type(key)}* keys": keys.pointer}
-    steps: list[Step] = [
-        launch(
-            "sort_pieces",
-            "sort.cuh",
-            "sorting::sort_pieces(...)",
-            {**given, **outputs[0], "u32 rows": rows, **sizes, "u32 team": team},
-            ceiling(rows * pieces, threads // team),
-            threads,
-            bounds=str(_most_threads(key)),
-            shared_bytes=threads * (_ITEMS + 1) * 2 * key.itemsize,
+    # The passes alternate between the outputs and spare arrays, and end in the outputs.
+    sides = (keys_out or like(keys), payloads_out), (like(keys), like(payloads_out))
+    for number in range(passes):
+        later = passes - 1 - number
+        moved, carried = sides[later % 2]
+        assert moved is not None
+        arrays = arrays._replace(keys_out=moved if later else keys_out, payloads_out=carried)
+        books = totals, totals + 4 * total_words, statuses[number % 2], statuses[1 - number % 2]
+        sizes = integers(number, passes, length, tiles, of="u32")
+        yield launch(
+            "sort_radix",
+            "sort_radix.cuh",
+            f"sorting::move_by_digit<Job, {_THREADS}, {items}>(...)",
+            {**arrays.argument, "sorting::Pass pass": Struct((*books, *sizes))},
+            rows * tiles,
+            _THREADS,
+            preamble=job,
+            bounds=f"{_THREADS}, 2",
+            shared_bytes=_THREADS * items * (keys.dtype.itemsize + arrays.payload_bytes),
         )
-    ]
-    for n, run in enumerate(runs):
-        arguments: Arguments = {
-            f"{item}* in": spaces[n % 2],
-            **outputs[n + 1],
-            **sizes,
-            "u32 run": run,
-        }
-        call = f"sorting::merge_runs<{_THREADS}>(...)"
-        steps.append(launch("sort_merge", "sort.cuh", call, arguments, rows * pieces, _THREADS))
-    return steps
+        arrays = arrays._replace(keys=moved, payloads=carried)
 
 
-def _steps(primitive: ArgSort, operands: Views, results: Views, target: Target) -> list[Step]:
-    return sort_rows(operands[0], results[0].pointer, target, with_keys=False)
+def sort_rows(
+    arrays: Arrays, target: Target, descending: bool = False, bits: int = 64
+) -> list[Step]:
+    """Sort each row stably. The caller may promise that the low `bits` of the keys decide."""
+    if on_chip := _merge_sort(arrays, descending, target):
+        return [on_chip]
+    passes = min(arrays.keys.dtype.itemsize, ceiling(bits, 8))
+    return list(_radix_sort(arrays, descending, passes, target))
 
 
-ARG_SORT = ExternKernel(_steps)
+def _steps(sort: Sort, operands: Views, results: Views, target: Target) -> list[Step]:
+    keys, payloads, outputs = operands[0], operands[1] if operands[1:] else None, iter(results)
+    keys_out, payloads_out = (next(outputs) if kept else None for kept in sort.kept)
+    return sort_rows(Arrays(keys, payloads, keys_out, payloads_out), target, sort.descending)
+
+
+SORT = ExternKernel(_steps)

@@ -73,6 +73,8 @@ inline u32 ramp_f16_pair(u32 a, u32 b, u32 c) {
 inline f32 max_or_nan(f32 a, f32 b) { return a != a || b != b ? a + b : a > b ? a : b; }
 inline f32 min_or_nan(f32 a, f32 b) { return a != a || b != b ? a + b : a < b ? a : b; }
 
+inline f32 canonical(f32 x) { return x != x ? bit_cast<f32>(0x7fffffff) : x == 0 ? 0 : x; }
+
 template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
   u32 signs = (a ^ b) & 0x80008000;
   return signs | max(a & 0x7fff, b & 0x7fff) | max(a & 0x7fff0000, b & 0x7fff0000);
@@ -90,6 +92,8 @@ inline u32 permute_bytes(u32 low, u32 high, u32 choice) {
 inline int count_ones(u64 x) { return __builtin_popcountll(x); }
 inline int count_leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }
 
+inline u32 byte_of(u64 x, u32 n) { return x >> 8 * n & 0xff; }
+
 inline u32 shuffle(u32 x, int lane, int width) {
   return sim::gather<sim::WARP>(x)[(threadIdx.x % 32 & -width) + (lane & (width - 1))];
 }
@@ -99,6 +103,21 @@ inline u32 shuffle_xor(u32 x, int mask) { return shuffle(x, threadIdx.x ^ mask, 
 inline u32 shuffle_up(u32 x, int by, int width) {
   int lane = threadIdx.x % width;
   return shuffle(x, lane < by ? lane : lane - by, width);
+}
+
+inline u32 lanes_with_byte(u32 byte) {
+  const u32* bytes = sim::gather<sim::WARP>(byte);
+  u32 lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= u32(bytes[lane] == byte) << lane;
+  return lanes;
+}
+
+inline void post(u32* global, u32 word) { *global = word; }
+
+// Zero means that nothing is posted yet. Only an earlier block or another thread can change that.
+inline u32 read_posted(const u32* global) {
+  if (!*global) sim::wait_until([=] { return *global != 0; }, "a word to be posted");
+  return *global;
 }
 
 template <int BYTES> inline Chunk<BYTES> read(const void* address) {

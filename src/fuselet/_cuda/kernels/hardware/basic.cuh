@@ -96,6 +96,12 @@ inline f32 min_or_nan(f32 a, f32 b) {
   return a;
 }
 
+// The same number, but with one bit pattern for both zeros, 0, and one for all NaNs, 0x7fffffff.
+inline f32 canonical(f32 x) {
+  asm("add.rn.f32 %0, %0, 0f00000000; max.NaN.f32 %0, %0, 0fff800000;" : "+f"(x));
+  return x;
+}
+
 // For each half of two pairs of bf16 or f16, the greater magnitude or NaN, with either sign.
 template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
 #if __CUDA_ARCH__ >= 860
@@ -117,10 +123,40 @@ inline u32 permute_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low
 inline int count_ones(u64 x) { return __popcll(x); }
 inline int count_leading_zeros(u64 x) { return __clzll(x); }
 
+inline u32 byte_of(u64 x, u32 n) { return u32(x >> 8 * n) & 0xff; }
+inline u32 byte_of(u32 x, u32 n) { return __byte_perm(x, 0, 0x4440 | n); }
+
 // Every lane of the warp that has not returned must take part in an exchange.
 inline u32 shuffle(u32 x, int lane, int width) { return __shfl_sync(~0u, x, lane, width); }
 inline u32 shuffle_xor(u32 x, int mask) { return __shfl_xor_sync(~0u, x, mask); }
 inline u32 shuffle_up(u32 x, int by, int width) { return __shfl_up_sync(~0u, x, by, width); }
+
+// The mask of the lanes that bring the same byte. It takes the same time whatever they bring.
+inline u32 lanes_with_byte(u32 byte) {
+  auto agreeing = [=](u32 bit) {
+    u32 lanes;
+    asm volatile("{ .reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1;"
+                 "@!set not.b32 %0, %0; }" : "=r"(lanes) : "r"(byte & bit));
+    return lanes;
+  };
+  u32 lanes = ~0u;
+#pragma unroll
+  for (u32 bit = 1; bit < 256; bit *= 4)
+    asm("lop3.b32 %0, %0, %1, %2, 0x80;"  // One instruction for the AND of all three.
+        : "+r"(lanes) : "r"(agreeing(bit)), "r"(agreeing(2 * bit)));
+  return lanes;
+}
+
+// A word by which running blocks tell each other something. It orders no other access.
+inline void post(u32* global, u32 word) {
+  asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(global), "r"(word));
+}
+
+inline u32 read_posted(const u32* global) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(word) : "l"(global));
+  return word;
+}
 
 template <int BYTES> inline Chunk<BYTES> read(const void* address) {
   return *static_cast<const Chunk<BYTES>*>(address);

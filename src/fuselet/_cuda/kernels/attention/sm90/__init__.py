@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import asdict
 
-from fuselet._compiler.plan import Launch, Step, Strided, Struct, Target, TensorMap
+from fuselet._compiler.plan import Step, Strided, Struct, Target, TensorMap
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.codegen.scalar_ops import c_type
@@ -17,7 +17,14 @@ from fuselet._cuda.kernels.attention.sm90.tile_config import (
     backward_tiles,
     forward_tiles,
 )
-from fuselet._cuda.launch import Arguments, constants, integers, launch, scratch, tensor_map
+from fuselet._cuda.launch import (
+    Arguments,
+    clearing_launch,
+    constants,
+    integers,
+    scratch,
+    tensor_map,
+)
 
 # The share of L2 for the heads in progress. Its two 25 MB partitions duplicate much of their data.
 CACHE_BYTES = 16 << 20
@@ -67,7 +74,7 @@ def forward(
         bounds=f"{threads}, 1",
         shared_bytes=shared_bytes,
     )
-    return [_clear(counter), step]
+    return [clearing_launch("attention_clear", counter), step]
 
 
 def backward(
@@ -112,7 +119,12 @@ def backward(
         bounds=f"{3 * _WARPGROUP}, 1",
         shared_bytes=tiles.shared_bytes,
     )
-    return [_clear(counters), prepared.step, step, passes.finish(problem, prepared, suspect)]
+    return [
+        clearing_launch("attention_clear", counters),
+        prepared.step,
+        step,
+        passes.finish(problem, prepared, suspect),
+    ]
 
 
 def _map(view: Strided, rows: int) -> TensorMap:
@@ -131,11 +143,3 @@ def _schedule(
     last_section = min(max(section, ceiling(2 * target.sm_count, tiles)), all_heads)
     schedule = Struct((counter.pointer, *integers(*tasks, section, last_section)))
     return {"sm90::Schedule schedule": schedule}, min(all_heads * tiles, target.sm_count)
-
-
-def _clear(counters: Strided) -> Launch:
-    """A `Clear` step would do too, but only a kernel lets its neighbours use dependent launch."""
-    (count,) = counters.shape
-    arguments: Arguments = {"int* counters": counters.pointer, "int count": count}
-    blocks = ceiling(count, _WARPGROUP)
-    return launch("attention_clear", (), "clear_words(...)", arguments, blocks, _WARPGROUP)
