@@ -78,6 +78,12 @@ def test_each_gemv_variant_changes_the_plan(tuning_script):
     assert [name for name, other in zip(names, others, strict=True) if other == default] == []
 
 
+def test_each_scatter_variant_changes_a_plan(tuning_script):
+    script = tuning_script("scatters.py")
+    labels = {label for case in script["CASES"] for label in script["plans"](case, Target())}
+    assert labels == set(script["VARIANTS"])
+
+
 def test_the_attention_variants_are_planned(tuning_script):
     script = tuning_script("attention.py")
     from attention_peer import Case

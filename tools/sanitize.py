@@ -75,7 +75,7 @@ def differentiated():
     def heads(size, dtype=xp.bfloat16):
         return [normal(2, 200, count, size, dtype=dtype) for count in (4, 2, 2)]
 
-    tokens = xp.arange(90) * 7 % 50
+    tokens, many = xp.arange(90) * 7 % 50, xp.arange(5000)
     recipes = quant.Float8CurrentScaling(), quant.Float8BlockScaling()
     return [
         (lambda x, gain: nn.standardize(x) * gain, normal(70, 768), normal(768)),
@@ -84,6 +84,9 @@ def differentiated():
         (lambda x: xp.pad(x.T, 3), normal(96, 128)),
         (lambda table: table[tokens], normal(50, 40, dtype=xp.float32)),
         (lambda table: table[xp.arange(5000) * 7 % 1025], normal(1025, dtype=xp.float32)),
+        (lambda table: table[many * 7 % 1025], normal(70_000, 4, dtype=xp.float32)),
+        (lambda x: fl.ops.segment_max(x, many % 9, 9), normal(5000, 3, dtype=xp.float32)),
+        (lambda x, y: x.at[many % 3000 * 7].set(y), normal(2**20), normal(5000)),
         (lambda x, w: xp.tanh(x @ w), normal(33, 70), normal(70, 50)),
         (lambda x, w: x @ w, normal(768), normal(768, 264)),
         (lambda x, w, b: nn.gelu(x @ w + b), normal(520, 264), normal(264, 392), normal(392)),

@@ -160,16 +160,17 @@ def test_a_gemv_writes_its_row_of_a_cache():
 
 SEARCHES = {
     "all pairs": {},
-    "hashing": {"all_pairs_max_indices": 0}
+    "gathering": {"all_pairs_max_indices": 0},
+    "hashing": {"all_pairs_max_indices": 0, "scattered_row_bytes": 0}
     | {"hash_min_positions": 0, "hash_min_positions_per_index": 0},
-    "table": {"all_pairs_max_indices": 0},
+    "table": {"all_pairs_max_indices": 0, "scattered_row_bytes": 0},
 }
 
 
 @pytest.mark.parametrize("count", [300, pytest.param(3_000_000, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("search", SEARCHES)
 def test_the_last_of_repeated_indices_wins(cuda_device, search, count):
-    x, values = np.zeros((3, 7, count // 20), np.float32), normal(3, count)
+    x, values = np.zeros((3, 7, count // 5), np.float32), normal(3, count)
     rows, columns = integers(8, 3, count), integers(count // 20, 3, count, low=-3)
     function = fl.vmap(lambda x, i, j, values: x.at[i, j].set(values))
     with tuned(cuda_device, **SEARCHES[search]):
@@ -179,6 +180,17 @@ def test_the_last_of_repeated_indices_wins(cuda_device, search, count):
         x[k, rows[k, inside], columns[k, inside]] = values[k, inside]
     np.testing.assert_array_equal(np.asarray(got), x)
     assert ("repeats_insert" in census(plan)) == (search == "hashing")
+
+
+@pytest.mark.parametrize("method", ["add", "multiply", "min", "max"])
+@pytest.mark.parametrize("shape", [(2, 90, 32), (1, 1500, 32), (3, 1500)], ids=str)
+def test_narrow_rows_with_some_repeats(cuda_device, shape, method):
+    def update(x, rows, values):
+        return [getattr(y.at[rows], method)(values) for y in (x, xp.ones_like(x))]
+
+    batch, count, *rest = shape
+    x, values = normal(batch, 2 * count, *rest, dtype=bf16), normal(*shape, dtype=bf16)
+    check(fl.vmap(update), x, integers(2 * count + 9, batch, count // 2).repeat(2, 1), values)
 
 
 def test_a_few_narrow_rows_keep_their_small_terms(cuda_device):

@@ -62,7 +62,7 @@ LOWERED = {
     "scans": {"scan_unsplit_tiles": 1},
     "scatters": {f"exact_scatter_min_{what}": 1 for what in ("updates", "elements")}
     | {"exact_scatter_max_columns": 64, "all_pairs_max_indices": 3}
-    | {"hash_min_positions": 0, "hash_min_positions_per_index": 0},
+    | {"hash_min_positions": 0, "hash_min_positions_per_index": 0, "scatter_bins_min_rows": 4},
     "decoding": {"decode_unsplit_bytes": 1},
     "transposes": {"transpose_min_elements": 1},
     "GEMVs": {"gemv_min_k": 2, "_compiler.fusion.gemv._streams_weights": lambda *_: True},

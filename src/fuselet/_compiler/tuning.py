@@ -68,12 +68,27 @@ class Tuning:
 
     # Updates. One that touches less than this share of an array makes no pass over all of it.
     sparse_update_ratio: int = 4
+    scattered_row_bytes: int = 64  # A shorter row at a random place costs as much as this.
     # Up to this many indices are compared with each other to find the repeats, in one launch,
     all_pairs_max_indices: int = 1 << 10
     all_pairs_free_comparisons: int = 1 << 20  # unless a batch of them takes more than a table.
     # More are hashed, if a table with an entry for each position would be this large and sparse.
     hash_min_positions: int = 1 << 20
     hash_min_positions_per_index: int = 32
+
+    # Scatters whose updates may collide, from `benchmarks/tuning/scatters.py`. An atomic on one
+    # address takes about 1.5 ns, so fewer rows of updates cannot queue for long.
+    scatter_bins_min_rows: int = 1 << 12
+    scatter_bins_bytes: int = 64 << 10  # Only a table that fits whole gets more shared memory.
+    scatter_max_copies: int = 256  # A tiny table gets this many sets of bins in each block.
+    scatter_tagged_copies: int = 8  # A large table of scalars gets this many, and wider rows fewer.
+    scatter_tagged_min_rows: int = 16  # Fewer bins would seldom go to the frequent rows.
+    scatter_strip_bytes: int = 26 << 20  # This much of a table stays in L2 as updates stream by.
+    scatter_threads_per_sm: int = 4096  # Without bins, threads take more rows only beyond this,
+    scatter_max_steps: int = 32  # and at most this many.
+    # Atomics on narrow rows or a small table need the bins more than they need to fuse with sums.
+    scatter_narrow_columns: int = 64
+    scatter_small_table_elements: int = 1 << 14
 
     # Fusion. In a larger kernel, compile time and register spills outweigh the saved launch.
     fusion_max_nodes: int = 48

@@ -103,10 +103,14 @@ class LastLookup(Operation):
         return last
 
     def decompose(self, *indices: Array) -> Sequence[Array]:
+        return [sub(Gather(self.batch_axes)(self.table(*indices), *indices), 1)]
+
+    def table(self, *indices: Array) -> Array:
+        """For each position, 1 more than the rank of its last lookup, or 0 if it has none."""
         batch, shape = self.batch_axes, indices[0].shape
         numbers = add(ranks(batch, shape), 1)
-        table = zeros(Type(shape[:batch] + self.sizes, numbers.dtype))
-        return [sub(Gather(batch)(Scatter(batch, "max")(table, numbers, *indices), *indices), 1)]
+        empty = zeros(Type(shape[:batch] + self.sizes, numbers.dtype))
+        return Scatter(batch, "max")(empty, numbers, *indices)
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self.replace(batch_axes=self.batch_axes + 1)(*all_mapped(operands, mapped, size))

@@ -169,6 +169,8 @@ class Fuser:
         transposed = (node for node in nodes if node.stores_transposed)
         if domain.rows > 1 and any(domain.level(node) == "element" for node in transposed):
             return "a transposed copy is made by tiles, not by rows"
+        if any(node.contends for node in nodes) and (first.reduces or second.reduces):
+            return "a scatter whose updates may collide has a kernel of its own kind"
         if not _fits_on_chip(nodes, domain, self.tuning):
             return "together they would not fit on chip"
         for one, other in (first, second), (second, first):

@@ -82,6 +82,9 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], 
                 # The readers of a widened copy count for its source, which is cheaper to store.
                 widens = isinstance(primitive, Convert) and outputs[0].type.nbytes > x.type.nbytes
                 reads[x] += reads[outputs[0]] if widens else 1
+                is_table = isinstance(primitive, Gather) and x is inputs[0]
+                if is_table and outputs[0].type.size >= max(tuning.large_elements, 2 * x.type.size):
+                    budgets[x] = 0  # Each lookup would compute it again.
                 continue
             result = outputs[0]
             reads[x] += reads[result] * min(1, result.type.size / x.type.size)
@@ -157,7 +160,7 @@ def choose_materialized(graph: Graph) -> set[Variable]:
         elif value.type.nbytes <= huge:
             budget = budgets.get(value, tuning.inline_max_cost)
             # A small table of constants, such as a Hadamard matrix, folds into the unrolled code.
-            folds = not recipe.loads and value.type.size <= _MAX_FOLDED_ELEMENTS
+            folds = budget > 0 and not recipe.loads and value.type.size <= _MAX_FOLDED_ELEMENTS
             keep |= recipe.cost > max(budget, tuning.broadcast_max_cost * folds)
             if budget < tuning.inline_max_cost and recipe.cost > tuning.per_lane_max_cost:
                 keep |= any(_fits_gemv_epilogue(graph, x, value) for x in recipe.loads)

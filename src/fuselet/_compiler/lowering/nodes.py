@@ -121,6 +121,7 @@ class FusionNode:
     combiner: type[Reduction] | None = None  # A scatter combines its updates with `base` by this.
     base: Variable | None = None
     repeats: bool = False  # True if a scatter may store to one element several times.
+    contends: bool = False  # True if its atomics could queue up, unless its kernel combines them.
     # True for a quantiser's column-wise copy. A row kernel would scatter single bytes.
     stores_transposed: bool = False
     block_layout: BlockLayout | None = None  # Block maxima and block-diagonal matmuls have one.
@@ -289,6 +290,9 @@ class _Builder:
             value, combiner = combined(combiner, [old, value]), None
         node = FusionNode(result, position, source, size, value, index=index, guard=guard)
         node.combiner, node.base, node.repeats = combiner, self.graph.unshaped(x), repeats
+        if combiner and indices[0].type.size >= self.tuning.scatter_bins_min_rows:
+            is_narrow = size // indices[0].type.size <= self.tuning.scatter_narrow_columns
+            node.contends = is_narrow or x.type.size <= self.tuning.scatter_small_table_elements
         return node
 
     def pieces(

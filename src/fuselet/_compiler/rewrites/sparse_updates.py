@@ -3,7 +3,8 @@
     g + zeros(n).at[i].add(u)      =>      g.at[i].add(u)
 
 Gradients hold such sums. Scatters whose indices may repeat would also pass over the whole array:
-to find the last update of each position, and to add 16-bit floats in float32.
+to find the last update of each position, and to add 16-bit floats in float32. Conversely, a scatter
+that sets much of its array becomes a gather, whose stores are in order.
 """
 
 from __future__ import annotations
@@ -17,9 +18,19 @@ from fuselet._compiler.tuning import Tuning
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Operation
-from fuselet._primitives.arithmetic import Accumulate, accumulate, clamp
+from fuselet._core.types import Type
+from fuselet._primitives.arithmetic import (
+    Accumulate,
+    accumulate,
+    add,
+    clamp,
+    maximum,
+    minimum,
+    mul,
+    sub,
+)
 from fuselet._primitives.bits import bit_and
-from fuselet._primitives.elementwise import convert, equal, select
+from fuselet._primitives.elementwise import convert, equal, less_equal, select
 from fuselet._primitives.indexing import (
     DynamicSlice,
     DynamicUpdateSlice,
@@ -27,10 +38,25 @@ from fuselet._primitives.indexing import (
     LastLookup,
     Scatter,
     dynamic_update_slice,
-    without_repeats,
+    ranks,
 )
-from fuselet._primitives.movement import Broadcast, Pad, broadcast_in_dim, iota, reshape
+from fuselet._primitives.movement import (
+    Broadcast,
+    Pad,
+    broadcast_in_dim,
+    full,
+    iota,
+    reshape,
+    zeros,
+)
 from fuselet._primitives.reduction import reduce_max
+
+_COMBINERS = {
+    "add": (add, -0.0),
+    "mul": (mul, 1.0),
+    "min": (minimum, math.inf),
+    "max": (maximum, -math.inf),
+}
 
 
 def _set_to_one_value(
@@ -63,26 +89,60 @@ def _compare_all_pairs(
     return reshape(reduce_max(ranks, (2,)), shape)
 
 
-def _widen_only_the_rows(
+def _by_rank(batch: int, rows: Array, lookups: Array) -> Array:
+    """An array with a row for each lookup, with one axis for the lookups of a batch."""
+    shape = lookups.shape
+    return reshape(rows, (*shape[:batch], math.prod(shape[batch:]), *rows.shape[len(shape) :]))
+
+
+def _where_rows(chosen: Array, yes: Array, no: Array | float) -> Array:
+    return select(broadcast_in_dim(chosen, yes.shape, range(chosen.ndim)), yes, no)
+
+
+def _set_by_gathering(
     tuning: Tuning, rewriter: Rewriter, scatter: Scatter, x: Array, updates: Array, *indices: Array
 ) -> Array | None:
-    """Combine narrow floats in a float32 copy of the rows that change, and store those back."""
-    is_widened = x.dtype in dtypes.NARROW_FLOATS and scatter.combiner != "set"
-    if not is_widened or scatter.unique or updates.size * tuning.sparse_update_ratio > x.size:
+    """If all of `x` is written anyway, or much of it, each position fetches its last update."""
+    batch, count = scatter.batch_axes, indices[0].size
+    if scatter.combiner != "set" or scatter.unique or count <= tuning.all_pairs_max_indices:
         return None
-    batch, shape = scatter.batch_axes, indices[0].shape
-    sizes = x.shape[batch:][: len(indices)]
+    row, least = updates.type.nbytes // count, tuning.scattered_row_bytes
+    is_filled = uniform_value(rewriter, x) is not None and row >= least
+    if not is_filled and count * max(row, least) < x.type.nbytes:
+        return None
+    last = sub(LastLookup(batch, x.shape[batch:][: len(indices)]).table(*indices), 1)
+    return _where_rows(
+        less_equal(0, last), Gather(batch)(_by_rank(batch, updates, indices[0]), last), x
+    )
+
+
+def _widen_only_repeats(
+    rewriter: Rewriter, scatter: Scatter, x: Array, updates: Array, *indices: Array
+) -> Array | None:
+    """The last update of each position collects the earlier ones in float32, and sets it."""
+    is_widened = x.dtype in dtypes.NARROW_FLOATS and scatter.combiner in _COMBINERS
+    if not is_widened or scatter.unique or updates.size > x.size:
+        return None
+    batch, (combine, identity) = scatter.batch_axes, _COMBINERS[scatter.combiner]
+    last = LastLookup(batch, x.shape[batch:][: len(indices)])(*indices)
+    own, wide = ranks(batch, last.shape), convert(updates, dtypes.float32)
+    heirs = select(equal(last, own), -1, last)
+    earlier = scatter(full(_by_rank(batch, wide, last).type, identity), wide, heirs)
+    # Most rows have no earlier updates, and so do not load them.
+    flags = zeros(Type(_by_rank(batch, last, last).shape, dtypes.bool_))
+    flags = Scatter(batch, "set")(flags, full(Type(last.shape, dtypes.bool_), True), heirs)
+    inherits = reshape(flags, last.shape)
+    earlier = _where_rows(inherits, Gather(batch)(earlier, select(inherits, own, -1)), identity)
     old = convert(Gather(batch)(x, *indices), dtypes.float32)
-    rows = reshape(old, (*shape[:batch], math.prod(shape[batch:]), *old.shape[len(shape) :]))
-    totals = scatter(rows, convert(updates, dtypes.float32), LastLookup(batch, sizes)(*indices))
-    new = convert(reshape(totals, updates.shape), x.dtype)
-    return Scatter(batch, "set", unique=True)(x, new, *without_repeats(batch, sizes, indices))
+    new = convert(combine(combine(old, earlier), wide), x.dtype)
+    return Scatter(batch, "set")(x, new, *indices)
 
 
 def sparse_updates(tuning: Tuning) -> Rules:
     return (
         (Scatter, _set_to_one_value),
-        (Scatter, partial(_widen_only_the_rows, tuning)),
+        (Scatter, partial(_set_by_gathering, tuning)),
+        (Scatter, _widen_only_repeats),
         (LastLookup, partial(_compare_all_pairs, tuning)),
     )
 

@@ -16,6 +16,7 @@ from fuselet._compiler.plan import Launch, Pointer, Target
 from fuselet._cuda.codegen.column_reduce import launch_column_reduce
 from fuselet._cuda.codegen.pointwise import launch_pointwise, launch_tiles
 from fuselet._cuda.codegen.row_reduce import launch_row_reduce
+from fuselet._cuda.codegen.scatter import launch_scatter
 from fuselet._cuda.launch import scratch
 
 _LAUNCHERS = {
@@ -53,6 +54,9 @@ def launch_second(split: Split, pointers: Sequence[Pointer], target: Target) -> 
 
 def launch_body(body: KernelBody, pointers: Sequence[Pointer], target: Target) -> list[Launch]:
     schedule, _, _, arithmetic = cheapest(body, regions_of(pointers), target)
+    is_pointwise = schedule.kind in ("pointwise", "tiles") or schedule.pitch
+    if is_pointwise and any(store.combiner for store in body.stores):
+        return [replace(launch_scatter(body, pointers, target), arithmetic=arithmetic)]
     body = folded(body, schedule.pitch) if schedule.pitch else body
     if schedule.parts == 1:
         return [replace(_LAUNCHERS[schedule.kind](body, pointers, schedule), arithmetic=arithmetic)]

@@ -79,7 +79,7 @@ class Vectorized(VectorBody):
         with scope():
             writer.line(*[f"{held[x]} = {writer.value(x)};" for x in loads if not lanes[x]])
             if any(lanes.values()):
-                with self._each_lane(writer):
+                with self.each_lane(writer):
                     writer.line(*[f"{held[x]} = {writer.value(x)};" for x in loads if lanes[x]])
         return held
 
@@ -125,7 +125,7 @@ class Vectorized(VectorBody):
         with each_step():
             yield " && ".join(limits)
 
-    def _each_lane(self, writer: Writer) -> AbstractContextManager[None]:
+    def each_lane(self, writer: Writer) -> AbstractContextManager[None]:
         return writer.block(f"for (u32 lane = 0; lane < {self.width}; ++lane)", LANE, unroll=0)
 
     def sweep(
@@ -136,11 +136,11 @@ class Vectorized(VectorBody):
         condition: str = "",
     ) -> None:
         """Compute one vector, and where `condition` holds, update the accumulators and store."""
-        starts = {s: self.whole(s.parameter, s.offset, s.guard) for s in stores if not s.combiner}
+        starts = {s: self.whole(s.parameter, s.offset, s.guard) for s in stores}
         arrays = {store: writer.fresh("out") for store, start in starts.items() if start}
         for store, array in arrays.items():
             writer.line(f"{register_type(store.parameter.dtype)} {array}[{self.width}];")
-        with self._each_lane(writer):
+        with self.each_lane(writer):
             for target, reduction, value in totals:
                 writer.value(value)
                 writer.costs[FUNCTORS[reduction].lower()] = _REDUCTION_RANK
@@ -162,9 +162,10 @@ class Vectorized(VectorBody):
             address = f"{pointer(store.parameter)} + ({writer.index(starts[store] or ZERO)})"
             maker = "saturated" if isinstance(store.value.detail, Saturate) else "of"
             vector = f"{vector_type(store.parameter.dtype, self.width)}::{maker}({array})"
-            lines.append(
-                f"{_provided(condition, _guard(writer, store))}store({address}, {vector});"
-            )
+            action = f"store({address}, {vector});"
+            if store.combiner:
+                action = f"atomic_combine<{FUNCTORS[store.combiner]}>({address}, {array});"
+            lines.append(_provided(condition, _guard(writer, store)) + action)
         writer.line(*lines)
 
     def parameters(self) -> list[str]:

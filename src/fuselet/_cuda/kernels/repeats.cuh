@@ -19,7 +19,7 @@ inline void insert(int* table, int slots, const Keys& keys, int* out, int count)
   if (key != scatter::nowhere<u64>) {
     for (slot = key * 0x9e3779b97f4a7c15ull >> 33;; ++slot) {
       slot &= slots - 1;
-      int seen = load<1, true>(table + slot).get(0);
+      int seen = hardware::peek(table + slot);
       if (!seen) seen = hardware::compare_and_swap(table + slot, 0, own);
       if (seen && keys[seen - 1] != key) continue;
       if (seen && seen < own) hardware::atomic_max(table + slot, own);

@@ -138,13 +138,12 @@ template <class T> inline void atomic_add(T* address, T x) { atomicAdd(address, 
 template <class T> inline void atomic_max(T* address, T x) { *address = max(*address, x); }
 template <class T> inline void atomic_min(T* address, T x) { *address = min(*address, x); }
 
-inline void atomic_add(f16* address, f16 x) {
-  address->bits = to_f16_pair(from_f16(address->bits) + from_f16(x.bits), 0);
+template <int N> inline void atomic_add_vector(f32* global, const f32* x) {
+  read<4 * N>(global);  // This checks the alignment.
+  for (int i = 0; i < N; ++i) atomicAdd(global + i, x[i]);
 }
 
-inline void atomic_add(bf16* address, bf16 x) {
-  address->bits = to_bf16(bit_cast<f32>(address->bits << 16) + bit_cast<f32>(x.bits << 16));
-}
+template <class T> inline T peek(const T* address) { return *address; }
 
 template <class T> inline T compare_and_swap(T* address, T expected, T desired) {
   return atomicExch(address, *address == expected ? desired : *address);

@@ -196,14 +196,18 @@ template <class T> inline void atomic_add(T* address, T x) { atomicAdd(address, 
 template <class T> inline void atomic_max(T* address, T x) { atomicMax(address, x); }
 template <class T> inline void atomic_min(T* address, T x) { atomicMin(address, x); }
 
-inline void atomic_add(f16* address, f16 x) {
-  asm volatile("red.add.noftz.f16 [%0], %1;" ::"l"(address), "h"(x.bits) : "memory");
+// Two or four neighbours in global memory at once. It needs sm_90.
+template <int N> inline void atomic_add_vector(f32* global, const f32* x) {
+  if constexpr (N == 2)
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(global), "f"(x[0]), "f"(x[1])
+                 : "memory");
+  else
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(global), "f"(x[0]),
+                 "f"(x[1]), "f"(x[2]), "f"(x[3]) : "memory");
 }
 
-// This one needs sm_90.
-inline void atomic_add(bf16* address, bf16 x) {
-  asm volatile("red.add.noftz.bf16 [%0], %1;" ::"l"(address), "h"(x.bits) : "memory");
-}
+// A load of a word that other threads may be changing by atomics. It does not come from L1.
+template <class T> inline T peek(const volatile T* address) { return *address; }
 
 template <class T> inline T compare_and_swap(T* address, T expected, T desired) {
   return atomicCAS(address, expected, desired);
