@@ -28,6 +28,7 @@ from fuselet._primitives.movement import (
     Sum,
     Transpose,
 )
+from fuselet._primitives.window import Windows
 
 PLAIN_VIEWS = (Broadcast, Reshape, Reverse, Slice, Transpose)  # These need no fill value.
 UPDATES = (Scatter, DynamicUpdateSlice)
@@ -131,7 +132,8 @@ class Graph:
             return False
         x = equation.inputs[0].type
         count = math.prod(x.shape[axis] for axis in reduction.axes)
-        if x.ndim - 1 not in reduction.axes:
+        is_window = bool(self.producer(equation.inputs[0], Windows))
+        if x.ndim - 1 not in reduction.axes or is_window:
             return count > SHORT_AXIS
         is_vector = len(reduction.axes) == 1 and count == _VECTOR
         return is_vector or count > self.tuning.unrolled_reduction_max_length

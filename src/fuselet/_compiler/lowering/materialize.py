@@ -20,6 +20,7 @@ from fuselet._core.program import Equation, Variable
 from fuselet._primitives.elementwise import Convert, Elementwise
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape, Transpose
+from fuselet._primitives.window import Windows
 from fuselet._transforms.edit import variables
 
 _MAX_FOLDED_ELEMENTS = 256
@@ -68,6 +69,18 @@ def _lanes_alike(broadcast: Broadcast) -> int:
     return math.gcd(8, math.prod(broadcast.sizes[max(broadcast.axes, default=-1) + 1 :]))
 
 
+def _repeated_budget(
+    reader: Gather | Windows, x: Variable, result: Variable, tuning: Tuning
+) -> int:
+    """The most that `x` may cost, given that each lookup or window would compute it again."""
+    repeats = result.type.size / x.type.size
+    if repeats < 2 or result.type.size < tuning.large_elements:
+        return tuning.inline_max_cost
+    if isinstance(reader, Gather):
+        return 0
+    return max(tuning.per_lane_max_cost, int(tuning.recompute_max_cost / (repeats - 1)))
+
+
 def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], Counter[Variable]]:
     """For each value, through views: how many operations read it, the most that it may cost if
     inlined, and how many elements its largest broadcast along outer axes has."""
@@ -82,9 +95,9 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], 
                 # The readers of a widened copy count for its source, which is cheaper to store.
                 widens = isinstance(primitive, Convert) and outputs[0].type.nbytes > x.type.nbytes
                 reads[x] += reads[outputs[0]] if widens else 1
-                is_table = isinstance(primitive, Gather) and x is inputs[0]
-                if is_table and outputs[0].type.size >= max(tuning.large_elements, 2 * x.type.size):
-                    budgets[x] = 0  # Each lookup would compute it again.
+                if x is inputs[0] and isinstance(primitive, Gather | Windows):
+                    budget = _repeated_budget(primitive, x, outputs[0], tuning)
+                    budgets[x] = min(budget, budgets.get(x, budget))
                 continue
             result = outputs[0]
             reads[x] += reads[result] * min(1, result.type.size / x.type.size)
