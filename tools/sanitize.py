@@ -125,6 +125,9 @@ def run_every_kind(share):
         programs.append(
             (lambda x, w: (x @ w.astype(x.dtype)) @ w.T.astype(x.dtype), normal(rows, depth), codes)
         )
+    programs.append((lambda x: x @ x.T, normal(2040, 2056)))
+    layer = normal(17_001, 40, dtype=xp.float32), normal(40, 136, dtype=xp.float32)
+    programs.append((lambda x, w: (y := xp.tanh(x @ w), y.sum(0)), *layer))
     programs.append((xp.matmul, normal(2001, 12, 12), normal(2001, 12, 12)))
     programs.append((xp.matmul, *[normal(*s, dtype=xp.int16) for s in ((200, 210), (210, 190))]))
     device, kinds = fl.devices()[0], set()

@@ -112,7 +112,7 @@ def test_in_a_loop(cuda_device):
 
 def test_weights_are_read_early_only_behind_a_kernel_of_our_own():
     arguments = [np.zeros(shape, np.float32) for shape in [(1, 2048), (64, 2048), (2048, 2048)]]
-    chained = lambda x, big, w: xp.tanh((big @ w)[::64] @ w) @ w
+    chained = lambda x, big, w: (y := big @ w, xp.tanh(y[:1] @ w) @ w)
     first = lambda x, big, w: xp.tanh(x @ w) @ w
     for function in chained, first:
         steps = list(walk(plan_of(lambda f=function: fl.jit(f)(*arguments)).steps))

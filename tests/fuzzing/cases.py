@@ -58,6 +58,7 @@ LOWERED = {
         ["skinny_min_elements", "skinny_min_matrix", "skinny_min_length", "gemv_small_multiplies"],
         1,
     ),
+    "own GEMMs": {"gram_min_saved_k": -(1 << 30), "float32_gemm_min_rows_per_sm": 1},
     "integer GEMMs": {"integer_sum_max_multiplies": 1},
     "scans": {"scan_unsplit_tiles": 1},
     "scatters": {f"exact_scatter_min_{what}": 1 for what in ("updates", "elements")}
@@ -76,6 +77,7 @@ LOWERED = {
 NEEDED = {
     "tensor_cores": ["epilogues"],
     "byte_weights": ["few rows"],
+    "tall_and_square": ["own GEMMs"],
     "turn_bytes": ["transposes"],
     "offloaded": ["offloading"],
     "transpose": ["schedules"],

@@ -80,6 +80,16 @@ def byte_weights(on, draw, x, y):
     return (out % 5).astype(x.dtype)
 
 
+def tall_and_square(on, draw, x, y):
+    """A float32 layer that may take an epilogue, or a symmetric product."""
+    a = conform(on, x, (draw.choice([136, 200]), draw.choice([8, 40])), on.half).clip(-1, 1)
+    if draw.random() < 0.5:
+        return ((a @ a.T) % 5).astype(x.dtype)
+    w = conform(on, y, (a.shape[1], 72), np.float32)
+    out = on.xp.matmul(on.lax.stop_gradient(wide(a)), on.lax.stop_gradient(w), precision="default")
+    return (out % 5).astype(x.dtype)
+
+
 def offloaded(on, draw, x, y):
     step, keeps = draw.choice([combine, reduce, product, loop]), draw.random() < 0.3
 
@@ -117,4 +127,13 @@ def on_a_mesh(on, draw, x, y):
     return small(mapped(values)).astype(x.dtype)
 
 
-SPECIAL = [ragged, scaled, quantized, byte_weights, offloaded, own_kernel, on_a_mesh]
+SPECIAL = [
+    ragged,
+    scaled,
+    quantized,
+    byte_weights,
+    tall_and_square,
+    offloaded,
+    own_kernel,
+    on_a_mesh,
+]

@@ -138,14 +138,12 @@ class Tuning:
     gemv_library_min_side: int = 256  # unless a side is too short to fill its tiles.
 
     # The tensor-core kernel for few rows.
-    skinny_min_elements: int = (
-        1 << 21
-    )  # A smaller matrix, counted for up to 8 rows, is latency-bound.
+    # A smaller matrix, counted for up to 8 rows, is latency-bound.
+    skinny_min_elements: int = 1 << 21
     skinny_min_matrix: int = 256  # A stack of smaller matrices times a few rows is best as a sum.
     skinny_decoded_max_rows: int = 128  # With more, decoding the weights into memory is faster.
-    skinny_stacked_max_rows: int = (
-        32  # cuBLASLt wins with more in 16 bits, or twice that in others.
-    )
+    # cuBLASLt wins with more in 16 bits, or twice that in others.
+    skinny_stacked_max_rows: int = 32
     skinny_plain_max_elements: int = 1 << 24  # cuBLASLt reads larger plain weights just as fast.
     # cuBLASLt's TF32 tiles are too wide for a tall matmul whose small operand has no more elements
     # than this, or for a deep one whose result has a quarter as many.
@@ -156,14 +154,17 @@ class Tuning:
     # GEMMs. The two limits of the epilogue are from `benchmarks/tuning/gemm_epilogues.py`.
     fused_matmul_max_multiplies: int = 1 << 12  # A smaller matmul costs less than its own launch.
     fused_matmul_max_k: int = 4  # So few terms cost less than storing their sum.
-    integer_sum_max_multiplies: int = (
-        1 << 22
-    )  # Splitting integers into limbs takes several launches.
-    stacked_sum_max_side: int = 32  # Without tensor cores, smaller matrices waste cuBLASLt's tiles.
+    # Splitting integers into limbs takes several launches.
+    integer_sum_max_multiplies: int = 1 << 22
+    # Without tensor cores, a stack of smaller matrices is best as a sum. Integers get twice this.
+    stacked_sum_max_side: int = 16
     small_gemm_max_multiplies: int = 1 << 25  # Beyond this, its small tiles read too much from L2.
     small_gemm_max_k: int = 2048
     epilogue_min_elements_per_sm: int = 1 << 16  # An epilogue hides behind the SM's next tile.
     epilogue_max_k: int = 4096  # With a longer K, the pass that fusion saves hardly matters.
+    float32_gemm_max_side: int = 512  # With K and N this short, a TF32 GEMM is bound by memory,
+    float32_gemm_min_rows_per_sm: int = 128  # and this many rows give every SM a tile.
+    gram_min_saved_k: int = 400  # Mirroring a triangle takes about as long as this much of K.
     pad_gemm_min_multiplies: int = 1 << 28  # From here, an unaligned GEMM costs more than padding.
     align_operand_min_elements: int = 1 << 18  # A smaller operand is not worth an aligned copy.
     split_k_min_k: int = 1024  # A row-scaled FP8 GEMM with a longer K may need split-K.

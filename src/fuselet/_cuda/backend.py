@@ -47,6 +47,7 @@ from fuselet._cuda.kernels.depthwise.select import NARROW_CONVOLUTION, NarrowCon
 from fuselet._cuda.kernels.exact_scatter import EXACT_SCATTER, beats_sorting
 from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
+from fuselet._cuda.kernels.gemm.gram import UPPER_GRAM, UpperGram
 from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
 from fuselet._cuda.kernels.gemm.select import MATMUL, SCALED_MATMUL, CublasScaledMatmul
 from fuselet._cuda.kernels.gemm.skinny import launch_skinny
@@ -91,6 +92,7 @@ def _swap(move: Placement, operands: Views, results: Views, target: Target) -> l
 _KERNELS: dict[type, ExternKernel] = {
     Matmul: MATMUL,
     CublasScaledMatmul: SCALED_MATMUL,
+    UpperGram: UPPER_GRAM,
     **ATTENTION_KERNELS,
     NarrowConvolution: NARROW_CONVOLUTION,
     Sort: SORT,

@@ -2,6 +2,8 @@
 
     x @ w    for x: [1, K]        =>  (x[:, :, None] * w).sum(1), which runs as a GEMV
     x @ w    for w: [K, 50257]    =>  (x @ pad(w, 50264))[:, :50257]
+    x @ w    for a quantised w    =>  skinny_matmul(x, w.T).sum(0), over the parts of K
+    x @ x.T                       =>  where(row <= column, upper_gram(x), upper_gram(x).T)
     (a @ b).T                     =>  b.T @ a.T
 
 Reductions over a padded result also run at the padded length, so that they load whole vectors.
@@ -22,6 +24,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation
 from fuselet._core.program import Atom
+from fuselet._cuda.kernels.gemm.gram import UpperGram
 from fuselet._cuda.kernels.gemm.mainloop import HALF_FLOATS
 from fuselet._cuda.kernels.gemm.select import (
     ALIGNED_BYTES,
@@ -29,12 +32,14 @@ from fuselet._cuda.kernels.gemm.select import (
     UNWRAPPED_K,
     CublasScaledMatmul,
     as_sum,
+    is_large_gram,
     is_skinny,
+    is_tall_float32,
 )
 from fuselet._cuda.kernels.gemm.skinny_tiles import splits_for
 from fuselet._cuda.rewrites.integer_matmul import narrowest, on_tensor_cores
 from fuselet._primitives.arithmetic import Add, mul
-from fuselet._primitives.elementwise import Convert, Elementwise, convert
+from fuselet._primitives.elementwise import Convert, Elementwise, convert, less_equal, select
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.matmul import Matmul, swap_last
 from fuselet._primitives.movement import (
@@ -45,6 +50,7 @@ from fuselet._primitives.movement import (
     Transpose,
     View,
     broadcast_in_dim,
+    iota,
     reduce_sum,
     reshape,
     take_slice,
@@ -181,6 +187,26 @@ def _pad_odd_sizes(
     return cropped(matmul(grown(a, pad_m, pad_k), grown(b, pad_k, pad_n)), (m, n))
 
 
+def _as_gram(target: Target, rewriter: Rewriter, matmul: Matmul, *pair: Array) -> Array | None:
+    for axis, x, other in (1, *pair), (0, *pair[::-1]):
+        turned = rewriter.producer(other, Transpose)
+        is_same = turned and rewriter.atom(*turned.operands) is rewriter.atom(x)
+        if is_same and is_large_gram(matmul, pair[0].type, target):
+            upper = UpperGram(axis)(x)
+            row, column = (iota(dtypes.int32, upper.shape, k) for k in (0, 1))
+            return select(less_equal(row, column), upper, swap_last(upper))
+    return None
+
+
+def _k_major_weights(
+    target: Target, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
+) -> Array | None:
+    """`wgmma` cannot transpose float32, so a tall matmul gets a copy of its small operand."""
+    is_plain = a.ndim == 2 and not any(rewriter.producer(x, Transpose) for x in (a, b))
+    suits = a.dtype == dtypes.float32 and is_tall_float32(matmul, *_sizes(a, b), target)
+    return matmul(a, k_major(b)) if is_plain and suits else None
+
+
 def _transposed(rewriter: Rewriter, x: Array) -> Callable[[], Array] | None:
     """A function that computes `x.T` as `b.T @ a.T`, if `x` is a matmul with no other use."""
     match None if rewriter.is_shared(x) else rewriter.producer(x, Operation):
@@ -209,6 +235,8 @@ def rules(target: Target) -> Rules:
         (Matmul, _integers),
         (Matmul, partial(_fit_dtypes, target)),
         (Matmul, partial(_pad_odd_sizes, target.tuning)),
+        (Matmul, partial(_as_gram, target)),
+        (Matmul, partial(_k_major_weights, target)),
         (Transpose, _swap_operands),
     )
 

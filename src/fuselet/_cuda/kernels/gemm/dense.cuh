@@ -23,7 +23,7 @@ template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct 
         : from(from),
           top(task.row * Tiles::ROW_BLOCKS * BLOCK),
           left(task.column * (Tiles::COLUMN_BLOCKS / HALVES) * BLOCK),
-          k(task.first_step * BLOCK) {}
+          k(task.first_step * BLOCK_K<Tiles>) {}
 
     void load(Stage<Tiles>& stage, Barrier& landed) {
 #pragma unroll
@@ -37,9 +37,22 @@ template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct 
         load_share<Tiles>(stage.b[i], from.b, landed, B_TRANSPOSED ? column : k,
                           (B_TRANSPOSED ? k : column) + first_shared_line<Tiles>());
       }
-      k += BLOCK;
+      k += BLOCK_K<Tiles>;
     }
   };
+};
+
+// The epilogue that only stores the result.
+template <class T> struct StoreMatrix {
+  T* first;
+  i64 pitch;
+
+  struct Loaded {};
+  Loaded fetch(u32, u32) const { return {}; }
+
+  template <int N> void finish(u32 row, u32 vector, Vector<T, N> values, Loaded, f32 (&)[1][N]) const {
+    store(first + row * pitch + N * vector, values);
+  }
 };
 
 }  // namespace gemm

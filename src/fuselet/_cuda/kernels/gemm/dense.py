@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from fuselet._compiler.plan import Argument, Launch, Pointer, Strided, Struct, Target, TensorMap
+from fuselet._core.dtypes import float32
 from fuselet._core.integers import ceiling
+from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.kernels.gemm.mainloop import (
     BLOCK,
     BLOCK_BYTES,
@@ -13,12 +15,14 @@ from fuselet._cuda.kernels.gemm.mainloop import (
     Part,
     TileConfig,
     Work,
+    block_k,
     cheapest,
     launch_mainloop,
 )
 from fuselet._cuda.launch import NULL, integers, tensor_map
 
 MOST_SUMS = 4
+_FLOAT_TILES = TileConfig(2, 2)
 _LEAST_ROWS = 128  # In blocks. Any smaller M is tiled alike, so a new length needs no new kernel.
 
 
@@ -38,6 +42,7 @@ class Epilogue:
     result. `fetch` does nothing but load, since it runs well ahead and may run more than once.
     Eight `Loaded` are in registers at a time, so one should hold at most 64 bytes. `finish` runs
     once: it computes, stores, and adds to `sums`. SUMS is `max(1, len(sums))`.
+    In float32, vectors have four columns, and a `Loaded` may hold 256 bytes.
 
     Each of `sums` points at float32 [parts(M, paired), columns], which receives partial sums over
     the rows. If `paired`, the result has N / 2 columns, and `finish` takes two vectors in place of
@@ -51,11 +56,12 @@ class Epilogue:
 
 
 def supports(a: Strided, b: Strided, target: Target, paired: bool = False) -> bool:
-    """Whether `steps` can multiply a[M, K] by b[K, N]."""
+    """Whether `steps` can multiply a[M, K] by b[K, N]. In float32 it uses TF32."""
+    is_k_major = (_inner_axis(a), _inner_axis(b)) == (1, 0)
     return (
         target.is_hopper
         and a.dtype == b.dtype
-        and a.dtype in HALF_FLOATS
+        and (a.dtype in HALF_FLOATS or (a.dtype == float32 and is_k_major and not paired))
         and b.shape[1] % (16 if paired else 8) == 0
         and all(_inner_axis(view) is not None for view in (a, b))
     )
@@ -67,22 +73,36 @@ def parts(rows: int, paired: bool = False) -> int:
 
 
 def steps(
-    a: Strided, b: Strided, epilogue: Epilogue, target: Target, tiles: TileConfig | None = None
+    a: Strided,
+    b: Strided,
+    epilogue: Epilogue,
+    target: Target,
+    tiles: TileConfig | None = None,
+    scheduler: Part | None = None,
 ) -> list[Launch]:
     """The steps that give `a @ b`, rounded to the operands' dtype, to the epilogue."""
     (rows, depth), halves = a.shape, 1 + epilogue.paired
     columns = b.shape[1] // halves
-    work = Work(ceiling(rows, BLOCK), halves * ceiling(columns, BLOCK), ceiling(depth, BLOCK))
+    work = Work(
+        ceiling(rows, BLOCK), halves * ceiling(columns, BLOCK), ceiling(depth, block_k(a.dtype))
+    )
     typical = replace(work, rows=max(work.rows, _LEAST_ROWS))
-    tiles = tiles or cheapest(_choices(epilogue.paired), typical, target)
+    tiles = (
+        _FLOAT_TILES
+        if a.dtype == float32
+        else tiles or cheapest(_choices(epilogue.paired), typical, target)
+    )
     orders = f"{int(_inner_axis(a) == 0)}, {int(_inner_axis(b) == 1)}"
     operands = Part(
         f"DenseOperands<Tiles, {orders}, {halves}>",
         "gemm/dense.cuh",
         (_map(a, BLOCK), _map(b, BLOCK // tiles.cluster), *integers(columns)),
     )
-    output = epilogue_output(epilogue, rows, columns, tiles, any_rows=work.rows < _LEAST_ROWS)
-    return [launch_mainloop("gemm", a.dtype, work, tiles, operands, output, target)]
+    if a.dtype == float32:
+        output = _float_output(epilogue, rows, columns)
+    else:
+        output = epilogue_output(epilogue, rows, columns, tiles, any_rows=work.rows < _LEAST_ROWS)
+    return [launch_mainloop("gemm", a.dtype, work, tiles, operands, output, target, scheduler)]
 
 
 def epilogue_output(
@@ -102,6 +122,22 @@ def epilogue_output(
         2 * (halves * BLOCK_BYTES + 1024 * ceiling(max(sum_bytes, 1), 1024)),
         epilogue.source,
     )
+
+
+def _float_output(epilogue: Epilogue, rows: int, columns: int) -> Part:
+    return Part(
+        f"FloatEpilogueWriter<Tiles, Epilogue, {len(epilogue.sums)}>",
+        "gemm/float_epilogue.cuh",
+        (Struct(epilogue.arguments), *integers(rows, columns // 4), *(epilogue.sums or [NULL])),
+        2 * 4 * BLOCK * BLOCK * _FLOAT_TILES.column_blocks,
+        epilogue.source,
+    )
+
+
+def storing(out: Strided) -> Epilogue:
+    """The epilogue that only stores the result, in rows of aligned vectors."""
+    source = f"using Epilogue = StoreMatrix<{c_type(out.dtype)}>;"
+    return Epilogue(source, (out.pointer, *integers(out.strides[0], of="i64")))
 
 
 def _row_blocks(paired: bool) -> int:
@@ -126,4 +162,5 @@ def _inner_axis(view: Strided) -> int | None:
 
 
 def _map(view: Strided, lines: int) -> TensorMap:
-    return tensor_map(view, (1, 0) if _inner_axis(view) else (0, 1), (BLOCK, lines))
+    axes = (1, 0) if _inner_axis(view) else (0, 1)
+    return tensor_map(view, axes, (block_k(view.dtype), lines), tf32=view.dtype == float32)

@@ -18,8 +18,8 @@ from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.kernels.gemm import dense
 from fuselet._primitives.movement import Sum
 
-_LANES = 8
-_FETCHED_BYTES = 64  # The registers that the kernel can spare to prefetch for each vector.
+# By the lanes of a vector, the registers that the kernel can spare to prefetch for each.
+_FETCHED_BYTES = {8: 64, 4: 256}
 
 
 def _method(writer: Writer, header: str) -> str:
@@ -29,7 +29,8 @@ def _method(writer: Writer, header: str) -> str:
 @lru_cache(128)
 def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> tuple[str, str]:
     """The kernel's title and the epilogue. The parameters `halves` stand for the GEMM's result."""
-    code = Vectorized(body, _LANES)
+    dtype = body.parameters[halves[0]].dtype
+    code = Vectorized(body, lanes := 16 // dtype.itemsize)
     given = {
         x: f"product{halves.index(x.detail[0].number)}"
         for x in code.streams(set())
@@ -37,7 +38,7 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> t
     }
     fetched: dict[Expression, str] = {}
     for load in code.streams({ROW, VECTOR}) + code.streams({VECTOR}):
-        if load not in given | fetched and load_bytes([*fetched, load]) <= _FETCHED_BYTES:
+        if load not in given | fetched and load_bytes([*fetched, load]) <= _FETCHED_BYTES[lanes]:
             fetched[load] = f"ahead{len(fetched)}"
 
     fetch = Writer(code.offset_type, ROW, VECTOR)
@@ -51,10 +52,9 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> t
         for k, store in enumerate(code.at("column"))
     ]
     code.sweep(finish, sums, code.at("element"))
-    dtype = body.parameters[halves[0]].dtype
     for half in range(len(halves) * keeps_product):
         offset = (
-            f"u64(row) * {len(halves) * body.columns} + {half * body.columns} + vector * {_LANES}"
+            f"u64(row) * {len(halves) * body.columns} + {half * body.columns} + vector * {lanes}"
         )
         finish.line(f"store(kept + ({offset}), product{half});")
 
@@ -64,8 +64,8 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> t
     members += [f"{c_type(dtype)}* kept;"] * keeps_product
     loaded = " ".join(f"{load_type(load)} {name};" for load, name in fetched.items())
     place = f"{code.offset_type} row, {code.offset_type} vector"
-    products = "".join(f"{vector_type(dtype, _LANES)} product{k}, " for k in range(len(halves)))
-    totals = f"f32 (&sums)[{max(1, len(sums))}][{_LANES}]"
+    products = "".join(f"{vector_type(dtype, lanes)} product{k}, " for k in range(len(halves)))
+    totals = f"f32 (&sums)[{max(1, len(sums))}][{lanes}]"
     return "_".join(["gemm", *finish.chief_operations()]), (
         f"struct Epilogue {{\n  {' '.join(members)}\n  struct Loaded {{ {loaded} }};\n"
         + _method(fetch, f"Loaded fetch({place})")

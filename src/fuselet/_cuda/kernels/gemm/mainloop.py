@@ -115,7 +115,7 @@ def launch_mainloop(
     clusters = min(rows * columns * splits, max(target.sm_count // tiles.cluster, 1))
     return launch(
         kind,
-        (operands.header, output.header),
+        [part.header for part in (operands, output, scheduler) if part],
         f"Mainloop<Tiles, {', '.join(parts)}>{{...}}.run()",
         {f"{name} part{n}": value for n, (name, value) in enumerate(parts.items())},
         clusters * tiles.cluster,

@@ -2,20 +2,23 @@
 
 "Rows" are the smaller of M and N.
 
-| The matmul                                 | Runs as                         | Test             |
-| ------------------------------------------ | ------------------------------- | ---------------- |
-| has up to 128 rows, and quantised weights  | our kernel for few rows         | `is_skinny`      |
-| has up to 8 rows, and a mid-sized matrix   | the same                        | `is_skinny`      |
-| is a stack, tall or deep, with few rows    | the same                        | `is_skinny`      |
-| has up to 4 rows, and a small matrix       | a GEMV                          | `as_sum`         |
-| is tiny, or a stack of vectors or of tiny  | a fused multiply and sum        | `as_sum`         |
-| holds integers                             | cuBLASLt, in limbs of int8      |                  |
-| is large, and a pointwise group follows    | our GEMM, with that as epilogue | `fuses_epilogue` |
-| is small                                   | our `mma.sync` kernel           | `is_small`       |
-| is any other                               | cuBLASLt                        |                  |
+| The matmul                                | Runs as                         | Test              |
+| ----------------------------------------- | ------------------------------- | ----------------- |
+| has up to 4 rows, and a small matrix      | a GEMV                          | `_is_small_gemv`  |
+| has up to 128 rows, and quantised weights | our kernel for few rows         | `is_skinny`       |
+| has 2 to 8 rows, and a mid-sized matrix   | the same                        | `is_skinny`       |
+| is a stack, tall or deep, with few rows   | the same                        | `is_skinny`       |
+| has one row, unless its matrix is huge    | a GEMV                          | `as_sum`          |
+| is tiny, or has a K of up to 4            | a fused multiply and sum        | `as_sum`          |
+| holds integers                            | cuBLASLt, in limbs of int8      |                   |
+| is a large `x @ x.T` in 16 bits           | our GEMM, for one triangle      | `is_large_gram`   |
+| is large, and a pointwise group follows   | our GEMM, with that as epilogue | `fuses_epilogue`  |
+| is tall in float32, and a group follows   | the same                        | `is_tall_float32` |
+| is small                                  | our `mma.sync` kernel           | `is_small`        |
+| is any other                              | cuBLASLt                        |                   |
 
 A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and is otherwise a plain
-matmul of decoded operands. No kernel copies a strided matrix of floats.
+matmul of decoded operands.
 """
 
 from __future__ import annotations
@@ -33,9 +36,9 @@ from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation
 from fuselet._core.types import Type, dense_strides
-from fuselet._cuda.kernels.gemm import dense, small
+from fuselet._cuda.kernels.gemm import dense, gram, small
 from fuselet._cuda.kernels.gemm.fragments import BYTE_INTEGERS
-from fuselet._cuda.kernels.gemm.mainloop import HALF_FLOATS
+from fuselet._cuda.kernels.gemm.mainloop import BLOCK, HALF_FLOATS
 from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import Sum
 
@@ -118,9 +121,31 @@ def as_sum(matmul: Matmul, a: Type, b: Type, tuning: Tuning) -> type[Sum] | None
     most = tuning.fused_matmul_max_multiplies if is_float else tuning.integer_sum_max_multiplies
     if k <= tuning.fused_matmul_max_k or math.prod(sizes) <= most:
         return Sum
-    is_tiny = batch > 1 and max(k, columns) <= tuning.stacked_sum_max_side
+    is_tiny = batch > 1 and max(k, columns) <= tuning.stacked_sum_max_side * (1 if is_float else 2)
     is_narrow = not is_float and min(rows, k) < ALIGNED_BYTES
     return Sum if is_narrow or (is_tiny and not _suits_mma(matmul, a, b)) else None
+
+
+def is_tall_float32(matmul: Matmul, m: int, k: int, n: int, target: Target) -> bool:
+    """Whether it is a layer of a narrow network on many points, which is bound by memory."""
+    if not target.is_hopper or matmul.exact or matmul.dtype != dtypes.float32:
+        return False
+    is_narrow = k % 8 == n % 8 == 0 and max(k, n) <= target.tuning.float32_gemm_max_side
+    fills_tiles = n > BLOCK
+    return (
+        is_narrow
+        and fills_tiles
+        and m >= target.sm_count * target.tuning.float32_gemm_min_rows_per_sm
+    )
+
+
+def is_large_gram(matmul: Matmul, a: Type, target: Target) -> bool:
+    """Whether `a @ a.T` saves more by computing one triangle than it spends on mirroring that."""
+    if not (target.is_hopper and a.ndim == 2 and matmul.dtype == a.dtype in HALF_FLOATS):
+        return False
+    side, k = a.shape
+    saved = k * (1 - gram.share_of_time(side, target))
+    return side % 8 == k % 8 == 0 and k < 2**31 and saved >= target.tuning.gram_min_saved_k
 
 
 def fuses_epilogue(matmul: Matmul, operands: Views, paired: bool, target: Target) -> bool:
@@ -128,6 +153,9 @@ def fuses_epilogue(matmul: Matmul, operands: Views, paired: bool, target: Target
     if type(matmul) is not Matmul or len(a.shape) != 2 or matmul.dtype != a.dtype:
         return False
     (m, k), n = a.shape, b.shape[1]
+    if a.dtype == dtypes.float32:
+        is_tall = is_tall_float32(matmul, m, k, n, target)
+        return is_tall and dense.supports(a, b, target, paired)
     # A tile's epilogue hides behind the next tile's mainloop, so each SM needs several tiles.
     enough_tiles = m * n >= target.sm_count * tuning.epilogue_min_elements_per_sm
     # With a long K, the pass over the result that fusion saves is too small to matter.

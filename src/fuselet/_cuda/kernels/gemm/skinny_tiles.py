@@ -18,6 +18,7 @@ _MOST_TILES = 8  # Of eight rows each. More rows go to further blocks.
 _LIGHT_TILES = 2  # With no more, an SM has the registers for two blocks.
 _LEAST_SPLIT_K = 256  # Starting and ending a block takes about as long as this much of K.
 _STAGED = 64  # This many chunks of tiles, twice over, fit in the shared memory of any GPU.
+_MOST_ELEMENTS = 128  # More of them at a step, with their scales, outgrow the registers.
 _LOADS = 8  # Of whole vectors, by each lane at each step.
 
 
@@ -57,16 +58,20 @@ def splits_for(sizes: tuple[int, int, int, int], target: Target) -> int:
 def choose_tiles(
     sizes: tuple[int, int, int, int], splits: int, chunk: int, by_n: float, by_k: float
 ) -> Tiles:
-    """`by_n` and `by_k` are the bytes that an element of the matrix loads along either axis."""
+    """`by_n` and `by_k` are the bytes that an element of the matrix loads along either axis.
+
+    A `chunk` is the number of elements in four words of an MMA's operand.
+    """
     batch, m, n, k = sizes
     vector = min(32, power_of_two(int(VECTOR_BYTES / max(by_k, by_n, 0.5))))
     tiles = row_tiles(m)[1]
     # An odd size leaves only narrow loads, each of which takes a register.
     aligned = math.gcd(vector, n if by_n > by_k else k)
-    elements = min(_LOADS * vector, 4 * _LOADS * aligned)
+    elements = min(_LOADS * vector, 4 * _LOADS * aligned, _MOST_ELEMENTS)
     if by_n > by_k:
         lines, run = min(vector, 8 if tiles <= 4 else 4, 4 * aligned), chunk
-        elements = min(elements, 64) if tiles == _LIGHT_TILES else elements
+        if tiles == _LIGHT_TILES:  # The sums leave less room, if two blocks are to fit.
+            elements = min(elements, _MOST_ELEMENTS // 2)
     else:
         lines, run = 2 if tiles <= _LIGHT_TILES else 4, max(chunk, min(vector, 4 * aligned))
     lines = max(2, min(lines, power_of_two(ceiling(n, 8))))
@@ -80,6 +85,5 @@ def choose_tiles(
     teams = min(warps // strips, power_of_two(_STAGED // (tiles * run * runs // chunk) + 1) // 2)
     if is_short:
         return Tiles(lines, run, runs, strips, 1, min(batch, teams))
-    return Tiles(
-        lines, run, runs, strips, min(teams, power_of_two(ceiling(k // splits, 8 * run * runs)))
-    )
+    slabs = min(teams, power_of_two(ceiling(k // splits, 8 * run * runs)))
+    return Tiles(lines, run, runs, strips, slabs)
