@@ -187,11 +187,13 @@ def _pad_odd_sizes(
     return cropped(matmul(grown(a, pad_m, pad_k), grown(b, pad_k, pad_n)), (m, n))
 
 
-def _as_gram(target: Target, rewriter: Rewriter, matmul: Matmul, *pair: Array) -> Array | None:
-    for axis, x, other in (1, *pair), (0, *pair[::-1]):
+def _as_gram(
+    target: Target, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
+) -> Array | None:
+    for axis, x, other in (1, a, b), (0, b, a):
         turned = rewriter.producer(other, Transpose)
         is_same = turned and rewriter.atom(*turned.operands) is rewriter.atom(x)
-        if is_same and is_large_gram(matmul, pair[0].type, target):
+        if is_same and is_large_gram(matmul, a.type, target):
             upper = UpperGram(axis)(x)
             row, column = (iota(dtypes.int32, upper.shape, k) for k in (0, 1))
             return select(less_equal(row, column), upper, swap_last(upper))
