@@ -149,3 +149,10 @@ def test_a_resize_takes_no_quadratic_memory():
     tracemalloc.stop()
     assert peak < 8 * MIB
     assert plan(fl.grad(lambda x: resampled(x).var()), spec(44_100)).bytes_moved < 16 * MIB
+
+
+def test_planning_a_chain_of_dependent_loads_is_not_exponential():
+    """Each load of a bisection needs all those before it for its address."""
+    search = lambda pair: jnp.searchsorted(*pair)
+    short, long = (planning_effort(search, (spec(2**bits), spec(2**22))) for bits in (8, 16))
+    assert long[0] < 16 * short[0] and long[1] < 4 * short[1]

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from fuselet._compiler.kernel_ir import expression as ir
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody, KernelParameter
 from fuselet._compiler.kernel_ir.index import Index, Term
-from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_depth, vectorized
+from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, vectorized
 from fuselet._core.integers import power_of_two
 
 _COUNTERS = ROW, VECTOR, LANE
@@ -160,7 +160,7 @@ class Workload:
             )
             for (stream, _), offsets in self._offsets.items()
         ]
-        self.depth = max((load_depth(x) for x in code.expressions if x.kind == "load"), default=0)
+        self.depth = max(code.depths.values(), default=0)
 
     @property
     def least_bytes(self) -> float:

@@ -144,6 +144,14 @@ class VectorBody:
         return sum(n * ceiling(load_bytes([x]), 4) for x, n in zip(loads, lanes, strict=True))
 
     @cached_property
+    def depths(self) -> dict[Expression, int]:
+        """For each expression, how many loads must finish one after another to give its value."""
+        depths: dict[Expression, int] = {}
+        for x in self.expressions:
+            depths[x] = max((depths[part] for part in x.parts()), default=0) + (x.kind == "load")
+        return depths
+
+    @cached_property
     def phases(self) -> list[list[Expression]]:
         """The row reductions, in groups that need only the results of earlier groups."""
         reductions = [x for x in self.expressions if x.kind == "reduce"]
@@ -179,12 +187,6 @@ vectorized = lru_cache(512)(VectorBody)
 
 def load_bytes(loads: Sequence[Expression]) -> int:
     return sum(load.detail[1] * load.dtype.itemsize for load in loads)
-
-
-def load_depth(load: Expression) -> int:
-    """How many loads must finish, one after another, to give this one's value."""
-    earlier = (x for x in ir.ordered(load.parts(), stop="load") if x.kind == "load")
-    return 1 + max(map(load_depth, earlier), default=0)
 
 
 @lru_cache(1024)

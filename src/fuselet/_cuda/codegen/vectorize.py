@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from itertools import groupby
 from typing import NamedTuple
 
 from fuselet._compiler.kernel_ir.expression import TRUE, Expression, KernelBody, Store
 from fuselet._compiler.kernel_ir.index import ZERO
-from fuselet._compiler.kernel_ir.vectors import LANE, VectorBody, load_depth, vectorized
+from fuselet._compiler.kernel_ir.vectors import LANE, VectorBody, vectorized
 from fuselet._compiler.plan import Kernel
 from fuselet._core.dtypes import DType
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, register_type
@@ -119,8 +118,9 @@ class Vectorized(VectorBody):
                 yield
 
         # A gather's indices come in an earlier round than its values, so that no step waits alone.
-        for _, group in groupby(sorted(loads if steps > 1 else (), key=load_depth), load_depth):
-            held |= self.hold(writer, list(group), steps, each_step)
+        for depth in (1, 2) if steps > 1 else ():
+            if group := [load for load in loads if self.depths[load] == depth]:
+                held |= self.hold(writer, group, steps, each_step)
         limits = (f"{value} < {limit}" for _, value, limit in counters if limit and steps > 1)
         with each_step():
             yield " && ".join(limits)
