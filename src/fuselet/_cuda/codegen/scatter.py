@@ -199,7 +199,9 @@ class _ScatterKernel:
         writer.line(*(f"combiner{k}.end_run();" for k in range(len(self.scatters))), *barrier)
         writer.line(*(f"combiner{k}.empty_bins();" for k, x in enumerate(self.layouts) if x.rows))
         parameters = [*self.code.parameters(), f"{offset} vectors", f"{offset} steps"]
-        source = preamble + entry_point(parameters, str(self.threads), writer.text(), waits=False)
+        # Left to itself, ptxas would spill to make room for a second block that never comes.
+        bounds = f"{self.threads}, 1" if self.has_bins else str(self.threads)
+        source = preamble + entry_point(parameters, bounds, writer.text(), waits=False)
         headers, operations = ("prelude/generated.cuh", "combiner.cuh"), writer.chief_operations()
         return named_kernel("scatter", source, headers, operations, any_alignment=True)
 
