@@ -58,8 +58,9 @@ def windowed(q, k, v, bias):
 
 
 def convolve(x, weight):
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=layout)
+    space = "DHW"[5 - x.ndim :]
+    layout, strides = (f"N{space}C", f"{space}IO", f"N{space}C"), (2, 1, 1)[: len(space)]
+    return nn.relu(lax.conv_general_dilated(x, weight, strides, "SAME", dimension_numbers=layout))
 
 
 def convolve_groups(x, weight):
@@ -93,8 +94,10 @@ def differentiated():
         *[(partial(quant.linear, recipe=r), normal(136, 272), normal(144, 272)) for r in recipes],
         (gated_in_fp8, normal(528, 64), normal(272, 64)),
         *[
-            (convolve, normal(3, 9, 9, 16, dtype=dtype), normal(3, 3, 16, 24, dtype=dtype))
+            (convolve, normal(3, *sides, n, dtype=dtype), normal(*taps, n, m, dtype=dtype))
             for dtype in (xp.bfloat16, xp.float32)
+            for sides, taps in (((19, 9), (3, 3)), ((5, 6, 7), (2, 3, 3)))
+            for n, m in ((3, 32), (120, 56))
         ],
         *[
             (convolve_groups, normal(3, 9, 9, 72, dtype=dtype), normal(3, 3, n, 72, dtype=dtype))
@@ -112,7 +115,10 @@ def differentiated():
 
 def run_every_kind(share):
     gpu = fl.devices()[0]  # With this threshold, even a small GEMM fuses its epilogue.
-    gpu.target = replace(gpu.target, tuning=Tuning(epilogue_min_elements_per_sm=1))
+    gpu.target = replace(
+        gpu.target,
+        tuning=Tuning(epilogue_min_elements_per_sm=1, convolution_epilogue_min_elements=1),
+    )
     programs = [(with_gradients(function), *arguments) for function, *arguments in differentiated()]
     programs.append((lambda xs: [x + 1 for x in xs], [normal(n) for n in (8, 1032, 4000)]))
     programs.append((lambda x: quant.quantize_both(x, quant.MXFP8Quantizer()), normal(128, 256)))

@@ -10,7 +10,7 @@ from fuselet._compiler.plan import Scalar, Step, Strided, Target
 from fuselet._core import dtypes
 from fuselet._cuda.kernels.gemm import dense
 from fuselet._cuda.kernels.gemm.conv import implicit
-from fuselet._cuda.kernels.gemm.conv.images import Axis
+from fuselet._cuda.kernels.gemm.conv.axes import Axis
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
 from fuselet._cuda.launch import scratch
 

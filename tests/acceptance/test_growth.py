@@ -156,3 +156,13 @@ def test_planning_a_chain_of_dependent_loads_is_not_exponential():
     search = lambda pair: jnp.searchsorted(*pair)
     short, long = (planning_effort(search, (spec(2**bits), spec(2**22))) for bits in (8, 16))
     assert long[0] < 16 * short[0] and long[1] < 4 * short[1]
+
+
+def test_a_volume_is_convolved_without_a_copy_for_each_tap():
+    def loss(x, w):
+        layout = "NDHWC", "DHWIO", "NDHWC"
+        y = lax.conv_general_dilated(x, w, (1, 1, 1), "SAME", dimension_numbers=layout)
+        return (y.astype("float32") ** 2).sum()
+
+    args = spec(2, 128, 128, 128, 32, dtype="bfloat16"), spec(3, 3, 3, 32, 32, dtype="bfloat16")
+    assert plan(fl.grad(loss, (0, 1)), *args).temporary_bytes < 1024 * MIB

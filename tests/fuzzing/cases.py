@@ -53,6 +53,7 @@ LOWERED = {
     "columns": {"column_one_pass_elements": 128},
     "rows": {"row_held_bytes": 16, "row_max_held_bytes": 16},
     "epilogues": {"epilogue_min_elements_per_sm": 1, "align_operand_min_elements": 1},
+    "convolutions": {"convolution_epilogue_min_elements": 1, "tma_convolution_min_fill": 0},
     "small GEMMs": {"small_gemm_max_multiplies": 1},
     "few rows": dict.fromkeys(
         ["skinny_min_elements", "skinny_min_matrix", "skinny_min_length", "gemv_small_multiplies"],

@@ -106,19 +106,26 @@ def tensor_cores(on, draw, x, y):
 def convolve_halves(on, draw, x, y):
     if on.half == np.float32:
         return floating(x)
-    side, channels = draw.choice([(6, 64), (56, 8)])
-    images = conform(on, x, (1, side, side, channels), on.half)
-    filters = conform(on, y, (2, 2, channels, channels), on.half)
-    strides, layout = draw.choice([(1, 1), (1, 1), (2, 1)]), ("NHWC", "HWIO", "NHWC")
-    return on.lax.conv_general_dilated(images, filters, strides, "SAME", dimension_numbers=layout)
+
+    def layer(side, channels, stride):
+        images = conform(on, x, (1, side, side, channels), on.half)
+        filters = conform(on, y, (2, 2, channels, channels), on.half) / 4
+        return convolved(on, images, filters, stride)
+
+    wide = layer(*draw.choice([(6, 64, 2), (56, 48, 1), (56, 48, 1)]))
+    return on.xp.concatenate([layer(9, draw.choice([3, 16]), draw.randint(1, 2)), wide[::37]])
 
 
 def convolve_groups(on, draw, x, y):
-    """The filter's gradient is part of the step, so that a few programs reach every kernel."""
     groups, width = draw.choice([(5, 1), (3, 8), (2, 16)])
     images = conform(on, x, (2, 7, 6, groups * width), on.half)
     filters = conform(on, y, (3, 2, width, groups * width), on.half) / 4
-    strides, layout = (draw.randint(1, 2), 1), ("NHWC", "HWIO", "NHWC")
+    return convolved(on, images, filters, draw.randint(1, 2), groups)
+
+
+def convolved(on, images, filters, stride, groups=1):
+    """The filter's gradient is part of the step, so that a few programs reach every kernel."""
+    strides, layout = (stride, 1), ("NHWC", "HWIO", "NHWC")
 
     def convolve(filters):
         return on.lax.conv_general_dilated(

@@ -66,10 +66,10 @@ def drawn(name):
 @pytest.mark.parametrize("name", CASES)
 def test_all_three_directions(cuda_device, name):
     convolution, values = drawn(name)
-    for got, wanted in beside_numpy(convolution, *values):
+    for got, wanted in beside_numpy(directions(convolution), *values):
         np.testing.assert_array_equal(got, wanted)
     kinds = [
-        kind(step) for step, _ in cuda_device.profile(lambda: directions(convolution, *values))
+        kind(step) for step, _ in cuda_device.profile(lambda: directions(convolution)(*values))
     ]
     stem = "depthwise" if name in DIRECT else "narrow_groups"
     assert (kinds.count(stem), kinds.count(f"{stem}_filter")) == (2, 1)
@@ -80,7 +80,7 @@ def test_nan_reaches_only_what_depends_on_it(cuda_device, name):
     """The last pixels lie beside the places that only fill up a tile."""
     convolution, (images, filter, cotangent) = drawn(name)
     images[0, -1, -1, 1] = images[-1, -1, 2, -1] = np.nan
-    for got, wanted in beside_numpy(convolution, images, filter, cotangent):
+    for got, wanted in beside_numpy(directions(convolution), images, filter, cotangent):
         assert not np.isnan(wanted).all()
         np.testing.assert_array_equal(got, wanted)
 
@@ -98,7 +98,7 @@ def test_float32_is_rounded_to_tf32_only_if_allowed(cuda_device, exact, toleranc
     """Cut off in place of rounded, sums of positive terms would come out 7e-4 too small."""
     convolution = Convolution((same(3), same(3)), 2, float32, exact)
     values = positive((2, 6, 6, 64), (3, 3, 32, 64), (2, 6, 6, 64))
-    for got, wanted in beside_numpy(convolution, *values):
+    for got, wanted in beside_numpy(directions(convolution), *values):
         np.testing.assert_allclose(got, wanted, tolerance)
 
 
@@ -147,7 +147,7 @@ def test_fits_in_registers(capability, size, width, dtype):
     """Tiles fill the registers, so a few words of the outer loop's state may spill."""
     convolution = Convolution((same(size),) * 2, 256 // width, dtype)
     shapes = (64, 28, 28, 256), (size, size, width, 256), (64, 28, 28, 256)
-    traced = directions.trace(convolution, *(fuselet.ShapeDtypeStruct(x, dtype) for x in shapes))
+    traced = directions(convolution).trace(*(fuselet.ShapeDtypeStruct(x, dtype) for x in shapes))
     target = Target(capability, shared_bytes=(99 if capability == (8, 6) else 163) << 10)
     plan = compile_program(traced._program, {}, target)
     assert all(step.shared_bytes <= target.shared_bytes for step in plan.steps)

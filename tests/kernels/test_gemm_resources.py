@@ -8,7 +8,7 @@ from fuselet._compiler.plan import Plan, Target
 from fuselet._core import dtypes
 from fuselet._cuda.kernels.gemm import dense
 from fuselet._cuda.kernels.gemm.conv import implicit
-from fuselet._cuda.kernels.gemm.conv.images import Axis
+from fuselet._cuda.kernels.gemm.conv.axes import Axis
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
 from fuselet._cuda.launch import scratch
 from kernels.test_dense_gemm import epilogue_source

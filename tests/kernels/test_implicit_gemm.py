@@ -9,7 +9,8 @@ from attention.sm90_steps import run
 from fuselet._compiler.plan import Target
 from fuselet._core import dtypes
 from fuselet._cuda.kernels.gemm.conv import implicit
-from fuselet._cuda.kernels.gemm.conv.images import Axis, Boxes
+from fuselet._cuda.kernels.gemm.conv.axes import Axis
+from fuselet._cuda.kernels.gemm.conv.images import Boxes
 from fuselet._cuda.kernels.gemm.mainloop import TileConfig
 from fuselet._cuda.launch import scratch
 

@@ -7,6 +7,7 @@ only if it declines. It can likewise write a result straight into a concatenatio
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -36,11 +37,13 @@ class ExternKernel:
     not called when every result is empty, unless the primitive has effects.
 
     `can_read` and `can_write` say whether an operand or a result may be a given view, whose strides
-    may be negative. A dense view is always acceptable. `fuses_epilogue` says whether a pointwise
-    group should run as the kernel's epilogue, and `fuses_prologue` whether the backend can have it
-    compute its one operand by such a group. `updates` maps a result to the operand whose values it
-    holds when the steps begin. The steps must not read that operand itself. A result that is listed
-    in `uncopied` too holds those values only if it has the operand's address.
+    may be negative. A dense view is always acceptable. `updates` maps a result to the operand whose
+    values it holds when the steps begin. The steps must not read that operand itself. A result that
+    is listed in `uncopied` too holds those values only if it has the operand's address.
+
+    `fuses_epilogue` says whether a pointwise group should run as the kernel's epilogue, if it takes
+    at most `epilogue_max_cost` instructions per element. `steps` then gets it as a fifth argument.
+    `fuses_prologue` says whether the backend can have it compute its one operand by such a group.
 
     With a `stream` other than 0, the steps overlap other work, except in a loop or a branch. They
     start once their operands are ready, or `lead` tasks before their first reader. Only that reader
@@ -48,7 +51,7 @@ class ExternKernel:
     frees their buffers.
     """
 
-    steps: Callable[[Any, Views, Views, Target], Sequence[Step]]
+    steps: Callable[..., Sequence[Step]]
     can_read: Callable[[Any, int, Strided, Target], bool] = only_dense
     can_write: Callable[[Any, int, Strided, Target], bool] = only_dense
     fuses_epilogue: Callable[[Any, Views, bool, Target], bool] = lambda *_: False
@@ -58,6 +61,7 @@ class ExternKernel:
     stream: int = 0
     lead: int | None = None
     lag: int | None = None
+    epilogue_max_cost: float = math.inf
     pins_results: bool = False  # True if the results lie in pinned host memory.
 
 

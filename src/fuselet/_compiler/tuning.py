@@ -162,13 +162,22 @@ class Tuning:
     small_gemm_max_k: int = 2048
     epilogue_min_elements_per_sm: int = 1 << 16  # An epilogue hides behind the SM's next tile.
     epilogue_max_k: int = 4096  # With a longer K, the pass that fusion saves hardly matters.
+    epilogue_one_pass_parts: int = 2048  # More partial sums of a column may need several blocks.
     float32_gemm_max_side: int = 512  # With K and N this short, a TF32 GEMM is bound by memory,
     float32_gemm_min_rows_per_sm: int = 128  # and this many rows give every SM a tile.
     gram_min_saved_k: int = 400  # Mirroring a triangle takes about as long as this much of K.
     pad_gemm_min_multiplies: int = 1 << 28  # From here, an unaligned GEMM costs more than padding.
     align_operand_min_elements: int = 1 << 18  # A smaller operand is not worth an aligned copy.
     split_k_min_k: int = 1024  # A row-scaled FP8 GEMM with a longer K may need split-K.
-    bf16_filter_gradient_min_taps: int = 5  # With fewer filter taps, im2col is just as fast.
+
+    # Convolutions. Hopper's kernels work on blocks of 64 channels. If the channels fill a smaller
+    # share of them, the `mma.sync` kernels are faster.
+    tma_convolution_min_fill: float = 0.5
+    # A row of taps joins few channels if that copy is at most so much larger than a padded one.
+    folded_taps_max_growth: float = 1.5
+    convolution_epilogue_min_elements: int = 1 << 20  # A smaller result is not worth a new kernel.
+    convolution_epilogue_max_cost: int = 10  # A costlier one runs faster in a kernel of its own,
+    hidden_instruction_k_bytes: int = 512  # but on Hopper, so much of K hides an instruction more.
 
     # Depthwise and narrow grouped convolutions. The costs, which count instructions, were fitted to
     # the times of 700 tilings of 30 layers on an H200. A group runs on plain multiply-adds if its

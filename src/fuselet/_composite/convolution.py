@@ -95,19 +95,27 @@ class _Bilinear(CompositeOperation):
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         return product_rule(self, primals, tangents)
 
-    def image_gradient(self, outputs: Array, filters: Array, image: Type) -> Array:
-        """Dilate the outputs by the strides, and convolve them with the flipped filters."""
+    def turned_windows(self, image: Shape) -> tuple[Window, ...]:
+        """The windows that lead from the outputs back to the image. Strides become spreads."""
         windows = []
-        for w, length, places in zip(
-            self.windows, image.shape[1:], outputs.shape[1:], strict=False
-        ):
+        for w, length, places in zip(self.windows, image[1:], self.places(image), strict=False):
             before = w.reach - 1 - w.before
             after = dilated(length, w.spread) + w.reach - 1 - dilated(places, w.stride) - before
             windows.append(Window(w.size, w.spread, w.dilation, before, after, w.stride))
-        rank = len(windows)
+        return tuple(windows)
+
+    def turned(self, filters: Array) -> Array:
+        """The filters flipped, with each group's inputs and outputs exchanged."""
+        rank = len(self.windows)
         flipped = split_axis(reverse(filters, range(rank)), rank + 1, self.groups)
-        flipped = merge_into(move_axis(flipped, rank, rank + 2), rank, rank + 1)
-        return Convolution(tuple(windows), self.groups, image.dtype, self.exact)(outputs, flipped)
+        return merge_into(move_axis(flipped, rank, rank + 2), rank, rank + 1)
+
+    def image_gradient(self, outputs: Array, filters: Array, image: Type) -> Array:
+        """Dilate the outputs by the strides, and convolve them with the flipped filters."""
+        backwards = Convolution(
+            self.turned_windows(image.shape), self.groups, image.dtype, self.exact
+        )
+        return backwards(outputs, self.turned(filters))
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         """The examples become more groups of a grouped convolution."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fuselet._compiler.backend import ExternKernel, Views
 from fuselet._compiler.fusion.block_reduce import BlockReduce
@@ -133,7 +134,9 @@ def _gemm(task: GemmWithEpilogue, buffers: Buffers, target: Target) -> Sequence[
     operands = [view.over(buffers[view.variable]) for view in task.call.operands]
     kept = Pointer(buffers[task.result]) if task.result in task.writes else None
     pointers, numbers = pointers_to(arguments, buffers), tuple(number for _, number in halves)
-    return launch_with_epilogue(operands, body, pointers, numbers, kept, target)
+    call = task.call
+    launch = partial(call.extern.steps, call.primitive, operands, [call.results[0].over()], target)
+    return launch_with_epilogue(launch, body, pointers, numbers, kept, target)
 
 
 def _scan(task: WithPrologue, buffers: Buffers, target: Target) -> Sequence[Step]:

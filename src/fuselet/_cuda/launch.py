@@ -137,13 +137,15 @@ def tensor_map(
 ) -> TensorMap:
     """The TMA descriptor of a view. `axes` and `box` start at the contiguous axis.
 
-    Kernels always give four coordinates, so missing axes get size 1.
+    Kernels give at least four coordinates, so missing axes get size 1.
     """
-    sizes = (*(view.shape[axis] for axis in axes), 1, 1)[:4]
-    steps = (*(view.strides[axis] * view.dtype.itemsize for axis in axes), 0, 0)
+    ones = (1,) * (4 - len(axes))
+    sizes = (*(view.shape[axis] for axis in axes), *ones)
+    steps = (*(view.strides[axis] * view.dtype.itemsize for axis in axes), *ones)
     # The driver checks the stride of an axis of size 1 too, although it is never used.
-    strides = tuple(steps[n] if sizes[n] > 1 else 16 for n in (1, 2, 3))
-    return TensorMap(view.pointer, view.dtype, sizes, strides, (*box, 1, 1)[:4], tf32=tf32)
+    strides = tuple(steps[n] if sizes[n] > 1 else 16 for n in range(1, len(sizes)))
+    box = (*box, 1, 1)[: len(sizes)]
+    return TensorMap(view.pointer, view.dtype, sizes, strides, box, tf32=tf32)
 
 
 def vector_width(dtype: DType, row: int, pointers: Sequence[Pointer]) -> int:

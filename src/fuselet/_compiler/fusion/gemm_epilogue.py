@@ -4,7 +4,8 @@
     y = gelu(t + b)                     before it stores the tile
 
 The group's work then overlaps the mainloop, and `t` is stored only if something else reads it. The
-group may also sum columns, as the gradient of a bias does.
+group may also sum columns, as the gradient of a bias does. A convolution is such a GEMM, whose
+rows are pixels.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Container
 
 from fuselet._compiler.fusion.fuser import Fuser
 from fuselet._compiler.fusion.group import Domain, FusionGroup
-from fuselet._compiler.kernel_ir.expression import COLUMN, ROW
+from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, ordered
 from fuselet._compiler.kernel_ir.index import counter
 from fuselet._compiler.lowering.nodes import ExternCall, Task
 from fuselet._core.dtypes import float32, widened
@@ -35,7 +36,8 @@ class GemmWithEpilogue(Task):
 def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGroup | None:
     """The group over the GEMM's rows and columns, if it reads the result only in place."""
     (result,) = call.writes
-    rows, length = result.type.shape
+    length = result.type.shape[-1]
+    rows = result.type.size // length
     domain = Domain(rows, length // 2 if paired else length)
     if group.domain not in (domain, Domain(1, rows * domain.columns)) or group.bases:
         return None
@@ -51,6 +53,9 @@ def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGr
     allowed = (here, here + domain.columns) if paired else (here,)
     accesses = (pair for node in group.nodes for pair in domain.accesses(node, {result}))
     if group.reduces_rows or {index for _, index in accesses} != set(allowed):
+        return None
+    applied = (x for x in ordered([node.value for node in group.nodes]) if x.kind == "apply")
+    if sum(x.detail.cost for x in applied) > call.extern.epilogue_max_cost:
         return None
     epilogue = FusionGroup(group.nodes, domain)
     epilogue.writes = group.writes

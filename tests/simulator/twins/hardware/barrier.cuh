@@ -33,7 +33,7 @@ struct Transfer {
   void (*move)(const Transfer&);
   char* shared;
   const void* global;  // A tensor map, or the start of the run.
-  int corner[4], bytes;
+  int corner[5], bytes;
   const Barrier* barrier;
   int thread, group;
 };

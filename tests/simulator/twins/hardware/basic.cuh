@@ -168,5 +168,9 @@ inline void copy_async16(void* shared, const void* global, bool valid = true) {
   sim::start_copy(shared, global, 16, valid ? 16 : 0);
 }
 
+inline void copy_async16_if(bool condition, void* shared, const void* global, bool valid) {
+  if (condition) copy_async16(shared, global, valid);
+}
+
 inline void commit_copies() { sim::commit_copies(); }
 template <int PENDING> inline void wait_copies() { sim::wait_copies(PENDING); }

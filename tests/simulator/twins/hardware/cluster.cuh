@@ -9,10 +9,9 @@ inline void arrive_in_block(Barrier& barrier, int rank) {
   static_cast<Barrier*>(sim::in_block(&barrier, rank))->arrive();
 }
 
-template <int Blocks>
-inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z,
-                          int w) {
-  tma_load(box, map, landed, x, y, z, w);
+template <int Blocks, class... Coordinates>
+inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, Coordinates... at) {
+  tma_load(box, map, landed, at...);
   sim::Transfer load = sim::loads.items[sim::loads.last--];
   for (int rank = 0; rank < Blocks; ++rank) {
     load.shared = static_cast<char*>(sim::in_block(box, rank));

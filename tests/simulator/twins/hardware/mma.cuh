@@ -23,6 +23,7 @@ inline void load_matrices_transposed(u32 (&words)[4], const void* row) {
 }
 
 inline u32 to_tf32(f32 x) { return x != x ? 0x7fffe000 : (bits_of(x) + 0x1000) & ~0x1fffu; }
+inline u32 to_tf32_operand(f32 x) { return to_tf32(x); }
 
 inline u32 mask_and_flip(u32 x, u32 mask, u32 flipped) { return (x & mask) ^ flipped; }
 

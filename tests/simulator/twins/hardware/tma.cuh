@@ -21,7 +21,7 @@ template <class Visit> void each_element(const Transfer& transfer, const Visit& 
   const u32 start = shared_address(transfer.shared), size = map.strides[0];
   for (u32 element = 0; element < transfer.bytes / size; ++element) {
     char* global = map.base;
-    for (u32 axis = 0, rest = element; axis < 4 && global; rest /= map.box[axis++]) {
+    for (u32 axis = 0, rest = element; axis < map.rank && global; rest /= map.box[axis++]) {
       i64 index = transfer.corner[axis] + i64(rest % map.box[axis]);
       global = u64(index) < map.sizes[axis] ? global + index * map.strides[axis] : nullptr;
     }
@@ -30,15 +30,17 @@ template <class Visit> void each_element(const Transfer& transfer, const Visit& 
   }
 }
 
+template <class... Rest>
 inline Transfer box_transfer(void (*move)(const Transfer&), const void* box, const TensorMap& map,
-                             int x, int y, int z, int w, const Barrier* barrier = nullptr) {
-  if (map.rank != 4) fail("the tensor map has %u axes, not 4", map.rank);
+                             const Barrier* barrier, int x, Rest... rest) {
+  const u32 rank = sizeof...(rest) < 4 ? 4 : 5;
+  if (map.rank != rank) fail("the tensor map has %u axes, not %u", map.rank, rank);
   if (x * map.strides[0] % 16) fail("a box starts at column %d, not at a multiple of 16 bytes", x);
-  if (!barrier && (x | y | z | w) < 0) fail("a stored box starts before its tensor");
-  int bytes = map.strides[0] * map.box[0] * map.box[1] * map.box[2] * map.box[3];
+  if (!barrier && (x | ... | int(rest)) < 0) fail("a stored box starts before its tensor");
+  int bytes = map.strides[0] * map.box[0] * map.box[1] * map.box[2] * map.box[3] * map.box[4];
   check_aligned(box, 128);
   shared_address(static_cast<const char*>(box) + bytes);
-  return {move, (char*)box, &map, {x, y, z, w}, bytes, barrier, int(threadIdx.x), -1};
+  return {move, (char*)box, &map, {x, int(rest)...}, bytes, barrier, int(threadIdx.x), -1};
 }
 
 inline void start_load(const Transfer& load) {
@@ -50,8 +52,8 @@ inline void start_load(const Transfer& load) {
 
 inline void prefetch_map(const TensorMap&) {}
 
-inline void tma_load(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z = 0,
-                     int w = 0) {
+template <class... Coordinates>
+inline void tma_load(void* box, const TensorMap& map, Barrier& landed, Coordinates... at) {
   auto move = [](const sim::Transfer& load) {
     sim::each_element(load, [&](char* shared, char* global, int size) {
       global ? memcpy(shared, global, size) : memset(shared, 0, size);
@@ -59,7 +61,7 @@ inline void tma_load(void* box, const TensorMap& map, Barrier& landed, int x, in
         if (u32& bits = *reinterpret_cast<u32*>(shared); ~bits & 0x7f800000) bits += 0x1000;
     });
   };
-  sim::start_load(sim::box_transfer(move, box, map, x, y, z, w, &landed));
+  sim::start_load(sim::box_transfer(move, box, map, &landed, at...));
 }
 
 inline void bulk_load(void* shared, const void* global, int bytes, Barrier& landed) {
@@ -75,7 +77,7 @@ inline void tma_store(const void* box, const TensorMap& map, int x, int y, int z
       if (global) memcpy(global, shared, size);
     });
   };
-  sim::stores.push() = sim::box_transfer(move, box, map, x, y, z, w);
+  sim::stores.push() = sim::box_transfer(move, box, map, nullptr, x, y, z, w);
 }
 
 inline void tma_add(const void* box, const TensorMap& map, int x, int y, int z = 0, int w = 0) {
@@ -85,7 +87,7 @@ inline void tma_add(const void* box, const TensorMap& map, int x, int y, int z =
       if (global) *reinterpret_cast<float*>(global) += *reinterpret_cast<float*>(shared);
     });
   };
-  sim::stores.push() = sim::box_transfer(move, box, map, x, y, z, w);
+  sim::stores.push() = sim::box_transfer(move, box, map, nullptr, x, y, z, w);
 }
 
 // A store's `group` counts the commits since it was started, from -1.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fuselet._compiler.plan import Argument, Launch, Pointer, Strided, Struct, Target, TensorMap
 from fuselet._core.dtypes import float32
@@ -53,6 +55,13 @@ class Epilogue:
     arguments: tuple[Argument, ...]
     sums: tuple[Pointer, ...] = ()
     paired: bool = False
+
+
+class Fused(NamedTuple):
+    """A generated epilogue. `make` takes the number of partial sums that each column will have."""
+
+    make: Callable[[int], Epilogue]
+    paired: bool
 
 
 def supports(a: Strided, b: Strided, target: Target, paired: bool = False) -> bool:

@@ -1,18 +1,17 @@
-"""Generates the epilogue of our dense GEMM from the fusion group that reads its result."""
+"""Generates the epilogue of a GEMM or a convolution from the fusion group that reads its result."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from fuselet._compiler.backend import Views
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
 from fuselet._compiler.kernel_ir.split import split_columns
 from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
-from fuselet._compiler.plan import Pointer, Step, Target
+from fuselet._compiler.plan import Launch, Pointer, Step, Target
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.codegen.select import launch_second, partial_buffers
+from fuselet._cuda.codegen.select import launch_body, launch_second, partial_buffers
 from fuselet._cuda.codegen.vectorize import Accumulator, Vectorized, load_type, vector_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.kernels.gemm import dense
@@ -27,8 +26,10 @@ def _method(writer: Writer, header: str) -> str:
 
 
 @lru_cache(128)
-def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> tuple[str, str]:
-    """The kernel's title and the epilogue. The parameters `halves` stand for the GEMM's result."""
+def _source(
+    body: KernelBody, halves: tuple[int, ...], keeps_product: bool
+) -> tuple[Sequence[str], str]:
+    """The chief operations and the epilogue. The parameters `halves` stand for the result."""
     dtype = body.parameters[halves[0]].dtype
     code = Vectorized(body, lanes := 16 // dtype.itemsize)
     given = {
@@ -66,7 +67,7 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> t
     place = f"{code.offset_type} row, {code.offset_type} vector"
     products = "".join(f"{vector_type(dtype, lanes)} product{k}, " for k in range(len(halves)))
     totals = f"f32 (&sums)[{max(1, len(sums))}][{lanes}]"
-    return "_".join(["gemm", *finish.chief_operations()]), (
+    return finish.chief_operations(), (
         f"struct Epilogue {{\n  {' '.join(members)}\n  struct Loaded {{ {loaded} }};\n"
         + _method(fetch, f"Loaded fetch({place})")
         + _method(finish, f"void finish({place}, {products}const Loaded& loaded, {totals})")
@@ -75,20 +76,32 @@ def _source(body: KernelBody, halves: tuple[int, ...], keeps_product: bool) -> t
 
 
 def launch_with_epilogue(
-    operands: Views,
+    launch: Callable[[dense.Fused], Sequence[Step]],
     body: KernelBody,
     pointers: Sequence[Pointer],
     halves: tuple[int, ...],
     kept: Pointer | None,
     target: Target,
 ) -> list[Step]:
-    """Multiply the operands, run the body on the result, and store the result in `kept`."""
-    paired = len(halves) == 2
-    split = split_columns(body, dense.parts(body.rows, paired))
-    partials = partial_buffers(split)
+    """Launch a GEMM or a convolution, run the body on its result, and store that in `kept`."""
+    partials: list[Pointer] = []
     arguments = [address for number, address in enumerate(pointers) if number not in halves]
-    title, source = _source(body, halves, kept is not None)
-    epilogue = dense.Epilogue(source, (*arguments, *filter(None, [kept])), tuple(partials), paired)
-    (gemm,) = dense.steps(operands[0], operands[1], epilogue, target)
+    (operations, source), paired = _source(body, halves, kept is not None), len(halves) == 2
+
+    def epilogue(parts: int) -> dense.Epilogue:
+        partials.extend(partial_buffers(split_columns(body, parts)))
+        members = *arguments, *filter(None, [kept])
+        return dense.Epilogue(source, members, tuple(partials), paired)
+
+    (gemm,) = launch(dense.Fused(epilogue, paired))
+    assert isinstance(gemm, Launch)
+    title = "_".join([gemm.kernel.kind, *operations])
     steps: list[Step] = [replace(gemm, kernel=replace(gemm.kernel, title=title))]
-    return [*steps, launch_second(split, [*pointers, *partials], target)] if partials else steps
+    if not partials:
+        return steps
+    parts, pointers = partials[0].buffer.type.shape[0], [*pointers, *partials]
+    split = split_columns(body, parts)
+    if parts <= target.tuning.epilogue_one_pass_parts:
+        return [*steps, launch_second(split, pointers, target)]
+    second, used = split.second.pruned()
+    return [*steps, *launch_body(second, [pointers[n] for n in used], target)]

@@ -77,12 +77,12 @@ template <class Tiles> inline int first_shared_line() {
   return cluster_rank<Tiles>() * (BLOCK / Tiles::CLUSTER);
 }
 
-template <class Tiles>
-inline void load_share(Block<Tiles>& block, const TensorMap& map, Barrier& landed, int x, int y,
-                       int z = 0, int w = 0) {
+template <class Tiles, class... Coordinates>
+inline void load_share(Block<Tiles>& block, const TensorMap& map, Barrier& landed,
+                       Coordinates... at) {
   void* lines = block.panels[0][first_shared_line<Tiles>()];
-  if constexpr (Tiles::CLUSTER == 1) tma_load(lines, map, landed, x, y, z, w);
-  else tma_multicast<Tiles::CLUSTER>(lines, map, landed, x, y, z, w);
+  if constexpr (Tiles::CLUSTER == 1) tma_load(lines, map, landed, at...);
+  else tma_multicast<Tiles::CLUSTER>(lines, map, landed, at...);
 }
 
 // Named barriers: one at which each warpgroup awaits its turn, and one for its own use.

@@ -24,6 +24,7 @@ matmul of decoded operands.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fuselet._compiler.backend import ExternKernel, Views
@@ -200,8 +201,16 @@ def _writes(matmul: Matmul, position: int, view: Strided, target: Target) -> boo
     return _is_matrix(view, -1, target.tuning)
 
 
-def _steps(matmul: Matmul, operands: Views, results: Views, target: Target) -> list[Step]:
+def _steps(
+    matmul: Matmul,
+    operands: Views,
+    results: Views,
+    target: Target,
+    fused: dense.Fused | None = None,
+) -> Sequence[Step]:
     (a, b, *extras), out = operands, _stacked(results[0])
+    if fused:
+        return dense.steps(a, b, fused.make(dense.parts(a.shape[0], fused.paired)), target)
     fast = a.dtype in dtypes.BYTE_FLOATS and not matmul.exact  # As in JAX.
     step = GemmStep(_stacked(a), _stacked(b), out, tf32=not matmul.exact, fast=fast)
     if isinstance(matmul, MatmulPlus) and matmul.has_bias:

@@ -246,6 +246,14 @@ inline void copy_async16(void* shared, const void* global, bool valid = true) {
                : "memory");
 }
 
+// The same, or nothing at all. The compiler would branch around an `if`.
+inline void copy_async16_if(bool condition, void* shared, const void* global, bool valid) {
+  u32 destination = __cvta_generic_to_shared(shared);
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }"
+      :: "r"(destination), "l"(global), "r"(valid ? 16 : 0), "r"(int(condition)) : "memory");
+}
+
 // Close a group: the copies that this thread has started since the last one.
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

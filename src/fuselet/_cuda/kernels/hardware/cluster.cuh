@@ -23,11 +23,21 @@ inline void arrive_in_block(Barrier& barrier, int rank) {
 
 // One `tma_load` that lands in each of the first `Blocks` blocks, and counts on each one's barrier.
 template <int Blocks>
-inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z,
-                          int w) {
+inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z = 0,
+                          int w = 0) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_offset(box)),
       "l"(&map), "r"(shared_offset(&landed)), "r"(x), "r"(y), "r"(z), "r"(w),
+      "h"(u16((1 << Blocks) - 1)) : "memory");
+}
+
+template <int Blocks>
+inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z,
+                          int w, int v) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(shared_offset(box)),
+      "l"(&map), "r"(shared_offset(&landed)), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v),
       "h"(u16((1 << Blocks) - 1)) : "memory");
 }

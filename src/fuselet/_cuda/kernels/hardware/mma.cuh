@@ -29,6 +29,17 @@ inline u32 to_tf32(f32 x) {
   return bits;
 }
 
+// The same, only for an MMA to read. From sm_90, ties go to even, which takes a single instruction.
+inline u32 to_tf32_operand(f32 x) {
+#if __CUDA_ARCH__ >= 900
+  u32 bits;
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+#else
+  return to_tf32(x);
+#endif
+}
+
 // (x & mask) ^ flipped. Left to itself, the assembler spends one instruction on each constant.
 inline u32 mask_and_flip(u32 x, u32 mask, u32 flipped) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(flipped));

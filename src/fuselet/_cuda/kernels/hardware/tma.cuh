@@ -1,8 +1,8 @@
 // Hopper's TMA: one thread moves a box of a tensor between global and shared memory.
 //
 // Coordinates count elements, innermost axis first, and may lie outside the tensor: there a load
-// gives zeros, which count among its bytes, and a store does nothing. Maps have four axes; a tensor
-// with fewer has size 1 along the rest.
+// gives zeros, which count among its bytes, and a store does nothing. Maps have four axes, or five
+// for a load with five coordinates; a tensor with fewer has size 1 along the rest.
 #pragma once
 
 #include "hardware/barrier.cuh"
@@ -23,6 +23,14 @@ inline void tma_load(void* box, const TensorMap& map, Barrier& landed, int x, in
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_offset(box)), "l"(&map),
       "r"(shared_offset(&landed)), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+}
+
+inline void tma_load(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z, int w,
+                     int v) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_offset(box)), "l"(&map),
+      "r"(shared_offset(&landed)), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v) : "memory");
 }
 
 // The same for a plain run of bytes. Both addresses and the count are multiples of 16.

@@ -17,9 +17,9 @@ template <class Tiles, class Images> struct FilterGradient {
 
   struct Loader {
     const FilterGradient& from;
-    Tap taps[Tiles::ROW_BLOCKS];
+    typename Images::Tap taps[Tiles::ROW_BLOCKS];
     int channels[Tiles::ROW_BLOCKS], left;
-    Pixel corner;
+    typename Images::Place corner;
 
     Loader(const FilterGradient& from, Task task)
         : from(from),
@@ -38,11 +38,12 @@ template <class Tiles, class Images> struct FilterGradient {
 #pragma unroll
       for (int i = 0; i < Tiles::ROW_BLOCKS; ++i)
         from.images.load(&stage.a[i], landed, taps[i], channels[i], corner);
-      const Pixel share = corner + from.images.boxes.offset(first_shared_line<Tiles>());
+      const auto share = corner + from.images.boxes.offset(first_shared_line<Tiles>());
 #pragma unroll
       for (int i = 0; i < Tiles::COLUMN_BLOCKS; ++i)
-        load_share<Tiles>(stage.b[i], from.cotangent, landed, left + i * BLOCK, share.x, share.y,
-                          share.image);
+        share.visit([&](auto... at) {
+          load_share<Tiles>(stage.b[i], from.cotangent, landed, left + i * BLOCK, at...);
+        });
       from.images.boxes.advance(corner);
     }
   };

@@ -1,4 +1,5 @@
-// What convolutions share. Images are channels-last, and a block's 64 lines are a box of pixels.
+// What Hopper's convolutions share. Images are channels-last, and a block's 64 lines are a box of
+// pixels.
 //
 // A tap of the filter sees that box shifted, and TMA's zero fill is the padding. With a
 // stride, each phase of the image (every second column from the first, say) has a map of its own.
@@ -8,46 +9,66 @@
 
 namespace gemm {
 
-struct Pixel {
-  int x, y, image;
+// Coordinates along two or three spatial axes, innermost first, and then along the batch.
+template <int RANK> struct Pixel {
+  int at[RANK + 1];
 
-  Pixel operator+(Pixel other) const { return {x + other.x, y + other.y, image + other.image}; }
+  Pixel operator+(Pixel other) const {
+#pragma unroll
+    for (int a = 0; a <= RANK; ++a) other.at[a] += at[a];
+    return other;
+  }
+
+  // Calls `load` with the coordinates.
+  template <class Load> void visit(Load load) const {
+    if constexpr (RANK == 2) load(at[0], at[1], at[2]);
+    else load(at[0], at[1], at[2], at[3]);
+  }
 };
 
 // A batch of images, cut into boxes whose sides are powers of two.
-struct Boxes {
-  u32 width_bits, height_bits, across, down;
+template <int RANK> struct Boxes {
+  u32 bits[RANK + 1], counts[RANK];
 
-  u32 image_bits() const { return 6 - width_bits - height_bits; }
-
-  Pixel corner(u32 box) const {
-    const u32 line = box / across, x = box % across << width_bits, y = line % down << height_bits;
-    return {int(x), int(y), int(line / down << image_bits())};
+  Pixel<RANK> corner(u32 box) const {
+    Pixel<RANK> pixel;
+#pragma unroll
+    for (int a = 0; a < RANK; box /= counts[a++]) pixel.at[a] = box % counts[a] << bits[a];
+    pixel.at[RANK] = box << bits[RANK];
+    return pixel;
   }
 
   // Where one of a box's 64 lines lies, from its corner.
-  Pixel offset(u32 line) const {
-    const u32 x = line & (1 << width_bits) - 1, y = line >> width_bits & (1 << height_bits) - 1;
-    return {int(x), int(y), int(line >> width_bits + height_bits)};
+  Pixel<RANK> offset(u32 line) const {
+    Pixel<RANK> pixel;
+#pragma unroll
+    for (int a = 0; a < RANK; line >>= bits[a++]) pixel.at[a] = line & (1 << bits[a]) - 1;
+    pixel.at[RANK] = line;
+    return pixel;
   }
 
   // Moves to the corner of the next box.
-  void advance(Pixel& at) const {
-    if ((at.x += 1 << width_bits) < across << width_bits) return;
-    at.x = 0;
-    if ((at.y += 1 << height_bits) < down << height_bits) return;
-    at.y = 0, at.image += 1 << image_bits();
+  void advance(Pixel<RANK>& pixel) const {
+#pragma unroll
+    for (int a = 0; a < RANK; ++a) {
+      if ((pixel.at[a] += 1 << bits[a]) < counts[a] << bits[a]) return;
+      pixel.at[a] = 0;
+    }
+    pixel.at[RANK] += 1 << bits[RANK];
   }
 };
 
-struct Tap {
-  int phase, x, y, filter_x, filter_y;
-};
-
 // Images as a filter sees them. Its blocks are numbered by tap, then by channel.
-template <int PHASES, int MOST_TAPS> struct Windows {
+template <int RANK, int PHASES, int MOST_TAPS> struct Windows {
+  using Place = Pixel<RANK>;
+
+  // In three dimensions, the filter's depth and height count as one axis.
+  struct Tap {
+    int phase, shift[RANK], filter_x, filter_y;
+  };
+
   TensorMap phases[PHASES];
-  Boxes boxes;
+  Boxes<RANK> boxes;
   u32 channel_blocks, tap_count;
   Tap taps[MOST_TAPS];
 
@@ -56,9 +77,11 @@ template <int PHASES, int MOST_TAPS> struct Windows {
     for (int phase = 0; phase < PHASES; ++phase) prefetch_map(phases[phase]);
   }
 
-  void load(void* block, Barrier& landed, const Tap& tap, int channel, Pixel corner) const {
-    tma_load(block, phases[PHASES > 1 ? tap.phase : 0], landed, channel, corner.x + tap.x,
-             corner.y + tap.y, corner.image);
+  void load(void* block, Barrier& landed, const Tap& tap, int channel, Place corner) const {
+#pragma unroll
+    for (int a = 0; a < RANK; ++a) corner.at[a] += tap.shift[a];
+    const TensorMap& map = phases[PHASES > 1 ? tap.phase : 0];
+    corner.visit([&](auto... at) { tma_load(block, map, landed, channel, at...); });
   }
 };
 

@@ -1,4 +1,4 @@
-"""Convolutions as implicit GEMMs, on images [N, H, W, C] and filters [H, W, input, output].
+"""Hopper's implicit GEMMs, on images [N, (D,) H, W, C] and filters [(D,) H, W, input, output].
 
 Images have contiguous channels, and a filter has contiguous inputs or outputs. In float32,
 which runs as TF32, it must be the inputs, and there is no gradient of the filter.
@@ -11,12 +11,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fuselet._compiler.plan import Launch, Step, Strided, Struct, Target
+from fuselet._compiler.plan import Argument, Launch, Step, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.kernels.gemm.conv.images import Axis, Boxes, every, windows
-from fuselet._cuda.kernels.gemm.dense import Epilogue, epilogue_output
+from fuselet._cuda.kernels.gemm.conv.axes import Axis
+from fuselet._cuda.kernels.gemm.conv.images import Boxes, axis_taps, every, windows
+from fuselet._cuda.kernels.gemm.conv.output import in_rows, storing
+from fuselet._cuda.kernels.gemm.dense import Epilogue, Fused, epilogue_output
 from fuselet._cuda.kernels.gemm.mainloop import (
     BLOCK,
     Part,
@@ -40,13 +42,17 @@ def convolve(
     axes: Sequence[Axis],
     target: Target,
     tiles: TileConfig | None = None,
+    fused: Fused | None = None,
 ) -> list[Step]:
-    """One launch for each set of outputs that use the same taps, so no zeros are multiplied."""
+    """One launch for each set of outputs that use the same taps, so no zeros are multiplied.
+
+    With a `fused` epilogue there must be only one such set, and a result of 16 bits.
+    """
     periods = [axis.period for axis in axes]
     steps: list[Step] = []
     for firsts in itertools.product(*map(range, map(min, periods, out.shape[1:]))):
         part = every(out, firsts, periods)
-        steps.append(_convolve_part(images, filter, part, axes, firsts, target, tiles))
+        steps.append(_convolve_part(images, filter, part, axes, firsts, target, tiles, fused))
     return steps
 
 
@@ -58,14 +64,20 @@ def _convolve_part(
     firsts: Sequence[int],
     target: Target,
     tiles: TileConfig | None,
+    fused: Fused | None,
 ) -> Launch:
-    boxes, (inputs, outputs) = Boxes.fewest(out), filter.shape[2:]
-    taps = list(map(Axis.taps, axes, filter.shape, images.shape[1:], firsts))
+    boxes, (inputs, outputs) = Boxes.fewest(out), filter.shape[-2:]
+    taps = list(map(axis_taps, axes, filter.shape, images.shape[1:], firsts))
     depth = math.prod(map(len, taps)) * ceiling(inputs, block_k(filter.dtype))
     work = Work(len(boxes), ceiling(outputs, BLOCK), depth)
     tiles = tiles or cheapest(_TILES, work, target)
 
-    type, seen = windows(images, boxes, axes, taps)
+    type, seen = windows(images, boxes, axes, filter.shape, taps)
+    rows = math.prod(filter.shape[:-3])
+    pitch = filter.strides[-4] if filter.shape[-4] > 1 else filter.strides[0]
+    filter = replace(
+        filter, shape=(rows, *filter.shape[-3:]), strides=(pitch, *filter.strides[-3:])
+    )
     transposed = filter.strides[3] == 1
     assert not (transposed and filter.dtype == dtypes.float32)
     order = (3, 2, 1, 0) if transposed else (2, 3, 1, 0)
@@ -75,15 +87,20 @@ def _convolve_part(
         "gemm/conv/forward.cuh",
         (seen, tensor_map(filter, order, box, tf32=filter.dtype == dtypes.float32)),
     )
-    strides = integers(*out.strides[2::-1], of="i64")
-    pixels = Struct((out.pointer, *strides, *integers(*out.shape[2::-1]), boxes.argument))
-    if out.dtype == dtypes.float32:
-        output = Part("StoreSums<Tiles>", operands.header, (pixels, *integers(outputs)))
+    if fused:
+        inner, out = fused.make(ceiling(work.rows, tiles.row_blocks)), in_rows(out)
     else:
-        source = f"using Epilogue = gemm::StorePixels<{c_type(out.dtype)}>;"
-        output = epilogue_output(
-            Epilogue(source, pixels.members), BLOCK * work.rows, outputs, tiles
-        )
+        inner = storing(out, 2 if out.dtype == dtypes.float32 else 8)
+    offset = "u32" if fused else "i64"
+    places = *integers(*out.strides[-2::-1], of=offset), *integers(*out.shape[-2::-1])
+    members: tuple[Argument, ...] = Struct(inner.arguments), *places, boxes.argument
+    source = f"namespace inner {{\n{inner.source}\n}}\n"
+    source += f"using Epilogue = AtPixels<{len(axes)}, {offset}, inner::Epilogue>;"
+    if out.dtype == dtypes.float32:
+        output = Part("StoreSums<Tiles, Epilogue>", operands.header, members, definitions=source)
+    else:
+        epilogue = Epilogue(source, members, inner.sums)
+        output = epilogue_output(epilogue, BLOCK * work.rows, outputs, tiles)
     return launch_mainloop("convolution", images.dtype, work, tiles, operands, output, target)
 
 
@@ -96,14 +113,13 @@ def filter_gradient(
     tiles: TileConfig | None = None,
 ) -> list[Step]:
     """The steps that fill the dense `out`. The images are not spread out."""
-    boxes, (inputs, outputs) = Boxes.fewest(cotangent), out.shape[2:]
+    boxes, (inputs, outputs) = Boxes.fewest(cotangent), out.shape[-2:]
     channel_blocks = ceiling(inputs, BLOCK)
-    work = Work(math.prod(out.shape[:2]) * channel_blocks, ceiling(outputs, BLOCK), len(boxes))
+    work = Work(math.prod(out.shape[:-2]) * channel_blocks, ceiling(outputs, BLOCK), len(boxes))
     tiles = tiles or cheapest(_split_tiles(work, target), work, target)
 
-    type, seen = windows(
-        images, boxes, axes, list(map(Axis.taps, axes, out.shape, images.shape[1:]))
-    )
+    taps = list(map(axis_taps, axes, out.shape, images.shape[1:]))
+    type, seen = windows(images, boxes, axes, out.shape, taps)
     operands = Part(
         f"FilterGradient<Tiles, {type}>",
         "gemm/conv/filter_gradient.cuh",
