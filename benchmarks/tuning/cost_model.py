@@ -12,6 +12,7 @@ import os
 import random
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -115,14 +116,16 @@ def bodies_of(program, final=False):
     """By key, the bodies of a program's kernels, and unless `final` those that fusion weighed."""
     bodies = {}
 
-    def noting(body, regions, target):
+    def noting(choose, body, regions, target):
         bodies[key(body, regions)] = body, regions
-        return model.cheapest(body, regions, target)
+        return choose(body, regions, target)
 
     traced = program.function().trace(*program.types())
+    cheapest = partial(noting, model.cheapest)
     with (
-        mock.patch.object(select, "cheapest", noting),
-        mock.patch.object(profit, "cheapest", model.cheapest if final else noting),
+        mock.patch.object(select, "cheapest", cheapest),
+        mock.patch.object(profit, "cheapest", model.cheapest if final else cheapest),
+        mock.patch.object(profit, "usual", model.usual if final else partial(noting, model.usual)),
     ):
         backend.compile_program(traced._program, {}, H200)
     return bodies

@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fuselet._compiler.cost.schedules import BLOCK, REGISTERS, Schedule, candidates, tile_width
-from fuselet._compiler.cost.workload import Patch, Region, Stream, Workload, workload
+from fuselet._compiler.cost.workload import SECTOR, Patch, Region, Stream, Workload, workload
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
 from fuselet._compiler.kernel_ir.tiles import folded, tiled
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_bytes
@@ -22,11 +22,11 @@ from fuselet._compiler.plan import CLOCKS, Target
 from fuselet._compiler.tuning import Rates
 from fuselet._core.integers import ceiling
 
-_WARP, _SECTOR, _BURST, _LINE, _PAGE = 32, 32, 64, 128, 512
+_WARP, _BURST, _LINE, _PAGE = 32, 64, 128, 512
 _SM_THREADS, _SM_BLOCKS = 2048, 32
 _SHUFFLE_INSTRUCTIONS, _THREAD_INSTRUCTIONS, _STEP_INSTRUCTIONS = 3, 10, 3
 _PEAK_INSTRUCTIONS = 128 * CLOCKS  # An SM has 128 lanes.
-_NEAR_FLOOR = 1.2  # No schedule is sought beyond one that takes this multiple of the floor.
+_NEAR_FLOOR = 1.3  # No schedule is sought beyond one that takes this multiple of the floor.
 _MARGIN, _LEAST_GAIN = 1.12, 2.0  # Another must beat the usual by this factor, and microseconds.
 
 
@@ -177,8 +177,7 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
 
     reads = writes = partial_writes = accesses = lines = atomics = pages = 0.0
     distinct, sizes = [], dict(zip((ROW, VECTOR, LANE), everything, strict=True))
-    for stream in work.streams:
-        touched = stream.granules(everything, _SECTOR) * _SECTOR
+    for stream, touched in zip(work.streams, work.touched, strict=True):
         # A guard keeps a load within its array, although its address would go further.
         share = min(1, stream.array_bytes / touched)
         distinct.append(touched * share)
@@ -190,14 +189,14 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         if stream.is_atomic:
             atomics += math.prod(everything)
         elif stream.is_store:  # L1 writes through, so it merges nothing between instructions.
-            sectors = stream.granules(warp, _SECTOR, members=False) * _SECTOR
+            sectors = stream.granules(warp, SECTOR, members=False) * SECTOR
             visits = math.prod(sizes[name] for name in stream.counters if name in sizes)
             written = max(distinct[-1], visits * sectors / max(1, math.prod(warp)))
             writes += written
-            partial_writes += max(0, written - visits * stream.width) / _SECTOR
+            partial_writes += max(0, written - visits * stream.width) / SECTOR
         else:
             is_serial = loop.serial in stream.counters
-            fetched = stream.granules(tile, _SECTOR) * _SECTOR * share
+            fetched = stream.granules(tile, SECTOR) * SECTOR * share
             fetched *= (tiles if is_serial else loop.blocks) * (1 if loop.holds else stream.passes)
             fits_l1 = distinct[-1] <= target.shared_bytes // 4
             reads += min(fetched, sms * distinct[-1]) if fits_l1 else fetched
@@ -207,11 +206,11 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
     cached_tiles = max(1, target.cache_bytes * tiles / max(reads + writes, 1))
     window = _window(work, loop, sms * resident, cached_tiles)
     memory = 0.0
-    for stream, nbytes in zip(work.streams, distinct, strict=True):
+    for stream, touched, nbytes in zip(work.streams, work.touched, distinct, strict=True):
         if nbytes > target.cache_bytes:
             windows = math.prod(everything) / math.prod(window)
             fetched = stream.granules(window, _BURST) * _BURST * windows
-            nbytes *= max(1, fetched / (stream.granules(everything, _SECTOR) * _SECTOR))
+            nbytes *= max(1, fetched / touched)
             nbytes *= stream.passes if not loop.holds and window[1] < code.vectors else 1
         memory += nbytes
 
@@ -299,22 +298,30 @@ def estimate(
 class Choice(NamedTuple):
     schedule: Schedule
     microseconds: float
-    is_near_floor: bool  # If so, no other way to do the same work is much faster.
+    floor: float  # No schedule takes less time.
     arithmetic: float  # The microseconds that its arithmetic alone would take.
+
+    def is_within(self, factor: float) -> bool:
+        """Whether it is so near its floor that another way is not worth the planning time."""
+        return self.microseconds <= factor * self.floor + _LEAST_GAIN
+
+
+@lru_cache(1024)
+def usual(body: KernelBody, regions: tuple[Region, ...], target: Target) -> Choice:
+    schedule = next(candidates(body, target))
+    work = workload(body, regions, schedule.width)
+    arithmetic = work.operations / (_PEAK_INSTRUCTIONS * target.sm_count)
+    floor = target.tuning.rates.launch + max(work.least_bytes / target.memory_rate, arithmetic)
+    return Choice(schedule, estimate(body, regions, schedule, target), floor, arithmetic)
 
 
 @lru_cache(1024)
 def cheapest(body: KernelBody, regions: tuple[Region, ...], target: Target) -> Choice:
-    schedules = candidates(body, target)
-    usual = next(schedules)
-    best = usual_time = estimate(body, regions, usual, target)
-    work = workload(body, regions, usual.width)
-    arithmetic = work.operations / (_PEAK_INSTRUCTIONS * target.sm_count)
-    least = max(work.least_bytes / target.memory_rate, arithmetic)
-    floor = _NEAR_FLOOR * (target.tuning.rates.launch + least) + _LEAST_GAIN
-    chosen = usual
-    for schedule in dict.fromkeys(schedules) if best > floor else ():
-        time = estimate(body, regions, schedule, target)
-        if time < min(best, usual_time / _MARGIN, usual_time - _LEAST_GAIN):
-            chosen, best = schedule, time
-    return Choice(chosen, best, best <= floor, arithmetic)
+    best = first = usual(body, regions, target)
+    if first.is_within(_NEAR_FLOOR):
+        return first
+    limit = min(first.microseconds / _MARGIN, first.microseconds - _LEAST_GAIN)
+    for schedule in dict.fromkeys(candidates(body, target)):
+        if (time := estimate(body, regions, schedule, target)) < min(limit, best.microseconds):
+            best = best._replace(schedule=schedule, microseconds=time)
+    return best

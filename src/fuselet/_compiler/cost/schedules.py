@@ -14,6 +14,7 @@ from fuselet._compiler.kernel_ir.index import counter
 from fuselet._compiler.kernel_ir.split import can_split_rows
 from fuselet._compiler.kernel_ir.tiles import folded, tiled
 from fuselet._compiler.kernel_ir.vectors import (
+    LANE,
     VECTOR,
     VectorBody,
     at_any_length,
@@ -28,6 +29,7 @@ from fuselet._core.integers import ceiling, power_of_two
 BLOCK = 256  # The threads of a block, unless one row needs more.
 REGISTERS = 1 << 16  # Of an SM.
 _REGISTERS_IN_FLIGHT, _MOST_REGISTERS = 32, 200
+_FEW_VECTORS = 1 << 17
 _LONG_ROW_THREADS = 512
 _SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of a row.
 
@@ -53,8 +55,15 @@ class Schedule(NamedTuple):
 
 
 def _widths(body: KernelBody) -> Iterator[VectorBody]:
-    """The body with its widest vectors, and with scalars, which are coalesced at any alignment."""
-    return (vectorized(body, width) for width in dict.fromkeys([vector_width(body), 1]))
+    """The body with its widest vectors. If some accesses are no vectors, or vectors are too few to
+    fill the GPU, also with scalars, which are coalesced at any alignment."""
+    yield (code := vectorized(body, vector_width(body)))
+    stores = code.at("element")
+    is_whole = all(code.whole(x.parameter, x.offset, x.guard) for x in stores)
+    if code.width > 1 and (
+        code.loads(LANE) or not is_whole or code.rows * code.vectors < _FEW_VECTORS
+    ):
+        yield vectorized(body, 1)
 
 
 def _most_steps(code: VectorBody, counter: str) -> int:

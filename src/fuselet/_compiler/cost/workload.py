@@ -22,6 +22,7 @@ from fuselet._compiler.kernel_ir.index import Index, Term
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, vectorized
 from fuselet._core.integers import power_of_two
 
+SECTOR = 32  # Memory moves in pieces of this many bytes.
 _COUNTERS = ROW, VECTOR, LANE
 _ACCESS_INSTRUCTIONS = 2  # One computes the address.
 _DIVISION_INSTRUCTIONS = 3  # For a constant divisor, with the multiply-add that uses the result.
@@ -55,8 +56,10 @@ class Digit(NamedTuple):
             return self.extent, self.stride
         reach = changes = 1.0
         for pace, size in zip(self.pace, patch, strict=True):
-            reach += max(0, pace * size - max(pace, 1))
-            changes *= max(1, min(pace, 1) * size)
+            if pace >= 1:
+                reach, changes = reach + pace * (size - 1), changes * size
+            elif pace * size > 1:
+                reach, changes = reach + pace * size - 1, changes * pace * size
         reach = min(reach, self.extent)
         count = min(reach, changes)
         return count, self.stride * (reach - 1) / (count - 1) if count > 1 else self.stride
@@ -160,6 +163,8 @@ class Workload:
             )
             for (stream, _), offsets in self._offsets.items()
         ]
+        everything = code.rows, code.vectors, width
+        self.touched = [SECTOR * stream.granules(everything, SECTOR) for stream in self.streams]
         self.depth = max(code.depths.values(), default=0)
 
     @property

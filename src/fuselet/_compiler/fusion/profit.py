@@ -9,18 +9,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
+from itertools import compress
 
-from fuselet._compiler.cost.model import Choice, cheapest
-from fuselet._compiler.cost.workload import regions
+from fuselet._compiler.cost.model import cheapest, usual
+from fuselet._compiler.cost.workload import Region, regions
 from fuselet._compiler.fusion.group import Domain, FusionGroup
+from fuselet._compiler.kernel_ir.expression import KernelBody
 from fuselet._compiler.kernel_ir.index import Index
 from fuselet._compiler.lowering.nodes import FusionNode, Task
 from fuselet._compiler.plan import Target
 from fuselet._core.program import Variable
 
 _MAX_LOOKAHEAD = 3
+_NEAR_FLOOR = 1.6  # A kernel within this factor of its floor is left as it is.
 
 Unit = FusionNode | Task
+_Kernel = tuple[KernelBody, tuple[Region, ...], Target]
 
 
 def _form(index: Index | None) -> Hashable:
@@ -44,7 +48,7 @@ class Profit:
                 self.readers[variable].append(unit)
         self.shapes: dict[FusionNode, int] = {}
         self.shape_numbers: dict[Hashable, int] = {}
-        self.choices: dict[Hashable, Choice] = {}
+        self.kernels: dict[Hashable, _Kernel] = {}
 
     def _shape(self, node: FusionNode) -> int:
         """A number that the same node of each repeated layer shares."""
@@ -54,19 +58,21 @@ class Profit:
             self.shapes[node] = self.shape_numbers.setdefault(key, len(self.shape_numbers))
         return self.shapes[node]
 
-    def _choice(self, nodes: Sequence[FusionNode], domain: Domain) -> Choice:
-        """The best schedule for some nodes, which store whatever other work reads."""
-        group, own = FusionGroup(nodes, domain), set(nodes)
-        group.writes = [
-            x for x in group.made if x in self.outputs or not own.issuperset(self.readers[x])
-        ] or group.writes
-        shapes = tuple((self._shape(x), x.is_column_reduction) for x in group.nodes)
-        key = domain, shapes, len(group.reads), len(group.writes)
-        if key not in self.choices:
+    def _kernel(self, nodes: Sequence[FusionNode], domain: Domain) -> _Kernel:
+        """The kernel of some nodes, which store whatever other work reads."""
+        nodes, own = sorted(nodes, key=lambda node: node.position), set(nodes)
+        stored = tuple(
+            x.variable in self.outputs or not own.issuperset(self.readers[x.variable])
+            for x in nodes
+        )
+        key = domain, stored, *((self._shape(x), x.is_column_reduction) for x in nodes)
+        if key not in self.kernels:
+            group = FusionGroup(nodes, domain)
+            group.writes = [x.variable for x in compress(nodes, stored)] or group.writes
             body, arguments = group.body()
             where = regions((x, start, x.type.size) for x, start in arguments)
-            self.choices[key] = cheapest(body, where, self.target)
-        return self.choices[key]
+            self.kernels[key] = body, where, self.target
+        return self.kernels[key]
 
     def _is_small(self, domain: Domain) -> bool:
         return domain.rows * domain.columns <= self.tuning.unestimated_elements
@@ -75,11 +81,15 @@ class Profit:
         nodes = [*first.nodes, *second.nodes]
         if self._is_small(domain) or any(map(_has_own_kernel, nodes)):
             return True
-        together = self._choice(nodes, domain)
-        if together.is_near_floor:
+        together = self._kernel(nodes, domain)
+        if usual(*together).is_within(_NEAR_FLOOR):
             return True
-        apart = sum(self._choice(x.nodes, x.domain).microseconds for x in (first, second))
-        return together.microseconds <= apart * self.tuning.fusion_margin
+        apart = [self._kernel(x.nodes, x.domain) for x in (first, second)]
+        margin = self.tuning.fusion_margin
+        if usual(*together).microseconds <= margin * sum(usual(*x).floor for x in apart):
+            return True
+        times = [cheapest(*kernel).microseconds for kernel in (together, *apart)]
+        return times[0] <= margin * sum(times[1:])
 
     def orient(self, node: FusionNode) -> None:
         """Make a reduction one along rows or one down columns, whichever is faster.
@@ -91,13 +101,13 @@ class Profit:
         if self._is_small(Domain.of(node)):
             return
         is_short = node.is_column_reduction and node.length <= self.tuning.short_row_max_length
-        now = self._choice([node], Domain.of(node))
-        if now.is_near_floor and not is_short:
+        now = self._kernel([node], Domain.of(node))
+        if not is_short and usual(*now).is_within(_NEAR_FLOOR):
             return
         turned = replace(node, is_column_reduction=not node.is_column_reduction)
-        time = self._choice([turned], Domain.of(turned)).microseconds
+        time = cheapest(*self._kernel([turned], Domain.of(turned))).microseconds
         margin = self.tuning.fusion_margin ** (2 if is_short and self._is_broadcast(node) else -2)
-        if time < now.microseconds * margin:
+        if time < cheapest(*now).microseconds * margin:
             node.is_column_reduction = turned.is_column_reduction
 
     def _is_broadcast(self, reduction: FusionNode) -> bool:

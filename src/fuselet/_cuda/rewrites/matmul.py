@@ -90,6 +90,8 @@ def _as_skinny(
     if a.dtype not in dtypes.FLOATS:
         a, b = narrowest(rewriter, a), narrowest(rewriter, b)
     m, k, n = _sizes(a, b)
+    if min(m, n) > target.tuning.skinny_decoded_max_rows:  # No other limit on rows is higher.
+        return None
     needs_copy = _is_decoded(rewriter, large := a if m > n else b)
     if large.dtype.itemsize == 1 and _has_byte_kernel(target, matmul, a, b) and a.ndim == 2:
         needs_copy = (rewriter.producer(large, Transpose) is None) == (large is b)
