@@ -50,7 +50,7 @@ def test_gpt2_is_products_attention_and_few_passes():
     counts = census(plan)
     assert counts["GemmStep"] + counts["gemm"] == 12 * 12 + 3
     assert counts["gemm"] == 2 * 12  # GELU and its gradient are epilogues.
-    assert counts["row_reduce"] == 2 * 25 + 3  # Each norm both ways, the loss, and its mean in two.
+    assert counts["row_reduce"] == 2 * 25 + 2  # Each norm both ways, the loss, and its mean.
     assert counts["pointwise"] <= 2
     assert counts["multi_tensor"] == 3  # The casts, and AdamW for gradients of each dtype.
     assert counts["Copy"] == 0

@@ -40,6 +40,13 @@ def test_the_compiled_path_agrees_with_numpy(cuda_device, number):
 
 
 @pytest.mark.table
+@pytest.mark.parametrize("number", CASES[-24:])
+def test_calls_without_jit_agree_with_numpy(cuda_device, number):
+    case = Case.numbered(number)
+    case.assert_agree(case.run_eagerly(cuda_device), case.run("cpu"))
+
+
+@pytest.mark.table
 @pytest.mark.parametrize("number", CASES[:100])
 def test_numpy_agrees_with_jax(number):
     Case.numbered(number).check_against_jax()
@@ -122,7 +129,7 @@ def kinds(step):
 
 def test_every_primitive_and_every_schedule_is_reached():
     listed = set(schedules())
-    unmet = {*primitives(), *listed} - BETWEEN_PROCESSES
+    unmet = {*primitives(), *listed} - BETWEEN_PROCESSES - {"EagerCall"}  # No `jit` has that one.
     record = Stager.record
 
     def noting(stager, primitive, operands):

@@ -22,7 +22,7 @@ def test_each_path_exists():
 
 
 def test_the_table_of_routes_is_found():
-    assert len(ROUTES) == 5
+    assert len(ROUTES) == 6
 
 
 @pytest.mark.parametrize(("m", "k", "n", "steps"), ROUTES)

@@ -200,10 +200,16 @@ class Case:
     def run(self, device):
         return self.compiled(self.traced(), device)()
 
+    def run_eagerly(self, device):
+        with self.settings(device):
+            return fl.device_get(self.function(fl)(*map(fl.device_put, self.arguments())))
+
     def run_jax(self):
         import jax
 
-        with jax.enable_x64("float64" in self.dtypes):
+        # XLA regroups sums, which changes the value of an ill-conditioned one.
+        is_eager = any(name == "ill_conditioned" for name, _ in self.steps)
+        with jax.enable_x64("float64" in self.dtypes), jax.disable_jit(is_eager):
             return jax.device_get(jax.jit(self.function(jax))(*self.arguments()))
 
     def assert_agree(self, got, want):
