@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from fuselet._composite.base import CompositeOperation
-from fuselet._control.barrier import Barrier
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
@@ -129,14 +128,15 @@ class Scaling(NamedTuple):
     def resampled(self, x: Array, axis: int) -> Array:
         if self.method == "nearest" and not self.transposed:
             return take_along(x, axis, reshape(self.sources()[0], (self.new,)))
-        sources, weights = self.terms(x.dtype)
+        dtype = dtypes.widened(x.dtype)
+        sources, weights = self.terms(dtype)
         if self.method != "nearest":
-            scales = self._replace(transposed=False).scales(x.dtype)
+            scales = self._replace(transposed=False).scales(dtype)
             weights = mul(weights, Gather(0)(scales, sources) if self.transposed else scales)
         # A term without weight reads outside the array, and so gets zero even beside a NaN.
         seen = take_along(x, axis, select(equal(weights, 0), -1, sources))
         weights = broadcast_in_dim(weights, seen.shape, [axis, axis + 1])
-        return reduce_sum(mul(seen, weights), [axis])
+        return reduce_sum(mul(convert(seen, dtype), weights), [axis])
 
 
 class Resample(CompositeOperation):
@@ -153,11 +153,7 @@ class Resample(CompositeOperation):
         # A pass along an inner axis loads no vectors, so it runs where the array is smallest.
         shrinking = [(axis, s) for axis, s in steps if s.sizes[1] < s.sizes[0]]
         growing = [step for step in reversed(steps) if step not in shrinking]
-        only_selects = all(s.method == "nearest" and not s.transposed for _, s in steps)
-        y = x if only_selects else convert(x, dtypes.widened(x.dtype))
-        for count, (axis, scaling) in enumerate(shrinking + growing):
-            # Fused passes would multiply their taps, and stored ones only add them.
-            y = scaling.resampled(Barrier().bind(y)[0] if count and not only_selects else y, axis)
+        y = reduce(lambda y, step: step[1].resampled(y, step[0]), shrinking + growing, x)
         return [convert(y, x.dtype, x.weak_type)]
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:

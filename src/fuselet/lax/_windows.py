@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuselet._api.eager_jit import eager_jit
-from fuselet._control.barrier import Barrier
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, to_numpy
 from fuselet._core.axes import as_axes, integers
@@ -109,7 +108,6 @@ def _pooled(x: Array, kind: type[Reduction], windows: tuple[Window, ...]) -> Arr
     y = x if kind in _POOLING else convert(x, dtypes.widened(x.dtype))
     for axis in reversed(axes):
         y = _pooled_at_once(y, kind, replaced([Window()] * x.ndim, axis, windows[axis]))
-        y = y if axis == axes[0] else Barrier().bind(y)[0]
     return convert(y, x.dtype, x.weak_type)
 
 

@@ -133,7 +133,11 @@ class Graph:
         x = equation.inputs[0].type
         count = math.prod(x.shape[axis] for axis in reduction.axes)
         is_window = bool(self.producer(equation.inputs[0], Windows))
-        if x.ndim - 1 not in reduction.axes or is_window:
+        # Pooling also reduces a tap axis of size 1 behind the channels.
+        last = max(
+            (n for n in range(x.ndim) if x.shape[n] > 1 or n not in reduction.axes), default=0
+        )
+        if last not in reduction.axes or is_window:
             return count > SHORT_AXIS
         is_vector = len(reduction.axes) == 1 and count == _VECTOR
         return is_vector or count > self.tuning.unrolled_reduction_max_length
