@@ -65,7 +65,8 @@ def convolve(x, weight):
 
 def convolve_groups(x, weight):
     layout, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // weight.shape[-2]
-    return lax.conv_general_dilated(x, weight, (2, 1), "SAME", None, None, layout, groups)
+    out = lax.conv_general_dilated(x, weight, (2, 1), "SAME", None, None, layout, groups)
+    return out - xp.tanh(out).mean((0, 1, 2))
 
 
 def decoding(x, up, down):

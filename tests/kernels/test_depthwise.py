@@ -7,6 +7,7 @@ import fuselet
 from compiler.planning import kind
 from fuselet._compiler.plan import Target
 from fuselet._composite.convolution import Convolution
+from fuselet._core import config
 from fuselet._core.dtypes import bfloat16, float16, float32, float64
 from fuselet._core.types import Type
 from fuselet._cuda.backend import compile_program
@@ -109,6 +110,29 @@ def test_reads_a_slice_of_the_channels_where_it_lies(cuda_device, name):
     values = np.concatenate([np.full_like(images, np.nan), images], -1), filter
     np.testing.assert_array_equal(half(*values), convolution.numpy(images, filter))
     assert len(cuda_device.profile(lambda: half(*values))) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["3x3", "7x7", "dilated", "causal", "multiplier", "groups of 8", "groups in TF32"]
+)
+@pytest.mark.parametrize("sums", [False, True])
+def test_the_work_after_it_is_its_epilogue(cuda_device, name, sums):
+    convolution, (images, filter, addend) = drawn(name)
+
+    @fuselet.jit
+    def layer(images, filter, addend, bias):
+        out = fuselet.nn.relu(convolution(images, filter) + bias) - addend
+        wide, pixels = out.astype(float32), tuple(range(out.ndim - 1))
+        return [out, wide.sum(pixels), (wide * addend).sum(pixels)] if sums else [out]
+
+    values = images, filter, addend, addend.reshape(-1, addend.shape[-1])[0]
+    with config.override(default_device=fuselet.devices("cpu")[0]):
+        wanted = layer(*values)
+    for pair in zip(layer(*values), wanted, strict=True):
+        np.testing.assert_array_equal(*pair)
+    steps = [step for step, _ in cuda_device.profile(lambda: layer(*values))]
+    assert len(steps) == 1 + sums
+    assert "max" in steps[0].kernel.title
 
 
 def test_each_example_may_have_its_own_filter(cuda_device):

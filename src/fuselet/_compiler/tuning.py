@@ -188,6 +188,7 @@ class Tuning:
     depthwise_turn_cost: int = 20  # A thread's addresses, once at its start and once for each turn.
     depthwise_max_registers: int = 96  # Of a thread's 128. With more, it would spill.
     depthwise_max_multiplies: int = 1600  # This many, unrolled, take 0.5 s to compile.
+    depthwise_epilogue_max_cost: int = 32  # It is unrolled for each of a thread's results.
     narrow_groups_box_cost: int = 32  # A box's barriers take as long as moving this many pixels.
 
     # Other hand-written kernels.

@@ -44,7 +44,7 @@ from fuselet._cuda.codegen.pointwise import launch_multi_tensor
 from fuselet._cuda.codegen.select import launch_body
 from fuselet._cuda.codegen.transpose import launch_transpose
 from fuselet._cuda.kernels.attention.select import ATTENTION_KERNELS
-from fuselet._cuda.kernels.depthwise.select import NARROW_CONVOLUTION, NarrowConvolution
+from fuselet._cuda.kernels.depthwise.select import NarrowConvolution, narrow_kernel
 from fuselet._cuda.kernels.exact_scatter import EXACT_SCATTER, beats_sorting
 from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
@@ -95,7 +95,6 @@ _KERNELS: dict[type, ExternKernel] = {
     CublasScaledMatmul: SCALED_MATMUL,
     UpperGram: UPPER_GRAM,
     **ATTENTION_KERNELS,
-    NarrowConvolution: NARROW_CONVOLUTION,
     Sort: SORT,
     Cumulative: CUMULATIVE,
     UserKernel: USER_KERNEL,
@@ -186,6 +185,8 @@ class CudaBackend:
                 return HASHED_LOOKUPS
             case FusedAttention() if not primitive.options.fused:
                 return None
+            case NarrowConvolution():
+                return narrow_kernel(self.target)
             case Ragged():
                 return grouped_kernel(primitive, operands, self.target)
             case ToHost():

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "depthwise/axis.cuh"
+#include "depthwise/output.cuh"
 
 namespace depthwise {
 
@@ -160,11 +161,9 @@ template <class S> struct Direct {
     }
   }
 
-  template <class Out> static void convolve(const T* images, const T* filter, Out* out, u32 tiles) {
-    const u32 number = blockIdx.x / SLABS * TEAMS + team();
-    if (number >= tiles || !has_channels()) return;
-    const Tile tile(number);
-    f32 sums[Height::TILE][Width::TILE][LANES] = {};
+  using Results = f32[Height::TILE][Width::TILE][LANES];
+
+  static void accumulate(Results& sums, const T* images, const T* filter, Tile tile) {
 #pragma unroll 1
     for (u32 count = 0; count < TURNS; ++count) {
       const Turn turn(count);
@@ -185,13 +184,41 @@ template <class S> struct Direct {
         }
       });
     }
-    Out* corner = out + u64(tile.place()) * CHANNELS + vector() * LANES;
+  }
+
+  // The epilogue's loads for a batch of places come before its stores, which they could not pass.
+  template <class Out>
+  static void finish(const Results& results, Tile tile, const Out& out, typename Out::Sums& sums) {
+    constexpr int PLACES = Height::TILE * Width::TILE;
+    constexpr int BATCH = ceiling(128, sizeof(typename Out::Loaded));
+    const i64 corner = tile.place();
 #pragma unroll
-    for (int i = 0; i < Height::TILE; ++i)
+    for (int first = 0; first < PLACES; first += BATCH) {
+      typename Out::Loaded loaded[BATCH < PLACES ? BATCH : PLACES];
 #pragma unroll
-      for (int j = 0; j < Width::TILE; ++j)
-        if (tile.has(i, j))
-          store(corner + Tile::offset(i, j) * CHANNELS, Vector<Out, LANES>::of(sums[i][j]));
+      for (int n = first; n < first + BATCH && n < PLACES; ++n) {
+        const int i = n / Width::TILE, j = n % Width::TILE;
+        loaded[n - first] = out.fetch(corner + (tile.has(i, j) ? Tile::offset(i, j) : 0), vector());
+      }
+#pragma unroll
+      for (int n = first; n < first + BATCH && n < PLACES; ++n)
+        if (const int i = n / Width::TILE, j = n % Width::TILE; tile.has(i, j))
+          out.finish(corner + Tile::offset(i, j), vector(), Out::Result::of(results[i][j]),
+                     loaded[n - first], sums);
+    }
+  }
+
+  template <class Out>
+  static void convolve(const T* images, const T* filter, const Out& out, u32 tiles) {
+    typename Out::Sums sums = {};
+    if (const u32 number = blockIdx.x / SLABS * TEAMS + team(); number < tiles && has_channels()) {
+      const Tile tile(number);
+      Results results = {};
+      accumulate(results, images, filter, tile);
+      finish(results, tile, out, sums);
+    }
+    __shared__ __align__(16) f32 shared[TEAMS * ACROSS * LANES];
+    out.template store_sums<ACROSS, TEAMS>(sums, shared);
   }
 
   // A block takes one turn and one slab, and every `parts`-th set of tiles. It stores the sums in
@@ -200,7 +227,7 @@ template <class S> struct Direct {
     constexpr int INNER_TAPS = Height::TAPS * Width::TAPS;
     const Turn turn(blockIdx.x / SLABS % TURNS);
     const u32 part = blockIdx.x / SLABS / TURNS, parts = gridDim.x / SLABS / TURNS;
-    f32 sums[INNER_TAPS * CHUNK * LANES] = {};
+    f32 sums[INNER_TAPS * CHUNK][LANES] = {};
 #pragma unroll 1
     for (u32 number = part * TEAMS + team(); number < tiles && has_channels();
          number += parts * TEAMS) {
@@ -222,7 +249,7 @@ template <class S> struct Direct {
             if (const int slot = Width::slot(j, x); slot >= 0)
 #pragma unroll
               for (int n = 0; n < CHUNK * LANES; ++n) {
-                f32& sum = sums[(y * Width::TAPS + x) * CHUNK * LANES + n];
+                f32& sum = sums[(y * Width::TAPS + x) * CHUNK + n / LANES][n % LANES];
                 const f32 more =
                     fmaf(pixels[slot][input_of(n % LANES, n / LANES)], given[i][j][n % LANES], sum);
                 sum = is_inside ? more : sum;
@@ -230,34 +257,14 @@ template <class S> struct Direct {
         }
       });
     }
-    const u64 first = u64(part) * TURNS * INNER_TAPS * CHUNK * CHANNELS;
-    store_totals(sums, partials + first + turn.in_filter());
-  }
-
-  // Add up the teams' sums in a fixed order. They pass through shared memory a few rows at a time.
-  template <int COUNT> static void store_totals(const f32 (&sums)[COUNT], f32* out) {
-    constexpr int ROWS = COUNT / LANES, BATCH = ceiling(16, LANES), COLUMNS = ACROSS * LANES;
-    __shared__ __align__(16) f32 shared[BATCH][TEAMS][COLUMNS];
-    const u32 first_column = blockIdx.x % SLABS * COLUMNS;
-#pragma unroll 1
-    for (int first = 0; first < ROWS; first += BATCH) {
-#pragma unroll
-      for (int n = 0; n < COUNT; ++n)
-        if (n / LANES / BATCH * BATCH == first)
-          shared[n / LANES % BATCH][team()][threadIdx.x % ACROSS * LANES + n % LANES] = sums[n];
-      __syncthreads();
-#pragma unroll 1
-      for (u32 n = threadIdx.x; n < min(BATCH, ROWS - first) * COLUMNS; n += ACROSS * TEAMS) {
-        u32 row = first + n / COLUMNS, column = first_column + n % COLUMNS;
-        f32 total = 0;
-#pragma unroll 8
-        for (int other = 0; other < TEAMS; ++other)
-          total += shared[n / COLUMNS][other][n % COLUMNS];
-        const int c = pop_digit<CHUNK>(row), x = pop_digit<Width::TAPS>(row);
-        if (column < CHANNELS) out[in_filter(row, x, c) + column] = total;
-      }
-      __syncthreads();
-    }
+    constexpr int BATCH = ceiling(16, LANES);
+    __shared__ __align__(16) f32 shared[BATCH * TEAMS * ACROSS * LANES];
+    const u32 first = blockIdx.x % SLABS * ACROSS * LANES;
+    partials += u64(part) * TURNS * INNER_TAPS * CHUNK * CHANNELS + turn.in_filter() + first;
+    store_totals<ACROSS, TEAMS, BATCH>(sums, shared, CHANNELS - first, [&](u32 row) {
+      const int c = pop_digit<CHUNK>(row), x = pop_digit<Width::TAPS>(row);
+      return partials + in_filter(row, x, c);
+    });
   }
 };
 

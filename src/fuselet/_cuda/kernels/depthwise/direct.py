@@ -12,6 +12,7 @@ from fuselet._compiler.backend import Views
 from fuselet._compiler.plan import Launch, Strided, Target
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.kernels.depthwise.problem import Axis, Problem, even_piece
+from fuselet._cuda.kernels.gemm.dense import Fused
 from fuselet._cuda.launch import launch
 
 _HEADER = "depthwise/direct.cuh"
@@ -144,7 +145,7 @@ class Direct(NamedTuple):
         each = ceiling(self.vectors, self.across) * self.turns
         return even_piece(ceiling(self.tiles, self.threads // self.across), resident // each)
 
-    def launch(self, operands: Views, out: Strided, target: Target) -> Launch:
+    def launch(self, operands: Views, out: Strided, target: Target, fused: Fused | None) -> Launch:
         problem, across, teams = self.problem, self.across, self.threads // self.across
         outer = {"Depth": (self.depth, 1), "Rows": (self.rows, 1)}
         axes = {**outer, "Height": self.height, "Width": self.width}
@@ -152,14 +153,16 @@ class Direct(NamedTuple):
         kind = "depthwise" if problem.is_forward else "depthwise_filter"
         method = "convolve" if problem.is_forward else "filter_gradient"
         blocks = ceiling(self.tiles, teams) if problem.is_forward else self.turns * out.shape[0]
+        epilogue = fused.make(blocks, self.lanes) if fused else None
+        source, arguments = problem.interface(axes, operands, out, epilogue, **sizes)
         return launch(
             kind,
             _HEADER,
             f"depthwise::Direct<Shape>::{method}(...)",
-            {**problem.pointers(operands, out), "u32 tiles": self.tiles},
+            {**arguments, "u32 tiles": self.tiles},
             ceiling(self.vectors, across) * blocks,
             across * teams,
-            preamble=problem.source(axes, operands, out, **sizes),
+            preamble=source,
             bounds=f"{across * teams}, {_RESIDENT_THREADS // self.threads}",
             slow_to_compile=True,
         )

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fuselet._compiler.backend import Views
-from fuselet._compiler.plan import Strided
+from fuselet._compiler.plan import Strided, Struct
 from fuselet._composite.convolution import Convolution, FilterGradient
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._core.types import Type, dense_strides
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.launch import Arguments, constants
+from fuselet._cuda.kernels.gemm.conv.output import storing
+from fuselet._cuda.kernels.gemm.dense import Epilogue
+from fuselet._cuda.launch import NULL, Arguments, constants
 from fuselet._primitives.window import Window
 
 
@@ -65,18 +67,16 @@ class Problem(NamedTuple):
     def taps(self) -> int:
         return math.prod(axis.window.size for axis in self.axes)
 
-    def pointers(self, operands: Views, out: Strided) -> Arguments:
-        return {
-            f"const {c_type(self.dtype)}* images": operands[0].pointer,
-            f"const {c_type(self.dtype)}* other": operands[1].pointer,
-            f"{c_type(out.dtype)}* out": out.pointer,
-        }
-
-    def source(
-        self, axes: Mapping[str, tuple[Axis, int]], operands: Views, out: Strided, **more: int
-    ) -> str:
-        """The C++ struct `Shape`. Each of its named axes comes with the places of a tile."""
-        images = operands[0].strides
+    def interface(
+        self,
+        axes: Mapping[str, tuple[Axis, int]],
+        operands: Views,
+        out: Strided,
+        generated: Epilogue | None,
+        **sizes: int,
+    ) -> tuple[str, Arguments]:
+        """A kernel's C++ types and first arguments. Each axis comes with the places of a tile."""
+        images, element = operands[0].strides, c_type(self.dtype)
         filter = operands[1].strides if self.is_forward else out.strides[1:]
         places = dense_strides(tuple(x.places for x in self.axes if x.number is not None))
 
@@ -86,9 +86,11 @@ class Problem(NamedTuple):
             numbers = size, stride, dilation, before, spread, length, axis.places, tile, *steps
             return f"depthwise::Axis<{', '.join(map(str, numbers))}>"
 
-        return constants(
+        epilogue = generated or storing(out, sizes["LANES"])
+        source = constants(
             "Shape",
-            Element=c_type(self.dtype),
+            Element=element,
+            Result=c_type(out.dtype),
             **{name: spelled(*pair) for name, pair in axes.items()},
             GROUPS=self.groups,
             INPUTS=self.inputs,
@@ -96,8 +98,19 @@ class Problem(NamedTuple):
             IMAGE_STEP=images[0],
             INPUT_STEP=filter[-2],
             OUTPUT_STEP=filter[-1],
-            **more,
+            ROW_STEP=1 if generated else out.shape[-1],
+            SUMS=len(epilogue.sums),
+            **sizes,
         )
+        given = {
+            f"const {element}* images": operands[0].pointer,
+            f"const {element}* other": operands[1].pointer,
+        }
+        if not self.is_forward:
+            return source, {**given, "f32* partials": out.pointer}
+        output = Struct((Struct(epilogue.arguments), *(epilogue.sums or [NULL])))
+        source += f"{epilogue.source}\nusing Output = depthwise::Output<Shape, Epilogue>;\n"
+        return source, {**given, "Output out": output}
 
 
 def even_piece(size: int, most: int) -> int:

@@ -14,10 +14,12 @@ from fuselet._core.types import Type
 from fuselet._cuda.kernels.depthwise.direct import Direct, direct
 from fuselet._cuda.kernels.depthwise.problem import Problem
 from fuselet._cuda.kernels.depthwise.tensor_cores import TensorCores, tensor_cores
+from fuselet._cuda.kernels.gemm.dense import Fused
 
 # Places, and offsets within one padded image, count in 32 bits. So do those that fill up a tile.
 _MOST_ELEMENTS = 1 << 29
 _WIDEST = 32  # The weights of a wider group do not fit in the registers.
+_HELD_BESIDE_AN_EPILOGUE = 64  # More registers of weights would leave it too few.
 
 
 class NarrowConvolution(Operation):
@@ -54,9 +56,13 @@ def schedule_of(
 
 
 def _steps(
-    primitive: NarrowConvolution, operands: Views, results: Views, target: Target
+    primitive: NarrowConvolution,
+    operands: Views,
+    results: Views,
+    target: Target,
+    fused: Fused | None = None,
 ) -> Sequence[Step]:
-    return [primitive.schedule.launch(operands, results[0], target)]
+    return [primitive.schedule.launch(operands, results[0], target, fused)]
 
 
 def _reads(primitive: NarrowConvolution, position: int, view: Strided, target: Target) -> bool:
@@ -72,4 +78,12 @@ def _reads(primitive: NarrowConvolution, position: int, view: Strided, target: T
     return has_vectors and min(outer) >= 0 and max([outer[0], *extents]) < _MOST_ELEMENTS
 
 
-NARROW_CONVOLUTION = ExternKernel(_steps, _reads)
+def _fuses(primitive: NarrowConvolution, operands: Views, paired: bool, target: Target) -> bool:
+    schedule = primitive.schedule
+    has_room = isinstance(schedule, Direct) or schedule.held <= _HELD_BESIDE_AN_EPILOGUE
+    return schedule.problem.is_forward and has_room and not paired
+
+
+def narrow_kernel(target: Target) -> ExternKernel:
+    cost = target.tuning.depthwise_epilogue_max_cost
+    return ExternKernel(_steps, _reads, fuses_epilogue=_fuses, epilogue_max_cost=cost)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "depthwise/axis.cuh"
+#include "depthwise/output.cuh"
 #include "hardware/mma.cuh"
 
 namespace depthwise {
@@ -37,13 +38,14 @@ struct Cells {
     return offset(tap * Depth::DILATION, y * Height::DILATION, x * Width::DILATION);
   }
 
-  // Call `visit(offset, cell, channel)` for each vector that this thread moves.
+  // Call `visit(offset, cell, channel)` for each vector that this thread moves, all of one channel.
   template <int THREADS, class Visit> static void each_vector(Visit visit) {
+    constexpr int TEAMS = THREADS / VECTORS;
+    const u32 channel = threadIdx.x % VECTORS * LANES;
+    if (threadIdx.x >= TEAMS * VECTORS) return;
 #pragma unroll 2
-    for (u32 n = threadIdx.x; n < COUNT * VECTORS; n += THREADS) {
-      const u32 cell = n / VECTORS, channel = n % VECTORS * LANES;
+    for (u32 cell = threadIdx.x / VECTORS; cell < COUNT; cell += TEAMS)
       visit(cell * PITCH + cell / COLUMNS * (ROW - COLUMNS * PITCH) + channel, cell, channel);
-    }
   }
 
   // `image` points at the slab, which has so many `channels`. The padding and the gaps get zeros.
@@ -144,15 +146,17 @@ template <class S> struct TensorCores {
 
   // The places are M, and K runs over the taps and a group's inputs, in vectors of 16 bytes. A warp
   // keeps the weights of PANELS times 8 outputs in registers.
-  template <class Out> static void convolve(const T* images, const T* filter, Out* out, u32 boxes) {
+  template <class Out>
+  static void convolve(const T* images, const T* filter, const Out& out, u32 boxes) {
+    using Result = typename S::Result;
+    using Made = Results<Result>;
     using Staged = Pixels<false>;
-    constexpr int LANES = Staged::LANES, VECTORS = TAPS * INPUTS / LANES,
-                  STEPS = ceiling(VECTORS, 2);
-    constexpr int PANELS = S::PANELS, ACROSS = SLAB * OUTPUTS / 8 / PANELS,
-                  DOWN = THREADS / 32 / ACROSS;
-    constexpr int PITCH = Results<Out>::PITCH;
+    constexpr int LANES = Staged::LANES, VECTORS = TAPS * INPUTS / LANES;
+    constexpr int STEPS = ceiling(VECTORS, 2);
+    constexpr int PANELS = S::PANELS, ACROSS = SLAB * OUTPUTS / 8 / PANELS;
+    constexpr int DOWN = THREADS / 32 / ACROSS;
     T* const stages = dynamic_shared<T>();
-    Out* const results = reinterpret_cast<Out*>(stages + 2 * Staged::SIZE);
+    Result* const results = reinterpret_cast<Result*>(stages + 2 * Staged::SIZE);
     const u32 column = warp() % ACROSS * PANELS * 8, group = column / OUTPUTS;
 
     u32 weights[PANELS][2 * STEPS] = {};
@@ -184,9 +188,10 @@ template <class S> struct TensorCores {
 #pragma unroll
       for (int n = 0; n < 2 * PANELS; ++n)
         if (const u32 place = first + lane() / 4 + n % 2 * 8; PLACES % 16 == 0 || place < PLACES)
-          store(results + place * PITCH + column + n / 2 * 8 + lane() % 4 * 2,
-                Vector<Out, 2>::of(sums[n / 2][n % 2]));
+          store(results + place * Made::PITCH + column + n / 2 * 8 + lane() % 4 * 2,
+                Vector<Result, 2>::of(sums[n / 2][n % 2]));
     };
+    typename Out::Sums totals = {};
     each_box(
         boxes,
         [&](Box box, int stage) {
@@ -198,12 +203,14 @@ template <class S> struct TensorCores {
           for (u32 first = warp() / ACROSS * 16; first < PLACES; first += DOWN * 16)
             multiply(stages + stage * Staged::SIZE, first);
           __syncthreads();
-          Results<Out>::template each_vector<THREADS>([&](u32 offset, u32 place, u32 channel) {
+          Made::template each_vector<THREADS>([&](u32 offset, u32 place, u32 channel) {
+            const u32 vector = (first_group() * OUTPUTS + channel) / Made::LANES;
             if (u32 row; box.find(place, row) && channel < groups() * OUTPUTS)
-              store(out + u64(row) * CHANNELS + first_group() * OUTPUTS + channel,
-                    load<Results<Out>::LANES>(results + offset));
+              out.finish(row, vector, load<Made::LANES>(results + offset), out.fetch(row, vector),
+                         totals);
           });
         });
+    out.template store_sums<Made::VECTORS, THREADS / Made::VECTORS>(totals, dynamic_shared<f32>());
   }
 
   // A lane's words of B, from the column of its first panel.

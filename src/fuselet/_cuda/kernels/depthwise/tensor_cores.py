@@ -12,6 +12,7 @@ from fuselet._compiler.plan import Launch, Strided, Target
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._core.types import Shape
 from fuselet._cuda.kernels.depthwise.problem import Problem, even_piece
+from fuselet._cuda.kernels.gemm.dense import Fused
 from fuselet._cuda.launch import launch
 
 _HEADER = "depthwise/tensor_cores.cuh"
@@ -61,7 +62,7 @@ class TensorCores(NamedTuple):
         return (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
 
     def resident(self, target: Target) -> int:
-        by_registers = (1 << 16) // (32 * self.warps * max(self.held + 34, 64))
+        by_registers = (1 << 16) // (32 * self.warps * max(self.held + 34, 80))
         return max(min(by_registers, self.fitting(target)), 1)
 
     def parts(self, target: Target) -> int:
@@ -74,23 +75,25 @@ class TensorCores(NamedTuple):
         each = math.prod(self.sides) + 2 * places + target.tuning.narrow_groups_box_cost
         return rounded_up(self.boxes * slabs, 2 * target.sm_count) * each
 
-    def launch(self, operands: Views, out: Strided, target: Target) -> Launch:
-        problem, threads = self.problem, 32 * self.warps
+    def launch(self, operands: Views, out: Strided, target: Target, fused: Fused | None) -> Launch:
+        problem, threads, lanes = self.problem, 32 * self.warps, 16 // out.dtype.itemsize
         depth, height, width = zip(problem.axes, self.box, strict=True)
         axes = {"Depth": depth, "Height": height, "Width": width}
-        sizes = {"SLAB": self.slab, "PANELS": self.panels, "THREADS": threads}
+        sizes = {"SLAB": self.slab, "PANELS": self.panels, "THREADS": threads, "LANES": lanes}
         kind = "narrow_groups" if problem.is_forward else "narrow_groups_filter"
         method = "convolve" if problem.is_forward else "filter_gradient"
+        epilogue = fused.make(self.parts(target), lanes) if fused else None
+        source, arguments = problem.interface(axes, operands, out, epilogue, **sizes)
         return launch(
             kind,
             _HEADER,
             f"depthwise::TensorCores<Shape>::{method}(...)",
-            {**problem.pointers(operands, out), "u32 boxes": self.boxes},
+            {**arguments, "u32 boxes": self.boxes},
             ceiling(problem.groups, self.slab) * self.parts(target),
             threads,
-            preamble=problem.source(axes, operands, out, **sizes),
+            preamble=source,
             bounds=f"{threads}, {self.resident(target)}",
-            shared_bytes=self.shared_bytes,
+            shared_bytes=max(self.shared_bytes, 4 * lanes * threads),  # For the epilogue's sums.
             slow_to_compile=True,
         )
 

@@ -58,9 +58,12 @@ class Epilogue:
 
 
 class Fused(NamedTuple):
-    """A generated epilogue. `make` takes the number of partial sums that each column will have."""
+    """A generated epilogue. `make` takes the number of partial sums that each column will have.
 
-    make: Callable[[int], Epilogue]
+    It also takes the lanes of a vector, if they do not fill 16 bytes.
+    """
+
+    make: Callable[..., Epilogue]
     paired: bool
 
 

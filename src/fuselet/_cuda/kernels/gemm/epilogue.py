@@ -18,7 +18,7 @@ from fuselet._cuda.kernels.gemm import dense
 from fuselet._primitives.movement import Sum
 
 # By the lanes of a vector, the registers that the kernel can spare to prefetch for each.
-_FETCHED_BYTES = {8: 64, 4: 256}
+_FETCHED_BYTES = {8: 64, 4: 256, 2: 16, 1: 8}
 
 
 def _method(writer: Writer, header: str) -> str:
@@ -27,11 +27,11 @@ def _method(writer: Writer, header: str) -> str:
 
 @lru_cache(128)
 def _source(
-    body: KernelBody, halves: tuple[int, ...], keeps_product: bool
+    body: KernelBody, halves: tuple[int, ...], keeps_product: bool, lanes: int
 ) -> tuple[Sequence[str], str]:
     """The chief operations and the epilogue. The parameters `halves` stand for the result."""
     dtype = body.parameters[halves[0]].dtype
-    code = Vectorized(body, lanes := 16 // dtype.itemsize)
+    code = Vectorized(body, lanes)
     given = {
         x: f"product{halves.index(x.detail[0].number)}"
         for x in code.streams(set())
@@ -86,9 +86,10 @@ def launch_with_epilogue(
     """Launch a GEMM or a convolution, run the body on its result, and store that in `kept`."""
     partials: list[Pointer] = []
     arguments = [address for number, address in enumerate(pointers) if number not in halves]
-    (operations, source), paired = _source(body, halves, kept is not None), len(halves) == 2
+    operations, paired, dtype = list[str](), len(halves) == 2, body.parameters[halves[0]].dtype
 
-    def epilogue(parts: int) -> dense.Epilogue:
+    def epilogue(parts: int, lanes: int = 16 // dtype.itemsize) -> dense.Epilogue:
+        operations[:], source = _source(body, halves, kept is not None, lanes)
         partials.extend(partial_buffers(split_columns(body, parts)))
         members = *arguments, *filter(None, [kept])
         return dense.Epilogue(source, members, tuple(partials), paired)
