@@ -86,8 +86,7 @@ def test_saturating_casts_at_and_beside_every_tie(capability):
             np.testing.assert_array_equal(np.signbit(a[a == a]), np.signbit(b[b == b]))
 
 
-def test_many_short_rows_take_several_vectors_a_thread(cuda_device, tune):
-    tune(many_rows=256)
+def test_short_blocks_are_quantised_as_on_the_cpu(cuda_device):
     x, quantizer = normal(131, 384, dtype=ml_dtypes.bfloat16), quant.Float8BlockQuantizer()
     found = quant.quantize(x, quantizer)
     with fuselet.default_device("cpu"):

@@ -51,7 +51,7 @@ def test_drawing_from_the_likeliest_tokens_does_not_sort_the_vocabulary():
     )
     (loop,) = (step for step in plan.steps if isinstance(step, WhileStep))
     sorts = [step for step in loop.body if kind(step).startswith("sort")]
-    assert [step.grid for step in sorts] == [(1, 1, 1)] * 2
+    assert [step.grid for step in sorts] == [(1, 1, 1)] * 3  # Of maxima, runs and candidates.
 
 
 @pytest.mark.parametrize("length", [1, 40], ids=["decode", "prefill"])
