@@ -49,7 +49,7 @@ struct Table {
 struct Parameters {
   int batches, heads, group, queries, keys;  // `group` query heads share one key head.
   int left, right;
-  float scale;
+  float scale, scale_in_base_2;  // Multiply-adds then take either as a constant operand.
   u32 drop_below;
   float kept_scale;
   Table bias, mask, bias_gradient;
@@ -176,7 +176,7 @@ struct Policy {
 
   // Always positive.
   float exponent_scale() const {
-    return Options::changes_scores ? 1.0f : call.scale * LOG2_E;
+    return Options::changes_scores ? 1.0f : call.scale_in_base_2;
   }
 
   // With a bias, the score from which a row's log-sum-exp is counted.

@@ -6,6 +6,7 @@ A kernel's source begins with `Problem.options_source`, the constants for `Polic
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,6 +140,7 @@ class Problem:
             (
                 *integers(*sizes),
                 Scalar("f", options.scale),
+                Scalar("f", options.scale * math.log2(math.e)),
                 Scalar("I", options.drop_below),
                 Scalar("f", options.kept_scale),
                 *map(_table, (operands.bias, operands.mask, self.dbias)),

@@ -43,14 +43,12 @@ struct Forward {
     SharedTile<T, FP8 ? WIDTH : KEYS, FP8 ? KEYS : WIDTH> v[Tiles::stages];
     SharedTile<Out, 16, 64> staging[WARPS];
     Work work[Tiles::query_stages];
-    bool suspects[WARPS];  // Whether each warp has stored a row that may need repair.
     Pipeline<Tiles::query_stages> queries;
     Pipeline<Tiles::stages> keys, values;
 
     void initialize() {
       queries.initialize(1, EACH_RELEASES ? 32 * WARPS : WARPS);
       keys.initialize(1, WARPS), values.initialize(1, WARPS);
-      for (bool& suspect : suspects) suspect = false;
     }
   };
 
@@ -195,7 +193,7 @@ struct Forward {
     float owed[2] = {};  // In FP8, a correction waits for the tile that it is added with.
     u32 weights[KEYS * sizeof(T) / 8] = {};
     int tile;
-    bool starts_task = true, has_values = false;
+    bool starts_task = true, has_values = false, suspect = false;
 
     if (group == WARPGROUPS - 1) pass_turn(group);
     for (;; has_values = true) {
@@ -244,9 +242,7 @@ struct Forward {
 
       if (starts_task) {
         // A value spoils its channel in every row, so one of a thread's two rows shows it.
-        const bool suspect = REPAIRS && may_be_spoiled<Options, 2, 4>(output);
-        if (suspect && ending.rows > 0 && threadIdx.x % 32 == 0)
-          shared.suspects[threadIdx.x / 32 - 4] = true;
+        if constexpr (REPAIRS) suspect |= may_be_spoiled<Options, 2, 4>(output) && ending.rows > 0;
         store_rows(ending.first, tensors.out.row_stride, ending.rows, Options::value_size, output,
                    ending.factors, shared.staging[threadIdx.x / 32 - 4]);
         if (!has_keys) break;
@@ -259,7 +255,7 @@ struct Forward {
       starts_task = ends_task, --tile;
     }
     __syncwarp();
-    if (REPAIRS && shared.suspects[threadIdx.x / 32 - 4]) repair();
+    if (REPAIRS && suspect) repair();
   }
 };
 
