@@ -36,23 +36,39 @@ template <class T, bool K_MAJOR, int WIDTH> struct Operand {
   }
 };
 
-template <class T> struct Result {
+template <class T, bool BIAS, bool ADDEND> struct Result {
   T* data;
-  const T *bias, *addend;  // Either may be null.
+  const T *bias, *addend;
   int pitch, batch_pitch;
 };
 
 // A block has 8 * TILES columns, and a warp takes STEPS steps along K at a time.
-template <int TILES, int WARPS, int STEPS, class A, class B, class T>
-inline void multiply(const A& a, const B& b, const Result<T>& out, int depth) {
+template <int TILES, int WARPS, int STEPS, class A, class B, class T, bool BIAS, bool ADDEND>
+inline void multiply(const A& a, const B& b, const Result<T, BIAS, ADDEND>& out, int depth) {
   constexpr int COLUMNS = 8 * TILES;
   __shared__ f32 partials[WARPS][ROWS][COLUMNS + 1];
   const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   const int top = blockIdx.y * ROWS, left = blockIdx.x * COLUMNS;
 
-  if (int row = top + threadIdx.x; out.addend && threadIdx.x < ROWS && row < a.lines)
+  if (int row = top + threadIdx.x; ADDEND && threadIdx.x < ROWS && row < a.lines)
     prefetch_line(out.addend + (blockIdx.z * a.lines + row) * b.lines + left);
   wait_for_predecessor();
+
+  // The bias and the addend are asked for first, and are not needed until the end.
+  constexpr int TURNS = (ROWS * COLUMNS + 32 * WARPS - 1) / (32 * WARPS);
+  auto each_result = [&](auto visit) {
+#pragma unroll
+    for (int turn = 0; turn < TURNS; ++turn) {
+      int at = turn * 32 * WARPS + threadIdx.x, row = at / COLUMNS, column = at % COLUMNS;
+      if (row < ROWS && top + row < a.lines && left + column < b.lines) visit(turn, row, column);
+    }
+  };
+  T biases[TURNS] = {}, addends[TURNS] = {};
+  each_result([&](int turn, int row, int column) {
+    int at = (blockIdx.z * a.lines + top + row) * b.lines + left + column;
+    if constexpr (BIAS) biases[turn] = out.bias[left + column];
+    if constexpr (ADDEND) addends[turn] = out.addend[at];
+  });
 
   f32 sums[TILES][4] = {};
   for (int first = warp * STEPS * STEP; first < depth; first += WARPS * STEPS * STEP) {
@@ -82,28 +98,13 @@ inline void multiply(const A& a, const B& b, const Result<T>& out, int depth) {
       partials[warp][2 * group + i / 2][TILES * (2 * member + i % 2) + tile] = sums[tile][i];
   }
 
-  // The bias and the addend are loaded while the slowest warp finishes.
-  constexpr int TURNS = (ROWS * COLUMNS + 32 * WARPS - 1) / (32 * WARPS);
-  auto each_result = [&](auto visit) {
-#pragma unroll
-    for (int turn = 0; turn < TURNS; ++turn) {
-      int at = turn * 32 * WARPS + threadIdx.x, row = at / COLUMNS, column = at % COLUMNS;
-      if (row < ROWS && top + row < a.lines && left + column < b.lines) visit(turn, row, column);
-    }
-  };
-  f32 totals[TURNS] = {};
-  each_result([&](int turn, int row, int column) {
-    int at = (blockIdx.z * a.lines + top + row) * b.lines + left + column;
-    if (out.bias) totals[turn] = widen(out.bias[left + column]);
-    if (out.addend) totals[turn] += widen(out.addend[at]);
-  });
   __syncthreads();
   each_result([&](int turn, int row, int column) {
     f32 total = 0;
 #pragma unroll
     for (int other = 0; other < WARPS; ++other) total += partials[other][row][column];
     int at = blockIdx.z * out.batch_pitch + (top + row) * out.pitch + left + column;
-    out.data[at] = narrow<T>(total + totals[turn]);
+    out.data[at] = narrow<T>(total + (widen(biases[turn]) + widen(addends[turn])));
   });
 }
 

@@ -52,10 +52,11 @@ def launch_small(step: GemmStep, target: Target) -> Launch:
     out = step.out
     extras = step.bias or NULL, address(step.addend)
     result = Struct((out.pointer, *extras, *integers(out.strides[1], out.strides[0])))
+    flags = ", ".join(str(int(x is not None)) for x in (step.bias, step.addend))
     arguments: Arguments = {
         f"small_gemm::Operand<{a_type}> a": a,
         f"small_gemm::Operand<{b_type}> b": b,
-        f"small_gemm::Result<{c_type(out.dtype)}> out": result,
+        f"small_gemm::Result<{c_type(out.dtype)}, {flags}> out": result,
         "int k": depth,
     }
     call = f"small_gemm::multiply<{tiles}, {warps}, {steps}>(...)"
@@ -66,6 +67,7 @@ def launch_small(step: GemmStep, target: Target) -> Launch:
         arguments,
         grid(tiles),
         32 * warps,
+        bounds=f"{32 * warps}, 1",  # To save registers, ptxas would wait for some loads early.
         waits=False,
         any_alignment=True,
     )
