@@ -11,6 +11,7 @@ import hashlib
 import os
 import random
 import sys
+from ast import literal_eval
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -100,13 +101,10 @@ def timings(seeds=None, path=TIMINGS):
     """(body, regions, schedule, microseconds) for each timed body that the compiler still makes."""
     by_seed = {}
     with open(path) as file:
-        for seed, name, kind, *numbers, home, resident, pitch, prefetches, time in list(
-            csv.reader(file)
-        )[1:]:
-            schedule = Schedule(
-                kind, *map(int, numbers), home, int(resident), int(pitch), prefetches == "True"
-            )
-            by_seed.setdefault(int(seed), []).append((name, schedule, float(time)))
+        for row in csv.DictReader(file):
+            seed, name, time = (row.pop(column) for column in ("seed", "body", "microseconds"))
+            fields = {k: x if k in ("kind", "home") else literal_eval(x) for k, x in row.items()}
+            by_seed.setdefault(int(seed), []).append((name, Schedule(**fields), float(time)))
     for seed in (seed for seed in by_seed if seeds is None or seed in seeds):
         bodies = bodies_of(Program.numbered(seed))
         yield from ((*bodies[name], *rest) for name, *rest in by_seed[seed] if name in bodies)

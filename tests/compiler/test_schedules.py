@@ -51,6 +51,21 @@ CASES = {
     ),
     "sum and map": (lambda x: (x.sum(), x + 1), lambda: (normal(9001),), {"parts": 4}),
     "softmax": (nn.softmax, lambda: (normal(5, 4504),), {"home": "shared"}),
+    "rows in a cluster": (
+        lambda x, g: (nn.log_softmax(x) * g, x.argmax(1), (x > 0).sum(1)),
+        lambda: (normal(2, 17001, dtype=bf16), normal(17001)),
+        {"clustered": True, "home": "shared"},
+    ),
+    "outer difference": (
+        lambda x, y: ((x[:, None] - y) ** 2).sum(-1),
+        lambda: (normal(75, 3), normal(301, 3)),
+        {"pitch": 301, "chunks": 4},
+    ),
+    "odd columns": (
+        lambda x, s, i: ((x[i] * s[:, None]).sum(0), x[i] + 1),
+        lambda: (normal(90, 333), normal(70), integers(90, 70)),
+        {"chunks": 8},
+    ),
     "short rows": (nn.log_softmax, lambda: (normal(700, 10),), {"across": 1}),
     "columns": (lambda x: x.sum(0), lambda: (normal(600, 3),), {"kind": "columns"}),
     "all pairs": (

@@ -13,7 +13,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from fuselet._compiler.cost.schedules import BLOCK, REGISTERS, Schedule, candidates, tile_width
+from fuselet._compiler.cost.schedules import (
+    BLOCK,
+    REGISTERS,
+    Schedule,
+    candidates,
+    is_split,
+    shared_memory,
+    tile_width,
+)
 from fuselet._compiler.cost.workload import SECTOR, Patch, Region, Stream, Workload, workload
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
 from fuselet._compiler.kernel_ir.tiles import folded, tiled
@@ -87,6 +95,8 @@ class _Loop(NamedTuple):
     barriers: int = 0
     registers: int = 0  # Beside those for loads in flight.
     shared_bytes: int = 0
+    chunks: int = 1  # The vectors that a thread keeps through all its steps.
+    cluster: int = 1
 
 
 def _warp(across: int) -> tuple[int, int]:
@@ -114,26 +124,29 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
         repeats,
         holds=home != "cache",
         overhead=reductions * (_shuffles(team) + 6 * (team > _WARP)),
-        barriers=len(code.phases) * (2 if team > _WARP else team > 1),
+        barriers=len(code.phases) * (6 if schedule.clustered else 2 if team > _WARP else team > 1),
         registers=steps * (sums * width + load_bytes(code.row_loads) // 4 * bool(sums)),
-        shared_bytes=code.vectors * load_bytes(code.reread_loads) if home == "shared" else 0,
+        shared_bytes=sum(shared_memory(code, schedule)),
+        cluster=parts if schedule.clustered else 1,
     )
 
 
 def _column_loop(work: Workload, schedule: Schedule) -> _Loop:
     code, (_, width, across, teams, steps, parts, *_) = work.code, schedule
-    sums = len(code.at("column")) * width
+    sums, length = len(code.at("column")) * width * schedule.chunks, across * schedule.chunks
+    fixed = [x for x in code.loads(VECTOR) if ROW not in x.counters]
     return _Loop(
-        ceiling(code.vectors, across) * parts,
+        ceiling(code.vectors, length) * parts,
         schedule.threads,
         _warp(across),
-        (teams * steps, across),
+        (teams * steps, length),
         ROW,
         steps,
         ceiling(code.rows, teams * steps * parts),
         overhead=sums * (_shuffles(_WARP // across) + 4 * (teams > 1)),
         barriers=2 * len(code.at("column")) * (teams > 1),
-        registers=sums,
+        registers=sums + code.registers(fixed) * (schedule.chunks - 1),
+        chunks=schedule.chunks,
     )
 
 
@@ -158,14 +171,18 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
     def runs(counters: frozenset[str]) -> int:
         """How often one thread runs something that depends on these counters."""
         is_serial = loop.serial in counters or (loop.serial == VECTOR and LANE in counters)
-        lanes = code.width if LANE in counters else 1
+        lanes = (code.width if LANE in counters else 1) * (loop.chunks if VECTOR in counters else 1)
         return lanes * (loop.steps * loop.rounds if is_serial else 1) * loop.repeats
 
     def passes(stream: Stream) -> int:
         return 1 if loop.holds and LANE not in stream.counters else stream.passes
 
     in_flight = sum(
-        x.members * max(x.width, 4) * (code.width if LANE in x.counters else 1) * loop.steps
+        x.members
+        * max(x.width, 4)
+        * (code.width if LANE in x.counters else 1)
+        * loop.steps
+        * (loop.chunks if VECTOR in x.counters else 1)
         for x in work.streams
         if not x.is_store and loop.serial in x.counters
     )
@@ -204,7 +221,7 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
 
     # What is used again within the window comes from L2, and not from memory.
     cached_tiles = max(1, target.cache_bytes * tiles / max(reads + writes, 1))
-    window = _window(work, loop, sms * resident, cached_tiles)
+    window = _window(work, loop, max(1, sms * resident / loop.cluster), cached_tiles)
     memory = 0.0
     for stream, touched, nbytes in zip(work.streams, work.touched, distinct, strict=True):
         if nbytes > target.cache_bytes:
@@ -280,7 +297,7 @@ def demand(
     else:
         loop = (_row_loop if schedule.kind == "rows" else _column_loop)(work, schedule)
     found = _demand(work, loop, target)
-    if schedule.parts == 1:
+    if not is_split(body, schedule):
         return found
     sums = len(work.code.at("column")) * body.columns
     partial_bytes = 4 * schedule.parts * (sums or body.rows * len(work.code.phases[0]))

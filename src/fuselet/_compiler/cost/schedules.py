@@ -7,6 +7,7 @@ new sequence length needs no new kernel.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice, product
 from typing import Literal, NamedTuple
 
 from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, KernelBody
@@ -24,13 +25,15 @@ from fuselet._compiler.kernel_ir.vectors import (
 )
 from fuselet._compiler.plan import Target
 from fuselet._compiler.tuning import Tuning
-from fuselet._core.integers import ceiling, power_of_two
+from fuselet._core.integers import ceiling, power_of_two, rounded_up
 
 BLOCK = 256  # The threads of a block, unless one row needs more.
 REGISTERS = 1 << 16  # Of an SM.
+SLOT_BYTES = 8  # For one warp's partial result.
 _REGISTERS_IN_FLIGHT, _MOST_REGISTERS = 32, 200
 _FEW_VECTORS = 1 << 17
-_LONG_ROW_THREADS = 512
+_LONG_ROW_THREADS, _SHORTEST_PITCH = 512, 16
+_CLUSTERS = 2, 4, 8  # Larger ones are not portable.
 _SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of a row.
 
 
@@ -48,10 +51,18 @@ class Schedule(NamedTuple):
     resident: int = 1  # An SM must have room for this many blocks.
     pitch: int = 0  # If not 0, a pointwise body runs as rows of this length.
     prefetches: bool = False  # Whether it fills L2 while the kernel before it still runs.
+    chunks: int = 1  # A thread of a column kernel has this many vectors, which share a row's work.
+    clustered: bool = False  # Whether the parts of a row are a cluster, and need no second kernel.
 
     @property
     def threads(self) -> int:
         return self.across * self.down
+
+
+def is_split(body: KernelBody, schedule: Schedule) -> bool:
+    """Whether a second kernel must combine the results of the parts."""
+    reduces = schedule.kind == "rows" or body.has("column")
+    return reduces and schedule.parts > 1 and not schedule.clustered
 
 
 def _widths(body: KernelBody) -> Iterator[VectorBody]:
@@ -72,13 +83,17 @@ def _most_steps(code: VectorBody, counter: str) -> int:
     return min(8, power_of_two(max(steps, 1) + 1) // 2)
 
 
-def _repeating_pitch(body: KernelBody) -> int | None:
-    """The longest period with which a load repeats. A column kernel would load it only once."""
-    indices = (x.index for x in body.expressions() if x.kind == "load" and x.index)
-    terms = (term for index in indices for term, _ in index.terms if term.kind == "remainder")
+def _pitches(body: KernelBody) -> list[int]:
+    """The lengths of rows that a pointwise body's indices divide by, the longest first.
+
+    Run as such rows, it loads only once what repeats along either axis, and does not divide.
+    """
+    indices = [x.index for x in body.expressions() if x.index] + [x.offset for x in body.stores]
     column = counter(COLUMN, body.columns)
-    periods = (x.size for x in terms if x.base is column and body.columns % x.size == 0)
-    return max(periods, default=None)
+    sizes = {term.size for index in indices for term, _ in index.terms if term.base is column}
+    return sorted(
+        (n for n in sizes if n >= _SHORTEST_PITCH and body.columns % n == 0), reverse=True
+    )
 
 
 def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
@@ -88,9 +103,13 @@ def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
     for code in _widths(body):
         most = _most_steps(code, VECTOR)
         yield from (Schedule("pointwise", code.width, steps=n) for n in (1, 2, 4, 8) if n <= most)
-    if pitch := _repeating_pitch(body):
+    if any(store.combiner for store in body.stores):  # A scatter's kernel has a loop of its own.
+        return
+    for pitch in _pitches(body)[:2]:
         for code in _widths(folded(body, pitch)):
-            yield _column_schedule(code, BLOCK, 1, 1)._replace(pitch=pitch)
+            for across in {min(n, power_of_two(code.vectors)): None for n in (32, BLOCK)}:
+                for schedule in _with_chunks(code, across, target):
+                    yield schedule._replace(pitch=pitch)
     if tiled(body):
         yield from (Schedule("tiles", most) for most in (8, 1))
 
@@ -140,6 +159,32 @@ def _in_shared_memory(code: VectorBody, team: int, target: Target) -> Schedule |
     return Schedule("rows", code.width, team, 1, 4, 1, "shared", resident)
 
 
+def _in_clusters(code: VectorBody, target: Target) -> Iterator[Schedule]:
+    """Together, the blocks of a cluster hold a row that is too long for one, or fill more SMs."""
+    if target.capability < (9, 0) or not code.phases:
+        return
+    for parts, team in product(_CLUSTERS, (BLOCK, 2 * BLOCK, 4 * BLOCK)):
+        if code.vectors >= 2 * parts * team:
+            schedule = row_schedule(code, team, 1, target.tuning, parts)._replace(clustered=True)
+            yield schedule
+            held = schedule._replace(home="shared", steps=max(4, _most_steps(code, VECTOR)))
+            fits = sum(shared_memory(code, held)) + _SYSTEM_SHARED_BYTES <= target.shared_bytes
+            if schedule.home == "cache" and code.reread_loads and fits:
+                yield held
+
+
+def shared_memory(code: VectorBody, schedule: Schedule) -> tuple[int, int]:
+    """A row kernel's dynamic bytes: for its cluster's partial results, and for its row."""
+    warps = schedule.parts * schedule.across // 32 * schedule.clustered
+    vectors = (
+        code.vectors
+        if schedule.parts == 1
+        else rounded_up(ceiling(code.vectors, schedule.parts), schedule.across)
+    )
+    row = vectors * load_bytes(code.reread_loads) if schedule.home == "shared" else 0
+    return SLOT_BYTES * warps * sum(map(len, code.phases)), row
+
+
 def usual_rows(code: VectorBody, target: Target) -> Schedule:
     # Within one warp, a reduction needs no barrier.
     chunks = ceiling(code.vectors, 32)
@@ -177,6 +222,7 @@ def _rows(body: KernelBody, target: Target) -> Iterator[Schedule]:
         return
     yield usual_rows(code, target)
     for code in _widths(body):
+        yield from _in_clusters(code, target)
         for team in (1 << bits for bits in range(11) if 1 << bits < 2 * code.vectors):
             yield (schedule := row_schedule(code, team, max(1, BLOCK // team), target.tuning))
             if schedule.home == "cache" and team >= 128 and team != 1024:
@@ -198,12 +244,22 @@ def _column_schedule(code: VectorBody, across: int, teams: int, parts: int) -> S
     return Schedule("columns", code.width, across, teams, steps, parts)
 
 
-def _in_parts(code: VectorBody, across: int, target: Target) -> Schedule:
-    teams, blocks = BLOCK // across, ceiling(code.vectors, across)
+def _in_parts(code: VectorBody, across: int, target: Target, chunks: int = 1) -> Schedule:
+    teams, blocks = BLOCK // across, ceiling(code.vectors, across * chunks)
     wanted = ceiling(target.tuning.split_blocks_per_sm * target.sm_count, blocks)
-    return _column_schedule(
-        code, across, teams, min(wanted, ceiling(code.rows, teams * target.tuning.column_min_steps))
-    )
+    parts = min(wanted, ceiling(code.rows, teams * target.tuning.column_min_steps))
+    schedule = _column_schedule(code, across, teams, parts)
+    own = [x for x in code.loads(ROW) if VECTOR in x.counters]
+    steps = schedule.steps // chunks if own else min(schedule.steps, 16 // chunks // code.width)
+    return schedule._replace(chunks=chunks, steps=max(1, steps)) if chunks > 1 else schedule
+
+
+def _with_chunks(code: VectorBody, across: int, target: Target) -> Iterator[Schedule]:
+    """Where vectors are narrow, a thread may take several, as it would take the lanes of one."""
+    yield _in_parts(code, across, target)
+    for chunks in (4 // code.width, 8 // code.width):
+        if chunks > 1 and across >= 32 and code.vectors > across * (chunks // 2):
+            yield _in_parts(code, across, target, chunks)
 
 
 def one_pass_columns(code: VectorBody, target: Target) -> Schedule:
@@ -225,7 +281,7 @@ def _columns(body: KernelBody, target: Target) -> Iterator[Schedule]:
         for across in (1 << bits for bits in range(9) if 1 << bits < 2 * code.vectors):
             if (teams := BLOCK // across) < 2 * code.rows or across * 2 >= code.vectors:
                 yield _column_schedule(code, across, teams, 1)
-                yield _in_parts(code, across, target)
+                yield from islice(_with_chunks(code, across, target), 3 if across == 32 else 1)
 
 
 def candidates(body: KernelBody, target: Target) -> Iterator[Schedule]:

@@ -8,7 +8,7 @@ kernel combines their partial results in a fixed order, so the result is determi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from fuselet._compiler.cost.schedules import Schedule
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
@@ -62,33 +62,45 @@ class ColumnAccumulators:
 def _kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str]:
     code, (_, _, across, teams, steps, *_) = Vectorized(body, schedule.width), schedule
     writer, offset = Writer(code.offset_type), code.offset_type
-    sums = ColumnAccumulators(code, writer, 1)
+    sums = ColumnAccumulators(code, writer, chunks := schedule.chunks)
     start = f"{offset} first = blockIdx.y * {teams * steps} + threadIdx.x / {across}"
     loop = f"for ({start}; first < rows; first += gridDim.y * {teams * steps})"
+    left, chunk = f"{offset}(blockIdx.x) * {across * chunks}", f"step % {chunks}"
     writer.line(
-        f"const {offset} vector = {offset}(blockIdx.x) * {across} + threadIdx.x % {across};"
+        f"const {offset} {'own' if chunks > 1 else VECTOR} = {left} + threadIdx.x % {across};"
     )
-    with writer.block(f"if (vector < {code.vectors})", VECTOR):
+    rows = Counter(ROW, f"first + step / {chunks} * {teams}", "rows")
+    limit = code.vectors if code.vectors % (across * chunks) else None
+    vectors = [Counter(VECTOR, f"own + {chunk} * {across}", limit)] * (chunks > 1)
+    with writer.block("") if vectors else writer.block(f"if (vector < {code.vectors})", VECTOR):
         # NVRTC does not hoist a load out of a condition, as an all-pairs reduction needs.
-        fixed = [x for x in code.loads(LANE) if ROW not in x.counters]
-        step = partial(writer.block, "if (const u32 step = 0; true)")
-        for load, name in code.hold(writer, fixed, 1, step).items() if fixed else ():
-            writer.bind(load, name.replace("step", "0"))
-        counters = [Counter(ROW, f"first + step * {teams}", "rows")]
+        fixed = [x for x in code.loads(VECTOR if vectors else LANE) if ROW not in x.counters]
+        held = code.held(writer, fixed, chunks, vectors) if fixed else {}
+
+        def begin() -> None:
+            for load, name in held.items():
+                writer.bind(load, name.replace("step", chunk))
+
         with (
             writer.block(loop, unroll=1),
-            code.unrolled(writer, code.loads(ROW), steps, counters) as is_inside,
+            code.unrolled(writer, code.loads(ROW), steps * chunks, [rows, *vectors], begin) as live,
         ):
-            code.sweep(writer, sums.running("0"), code.at("element"), is_inside)
-    sums.store(schedule.threads, across, f"blockIdx.x * {across}", "blockIdx.y")
+            code.sweep(writer, sums.running(chunk), code.at("element"), live)
+    sums.store(schedule.threads, across, f"blockIdx.x * {across * chunks}", "blockIdx.y")
     parameters = [*code.parameters(), f"{offset} rows"]
-    return finish_kernel("column_reduce", writer, parameters, str(schedule.threads)), offset
+    return finish_kernel(
+        "column_reduce" if sums.stores else "pointwise", writer, parameters, str(schedule.threads)
+    ), offset
 
 
 def launch_column_reduce(
     body: KernelBody, pointers: Sequence[Pointer], schedule: Schedule
 ) -> Launch:
     kernel, offset_type = _kernel(body, schedule._replace(parts=1))
-    grid = ceiling(body.columns, schedule.width * schedule.across), schedule.parts, 1
+    grid = (
+        ceiling(body.columns, schedule.width * schedule.across * schedule.chunks),
+        schedule.parts,
+        1,
+    )
     (rows,) = integers(body.rows, of=offset_type)
     return Launch(kernel, grid, schedule.threads, (*pointers, rows), dependent_launch=True)

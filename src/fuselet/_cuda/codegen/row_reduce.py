@@ -3,15 +3,16 @@
 A team of threads takes a row, and makes one pass over it for each phase of reductions and one to
 store. Between passes the row stays as it was loaded: in registers if it fits, else in shared
 memory, else in the cache. If columns are reduced too, a block takes many rows and loads one ahead.
+On Hopper, the blocks of a cluster may share a long row.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 
-from fuselet._compiler.cost.schedules import Schedule, row_schedule
+from fuselet._compiler.cost.schedules import Schedule, row_schedule, shared_memory
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
 from fuselet._compiler.kernel_ir.split import PART
 from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes, vector_width, vectorized
@@ -43,9 +44,11 @@ class _RowKernel:
         self.held = {
             x: self.writer.fresh("held") for x in sorted(kept, key=lambda x: -load_bytes([x]))
         }
-        self.shared_bytes = code.vectors * load_bytes(kept) if home == "shared" else 0
+        self.slot_bytes, self.row_bytes = shared_memory(code, schedule)
+        self.cluster = schedule.parts if schedule.clustered else 1
         # A small kernel prefetches its operands, and only then waits for its predecessor.
         self.waits = is_prologue or (body.rows == schedule.parts == 1)
+        self.own_place = f"chunk * {schedule.across} + member"  # Of a vector in shared memory.
         self.loops_over_rows = bool(code.at("column"))
         self.parts = 1 if self.loops_over_rows else schedule.parts
         self._write(body.rows if is_prologue else 0)
@@ -82,7 +85,7 @@ class _RowKernel:
                 writer.line(f"{vector};")
             for load, name in self.held.items() if needs else ():
                 if home == "shared":
-                    writer.line(f"const auto {name}_here = {name}[vector];")
+                    writer.line(f"const auto {name}_here = {name}[{self.own_place}];")
                 writer.bind(load, f"{name}[chunk]" if home == "registers" else f"{name}_here")
             yield ""
 
@@ -102,24 +105,24 @@ class _RowKernel:
             self._fetch("_next")
 
     def _fetch_to_shared(self) -> None:
-        start, writer = 0, self.writer
+        start, writer = self.slot_bytes, self.writer
         for load, name in self.held.items():
             kind = load_type(load)
             writer.line(
                 f"auto* {name} = reinterpret_cast<{kind}*>(dynamic_shared<u8>() + {start});"
             )
-            start += self.code.vectors * load_bytes([load])
+            start += self.row_bytes // load_bytes(list(self.held)) * load_bytes([load])
         with self._each_vector():
             for load, name in self.held.items():
                 if load_bytes([load]) == 16 and not load.operands and load.index:
                     address = f"{pointer(load.detail[0])} + ({writer.index(load.index)})"
-                    writer.line(f"copy_async16({name} + vector, {address});")
+                    writer.line(f"copy_async16({name} + {self.own_place}, {address});")
                 else:
-                    writer.line(f"{name}[vector] = {writer.value(load)};")
+                    writer.line(f"{name}[{self.own_place}] = {writer.value(load)};")
         writer.line("commit_copies();")
 
     def _reduce(self, phase: Sequence[Expression], needs: set[Expression]) -> None:
-        writer, team = self.writer, self.schedule.across
+        writer = self.writer
         names = {total: writer.fresh("total") for total in phase}
         for total, name in names.items():
             writer.line(f"{c_type(total.dtype)} {name} = {identity(total.detail, total.dtype)};")
@@ -128,6 +131,27 @@ class _RowKernel:
                 Accumulator(name, total.detail, total.operands[0]) for total, name in names.items()
             ]
             self.code.sweep(writer, running, (), is_inside)
+        (self._combine_in_cluster if self.cluster > 1 else self._combine_in_block)(names)
+        for total, name in names.items():
+            writer.bind(total, name)
+
+    def _combine_in_cluster(self, names: Mapping[Expression, str]) -> None:
+        writer, warps = self.writer, self.schedule.across // 32
+        totals = [total for phase in self.code.phases for total in phase]
+        sizes = {total: f"<{FUNCTORS[total.detail]}, {self.cluster}, {warps}>" for total in names}
+        for total, name in names.items():
+            start = f"dynamic_shared<u8>() + {totals.index(total) * self.slot_bytes // len(totals)}"
+            writer.line(
+                f"auto* {name}_slots = reinterpret_cast<{c_type(total.dtype)}*>({start});",
+                f"post_to_cluster{sizes[total]}({name}, {name}_slots);",
+            )
+        writer.line("sync_cluster();")
+        for total, name in names.items():
+            start = identity(total.detail, total.dtype)
+            writer.line(f"{name} = collect_from_cluster{sizes[total]}({name}_slots, {start});")
+
+    def _combine_in_block(self, names: Mapping[Expression, str]) -> None:
+        writer, team = self.writer, self.schedule.across
         # A block that loops alternates between two sets, since a slow warp may still read the last.
         side = "[side]" if self.loops_over_rows else "[0]"
         for total, name in names.items():
@@ -143,8 +167,6 @@ class _RowKernel:
                 collect = f"collect_partials<{FUNCTORS[total.detail]}, {team}>"
                 start = identity(total.detail, total.dtype)
                 writer.line(f"{name} = {collect}({name}_warps{side}, {start});")
-        for total, name in names.items():
-            writer.bind(total, name)
 
     def _write_row(self, totals: ColumnAccumulators, stride: str) -> None:
         code, writer = self.code, self.writer
@@ -166,14 +188,15 @@ class _RowKernel:
         for scalar in code.expressions:
             if scalar.kind == "load" and scalar.counters <= {ROW} and not scalar.phase:
                 writer.value(scalar)
+        if self.cluster > 1:  # A block may write to another only once that has started.
+            writer.line("sync_cluster();")
         writer.line("wait_copies<0>();" if self.schedule.home == "shared" else "__syncwarp();")
         if self.loops_over_rows:
             self._fetch_ahead(f"first + {stride}")
         for phase, needs in zip(code.phases, code.needs, strict=False):
             self._reduce(phase, needs)
-        writer.line(
-            *[single_store(writer, store, "live && member == 0") for store in code.at("row")]
-        )
+        is_first = "live && member == 0" + " && part == 0" * (self.cluster > 1)
+        writer.line(*[single_store(writer, store, is_first) for store in code.at("row")])
         if totals.stores or code.at("element"):
             with self._each_vector(code.needs[-1]) as is_inside:
                 live = f"live && {is_inside}" if is_inside else "live"
@@ -184,11 +207,13 @@ class _RowKernel:
         _, _, team, teams, chunks, *_ = self.schedule
         writer.line(f"const u32 team = threadIdx.x / {team}, member = threadIdx.x % {team};")
         if self.parts > 1:
-            writer.line(f"const u32 {PART} = blockIdx.y;")
+            part = f"blockIdx.x % {self.cluster}" if self.cluster > 1 else "blockIdx.y"
+            writer.line(f"const u32 {PART} = {part};")
         if all_rows:
             writer.line(f"const {offset} first = 0, rows = {all_rows};")
         else:
-            writer.line(f"{offset} first = {offset}(blockIdx.x) * {teams};")
+            block = f"blockIdx.x / {self.cluster}" if self.cluster > 1 else "blockIdx.x"
+            writer.line(f"{offset} first = {offset}({block}) * {teams};")
         totals = ColumnAccumulators(self.code, writer, chunks)
         stride, header = f"gridDim.x * {teams}", ""
         if self.waits:
@@ -207,8 +232,9 @@ class _RowKernel:
     @cached_property
     def kernel(self) -> Kernel:
         bounds = f"{self.schedule.threads}, {self.schedule.resident}"
+        waits, headers = not self.waits, ["cluster_reduce.cuh"] * (self.cluster > 1)
         return finish_kernel(
-            "row_reduce", self.writer, self.parameters, bounds, waits=not self.waits
+            "row_reduce", self.writer, self.parameters, bounds, waits=waits, headers=headers
         )
 
 
@@ -228,5 +254,6 @@ def launch_row_reduce(body: KernelBody, pointers: Sequence[Pointer], schedule: S
     made = _row_kernel(body, schedule)
     blocks = schedule.parts if made.loops_over_rows else ceiling(body.rows, schedule.down)
     arguments: tuple[Argument, ...] = (*pointers, *integers(body.rows, of=made.code.offset_type))
-    grid, threads = (blocks, made.parts, 1), schedule.threads
-    return Launch(made.kernel, grid, threads, arguments, made.shared_bytes, dependent_launch=True)
+    shape = (blocks * made.cluster, made.parts // made.cluster, 1), schedule.threads
+    shared_bytes = made.slot_bytes + made.row_bytes
+    return Launch(made.kernel, *shape, arguments, shared_bytes, made.cluster, dependent_launch=True)

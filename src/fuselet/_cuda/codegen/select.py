@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fuselet._compiler.cost.model import cheapest
-from fuselet._compiler.cost.schedules import Schedule, one_pass_columns, usual_rows
+from fuselet._compiler.cost.schedules import Schedule, is_split, one_pass_columns, usual_rows
 from fuselet._compiler.cost.workload import Region, regions
 from fuselet._compiler.kernel_ir.expression import KernelBody
 from fuselet._compiler.kernel_ir.split import Split, split_columns, split_rows
@@ -54,11 +54,10 @@ def launch_second(split: Split, pointers: Sequence[Pointer], target: Target) -> 
 
 def launch_body(body: KernelBody, pointers: Sequence[Pointer], target: Target) -> list[Launch]:
     schedule, _, _, arithmetic = cheapest(body, regions_of(pointers), target)
-    is_pointwise = schedule.kind in ("pointwise", "tiles") or schedule.pitch
-    if is_pointwise and any(store.combiner for store in body.stores):
+    if schedule.kind == "pointwise" and any(store.combiner for store in body.stores):
         return [replace(launch_scatter(body, pointers, target), arithmetic=arithmetic)]
     body = folded(body, schedule.pitch) if schedule.pitch else body
-    if schedule.parts == 1:
+    if not is_split(body, schedule):
         return [replace(_LAUNCHERS[schedule.kind](body, pointers, schedule), arithmetic=arithmetic)]
     split = (split_columns if body.has("column") else split_rows)(body, schedule.parts)
     pointers = [*pointers, *partial_buffers(split)]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
 from fuselet._compiler.kernel_ir.expression import TRUE, Expression, KernelBody, Store
@@ -19,9 +19,6 @@ from fuselet._primitives.packing import Saturate
 
 _REDUCTION_RANK = 1000  # A kernel is named after its reductions before any other operation.
 _NARROW_REACH = 1 << 31  # From here on, offsets take 64 bits.
-
-
-Scope = Callable[[], AbstractContextManager[object]]
 
 
 def offset_type(body: KernelBody, expressions: Sequence[Expression]) -> str:
@@ -67,19 +64,57 @@ class Vectorized(VectorBody):
                 address = f"{pointer(load.detail[0])} + ({writer.index(load.index)})"
                 writer.line(f"prefetch_line({address});")
 
-    def hold(
-        self, writer: Writer, loads: Sequence[Expression], steps: int, scope: Scope
+    @contextmanager
+    def _each_step(
+        self,
+        writer: Writer,
+        steps: int,
+        counters: Sequence[Counter],
+        held: Mapping[Expression, str],
+        begin: Callable[[], object],
+    ) -> Iterator[None]:
+        """Counters past their limits are clamped, since ptxas would wait for loads in a branch."""
+        offset = self.offset_type
+        with ExitStack() as blocks:
+            enter = blocks.enter_context
+            enter(writer.block(f"for (u32 step = 0; step < {steps}; ++step)", unroll=0))
+            for name, value, limit in counters:
+                if limit and steps == 1:
+                    head = f"if (const {offset} {name} = {value}; {name} < {limit})"
+                    enter(writer.block(head, name))
+                    continue
+                clamped = f"min({offset}({value}), {offset}({limit} - 1))" if limit else value
+                writer.line(f"const {offset} {name} = {clamped};")
+                enter(writer.block("", name))
+            for load, name in held.items():
+                writer.bind(load, name)
+            begin()
+            yield
+
+    def held(
+        self,
+        writer: Writer,
+        loads: Sequence[Expression],
+        steps: int,
+        counters: Sequence[Counter],
+        begin: Callable[[], object] = lambda: None,
     ) -> dict[Expression, str]:
-        """Write `loads` into arrays, at `step` within `scope`. The result names their elements."""
-        names = {load: writer.fresh("held") for load in loads}
-        lanes = {load: f"[{self.width}]" * (LANE in load.counters) for load in loads}
-        writer.line(*(f"{load_type(x)} {name}[{steps}]{lanes[x]};" for x, name in names.items()))
-        held = {x: f"{name}[step]" + "[lane]" * bool(lanes[x]) for x, name in names.items()}
-        with scope():
-            writer.line(*[f"{held[x]} = {writer.value(x)};" for x in loads if not lanes[x]])
-            if any(lanes.values()):
-                with self.each_lane(writer):
-                    writer.line(*[f"{held[x]} = {writer.value(x)};" for x in loads if lanes[x]])
+        """Write the `loads` of some steps into arrays. The result names their elements at `step`."""
+        held: dict[Expression, str] = {}
+        # A gather's indices come in an earlier round than its values, so that no step waits alone.
+        for group in ([x for x in loads if self.depths[x] == depth] for depth in (1, 2)):
+            names = {load: writer.fresh("held") for load in group}
+            lanes = {load: f"[{self.width}]" * (LANE in load.counters) for load in group}
+            writer.line(*(f"{load_type(x)} {names[x]}[{steps}]{lanes[x]};" for x in group))
+            places = {x: f"{names[x]}[step]" + "[lane]" * bool(lanes[x]) for x in group}
+            with self._each_step(writer, steps, counters, held, begin) if group else nullcontext():
+                writer.line(*[f"{places[x]} = {writer.value(x)};" for x in group if not lanes[x]])
+                if any(lanes.values()):
+                    with self.each_lane(writer):
+                        writer.line(
+                            *[f"{places[x]} = {writer.value(x)};" for x in group if lanes[x]]
+                        )
+            held |= places
         return held
 
     @contextmanager
@@ -93,36 +128,11 @@ class Vectorized(VectorBody):
     ) -> Iterator[str]:
         """A loop over `step` that issues the `loads` of all steps before it uses the first.
 
-        It gives the condition under which a step counts. The counters of other steps are clamped,
-        since ptxas would wait for each step's loads inside a branch. `begin` starts each step.
+        It gives the condition under which a step counts. `begin` starts each step.
         """
-        held: dict[Expression, str] = {}
-        offset = self.offset_type
-
-        @contextmanager
-        def each_step() -> Iterator[None]:
-            with ExitStack() as blocks:
-                enter = blocks.enter_context
-                enter(writer.block(f"for (u32 step = 0; step < {steps}; ++step)", unroll=0))
-                for name, value, limit in counters:
-                    if limit and steps == 1:
-                        head = f"if (const {offset} {name} = {value}; {name} < {limit})"
-                        enter(writer.block(head, name))
-                        continue
-                    clamped = f"min({offset}({value}), {offset}({limit} - 1))" if limit else value
-                    writer.line(f"const {offset} {name} = {clamped};")
-                    enter(writer.block("", name))
-                for load, name in held.items():
-                    writer.bind(load, name)
-                begin()
-                yield
-
-        # A gather's indices come in an earlier round than its values, so that no step waits alone.
-        for depth in (1, 2) if steps > 1 else ():
-            if group := [load for load in loads if self.depths[load] == depth]:
-                held |= self.hold(writer, group, steps, each_step)
+        held = self.held(writer, loads, steps, counters, begin) if steps > 1 else {}
         limits = (f"{value} < {limit}" for _, value, limit in counters if limit and steps > 1)
-        with each_step():
+        with self._each_step(writer, steps, counters, held, begin):
             yield " && ".join(limits)
 
     def each_lane(self, writer: Writer) -> AbstractContextManager[None]:
@@ -215,13 +225,14 @@ def finish_kernel(
     preamble: str = "",
     *,
     waits: bool = True,
+    headers: Sequence[str] = (),
 ) -> Kernel:
     """If not `waits`, the kernel calls `wait_for_predecessor` itself."""
     source = preamble + entry_point(parameters, bounds, writer.text(), waits)
     return named_kernel(
         stem,
         source,
-        ["prelude/generated.cuh"],
+        ["prelude/generated.cuh", *headers],
         writer.chief_operations(),
         any_alignment=True,
     )

@@ -5,8 +5,12 @@
 
 inline void sync_cluster() { sim::sync_cluster(); }
 
+template <class T> inline T* place_in_block(T* shared, u32 rank) {
+  return static_cast<T*>(sim::in_block(shared, rank));
+}
+
 inline void arrive_in_block(Barrier& barrier, int rank) {
-  static_cast<Barrier*>(sim::in_block(&barrier, rank))->arrive();
+  place_in_block(&barrier, rank)->arrive();
 }
 
 template <int Blocks, class... Coordinates>

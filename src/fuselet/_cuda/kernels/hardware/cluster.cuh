@@ -13,6 +13,12 @@ inline void sync_cluster() {
       "barrier.cluster.wait;" ::: "memory");
 }
 
+// The same place in the shared memory of the block of that rank, which must have started.
+template <class T> inline T* place_in_block(T* shared, u32 rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
+  return shared;
+}
+
 // Arrives at the barrier that lies in the same place in the block of that rank.
 inline void arrive_in_block(Barrier& barrier, int rank) {
   asm volatile(
