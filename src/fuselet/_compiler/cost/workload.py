@@ -178,7 +178,9 @@ class Workload:
         """The instructions of its arithmetic, without those for addresses and accesses."""
         sizes = {ROW: self.code.rows, VECTOR: self.code.vectors, LANE: self.code.width}
         arithmetic = (x for x in self.code.expressions if x.kind == "apply")
-        return sum(_instructions(x) * math.prod(sizes[n] for n in x.counters) for x in arithmetic)
+        reductions = len(self.code.at("column")) + sum(map(len, self.code.phases))
+        applied = (_instructions(x) * math.prod(sizes[n] for n in x.counters) for x in arithmetic)
+        return sum(applied) + reductions * math.prod(sizes.values())
 
     def _count_terms(self, index: Index | None) -> None:
         for term, _ in index.terms if index else ():

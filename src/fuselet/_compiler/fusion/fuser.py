@@ -18,6 +18,7 @@ from operator import or_
 from fuselet._compiler.fusion.block_reduce import block_layout_of, joined
 from fuselet._compiler.fusion.group import Domain, FusionGroup
 from fuselet._compiler.fusion.profit import Profit
+from fuselet._compiler.kernel_ir.expression import ordered
 from fuselet._compiler.kernel_ir.index import Index
 from fuselet._compiler.lowering.nodes import KEPT, FusionNode, Task
 from fuselet._compiler.plan import Target
@@ -84,6 +85,20 @@ def _share_a_load(first: FusionGroup, second: FusionGroup, domain: Domain) -> bo
             for x, index in domain.accesses(node, common):
                 found.add((x, domain.element if domain.gathers_from_row(node, x, index) else index))
     return any(index.counters == domain.element.counters for _, index in loads[0] & loads[1])
+
+
+def _share_work(first: FusionGroup, second: FusionGroup) -> bool:
+    """Whether reductions along the same axis compute something alike for each of their terms."""
+    works = [
+        {
+            (x, node.is_column_reduction)
+            for node in group.nodes
+            for x in (ordered([node.value]) if node.reduction else ())
+            if x.kind == "apply" and len(x.counters) == 2
+        }
+        for group in (first, second)
+    ]
+    return not works[0].isdisjoint(works[1])
 
 
 class Fuser:
@@ -187,7 +202,8 @@ class Fuser:
         if first is second or isinstance(domain := self.joint_domain(first, second), str):
             return None
         adjacent = first in self.producers[second] or second in self.producers[first]
-        if not (for_launches or adjacent or _share_a_load(first, second, domain)):
+        saves = for_launches or adjacent or _share_a_load(first, second, domain)
+        if not (saves or _share_work(first, second)):
             return None
         if not self.profit.merge_pays(first, second, domain):
             return None

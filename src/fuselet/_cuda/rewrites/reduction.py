@@ -1,9 +1,12 @@
-"""Rewrites one reduction as two, each of which reads memory in the order in which it lies.
+"""Rewrites one reduction as several, which read memory in order or can share their work.
 
     x.max()         =>      x.max(1).max(0)      for x: f32[1024, 1024]
     x.sum((1, 3))   =>      x.sum(1).sum(2)      for x: f32[32, 4096, 32, 4], as in a group norm
 
-The first form lets an amax fuse with the row kernel that computes `x`.
+The first form lets an amax fuse with the row kernel that computes `x`. A sum over all pairs of
+points, such as a force, becomes one sum for each coordinate, so that they share each pair's work:
+
+    (w[..., None] * (x[:, None] - y)).sum(1)      =>      (w * (x[:, None, k] - y[:, k])).sum(1)
 """
 
 from __future__ import annotations
@@ -17,9 +20,19 @@ from fuselet._compiler.tuning import Tuning
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._cuda.rewrites.fp8 import untransposed
-from fuselet._primitives.elementwise import convert
-from fuselet._primitives.movement import Reduction, reshape
+from fuselet._primitives.elementwise import Elementwise, convert
+from fuselet._primitives.movement import (
+    Broadcast,
+    Reduction,
+    broadcast_in_dim,
+    concatenate,
+    reshape,
+    slice_axis,
+)
 from fuselet._primitives.reduction import Maximum, reduce_max
+
+_MOST_COORDINATES = 4  # A column kernel keeps this many sums.
+_MOST_OPERATIONS = 64
 
 
 def _maximum_by_rows(tuning: Tuning, rewriter: Rewriter, reduce: Maximum, x: Array) -> Array | None:
@@ -49,6 +62,44 @@ def _short_run_last(
     return convert(reduce.replace(axes=inner)(partial_results), x.dtype)
 
 
+def _is_of_broadcasts(rewriter: Rewriter, x: Array) -> bool:
+    """Whether a few pointwise operations make it from broadcasts alone."""
+    pending = [x]
+    for _ in range(_MOST_OPERATIONS):
+        if operation := rewriter.producer(last := pending.pop(), Elementwise):
+            pending += operation.operands
+        elif last.ndim and not rewriter.producer(last, Broadcast):
+            return False
+        if not pending:
+            return True
+    return False
+
+
+def _coordinate(rewriter: Rewriter, x: Array, k: int) -> Array:
+    """`x[..., k]` for such a value, computed from the operands of its broadcasts."""
+    if operation := rewriter.producer(x, Elementwise) if x.ndim else None:
+        return operation.primitive(*(_coordinate(rewriter, y, k) for y in operation.operands))
+    if (broadcast := rewriter.producer(x, Broadcast)) is None:
+        return x
+    (source,), axes = broadcast.operands, broadcast.primitive.axes
+    if x.ndim - 1 in axes:
+        source = reshape(slice_axis(source, source.ndim - 1, k, k + 1), source.shape[:-1])
+    return broadcast_in_dim(source, x.shape[:-1], axes[: source.ndim])
+
+
+def _by_coordinates(
+    tuning: Tuning, rewriter: Rewriter, reduce: Reduction, x: Array
+) -> Array | None:
+    if x.size <= tuning.launch_bound_elements or x.ndim < 3 or x.ndim - 1 in reduce.axes:
+        return None
+    is_long = math.prod(x.shape[axis] for axis in reduce.axes) >= tuning.reduction_min_run
+    if not (is_long and 1 < x.shape[-1] <= _MOST_COORDINATES and _is_of_broadcasts(rewriter, x)):
+        return None
+    results = [reduce(_coordinate(rewriter, x, k)) for k in range(x.shape[-1])]
+    return concatenate([reshape(y, (*y.shape, 1)) for y in results], results[0].ndim)
+
+
 def rules(target: Target) -> Rules:
     by_rows = partial(_maximum_by_rows, target.tuning)
-    return (Maximum, by_rows), (Reduction, partial(_short_run_last, target.tuning))
+    general = (partial(rule, target.tuning) for rule in (_by_coordinates, _short_run_last))
+    return (Maximum, by_rows), *((Reduction, rule) for rule in general)
