@@ -5,7 +5,7 @@
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
 3. `rewrites` again: needed_rows, offload, and then the backend's late rules and `loops.as_while`.
 4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
-5. `fusion`: fuser, block_reduce, multi_tensor, gemm_epilogue and gemv.
+5. `fusion`: fuser, block_reduce, recompute, multi_tensor, gemm_epilogue and gemv.
 6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
    the body of each loop or branch with this same pipeline.
 
@@ -28,9 +28,10 @@ from fuselet._compiler.fusion.multi_tensor import fuse_multi_tensor
 from fuselet._compiler.fusion.profit import Profit
 from fuselet._compiler.fusion.prologue import fuse_prologues
 from fuselet._compiler.fusion.reasons import note_reasons
+from fuselet._compiler.fusion.recompute import better_choices
 from fuselet._compiler.loops import optimize_loops, unroll_limit
 from fuselet._compiler.lowering.bias_folding import fold_biases
-from fuselet._compiler.lowering.graph import Graph, with_own_buffers
+from fuselet._compiler.lowering.graph import Graph, StridedView, with_own_buffers
 from fuselet._compiler.lowering.in_place import plan_overwrites
 from fuselet._compiler.lowering.layouts import place_results
 from fuselet._compiler.lowering.materialize import choose_materialized
@@ -52,6 +53,8 @@ from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
 from fuselet._primitives.constant import Constant, Held
+
+_MOST_REVISIONS = 3  # Each takes as long as lowering and fusing do.
 
 
 class Pipeline:
@@ -79,16 +82,11 @@ class Pipeline:
                 gc.enable()
 
     def _plan(self, program: Program, donated: Mapping[int, int], may_forward: bool) -> Plan:
-        graph, work, updated = self._lower(self._rewrite(program), donated, may_forward)
+        graph, materialized, placed = self._lower(self._rewrite(program), donated, may_forward)
         inputs, outputs = graph.program.inputs, list(map(graph.unshaped, graph.program.outputs))
         aliases = {outputs[n]: inputs[k] for k, n in donated.items()}
-        # Hand-written kernels take longest to compile, so they start before fusion does.
-        calls = {x.primitive: x for x in work if isinstance(x, ExternCall)}
-        for call in calls.values():
-            if not (call.primitive.programs or call.extern.fuses_prologue):
-                self._steps(call, Buffers())
-
-        fuser = self._fuse(work, inputs, set(outputs), updated)
+        kept = {*(x for k, x in enumerate(inputs) if k not in donated), *outputs}
+        fuser = self._fuse(graph, materialized, placed, kept, set(outputs))
         tasks = in_order(fuser, aliases)
         drop_unread(tasks, outputs)
         if self.explained:
@@ -138,8 +136,8 @@ class Pipeline:
 
     def _lower(
         self, program: Program, donated: Mapping[int, int], may_forward: bool
-    ) -> tuple[Graph, list[FusionNode | Task], set[Variable]]:
-        """The graph, its work, and the arrays that an update is to overwrite."""
+    ) -> tuple[Graph, set[Variable], dict[Variable, StridedView]]:
+        """The graph, its materialised values, and where extern kernels write their results."""
         graph_of = partial(Graph, kernel_for=self._kernel_for, target=self.target)
         graph, donors = graph_of(program), {output: k for k, output in donated.items()}
         forwarded = [
@@ -153,27 +151,42 @@ class Pipeline:
         rewritten, placed = place_results(graph, materialized)
         if placed:
             materialized = choose_materialized(graph := graph_of(rewritten))
-        lent = (x for k, x in enumerate(graph.program.inputs) if k not in donated)
-        kept = {*lent, *map(graph.unshaped, graph.program.outputs)}
-        updated, early = plan_overwrites(graph, materialized, kept)
-        return graph, find_work(graph, materialized | early, placed, updated), updated
+        return graph, materialized, placed
+
+    def _start_compiling(self, work: Sequence[FusionNode | Task]) -> None:
+        """Hand-written kernels take longest to compile, so they start before fusion does."""
+        for call in {x.primitive: x for x in work if isinstance(x, ExternCall)}.values():
+            if not (call.primitive.programs or call.extern.fuses_prologue):
+                self._steps(call, Buffers())
 
     def _fuse(
         self,
-        work: Sequence[FusionNode | Task],
-        inputs: Sequence[Variable],
+        graph: Graph,
+        materialized: set[Variable],
+        placed: Mapping[Variable, StridedView],
+        kept: set[Variable],
         outputs: set[Variable],
-        updated: set[Variable],
     ) -> Fuser:
-        fuser = Fuser(self.target, updated, Profit(work, outputs, self.target))
-        fuser.add_all(work)
+        for revisions in range(_MOST_REVISIONS + 1):
+            updated, early = plan_overwrites(graph, materialized, kept)
+            build = partial(find_work, graph, placed, updated)
+            work = build(materialized | early, range(len(graph.program.equations)))
+            if not revisions:
+                self._start_compiling(work)
+            fuser = Fuser(self.target, updated, Profit(work, outputs, self.target))
+            fuser.add_all(work)
+            if revisions == _MOST_REVISIONS:
+                break
+            if not (changed := better_choices(graph, materialized | early, fuser, build) - early):
+                break
+            materialized = materialized ^ changed
         drop_unread(fuser.tasks(), outputs)
         fuse_multi_tensor(fuser)
         fuse_gemm_epilogues(fuser, outputs)
         fuse_prologues(fuser, outputs)
         fuser.merge_neighbours()
         drop_unread(fuser.tasks(), outputs)  # A GEMV's prologue keeps only what is still read.
-        fuse_gemvs(fuser, inputs)
+        fuse_gemvs(fuser, graph.program.inputs)
         return fuser
 
     def _kernel_for(self, primitive: Primitive, operands: Sequence[Type]) -> ExternKernel | None:

@@ -11,7 +11,7 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 from itertools import compress
 
-from fuselet._compiler.cost.model import cheapest, usual
+from fuselet._compiler.cost.model import Choice, cheapest, usual
 from fuselet._compiler.cost.workload import Region, regions
 from fuselet._compiler.fusion.group import Domain, FusionGroup
 from fuselet._compiler.kernel_ir.expression import KernelBody
@@ -32,7 +32,7 @@ def _form(index: Index | None) -> Hashable:
     return index and tuple((term.order, term.high, weight) for term, weight in index.terms)
 
 
-def _has_own_kernel(node: FusionNode) -> bool:
+def has_own_kernel(node: FusionNode) -> bool:
     """Whether it may yet go to a quantiser's kernel, of which the model knows nothing."""
     layout = node.block_layout
     return node.stores_transposed or bool(layout and (layout.matrix or not node.reduction))
@@ -77,9 +77,15 @@ class Profit:
     def _is_small(self, domain: Domain) -> bool:
         return domain.rows * domain.columns <= self.tuning.unestimated_elements
 
+    def is_estimated(self, group: FusionGroup) -> bool:
+        return group.domain.rows * group.domain.columns > self.tuning.large_elements
+
+    def choice(self, group: FusionGroup) -> Choice:
+        return cheapest(*self._kernel(group.nodes, group.domain))
+
     def merge_pays(self, first: FusionGroup, second: FusionGroup, domain: Domain) -> bool:
         nodes = [*first.nodes, *second.nodes]
-        if self._is_small(domain) or any(map(_has_own_kernel, nodes)):
+        if self._is_small(domain) or any(map(has_own_kernel, nodes)):
             return True
         together = self._kernel(nodes, domain)
         if usual(*together).is_within(_NEAR_FLOOR):
@@ -96,7 +102,7 @@ class Profit:
 
         Only a row kernel can fuse the work that needs its results, so short rows get a bonus.
         """
-        if not node.reduction or node.is_gemv or _has_own_kernel(node) or node.size == 1:
+        if not node.reduction or node.is_gemv or has_own_kernel(node) or node.size == 1:
             return
         if self._is_small(Domain.of(node)):
             return

@@ -6,6 +6,7 @@
 
 Under `jit` the forward and backward passes are one program, so this also decides what is saved for
 the backward pass. A materialised value still stays on chip if all its readers fuse with its kernel.
+`fusion/recompute.py` has the cost model check these choices.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ def _is_never_inlined(equation: Equation, tuning: Tuning) -> bool:
     return isinstance(primitive, Concatenate) and len(inputs) > tuning.inline_max_pieces
 
 
-def _required(graph: Graph) -> set[Variable]:
+def required(graph: Graph) -> set[Variable]:
     materialized = {*graph.program.inputs, *map(graph.unshaped, graph.program.outputs)}
     for equation in graph.program.equations:
         _, inputs, outputs, _ = equation
@@ -152,7 +153,7 @@ def _is_gathered_often(view: Equation, broadcast_size: int, tuning: Tuning) -> b
 
 
 def choose_materialized(graph: Graph) -> set[Variable]:
-    materialized, tuning = _required(graph), graph.tuning
+    materialized, tuning = required(graph), graph.tuning
     reads, budgets, broadcast_sizes = _demands(graph)
     recipes: dict[Variable, _Recipe] = {}
     largest = max((x.type.size for x in materialized), default=0)

@@ -9,7 +9,7 @@ A node is a loop over one value's elements. The next stage merges nodes into ker
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -333,13 +333,14 @@ class _Builder:
 
 def find_work(
     graph: Graph,
-    materialized: set[Variable],
     placed: Mapping[Variable, StridedView],
     updated: Container[Variable],
+    materialized: set[Variable],
+    positions: Iterable[int],
 ) -> list[FusionNode | Task]:
-    """The nodes and calls of a program, in its order.
+    """The nodes and calls of a program's equations at some positions.
 
     `placed` comes from `place_results`, and `updated` from `plan_overwrites`.
     """
     builder = _Builder(graph, materialized, placed, updated)
-    return [unit for pair in enumerate(graph.program.equations) for unit in builder.work(*pair)]
+    return [unit for n in positions for unit in builder.work(n, graph.program.equations[n])]
