@@ -36,6 +36,7 @@ def _combined(
     ids: ArrayLike,
     combiner: Combiner,
     count: int,
+    is_sorted: bool,
     unique: bool,
     bucket_size: int | None,
     clip: bool,
@@ -49,7 +50,7 @@ def _combined(
     if data.dtype == dtypes.bool_:
         combiner = "max" if combiner in ("add", "max") else "min"
     reduction, shape = _REDUCTIONS[combiner]((0,)), (count, *data.shape[1:])
-    identity, scatter = reduction.identity(data.dtype), Scatter(0, combiner, unique)
+    identity, scatter = reduction.identity(data.dtype), Scatter(0, combiner, unique, is_sorted)
     rows = broadcast_to(data, (*ids.shape, *shape[1:]))
     if bucket_size is None:
         return scatter(full(Type(shape, data.dtype), identity), rows, ids)
@@ -63,6 +64,7 @@ def _segments(
     data: ArrayLike,
     ids: ArrayLike,
     count: int | None,
+    is_sorted: bool,
     unique: bool,
     bucket_size: int | None,
     mode: str | None,
@@ -76,7 +78,7 @@ def _segments(
         needs = "num_segments must not be negative, and bucket_size must be positive"
         raise ValueError(located(f"{needs}; they are {count} and {bucket_size}."))
     return _combined(
-        data, ids, combiner, operator.index(count), unique, bucket_size, mode == "clip"
+        data, ids, combiner, operator.index(count), is_sorted, unique, bucket_size, mode == "clip"
     )
 
 
@@ -93,10 +95,12 @@ def segment_sum(
     """The sum of the rows of each segment. Rows whose ids are out of range are dropped.
 
     Under a transformation, `num_segments` must be given. With `bucket_size`, that many rows at a
-    time are summed apart first, which is more accurate. Sorted ids change nothing.
+    time are summed apart first, which is more accurate. `indices_are_sorted` can save a sort, and
+    changes no result.
     """
     unsupported("segment_sum", out_sharding=out_sharding)
-    return _segments("add", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+    options = indices_are_sorted, unique_indices, bucket_size, mode
+    return _segments("add", data, segment_ids, num_segments, *options)
 
 
 def segment_prod(
@@ -111,7 +115,8 @@ def segment_prod(
 ) -> Array:
     """As `segment_sum`, but the product. An empty segment gives 1."""
     unsupported("segment_prod", out_sharding=out_sharding)
-    return _segments("mul", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+    options = indices_are_sorted, unique_indices, bucket_size, mode
+    return _segments("mul", data, segment_ids, num_segments, *options)
 
 
 def segment_max(
@@ -126,7 +131,8 @@ def segment_max(
 ) -> Array:
     """As `segment_sum`, but the maximum. An empty segment gives the dtype's least value."""
     unsupported("segment_max", out_sharding=out_sharding)
-    return _segments("max", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+    options = indices_are_sorted, unique_indices, bucket_size, mode
+    return _segments("max", data, segment_ids, num_segments, *options)
 
 
 def segment_min(
@@ -141,7 +147,8 @@ def segment_min(
 ) -> Array:
     """As `segment_sum`, but the minimum. An empty segment gives the dtype's greatest value."""
     unsupported("segment_min", out_sharding=out_sharding)
-    return _segments("min", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+    options = indices_are_sorted, unique_indices, bucket_size, mode
+    return _segments("min", data, segment_ids, num_segments, *options)
 
 
 def __dir__() -> list[str]:

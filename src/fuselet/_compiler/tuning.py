@@ -55,6 +55,10 @@ class Tuning:
     huge_bytes: int = 1 << 29
     huge_ratio: int = 64
     inline_max_pieces: int = 4  # A concatenation of more pieces is materialised.
+    # Pieces with shorter runs are stored by one kernel, unless the rows that they make are longer
+    # than the second limit. Otherwise each would write parts of the same sectors.
+    piece_min_run_bytes: int = 64
+    interleaved_max_row_bytes: int = 1 << 10
     # The extra loads of recomputing do not count for a value that is this small, or that is this
     # many times smaller than the program's largest.
     small_elements: int = 1 << 12
@@ -87,8 +91,12 @@ class Tuning:
     scatter_threads_per_sm: int = 4096  # Without bins, threads take more rows only beyond this,
     scatter_max_steps: int = 32  # and at most this many.
     # Atomics on narrow rows or a small table need the bins more than they need to fuse with sums.
-    scatter_narrow_columns: int = 64
+    scatter_narrow_columns: int = 256
     scatter_small_table_elements: int = 1 << 14
+    # So many updates, in rows this wide and this many for each row of the table, are sorted first.
+    scatter_sorted_min_elements: int = 1 << 23
+    scatter_sorted_min_columns: int = 128
+    scatter_sorted_min_repeats: int = 4
 
     # Fusion. In a larger kernel, compile time and register spills outweigh the saved launch.
     fusion_max_nodes: int = 48

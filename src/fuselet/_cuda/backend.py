@@ -57,7 +57,15 @@ from fuselet._cuda.kernels.scan import CUMULATIVE, launch_scan
 from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
 from fuselet._cuda.kernels.sort import SORT
 from fuselet._cuda.kernels.user_kernel import USER_KERNEL
-from fuselet._cuda.rewrites import convolution, depthwise, fast_math, fp8, matmul, reduction
+from fuselet._cuda.rewrites import (
+    convolution,
+    depthwise,
+    fast_math,
+    fp8,
+    matmul,
+    reduction,
+    scatter,
+)
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.host import OnHost
 from fuselet._primitives.indexing import LastLookup, Scatter
@@ -172,6 +180,7 @@ class CudaBackend:
             *convolution.late_rules(target),
             *fast_math.RULES,
             *reduction.rules(target),
+            *scatter.rules(target),
             *matmul.PADDED_ROWS,
         )
 

@@ -140,6 +140,7 @@ class Scatter(Operation):
     batch_axes: int
     combiner: Combiner
     unique: bool = False  # The caller's promise that no position comes twice.
+    is_sorted: bool = False  # A hint that sorting the updates by position would gain nothing.
 
     def type(self, x: Type, updates: Type, *indices: Type) -> Type:
         expected = Gather(self.batch_axes).type(x, *indices)

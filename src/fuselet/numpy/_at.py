@@ -36,7 +36,7 @@ def _updater(
     ) -> Array:
         unsupported(f"at[].{name}", out_sharding=out_sharding)
         subscript = self._subscript(wrap_negative_indices, mode)
-        options = as_mode(mode, "fill"), wrap_negative_indices, unique_indices
+        options = as_mode(mode, "fill"), wrap_negative_indices, unique_indices, indices_are_sorted
 
         def write(x: Array, values: ArrayLike, combiner: Combiner) -> Array:
             return update(x, values, *subscript, combiner, *options)

@@ -137,7 +137,7 @@ class _Region:
         return [k for k, n in enumerate(shape) if k in picked or (counts[k], steps[k]) != (n, 1)]
 
     def scatter(
-        self, x: Array, values: Array, combiner: Combiner, clip: bool, unique: bool
+        self, x: Array, values: Array, combiner: Combiner, clip: bool, unique: bool, is_sorted: bool
     ) -> Array:
         """Scatter straight into `x`, which then needs no copy. Spans become indices if need be."""
         shape, counts, _, picked, _, separated = self.selection
@@ -157,7 +157,7 @@ class _Region:
             else self._span(axis, whole, places[spans.index(axis)])
             for axis in range(batch_axes, indexed[-1] + 1)
         ]
-        return scatter(x, values, positions, batch_axes, combiner, "fill", unique)
+        return scatter(x, values, positions, batch_axes, combiner, "fill", unique, is_sorted)
 
 
 @eager_jit
@@ -196,6 +196,7 @@ def scatter(
     combiner: Combiner,
     mode: str,
     unique: bool = False,
+    is_sorted: bool = False,
 ) -> Array:
     """`Scatter`, with positions out of range dropped, or under the mode "clip" clamped."""
     if mode == "clip":
@@ -204,7 +205,7 @@ def scatter(
     if target.dtype == dtypes.bool_:
         combiner = _ON_BOOLEANS.get(combiner, combiner)
     values = fitted(values, positions[0].shape + x.shape[batch_axes + len(positions) :])
-    primitive = Scatter(batch_axes, combiner, unique and mode != "clip")
+    primitive = Scatter(batch_axes, combiner, unique and mode != "clip", is_sorted)
     return like(primitive(target, values, *positions), x)
 
 
@@ -219,13 +220,16 @@ def update(
     mode: str,
     wrap: bool,
     unique: bool,
+    is_sorted: bool,
 ) -> Array:
     """`x` with the selected elements set to `values`, or combined with them."""
     region = _Region(selection, starts, indices, mode, wrap)
     whole = reshape(x, selection.shape)
     new = converted(values, x.dtype, x.weak_type) if combiner == "set" else as_array(values)
     if region.indices:
-        return reshape(region.scatter(whole, new, combiner, mode == "clip", unique), x.shape)
+        return reshape(
+            region.scatter(whole, new, combiner, mode == "clip", unique, is_sorted), x.shape
+        )
     counts = region.selection.counts
     new = reshape(fitted(new, without(counts, region.selection.dropped)), counts)
     if combiner != "set":

@@ -22,6 +22,7 @@ from fuselet._core.program import Variable
 
 _MAX_LOOKAHEAD = 3
 _NEAR_FLOOR = 1.6  # A kernel within this factor of its floor is left as it is.
+_FAR_FROM_FLOOR = 2.0
 
 Unit = FusionNode | Task
 _Kernel = tuple[KernelBody, tuple[Region, ...], Target]
@@ -94,8 +95,10 @@ class Profit:
         margin = self.tuning.fusion_margin
         if usual(*together).microseconds <= margin * sum(usual(*x).floor for x in apart):
             return True
-        times = [cheapest(*kernel).microseconds for kernel in (together, *apart)]
-        return times[0] <= margin * sum(times[1:])
+        # Far from its floor, a kernel tends to be slower than its estimate.
+        merged = cheapest(*together)
+        margin = margin if merged.is_within(_FAR_FROM_FLOOR) else 1 / margin
+        return merged.microseconds <= margin * sum(cheapest(*x).microseconds for x in apart)
 
     def orient(self, node: FusionNode) -> None:
         """Make a reduction one along rows or one down columns, whichever is faster.

@@ -182,7 +182,7 @@ class _Builder:
             yield self.update(position, equation)
         elif self.graph.is_long_reduction(equation):
             yield self.reduction(position, equation)
-        elif isinstance(primitive, Concatenate):
+        elif isinstance(primitive, Concatenate) and not self.is_interleaved(equation):
             yield from self.pieces(position, result, equation, lambda offset: offset)
         elif result.type.dtype in _BYTES and result.type.ndim > 1:
             yield self.byte_copy(position, equation)
@@ -293,7 +293,18 @@ class _Builder:
         if combiner and indices[0].type.size >= self.tuning.scatter_bins_min_rows:
             is_narrow = size // indices[0].type.size <= self.tuning.scatter_narrow_columns
             node.contends = is_narrow or x.type.size <= self.tuning.scatter_small_table_elements
+        node.contends |= bool(combiner) and isinstance(primitive, Scatter) and primitive.is_sorted
         return node
+
+    def is_interleaved(self, equation: Equation) -> bool:
+        """Whether a large concatenation of a few pieces alternates between them within sectors."""
+        join, pieces, (result,), _ = equation
+        assert isinstance(join, Concatenate)
+        tuning, rows = self.tuning, math.prod(result.type.shape[: join.axis])
+        if len(pieces) > tuning.inline_max_pieces or result.type.size < tuning.large_elements:
+            return False
+        is_short = min(x.type.nbytes for x in pieces) < rows * tuning.piece_min_run_bytes
+        return is_short and result.type.nbytes <= rows * tuning.interleaved_max_row_bytes
 
     def pieces(
         self, position: int, whole: Variable, join: Equation, place: Callable[[Index], Index]

@@ -117,11 +117,14 @@ def _set_by_gathering(
 
 
 def _widen_only_repeats(
-    rewriter: Rewriter, scatter: Scatter, x: Array, updates: Array, *indices: Array
+    tuning: Tuning, rewriter: Rewriter, scatter: Scatter, x: Array, updates: Array, *indices: Array
 ) -> Array | None:
     """The last update of each position collects the earlier ones in float32, and sets it."""
     is_widened = x.dtype in dtypes.NARROW_FLOATS and scatter.combiner in _COMBINERS
     if not is_widened or scatter.unique or updates.size > x.size:
+        return None
+    # Short rows cost more than their bytes, and there are then many to keep track of.
+    if indices[0].size * tuning.scattered_row_bytes * tuning.sparse_update_ratio > x.type.nbytes:
         return None
     batch, (combine, identity) = scatter.batch_axes, _COMBINERS[scatter.combiner]
     last = LastLookup(batch, x.shape[batch:][: len(indices)])(*indices)
@@ -142,7 +145,7 @@ def sparse_updates(tuning: Tuning) -> Rules:
     return (
         (Scatter, _set_to_one_value),
         (Scatter, partial(_set_by_gathering, tuning)),
-        (Scatter, _widen_only_repeats),
+        (Scatter, partial(_widen_only_repeats, tuning)),
         (LastLookup, partial(_compare_all_pairs, tuning)),
     )
 
