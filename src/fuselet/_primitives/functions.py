@@ -78,7 +78,7 @@ class Cbrt(Function):
 
 
 class Exp(Function):
-    function, cost = np.exp, 4
+    function, cost = np.exp, 8
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, y)
@@ -127,7 +127,7 @@ class Log1p(Function):
 
 
 class Logistic(Function):
-    cost = 6
+    cost = 13
 
     @staticmethod
     def function(x: np.ndarray) -> np.ndarray:
@@ -206,7 +206,7 @@ class Cosh(Function):
 
 
 class Tanh(Function):
-    function, cost = np.tanh, 6
+    function, cost = np.tanh, 13
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, _one_minus_square(y))

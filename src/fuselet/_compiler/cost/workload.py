@@ -20,7 +20,9 @@ from fuselet._compiler.kernel_ir import expression as ir
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody, KernelParameter
 from fuselet._compiler.kernel_ir.index import Index, Term
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, vectorized
+from fuselet._core import dtypes
 from fuselet._core.integers import power_of_two
+from fuselet._primitives.elementwise import Convert
 
 SECTOR = 32  # Memory moves in pieces of this many bytes.
 _COUNTERS = ROW, VECTOR, LANE
@@ -215,6 +217,10 @@ def _stride(digit: Digit) -> int:
 
 
 def _instructions(x: Expression) -> int:
+    if isinstance(x.detail, Convert):  # Narrow floats are held as float32, so widening is free.
+        if ir.in_bfloat16(x) or x.dtype == dtypes.widened(x.operands[0].dtype):
+            return 0
+        return 2 if x.dtype == dtypes.float16 else 1
     if x.kind == "apply":
         return int(x.detail.cost) * (2 if x.operands[0].dtype.itemsize == 8 else 1)
     if x.kind == "lane":  # A narrow element must be unpacked.

@@ -16,7 +16,7 @@ import numpy as np
 from fuselet._compiler.kernel_ir.index import Index, Term, alone, intern
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
-from fuselet._primitives.arithmetic import Max, Min
+from fuselet._primitives.arithmetic import Add, Max, Min, Mul, Sub
 from fuselet._primitives.bits import bit_and
 from fuselet._primitives.elementwise import Convert, Elementwise, select
 from fuselet._primitives.movement import Reduction
@@ -130,6 +130,15 @@ def both(*conditions: Expression) -> Expression:
 
 def converted(value: Expression, dtype: DType) -> Expression:
     return value if value.dtype == dtype else apply(Convert(dtype), dtype, value)
+
+
+def in_bfloat16(value: Expression) -> Expression | None:
+    """The sum, difference or product that a value rounds, if one bfloat16 instruction does both."""
+    if not (isinstance(value.detail, Convert) and value.dtype == dtypes.bfloat16):
+        return None
+    (exact,) = value.operands
+    is_narrow = all(x.dtype == dtypes.bfloat16 for x in exact.operands)
+    return exact if is_narrow and isinstance(exact.detail, Add | Sub | Mul) else None
 
 
 def reduced(reduction: type[Reduction], body: Expression, row: Index | None = None) -> Expression:

@@ -21,6 +21,8 @@ from fuselet._cuda.codegen.vectorize import Accumulator, Counter, Vectorized, fi
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.launch import integers
 
+_MOST_TOGETHER = 8  # So many sums of each thread pass through shared memory at once.
+
 
 class ColumnAccumulators:
     """`chunks` vectors of accumulators per column store."""
@@ -47,15 +49,16 @@ class ColumnAccumulators:
             return
         width, columns = self.code.width, self.code.vectors * self.code.width
         itemsize = max(dtypes.widened(s.parameter.dtype).itemsize for s in self.stores.values())
-        words = 1 if threads == across else ceiling(threads * width * itemsize, 8)
+        together = self.chunks if self.chunks * width <= _MOST_TOGETHER else 1
+        words = 1 if threads == across else ceiling(threads * together * width * itemsize, 8)
         self.writer.line(f"__shared__ u64 meeting[{words}];")
         for name, store in self.stores.items():
             assert store.combiner is not None
-            call = f"store_columns<{FUNCTORS[store.combiner]}, {threads}, {across}>"
-            for chunk in range(self.chunks):
+            call = f"store_columns<{FUNCTORS[store.combiner]}, {threads}, {across}, {together}>"
+            for chunk in range(0, self.chunks, together):
                 first = f"({first_vector} + {chunk * across}) * {width}"
                 out = f"{pointer(store.parameter)} + u64({part}) * {columns} + {first}"
-                self.writer.line(f"{call}({out}, {columns} - {first}, {name}[{chunk}], meeting);")
+                self.writer.line(f"{call}({out}, {columns} - {first}, {name} + {chunk}, meeting);")
 
 
 @lru_cache(512)
@@ -87,9 +90,11 @@ def _kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str]:
         ):
             code.sweep(writer, sums.running(chunk), code.at("element"), live)
     sums.store(schedule.threads, across, f"blockIdx.x * {across * chunks}", "blockIdx.y")
+    # Unless it is told that it has room, ptxas saves registers by waiting for some loads early.
+    bounds = f"{schedule.threads}, {max(1, 512 // schedule.threads)}"
     parameters = [*code.parameters(), f"{offset} rows"]
     return finish_kernel(
-        "column_reduce" if sums.stores else "pointwise", writer, parameters, str(schedule.threads)
+        "column_reduce" if sums.stores else "pointwise", writer, parameters, bounds
     ), offset
 
 

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from fuselet._compiler.kernel_ir.expression import Expression, KernelParameter, value_of
+from fuselet._compiler.kernel_ir.expression import (
+    Expression,
+    KernelParameter,
+    in_bfloat16,
+    value_of,
+)
 from fuselet._compiler.kernel_ir.index import Index, Term
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
@@ -159,6 +164,9 @@ class Writer:
             return f"{c_type(dtype)}({index})"
         assert kind == "apply", "a reduction is bound to a name by its schedule"
         old = expression.operands[0].dtype
+        if exact := in_bfloat16(expression):
+            both = ", ".join(map(self.value, exact.operands))
+            return f"hardware::{operation_name(exact.detail)}_bf16({both})"
         if isinstance(detail, Convert):
             return conversion(operands[0], old, dtype)
         if isinstance(detail, Bitcast) and isinstance(expression.operands[0].detail, Saturate):

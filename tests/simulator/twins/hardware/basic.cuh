@@ -80,7 +80,21 @@ template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
   return signs | max(a & 0x7fff, b & 0x7fff) | max(a & 0x7fff0000, b & 0x7fff0000);
 }
 
+// As on the GPU, low halves that are not zero would spoil the result.
+template <class Operation> inline f32 on_bf16_pairs(f32 a, f32 b, Operation operation) {
+  auto half = [&](int shift) {
+    auto of = [&](f32 pair) { return bit_cast<f32>(bits_of(pair) >> shift << 16); };
+    return operation(of(a), of(b));
+  };
+  return bit_cast<f32>(to_bf16_pair(half(0), half(16)));
+}
+
+inline f32 add_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) { return x + y; }); }
+inline f32 sub_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) { return x - y; }); }
+inline f32 mul_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) { return x * y; }); }
+
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b; }
+inline u64 shift_by_multiplier(u32 x, int by) { return u64(x) << by; }
 
 inline u32 permute_bytes(u32 low, u32 high, u32 choice) {
   u32 word = 0;

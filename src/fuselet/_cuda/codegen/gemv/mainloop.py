@@ -140,10 +140,10 @@ class DownColumns(Mainloop):
         for name, store in self.totals.stores.items():
             assert store.combiner is not None
             kind, count = register_type(store.parameter.dtype), self.threads // 32 * self.span
-            call = f"store_columns<{FUNCTORS[store.combiner]}, {self.threads}, {self.across}>"
+            call = f"store_columns<{FUNCTORS[store.combiner]}, {self.threads}, {self.across}, 1>"
             self.writer.line(
                 f"__shared__ {kind} {name}_warps[{count}];",
-                f"{call}({finished(store.parameter)}, {self.span}, {name}[0], {name}_warps);",
+                f"{call}({finished(store.parameter)}, {self.span}, {name}, {name}_warps);",
             )
 
 

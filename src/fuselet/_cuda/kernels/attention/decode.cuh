@@ -79,8 +79,8 @@ inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& t
   if (suspect) repair_output(policy, tensors, {query, query + 1});
 }
 
-// `parts` is [batch, head, query, split], and is not used if there is only one split.
-template <class Options, int WARPS>
+// `parts` is [batch, head, query, split], and is used only if the keys are SPLIT.
+template <class Options, int WARPS, bool SPLIT>
 inline void decode(const Parameters& call, const ForwardTensors<typename Options::Element>& tensors,
                    float* parts) {
   using T = typename Options::Element;
@@ -156,7 +156,7 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
       part[CHANNELS] = softmax.rows[r].peak, part[CHANNELS + 1] = softmax.rows[r].mass;
   });
   __syncthreads();
-  if (splits > 1) {
+  if constexpr (SPLIT) {
     for (int i = 4 * threadIdx.x; i < rows * CHANNELS; i += 4 * THREADS) {
       const int row = i / CHANNELS, channel = i % CHANNELS;
       const i64 slot = i64(blockIdx.x) * call.group * call.queries + first + row;

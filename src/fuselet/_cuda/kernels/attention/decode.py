@@ -41,7 +41,10 @@ def forward(problem: Problem, target: Target) -> list[Step]:
     rows = problem.batches * problem.heads * problem.queries
     parts = scratch((rows, splits, problem.value_size + 4)) if splits > 1 else None
     arguments = {**problem.forward_arguments, "f32* parts": address(parts)}
-    call, grid = f"sm80::decode<Options, {warps}>(...)", (slots, splits, row_tiles)
+    call, grid = (
+        f"sm80::decode<Options, {warps}, {int(splits > 1)}>(...)",
+        (slots, splits, row_tiles),
+    )
     step = problem.launch(
         "attention_decode",
         _HEADER,

@@ -113,9 +113,28 @@ template <class T> inline u32 greater_magnitudes(u32 a, u32 b) {
 #endif
 }
 
+// An operation on two bf16, each held as an f32 whose low half is zero, with its result rounded to
+// bf16. Hopper's instruction for pairs does both at once, and leaves the low half zero.
+#if __CUDA_ARCH__ >= 900
+#define IN_BF16(name, sign)                                                                  \
+  inline f32 name##_bf16(f32 a, f32 b) {                                                     \
+    u32 pair;                                                                                \
+    asm(#name ".rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(bits_of(a)), "r"(bits_of(b)));     \
+    return bit_cast<f32>(pair);                                                              \
+  }
+#else
+#define IN_BF16(name, sign) \
+  inline f32 name##_bf16(f32 a, f32 b) { return bit_cast<f32>(to_bf16_pair(0, a sign b)); }
+#endif
+IN_BF16(add, +)
+IN_BF16(sub, -)
+IN_BF16(mul, *)
+#undef IN_BF16
+
 // a + b, on the multipliers in place of the integer pipe. The compiler cannot see that this is 1.
 static __constant__ u32 UNKNOWN_ONE = 1;
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b * UNKNOWN_ONE; }
+inline u64 shift_by_multiplier(u32 x, int by) { return u64(x) * (UNKNOWN_ONE << by); }
 
 // Nibble n of `choice` says which of the eight bytes of `low` and `high` becomes byte n.
 inline u32 permute_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low, high, choice); }

@@ -74,34 +74,37 @@ template <int N> inline Vector<u8, N / 2> packed_fp4(const f32 (&values)[N]) {
   return vector;
 }
 
-// The block is teams of ACROSS threads, and all have partial sums of the same columns, LANES per
-// thread. Combine the teams in a fixed order, and store the first `count` columns.
-template <class Op, int THREADS, int ACROSS, class Out, class T, int LANES>
-inline void store_columns(Out* out, int count, T (&totals)[LANES], void* shared) {
-  if constexpr (THREADS == ACROSS) {
-    if (int(threadIdx.x) * LANES < count) {
+// The block is teams of ACROSS threads, and all have partial sums of the same columns. A thread has
+// CHUNKS vectors of them, which are ACROSS vectors apart. Combine the teams in a fixed order, and
+// store the first `count` columns.
+template <class Op, int THREADS, int ACROSS, int CHUNKS, class Out, class T, int LANES>
+inline void store_columns(Out* out, int count, T (*totals)[LANES], void* shared) {
+  constexpr int COLUMNS = CHUNKS * ACROSS * LANES;
+  constexpr int SPAN = ACROSS < 32 ? 32 : ACROSS;  // Teams within a warp meet by shuffles.
+  T* scratch = static_cast<T*>(shared);
+  if constexpr (THREADS > ACROSS) __syncthreads();
 #pragma unroll
-      for (int i = 0; i < LANES; ++i) out[threadIdx.x * LANES + i] = narrow<Out>(totals[i]);
-    }
-  } else {
-    constexpr int SPAN = ACROSS < 32 ? 32 : ACROSS;  // Teams within a warp meet by shuffles.
-    T* scratch = static_cast<T*>(shared);
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < LANES; ++i) {
-      T total = totals[i];
+  for (int i = 0; i < CHUNKS * LANES; ++i) {
+    const int across = THREADS == ACROSS ? threadIdx.x : threadIdx.x % SPAN;
+    const int first = (i / LANES * ACROSS + across) * LANES, column = first + i % LANES;
+    T total = totals[i / LANES][i % LANES];
+    if constexpr (THREADS == ACROSS) {
+      if (first < count) out[column] = narrow<Out>(total);
+    } else {
 #pragma unroll
       for (int mask = ACROSS; mask < 32; mask *= 2)
         total = Op::combine(total, shuffle_xor(total, mask));
-      u32 across = threadIdx.x % SPAN;
-      if (across < ACROSS) scratch[(threadIdx.x / SPAN * ACROSS + across) * LANES + i] = total;
+      if (across < ACROSS) scratch[threadIdx.x / SPAN * COLUMNS + column] = total;
     }
+  }
+  if constexpr (THREADS > ACROSS) {
     __syncthreads();
-    for (int column = threadIdx.x; column < min(count, ACROSS * LANES); column += THREADS) {
+#pragma unroll 1
+    for (int column = threadIdx.x; column < min(count, COLUMNS); column += THREADS) {
       T total = scratch[column];
 #pragma unroll
       for (int team = 1; team < THREADS / SPAN; ++team)
-        total = Op::combine(total, scratch[team * ACROSS * LANES + column]);
+        total = Op::combine(total, scratch[team * COLUMNS + column]);
       out[column] = narrow<Out>(total);
     }
   }
