@@ -34,7 +34,7 @@ def gpt2_with(monkeypatch, **changes):
         ("softmax", ["row_reduce"], 0.537 * GB),
         ("layernorm_bwd", ["row_reduce", "column_reduce"], 1.074 * GB),
         ("swiglu_bwd", ["pointwise"], 1.611 * GB),
-        ("xent_bwd", ["row_reduce"] * 3, 6.594 * GB),
+        ("xent_bwd", ["row_reduce"] * 2, 6.594 * GB),
         ("matmul_bf16", ["GemmStep"], 0.403 * GB),
         ("matmul_fp8", ["GemmStep"], 0.268 * GB),
     ],

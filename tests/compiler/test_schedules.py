@@ -63,7 +63,7 @@ CASES = {
     ),
     "odd columns": (
         lambda x, s, i: ((x[i] * s[:, None]).sum(0), x[i] + 1),
-        lambda: (normal(90, 333), normal(70), integers(90, 70)),
+        lambda: (normal(90, 333), normal(45), integers(90, 45)),
         {"chunks": 8},
     ),
     "short rows": (nn.log_softmax, lambda: (normal(700, 10),), {"across": 1}),

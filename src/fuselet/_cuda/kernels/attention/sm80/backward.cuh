@@ -43,18 +43,19 @@ inline void query_gradient(const Parameters& call,
   if (!seen.empty()) {
     q.template fetch<QUERIES, THREADS>(tensors.q, batch, head, first, policy.queries);
     dout.template fetch<QUERIES, THREADS>(tensors.dout, batch, head, first, policy.queries);
-    fetch_keys(seen.first, 0);
+    fetch_keys(seen.first, seen.first & KEYS);
   }
 
   Sums<ROWS, q.WIDTH> dq;
   float lse2[ROWS / 8], delta[ROWS / 8];
+  const i64 at = i64(batch * call.heads + head) * tensors.padded_queries + mine.first;
 #pragma unroll
-  for (int r = 0; r < ROWS / 8; ++r) {
-    i64 at = i64(batch * call.heads + head) * tensors.padded_queries + mine.first + dq.row(r);
-    lse2[r] = tensors.lse2[at], delta[r] = tensors.delta[at];
-  }
+  for (int r = 0; r < ROWS / 8; ++r)
+    lse2[r] = (tensors.lse2 + at)[dq.row(r)], delta[r] = (tensors.delta + at)[dq.row(r)];
 
-  for (int start = seen.first, stage = 0; start < seen.end; start += KEYS, stage ^= KEYS) {
+  static_assert((KEYS & (KEYS - 1)) == 0);
+  for (int start = seen.first; start < seen.end; start += KEYS) {
+    const int stage = start & KEYS;  // It alternates, and takes no register.
     wait_copies<0>();
     __syncthreads();
     if (start + KEYS < seen.end) fetch_keys(start + KEYS, stage ^ KEYS);
