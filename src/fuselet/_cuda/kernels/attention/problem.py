@@ -18,7 +18,6 @@ from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.launch import Arguments, address, constants, integers, launch
 
 _VECTORS = ("slopes", "sinks", "q_lengths", "kv_lengths", "spans")
-_HIDING = frozenset(["mask", "bias", "q_lengths", "kv_lengths", "spans"])
 
 
 @dataclass(frozen=True)
@@ -107,20 +106,12 @@ class Problem:
         return bool(self.operands.bias or self.operands.slopes) or not self.options.scale > 0
 
     @property
-    def hides_pairs(self) -> bool:
-        """Whether any query may be kept from seeing any key."""
-        options = self.options
-        has_window = options.left is not None or options.right is not None
-        return has_window or not _HIDING.isdisjoint(options.extras)
-
-    @property
     def options_source(self) -> str:
         """The C++ definition of `struct Options`."""
         options, bias = self.options, self.operands.bias
         flags = {f"has_{name}": name in options.extras for name in ("bias", "mask", *_VECTORS)} | {
             "has_left": options.left is not None,
             "has_right": options.right is not None,
-            "hides_pairs": self.hides_pairs,
             "has_dropout": options.dropout > 0,
             "has_bias_gradient": self.dbias is not None,
             "bottom_right": options.bottom_right,

@@ -9,12 +9,17 @@
 
 namespace attention {
 
+template <class Options>
+constexpr bool hides_pairs = Options::has_mask || Options::has_bias || Options::has_spans ||
+                             Options::has_left || Options::has_right || Options::has_q_lengths ||
+                             Options::has_kv_lengths;
+
 inline bool is_finite(float x) { return fabsf(x) < infinity(); }
 
 // Whether any lane of the warp may hold a spoiled value. It looks at the first RUN of each STEP.
 template <class Options, int RUN = 2, int STEP = 2, int COUNT>
 inline bool may_be_spoiled(const float (&values)[COUNT]) {
-  if constexpr (!Options::hides_pairs) return false;
+  if constexpr (!hides_pairs<Options>) return false;
   float even = 0, odd = 0;
 #pragma unroll
   for (int i = 0; i < COUNT; i += 2)
@@ -109,29 +114,6 @@ inline void repair_output(const Policy<Options>& policy, const ForwardTensors<T>
     };
     repair_row<Options>(tensors.out.at(batch, query, policy.head), Options::value_size,
                         policy.keys_of(query), weight, element);
-  }
-}
-
-// A kernel of its own that repairs all the output's rows, if any of the `suspects` is set. As part
-// of Hopper's kernel, this would make that take a quarter longer to compile.
-template <class Options, int THREADS, class T>
-inline void repair_outputs(const Parameters& call, const ForwardTensors<T>& tensors,
-                           const int* suspects, int count) {
-  __shared__ int any[THREADS / 32];
-  wait_for_predecessor();
-  int found = 0;
-#pragma unroll 8
-  for (int n = threadIdx.x; n < count; n += THREADS) found |= suspects[n];
-  found = ballot(found);
-  if (threadIdx.x % 32 == 0) any[threadIdx.x / 32] = found;
-  __syncthreads();
-  if (!ballot(any[threadIdx.x % (THREADS / 32)])) return;
-  const i64 rows = i64(call.batches) * call.heads * call.queries, warps = gridDim.x * THREADS / 32;
-#pragma unroll 1
-  for (i64 row = (blockIdx.x * THREADS + threadIdx.x) / 32; row < rows; row += warps) {
-    const int slot = row / call.queries, query = row % call.queries;
-    repair_output(Policy<Options>(call, slot / call.heads, slot % call.heads), tensors,
-                  {query, query + 1});
   }
 }
 

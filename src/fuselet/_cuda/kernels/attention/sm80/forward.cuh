@@ -84,7 +84,7 @@ inline void forward(const Parameters& call,
   softmax.out.put(out.from(warp() * ROWS), [&](int r) { return factors[r]; });
   __syncthreads();
   out.template send<QUERIES, THREADS>(tensors.out, batch, head, first, call.queries);
-  if constexpr (Options::hides_pairs) __syncthreads();
+  if constexpr (hides_pairs<Options>) __syncthreads();
   if (suspect) repair_output(policy, tensors, mine);
 }
 

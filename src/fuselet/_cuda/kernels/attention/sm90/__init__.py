@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from fuselet._compiler.plan import Step, Strided, Struct, Target, TensorMap
 from fuselet._core import dtypes
@@ -19,7 +19,6 @@ from fuselet._cuda.kernels.attention.sm90.tile_config import (
 )
 from fuselet._cuda.launch import (
     Arguments,
-    address,
     clearing_launch,
     constants,
     integers,
@@ -29,7 +28,7 @@ from fuselet._cuda.launch import (
 
 # The share of L2 for the heads in progress. Its two 25 MB partitions duplicate much of their data.
 CACHE_BYTES = 16 << 20
-_WARPGROUP, _REPAIR_THREADS = 128, 256
+_WARPGROUP = 128
 
 
 def supports(problem: Problem, target: Target) -> bool:
@@ -54,7 +53,7 @@ def forward(
         problem.heads,
         ceiling(rounded_up(problem.queries, 128), tiles.queries),
     )
-    counter = scratch((1,), dtypes.int32) if math.prod(tasks) > target.sm_count else None
+    counter = scratch((1 + math.prod(tasks),), dtypes.int32)  # Each task's owner follows it.
     key_bytes = operands.k.dtype.itemsize * (problem.head_size + problem.value_size)
     head_bytes = ceiling(problem.keys * key_bytes, problem.group)
     schedule, blocks = _schedule(counter, tasks, cache_bytes // head_bytes, target)
@@ -64,29 +63,18 @@ def forward(
         _map(operands.v, rounded_up(problem.value_size, 16) if problem.is_fp8 else tiles.keys),
     )
     threads, element = _WARPGROUP * (tiles.warpgroups + 1), c_type(operands.q.dtype)
-    warps = 4 * tiles.warpgroups * blocks
-    suspects = (
-        scratch((warps,), dtypes.int32) if problem.hides_pairs and not problem.is_fp8 else None
-    )
-    arguments = {**problem.forward_arguments, "int* suspects": address(suspects)}
     step = problem.launch(
         "attention_fp8" if problem.is_fp8 else "attention",
         "attention/sm90/forward.cuh",
-        f"sm90::Forward<Options, Tiles, {element}>{{maps, call, schedule, tensors, suspects}}.run()",
-        {"sm90::ForwardMaps maps": Struct(maps), **arguments, **schedule},
+        f"sm90::Forward<Options, Tiles, {element}>{{maps, call, schedule, tensors}}.run()",
+        {"sm90::ForwardMaps maps": Struct(maps), **problem.forward_arguments, **schedule},
         blocks,
         threads,
         constants("Tiles", **asdict(tiles), shared_bytes=shared_bytes),
         bounds=f"{threads}, 1",
         shared_bytes=shared_bytes,
     )
-    steps: list[Step] = [clearing_launch("attention_clear", counter), step] if counter else [step]
-    if suspects:
-        call = f"repair_outputs<Options, {_REPAIR_THREADS}>(...)"
-        shape = {**arguments, "int count": warps}, target.sm_count, _REPAIR_THREADS
-        repair = problem.launch("attention_repair", "attention/repair.cuh", call, *shape)
-        steps.append(replace(repair, traffic=4 * warps))
-    return steps
+    return [clearing_launch("attention_clear", counter), step]
 
 
 def backward(
@@ -145,7 +133,7 @@ def _map(view: Strided, rows: int) -> TensorMap:
 
 
 def _schedule(
-    counter: Strided | None, tasks: tuple[int, int, int], cached_heads: int, target: Target
+    counter: Strided, tasks: tuple[int, int, int], cached_heads: int, target: Target
 ) -> tuple[Arguments, int]:
     """The `sm90::Schedule` for (batches, heads, tiles) tasks, and the block count."""
     batches, heads, tiles = tasks
@@ -153,5 +141,5 @@ def _schedule(
     section = min(max(cached_heads, 1), all_heads)
     # A causal task takes half as long as the longest on average, so two per block hide that one.
     last_section = min(max(section, ceiling(2 * target.sm_count, tiles)), all_heads)
-    schedule = Struct((address(counter), *integers(*tasks, section, last_section)))
+    schedule = Struct((counter.pointer, *integers(*tasks, section, last_section)))
     return {"sm90::Schedule schedule": schedule}, min(all_heads * tiles, target.sm_count)

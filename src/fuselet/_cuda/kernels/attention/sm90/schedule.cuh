@@ -17,12 +17,12 @@ struct Task {
 };
 
 struct Schedule {
-  int* counter;  // Starts at zero. The forward pass has none if each block takes only one task.
+  int* counter;  // Starts at zero.
   int batches, heads, tiles;
   int section, last_section;  // In heads. The last is large enough to end all blocks together.
 
   bool has(int index) const { return index < batches * heads * tiles; }
-  int claim() const { return counter ? atomicAdd(counter, 1) : 0; }
+  int claim() const { return atomicAdd(counter, 1); }
 
   Task operator[](u32 index) const {
     u32 first = batches * heads - last_section, width = last_section;
