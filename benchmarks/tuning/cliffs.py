@@ -52,9 +52,9 @@ def operands(program):
 
 
 def timed_steps(function, arguments):
-    """Each step of a compiled function, with the shorter of two timings."""
-    runs = [fl.devices()[0].profile(lambda: function(*arguments)) for _ in range(2)]
-    return [(step, min(a, b)) for (step, a), (_, b) in zip(*runs, strict=True)]
+    """Each step of a compiled function, with the shortest of three timings."""
+    runs = [fl.devices()[0].profile(lambda: function(*arguments)) for _ in range(3)]
+    return [(each[0][0], min(time for _, time in each)) for each in zip(*runs, strict=True)]
 
 
 def measure(seed):

@@ -139,6 +139,11 @@ def errors(rows, target=H200):
     return np.array(estimates) / [row[3] for row in rows], np.array(regrets)
 
 
+def is_modelled(row):
+    """A scatter's time depends on its indices, of which the model knows nothing."""
+    return not model.demand(*row[:3], H200).atomics
+
+
 def fit(rows):
     from scipy.optimize import least_squares
 
@@ -161,7 +166,7 @@ def main(command, *seeds):
             header = ("seed", "body", *Schedule._fields, "microseconds")
             csv.writer(file, lineterminator="\n").writerows([header, *rows])
         return
-    rows = list(timings())
+    rows = list(filter(is_modelled, timings()))
     print(rates := fit(rows))
     ratios, regrets = errors(rows, replace(H200, tuning=replace(H200.tuning, rates=rates)))
     print(f"{len(rows)} timings, {np.mean(abs(np.log(ratios)) < np.log(1.5)):.1%} within 1.5x")

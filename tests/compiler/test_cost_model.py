@@ -24,7 +24,7 @@ def script(monkeypatch):
 
 
 def test_the_model_agrees_with_the_committed_timings(script):
-    rows = [row for row in script.timings() if row[3] > 10]
+    rows = [row for row in script.timings() if row[3] > 10 and script.is_modelled(row)]
     assert len(rows) > 800, "the compiler makes other kernels now: record the timings again"
     ratios, regrets = script.errors(rows)
     assert np.mean(abs(np.log(ratios)) < np.log(1.5)) > 0.85

@@ -32,8 +32,12 @@ from fuselet._core.integers import ceiling
 
 _WARP, _BURST, _LINE, _PAGE = 32, 64, 128, 512
 _SM_THREADS, _SM_BLOCKS = 2048, 32
+_SCHEDULED_THREADS = 512  # An SM can issue for so many threads as fast as for one.
 _SHUFFLE_INSTRUCTIONS, _THREAD_INSTRUCTIONS, _STEP_INSTRUCTIONS = 3, 10, 3
 _PEAK_INSTRUCTIONS = 128 * CLOCKS  # An SM has 128 lanes.
+_COMBINED_UPDATES = 6
+_RISK = 1.2  # The estimates for clusters and for folded loops are the least certain.
+_IDLE_SHARE = 0.025  # For each further block of a cluster.
 _NEAR_FLOOR = 1.3  # No schedule is sought beyond one that takes this multiple of the floor.
 _MARGIN, _LEAST_GAIN = 1.12, 2.0  # Another must beat the usual by this factor, and microseconds.
 
@@ -54,8 +58,11 @@ class Demand(NamedTuple):
     busiest_instructions: float  # Of warps.
     # These happen one after another, in the blocks that follow each other on an SM.
     serial_loads: float
+    serial_shuffles: float
     serial_barriers: float
+    serial_cluster_barriers: float
     serial_instructions: float
+    serial_bytes: float  # A block that reduces a row computes nothing while it loads or stores.
     launches: float = 1
 
     def __add__(self, other: Demand) -> Demand:  # type: ignore[override]
@@ -72,7 +79,10 @@ class Demand(NamedTuple):
             self.busiest_l1_accesses * rates.l1_access + self.busiest_l1_lines * rates.l1_line,
             self.busiest_instructions * rates.instruction,
             self.serial_loads * rates.load_latency
+            + self.serial_shuffles * rates.shuffles
             + self.serial_barriers * rates.barrier
+            + self.serial_cluster_barriers * rates.cluster_barrier
+            + self.serial_bytes * rates.serial_byte
             + self.serial_instructions * rates.instruction_latency,
         )
         overlapped = sum(time**rates.overlap for time in times) ** (1 / rates.overlap)
@@ -124,7 +134,7 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
         repeats,
         holds=home != "cache",
         overhead=reductions * (_shuffles(team) + 6 * (team > _WARP)),
-        barriers=len(code.phases) * (6 if schedule.clustered else 2 if team > _WARP else team > 1),
+        barriers=len(code.phases) * (team > _WARP),
         registers=steps * (sums * width + load_bytes(code.row_loads) // 4 * bool(sums)),
         shared_bytes=sum(shared_memory(code, schedule)),
         cluster=parts if schedule.clustered else 1,
@@ -134,7 +144,6 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
 def _column_loop(work: Workload, schedule: Schedule) -> _Loop:
     code, (_, width, across, teams, steps, parts, *_) = work.code, schedule
     sums, length = len(code.at("column")) * width * schedule.chunks, across * schedule.chunks
-    fixed = [x for x in code.loads(VECTOR) if ROW not in x.counters]
     return _Loop(
         ceiling(code.vectors, length) * parts,
         schedule.threads,
@@ -145,7 +154,7 @@ def _column_loop(work: Workload, schedule: Schedule) -> _Loop:
         ceiling(code.rows, teams * steps * parts),
         overhead=sums * (_shuffles(_WARP // across) + 4 * (teams > 1)),
         barriers=2 * len(code.at("column")) * (teams > 1),
-        registers=sums + code.registers(fixed) * (schedule.chunks - 1),
+        registers=sums,
         chunks=schedule.chunks,
     )
 
@@ -163,7 +172,8 @@ def _window(work: Workload, loop: _Loop, concurrent: float, tiles: float) -> Pat
 
 
 def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
-    code, sms = work.code, target.sm_count
+    # A cluster must fit in one group of SMs, which leaves some of them idle.
+    code, sms = work.code, int(target.sm_count * (1 - _IDLE_SHARE * (loop.cluster - 1)))
     everything: Patch = code.rows, code.vectors, code.width
     tile: Patch = min(loop.tile[0], code.rows), min(loop.tile[1], code.vectors), code.width
     warp: Patch = min(loop.warp[0], code.rows), min(loop.warp[1], code.vectors), 1
@@ -186,7 +196,8 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         for x in work.streams
         if not x.is_store and loop.serial in x.counters
     )
-    registers = min(255, 24 + loop.registers + in_flight // 3)
+    hoisted = sum(n * runs(counters) for counters, n in work.invariants(loop.serial).items())
+    registers = min(255, 20 + loop.registers + hoisted // loop.repeats + in_flight // 4)
     room = (_SM_THREADS // loop.threads, _SM_BLOCKS, REGISTERS // (registers * loop.threads))
     resident = max(1, min(*room, target.shared_bytes // max(loop.shared_bytes, 1)))
     warps = loop.blocks * ceiling(loop.threads, _WARP)
@@ -204,7 +215,9 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         if distinct[-1] > target.cache_bytes // 4:
             pages += share * stream.granules(tile, _PAGE) * tiles
         if stream.is_atomic:
-            atomics += math.prod(everything)
+            # A scatter's own kernel combines the updates of a small table before its atomics.
+            is_combined = code.rows == 1 and stream.array_bytes <= math.prod(everything)
+            atomics += math.prod(everything) / (_COMBINED_UPDATES if is_combined else 1)
         elif stream.is_store:  # L1 writes through, so it merges nothing between instructions.
             sectors = stream.granules(warp, SECTOR, members=False) * SECTOR
             visits = math.prod(sizes[name] for name in stream.counters if name in sizes)
@@ -252,8 +265,11 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         (lines + shared) * share,
         instructions * warps * share,
         waves * trips * work.depth,
-        waves * loop.barriers * (loop.repeats if loop.serial == VECTOR else 1),
-        waves * instructions,
+        waves * loop.repeats * len(code.phases) * (loop.warp[1] > 1),
+        waves * loop.repeats * loop.barriers,
+        waves * (loop.barriers + 1) * (loop.cluster > 1),
+        waves * instructions * max(1, loop.threads / _SCHEDULED_THREADS * bool(code.phases)),
+        (reads + writes) * share / min(resident, busiest) * bool(code.phases),
     )
 
 
@@ -339,6 +355,9 @@ def cheapest(body: KernelBody, regions: tuple[Region, ...], target: Target) -> C
         return first
     limit = min(first.microseconds / _MARGIN, first.microseconds - _LEAST_GAIN)
     for schedule in dict.fromkeys(candidates(body, target)):
-        if (time := estimate(body, regions, schedule, target)) < min(limit, best.microseconds):
+        risk = _RISK if schedule.pitch or schedule.clustered else 1
+        if (time := risk * estimate(body, regions, schedule, target)) < min(
+            limit, best.microseconds
+        ):
             best = best._replace(schedule=schedule, microseconds=time)
     return best

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from fuselet._compiler.kernel_ir import expression as ir
@@ -167,6 +167,7 @@ class Workload:
         ]
         everything = code.rows, code.vectors, width
         self.touched = [SECTOR * stream.granules(everything, SECTOR) for stream in self.streams]
+        self.invariants = cache(self._invariants)
         self.depth = max(code.depths.values(), default=0)
 
     @property
@@ -183,6 +184,12 @@ class Workload:
         reductions = len(self.code.at("column")) + sum(map(len, self.code.phases))
         applied = (_instructions(x) * math.prod(sizes[n] for n in x.counters) for x in arithmetic)
         return sum(applied) + reductions * math.prod(sizes.values())
+
+    def _invariants(self, counter: str) -> Counter[frozenset[str]]:
+        """The values that a loop over a counter keeps in registers, by their own counters."""
+        inside = (x for x in self.code.expressions if counter in x.counters)
+        used = {part for x in inside for part in x.parts() if counter not in part.counters}
+        return Counter(x.counters for x in used if x.counters)
 
     def _count_terms(self, index: Index | None) -> None:
         for term, _ in index.terms if index else ():

@@ -30,7 +30,7 @@ def _sorted_first(
     is_wide = updates.size >= count * tuning.scatter_sorted_min_columns
     repeats = updates.size >= x.size * tuning.scatter_sorted_min_repeats
     has_bins = count >= tuning.scatter_bins_min_rows and x.type.nbytes < target.shared_bytes
-    if not (is_wide and repeats) or has_bins or needs_order(scatter, x.type):
+    if not (is_wide and repeats) or len(x) == 1 or has_bins or needs_order(scatter, x.type):
         return None
     targets, order = Sort().bind(reshape(indices[0], (count,)))
     rows = Gather(0)(reshape(updates, (count, *x.shape[1:])), order)
