@@ -154,9 +154,14 @@ class Pipeline:
         return graph, materialized, placed
 
     def _start_compiling(self, work: Sequence[FusionNode | Task]) -> None:
-        """Hand-written kernels take longest to compile, so they start before fusion does."""
-        for call in {x.primitive: x for x in work if isinstance(x, ExternCall)}.values():
-            if not (call.primitive.programs or call.extern.fuses_prologue):
+        """Hand-written kernels take longest to compile, so those that are final start now."""
+        calls = (x for x in work if isinstance(x, ExternCall) and self.on_kernel)
+        for call in {(x.primitive, *(y.type for y in x.operands)): x for x in calls}.values():
+            primitive, extern, views = call.primitive, call.extern, call.operands
+            may_fuse = extern.fuses_epilogue(
+                primitive, [x.over() for x in views], False, self.target
+            )
+            if not (primitive.programs or extern.fuses_prologue or may_fuse):
                 self._steps(call, Buffers())
 
     def _fuse(

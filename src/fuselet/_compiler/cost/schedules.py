@@ -107,6 +107,9 @@ def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
         return
     for pitch in _pitches(body)[:2]:
         for code in _widths(folded(body, pitch)):
+            # A window's guards fill the predicate registers if a loop keeps them.
+            if sum(any(VECTOR in y.counters for y in x.operands) for x in code.loads(ROW)) > 2:
+                break
             for across in {min(n, power_of_two(code.vectors)): None for n in (32, BLOCK)}:
                 for schedule in _with_chunks(code, across, target):
                     yield schedule._replace(pitch=pitch)

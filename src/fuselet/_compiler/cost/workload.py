@@ -188,7 +188,7 @@ class Workload:
     def _invariants(self, counter: str) -> Counter[frozenset[str]]:
         """The values that a loop over a counter keeps in registers, by their own counters."""
         inside = (x for x in self.code.expressions if counter in x.counters)
-        used = {part for x in inside for part in x.parts() if counter not in part.counters}
+        used = {part for x in inside for part in x.parts if counter not in part.counters}
         return Counter(x.counters for x in used if x.counters)
 
     def _count_terms(self, index: Index | None) -> None:

@@ -91,7 +91,7 @@ def per_block_values(stores: Sequence[Store]) -> dict[Expression, Index]:
             if block := block_of(value):
                 found[value] = block
             else:
-                pending.extend(value.parts())
+                pending.extend(value.parts)
     return found
 
 

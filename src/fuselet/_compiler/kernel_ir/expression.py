@@ -7,7 +7,7 @@ result of a `Convert`, which rounds; all arithmetic on them is in float32.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -17,7 +17,7 @@ from fuselet._compiler.kernel_ir.index import Index, Term, alone, intern
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._primitives.arithmetic import Add, Max, Min, Mul, Sub
-from fuselet._primitives.bits import bit_and
+from fuselet._primitives.bits import BitAnd, bit_and
 from fuselet._primitives.elementwise import Convert, Elementwise, select
 from fuselet._primitives.movement import Reduction
 
@@ -39,7 +39,10 @@ class Expression:
               reduction, it is over all elements that have the same `index`
     """
 
-    __slots__ = ("__weakref__", "counters", "detail", "dtype", "index", "kind", "operands", "phase")
+    __slots__ = (
+        *("__weakref__", "counters", "detail", "dtype", "index", "kind", "operands"),
+        *("parts", "phase"),
+    )
     _known: ClassVar[WeakValueDictionary[Any, Expression]] = WeakValueDictionary()
 
     kind: Kind
@@ -47,6 +50,7 @@ class Expression:
     detail: Any
     operands: tuple[Expression, ...]
     index: Index | None
+    parts: tuple[Expression, ...]  # Its operands, and the expressions inside its index.
     counters: frozenset[str]
     phase: int  # This many reductions must finish, one after another, before it is known.
 
@@ -63,17 +67,13 @@ class Expression:
         if self is None:
             self = object.__new__(cls)
             self.kind, self.dtype, self.detail, self.operands, self.index = key
-            parts = self.parts()
+            self.parts = parts = operands if index is None else (*operands, *loaded_by(index))
             self.phase = max([part.phase for part in parts], default=0) + (kind == "reduce")
             own = index.counters if index else frozenset()
             inherited = own.union(*[operand.counters for operand in operands])
             self.counters = (own if index else frozenset([ROW])) if kind == "reduce" else inherited
             self = intern(cls._known, key, self)
         return self
-
-    def parts(self) -> tuple[Expression, ...]:
-        """The expressions that it is made of, including those inside its index."""
-        return self.operands if self.index is None else (*self.operands, *loaded_by(self.index))
 
 
 def loaded_by(index: Index) -> list[Expression]:
@@ -113,9 +113,9 @@ def inside(index: Index, size: int) -> Expression:
 
 
 def apply(primitive: Elementwise, dtype: DType, *operands: Expression) -> Expression:
-    if primitive == select and operands[0].kind == "constant":
+    if operands[0].kind == "constant" and primitive == select:
         return operands[1] if operands[0] is TRUE else operands[2]
-    if primitive == bit_and and dtype == dtypes.bool_:
+    if isinstance(primitive, BitAnd) and dtype == dtypes.bool_:
         a, b = operands
         if a is FALSE or b is TRUE or a is b:
             return a
@@ -125,7 +125,7 @@ def apply(primitive: Elementwise, dtype: DType, *operands: Expression) -> Expres
 
 
 def both(*conditions: Expression) -> Expression:
-    return reduce(lambda a, b: apply(bit_and, dtypes.bool_, a, b), conditions, TRUE)
+    return reduce(partial(apply, bit_and, dtypes.bool_), conditions, TRUE)
 
 
 def converted(value: Expression, dtype: DType) -> Expression:
@@ -174,16 +174,22 @@ def ordered(
 ) -> Iterator[Expression]:
     """The expressions not yet `done`, in topological order. Those of kind `stop` are leaves."""
     seen: set[Expression] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        expression, ready = pending.pop()
-        if ready:
-            yield expression
-        elif expression not in seen and expression not in done:
-            seen.add(expression)
-            pending.append((expression, True))
-            if expression.kind != stop:
-                pending.extend((part, False) for part in reversed(expression.parts()))
+    path: list[Expression] = []
+    unvisited = [iter(roots)]  # The roots, and the parts of each expression on the path.
+    while True:
+        for x in unvisited[-1]:
+            if x not in seen and x not in done:
+                seen.add(x)
+                if x.parts and x.kind != stop:
+                    path.append(x)
+                    unvisited.append(iter(x.parts))
+                    break
+                yield x
+        else:
+            if not path:
+                return
+            unvisited.pop()
+            yield path.pop()
 
 
 class Substitution:
@@ -217,8 +223,10 @@ class Substitution:
         return self.done[root]
 
     def _rebuild(self, old: Expression) -> Expression:
-        operands = tuple(self.done[operand] for operand in old.operands)
+        operands = tuple(map(self.done.__getitem__, old.operands))
         if old.index is None:
+            if operands == old.operands:
+                return old
             if old.kind == "apply":
                 return apply(old.detail, old.dtype, *operands)
             return Expression(old.kind, old.dtype, old.detail, operands)

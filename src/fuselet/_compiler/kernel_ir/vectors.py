@@ -69,7 +69,7 @@ def filled_widths(accesses: Iterable[Access]) -> Mapping[Access, int]:
 
 def _runs(body: KernelBody, column: Index) -> Mapping[Access, int]:
     """The loads that are the same for all lanes, and that together fill the widest vectors."""
-    loads = [x for x in body.expressions() if x.kind == "load" and not x.parts()]
+    loads = [x for x in body.expressions() if x.kind == "load" and not x.parts]
     if len(loads) < _WIDEST:
         return {}
     place = Substitution({COLUMN: column}).index
@@ -148,7 +148,7 @@ class VectorBody:
         """For each expression, how many loads must finish one after another to give its value."""
         depths: dict[Expression, int] = {}
         for x in self.expressions:
-            depths[x] = max((depths[part] for part in x.parts()), default=0) + (x.kind == "load")
+            depths[x] = max((depths[part] for part in x.parts), default=0) + (x.kind == "load")
         return depths
 
     @cached_property

@@ -93,7 +93,9 @@ class Graph:
         self.program, self.target, self.tuning = program, target, target.tuning
         self.producers, self.uses = program.producers, program.use_counts
         self._externs = {
-            id(e): kernel_for(e.primitive, [x.type for x in e.inputs]) for e in program.equations
+            id(e): kernel_for(e.primitive, [x.type for x in e.inputs])
+            for e in program.equations
+            if not isinstance(e.primitive, (Elementwise, *PLAIN_VIEWS))  # These are always fused.
         }
 
     @cached_property

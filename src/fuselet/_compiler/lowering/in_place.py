@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container
 from functools import reduce
+from itertools import dropwhile
 from operator import or_
 
 from fuselet._compiler.lowering.graph import Graph
@@ -48,7 +49,11 @@ def plan_overwrites(
     reads: dict[Variable, set[_Read]] = {base: {(base, None)} for base in last}
     late: set[_Read] = set()
     passed = 0
-    for equation in equations:
+    # Nothing matters before the first of those arrays exists.
+    has_input = not last.keys().isdisjoint(graph.program.inputs)
+    for equation in dropwhile(
+        lambda e: not has_input and last.keys().isdisjoint(e.outputs), equations
+    ):
         bases = _bases(graph, equation)
         operands = variables([x for k, x in enumerate(equation.inputs) if k not in bases])
         own = sum(bits[x] for x in set(bases.values()) if last.get(x) is equation)

@@ -25,6 +25,7 @@ from fuselet._primitives.window import Windows
 from fuselet._transforms.edit import variables
 
 _MAX_FOLDED_ELEMENTS = 256
+_NO_LOADS = frozenset[Variable]()
 _MAX_DEPTH = 60  # This keeps lowering well inside Python's recursion limit.
 
 
@@ -115,10 +116,13 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], 
 
 def _recipe(equation: Equation, parts: list[_Recipe]) -> _Recipe:
     primitive, inputs, (result,), _ = equation
-    loads = frozenset().union(*(part.loads for part in parts))
-    depth = 1 + max((part.depth for part in parts), default=0)
+    loads, depth = _NO_LOADS, 1
+    for part in parts:
+        loads, depth = loads | part.loads, max(depth, part.depth + 1)
     if isinstance(primitive, Elementwise | Reshape):
-        work = {step: cost for part in parts for step, cost in part.work.items()}
+        work: dict[Variable, int] = {}
+        for part in parts:
+            work |= part.work
         work[result] = primitive.cost if isinstance(primitive, Elementwise) else 0
         return _Recipe(work, loads, depth)
     cost = sum(part.cost for part in parts)  # At another index, no work is shared.

@@ -1,12 +1,13 @@
 """Compiling kernels in the background, caching their cubins, and loading them on the GPU.
 
-Kernels are compiled in batches, because an NVRTC program costs about 30 ms and each small kernel in
-it only 6 ms. On disk, each kernel has an entry that names the cubin of its batch, so another
-process finds the kernel even if it would have batched differently.
+Kernels are compiled in batches, because NVRTC parses one program at a time, whatever the number of
+threads, and that takes as long as all the rest of a small kernel. On disk, each kernel has an entry
+that names the cubin of its batch, so another process finds it even if it would batch differently.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -24,19 +25,27 @@ if TYPE_CHECKING:
     from fuselet._cuda.libraries.nvrtc import Compiler
 
 _WORKERS = min(os.cpu_count() or 1, 16)
-_BATCH_BYTES = 6000  # The source of a few pointwise kernels, or of one or two reductions.
+# These are typical milliseconds. Only the first part of a program holds NVRTC's global lock.
+_LOCKED_MS, _TEMPLATE_MS, _MS_PER_BYTE = 35, 80, 0.011
+_BATCH_MS = 250  # A batch of this size starts without waiting for more kernels.
 
 
-def _balanced_batches(kernels: Sequence[Kernel], count: int) -> list[list[Kernel]]:
-    """Batches of about equal source size."""
-    batches: list[list[Kernel]] = [[] for _ in range(count)]
-    for kernel in sorted(kernels, key=lambda kernel: -len(kernel.source)):
-        min(batches, key=_source_bytes).append(kernel)
+def _milliseconds(kernels: Iterable[Kernel]) -> float:
+    """An estimate of the time to compile. A kernel with a header of its own is mostly in that."""
+    return sum(
+        len(kernel.source) * _MS_PER_BYTE
+        + _TEMPLATE_MS * any(not name.startswith("prelude/") for name in kernel.headers)
+        for kernel in kernels
+    )
+
+
+def _balanced_batches(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """As many batches as finish soonest: each one more is shorter, but waits longer for the lock."""
+    count = round(math.sqrt(_milliseconds(kernels) / _LOCKED_MS))
+    batches: list[list[Kernel]] = [[] for _ in range(min(max(count, 1), _WORKERS, len(kernels)))]
+    for kernel in sorted(kernels, key=lambda kernel: -_milliseconds([kernel])):
+        min(batches, key=_milliseconds).append(kernel)
     return batches
-
-
-def _source_bytes(kernels: Iterable[Kernel]) -> int:
-    return sum(len(kernel.source) for kernel in kernels)
 
 
 class KernelCache:
@@ -56,15 +65,18 @@ class KernelCache:
         """Say that a kernel will be needed. Compiling starts once there is enough for a batch."""
         with self._lock:
             self._request(kernel)
-            if _source_bytes(self._waiting.values()) >= _BATCH_BYTES:
-                self._submit_waiting()
+            if _milliseconds(self._waiting.values()) >= _BATCH_MS:
+                waiting, self._waiting = list(self._waiting.values()), {}
+                self._submit(waiting)
 
     def start(self, kernels: Sequence[Kernel]) -> None:
         """Begin to compile these kernels, and any that are waiting for a batch."""
         with self._lock:
             for kernel in kernels:
                 self._request(kernel)
-            self._submit_waiting()
+            waiting, self._waiting = list(self._waiting.values()), {}
+            for batch in _balanced_batches(waiting):
+                self._submit(batch)
 
     def wait(self, kernels: Sequence[Kernel]) -> None:
         self.start(kernels)
@@ -83,13 +95,6 @@ class KernelCache:
             self._submit([kernel])
         else:
             self._waiting[kernel.name] = kernel
-
-    def _submit_waiting(self) -> None:
-        waiting, self._waiting = list(self._waiting.values()), {}
-        if waiting:
-            count = min(_WORKERS, len(waiting), max(1, 2 * _source_bytes(waiting) // _BATCH_BYTES))
-            for batch in _balanced_batches(waiting, count):
-                self._submit(batch)
 
     def _submit(self, batch: Sequence[Kernel]) -> None:
         """Register the futures last, so that Ctrl-C cannot leave one that no worker completes."""

@@ -60,7 +60,7 @@ class Vectorized(VectorBody):
         whole matrix: decoding on an H200 took 0.53 ms with weights prefetched, and 0.34 without.
         """
         for load in self.streams(set()):
-            if load.index and not load.parts() and load.counters <= counters:
+            if load.index and not load.parts and load.counters <= counters:
                 address = f"{pointer(load.detail[0])} + ({writer.index(load.index)})"
                 writer.line(f"prefetch_line({address});")
 

@@ -129,7 +129,7 @@ class Writer:
             if expression.kind == "constant" or self._known(expression):
                 pending.pop()
                 continue
-            missing = [x for x in expression.parts() if x.kind != "constant" and not self._known(x)]
+            missing = [x for x in expression.parts if x.kind != "constant" and not self._known(x)]
             if missing:
                 pending.extend(reversed(missing))
             else:

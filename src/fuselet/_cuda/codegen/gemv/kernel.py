@@ -68,7 +68,7 @@ class _GemvKernel:
         """Issue the epilogues' loads early, so that their latency overlaps the mainloop."""
         writer, totals = self.writer, {s for x in self.parts.totals for s, _ in x.readers}
         for code, first in self.maps:
-            loads = [x for x in code.streams(set()) if not x.parts() and x.detail[0] not in totals]
+            loads = [x for x in code.streams(set()) if not x.parts and x.detail[0] not in totals]
             names = {load: writer.fresh("ahead") for load in loads}
             writer.line(*(f"{load_type(load)} {name}{{}};" for load, name in names.items()))
             with self._own_element(code, first):

@@ -46,7 +46,7 @@ class Mainloop(ABC):
         self._choose_shape(body, code, gpu)
         self.code, self.writer, self.threads = code, writer, self.across * self.teams
         self.held = {load: writer.fresh("held") for load in code.streams({self.counted})}
-        self.early = [x for x in self.held if x.detail[0] in weights and not x.parts()]
+        self.early = [x for x in self.held if x.detail[0] in weights and not x.parts]
         registers = sum(ceiling(load_bytes([load]), 4) for load in self.held)
         steps = ceiling(self.terms, self.stride)
         self.rounds = ceiling(steps, max(1, _HELD_REGISTERS // max(registers, 1)))
