@@ -101,6 +101,7 @@ class _Loop(NamedTuple):
     rounds: int = 1  # Of so many steps.
     repeats: int = 1  # Of the whole body, by a block that loops over rows.
     holds: bool = True  # Whether a row's loads stay on chip between passes.
+    recomputes: bool = False  # Whether each pass over a row starts again from its loads.
     overhead: float = 0  # The instructions with which a thread combines its results with others.
     barriers: int = 0
     registers: int = 0  # Beside those for loads in flight.
@@ -133,6 +134,7 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
         rounds,
         repeats,
         holds=home != "cache",
+        recomputes=home != "registers",
         overhead=reductions * (_shuffles(team) + 6 * (team > _WARP)),
         barriers=len(code.phases) * (team > _WARP),
         registers=steps * (sums * width + load_bytes(code.row_loads) // 4 * bool(sums)),
@@ -245,6 +247,8 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         memory += nbytes
 
     instructions: float = sum(n * runs(counters) for counters, n in work.instructions.items())
+    if loop.recomputes:
+        instructions += sum(n * runs(counters) for counters, n in work.repeated.items())
     instructions += loop.repeats * (_THREAD_INSTRUCTIONS + loop.overhead)
     instructions += _STEP_INSTRUCTIONS * runs(frozenset([loop.serial]))
     instructions += len(code.at("column")) * runs(frozenset([ROW, VECTOR, LANE]))

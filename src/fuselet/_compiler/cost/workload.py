@@ -137,13 +137,17 @@ class Workload:
         self.regions = regions
         # These are counted by the counters that they depend on, which say how often they run.
         self.instructions: Counter[frozenset[str]] = Counter()
+        self.repeated: Counter[frozenset[str]] = Counter()  # By a row kernel's later passes.
         self.shared_accesses: Counter[frozenset[str]] = Counter()
         self._terms: set[Term] = set()
         self._offsets: dict[tuple[Stream, int], set[int]] = defaultdict(set)
         for x in code.expressions:
             self._count_terms(x.index)
             # What follows from the lane alone is folded into constants when lanes are unrolled.
-            self.instructions[x.counters] += _instructions(x) if x.counters - {LANE} else 0
+            count = _instructions(x) if x.counters - {LANE} else 0
+            self.instructions[x.counters] += count
+            if VECTOR in x.counters and code.phases:
+                self.repeated[x.counters] += count * max(0, code.passes(x) - 1)
             if x.kind == "load" and x.index:
                 parameter, lanes = x.detail
                 self._add(parameter, lanes, x.index, x.counters, passes=max(1, code.passes(x)))

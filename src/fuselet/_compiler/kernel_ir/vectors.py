@@ -166,8 +166,8 @@ class VectorBody:
         passes.append([x for s in stores for x in (s.value, s.guard, *ir.loaded_by(s.offset))])
         return [set(ir.ordered(roots, stop="reduce")) for roots in passes]
 
-    def passes(self, load: Expression) -> int:
-        return sum(load in need for need in self.needs) if self.phases else 1
+    def passes(self, value: Expression) -> int:
+        return sum(value in need for need in self.needs) if self.phases else 1
 
     @cached_property
     def row_loads(self) -> list[Expression]:
