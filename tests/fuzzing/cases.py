@@ -42,6 +42,9 @@ def any_schedule(body, regions, target):
 LOWERED = {
     "schedules": {"_cuda.codegen.select.cheapest": any_schedule},
     "estimates": {"unestimated_elements": 1, "rates": Rates(launch=1e-3)},
+    "revisions": {"large_elements": 1, "revision_near_floor": -9, "revision_min_gain": -1e9},
+    "coordinates": {"launch_bound_elements": 16, "reduction_min_run": 2},
+    "sorted scatters": {f"scatter_sorted_min_{x}": 0 for x in ("elements", "columns", "repeats")},
     "short runs": {"reduction_min_outer_length": 2, "launch_bound_elements": 16},
     "while loops": {"unroll_max_launches": 4},
     "overwriting": {"overwrite_min_bytes": 1},

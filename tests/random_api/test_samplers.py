@@ -162,3 +162,11 @@ def test_a_singular_covariance_gives_no_nan():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(random.key(0))
+
+
+def test_bernoulli_compares_a_uniform_number_with_its_probability():
+    key = random.key(5)
+    drawn = np.asarray(random.uniform(key, (64,)))
+    edges = [np.float32(x) for x in (0, -0.0, -1, 1, 2, np.inf, np.nan, 1e-30, 1 - 2**-24)]
+    for p in (drawn, np.nextafter(drawn, 1), np.nextafter(drawn, 0), *edges):
+        np.testing.assert_array_equal(random.bernoulli(key, p, (64,)), drawn < p)

@@ -57,6 +57,11 @@ class Tuning:
     # A value of more bytes, and this many times larger than any that must be stored, is recomputed.
     huge_bytes: int = 1 << 29
     huge_ratio: int = 64
+    # The cost model revises those choices for a kernel beyond this multiple of its floor. It plans
+    # again only to gain these microseconds, and this share of the time of all generated kernels.
+    revision_near_floor: float = 1.7
+    revision_min_gain: float = 8.0
+    revision_min_share: float = 0.03
     inline_max_pieces: int = 4  # A concatenation of more pieces is materialised.
     # Pieces with shorter runs are stored by one kernel, unless the rows that they make are longer
     # than the second limit. Otherwise each would write parts of the same sectors.

@@ -19,14 +19,16 @@ from fuselet._core.promotion import default_int
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet._primitives.arithmetic import add, clamp, mul, rem, sub
-from fuselet._primitives.elementwise import convert, less, select
+from fuselet._primitives.arithmetic import add, ceil, clamp, minimum, mul, rem, sub
+from fuselet._primitives.bits import bit_and, shift_left
+from fuselet._primitives.compositions import unsigned_like
+from fuselet._primitives.elementwise import convert, less, less_equal, select, stop_gradient
 from fuselet._primitives.movement import move_axis, reshape, without
 from fuselet._primitives.promotion import converted, widen
 from fuselet.lax._arguments import as_dtype
 from fuselet.random._arguments import integer_dtype, sample_shape
-from fuselet.random._continuous import gumbel, uniform, uniform_pair
-from fuselet.random._keys import random_bits, subkeys
+from fuselet.random._continuous import gumbel, uniform_pair
+from fuselet.random._keys import random_bits, single_key, subkeys
 
 
 def _bound(value: ArrayLike) -> Array:
@@ -72,6 +74,15 @@ def randint(
     return add(low, convert(offset, dtype))
 
 
+def _uniform_is_below(key: ArrayLike, shape: Sequence[int], p: Array) -> Array:
+    """`uniform(key, shape) < p`, without making floats of the bits."""
+    info, unsigned = finfo(p.dtype), unsigned_like(p.dtype)
+    is_possible = less(0, p)
+    count = ceil(mul(minimum(select(is_possible, stop_gradient(p), 0), 1), 2.0**info.nmant))
+    last = sub(shift_left(convert(count, unsigned), info.bits - info.nmant), 1)  # It may wrap.
+    return bit_and(less_equal(random_bits(single_key(key), shape, unsigned), last), is_possible)
+
+
 @eager_jit
 def bernoulli(
     key: ArrayLike,
@@ -89,7 +100,7 @@ def bernoulli(
         raise TypeError(located(f"the probability `p` must be a float, not {p.dtype}."))
     shape, p = sample_shape(shape, p.shape), widen(p)
     if mode == "low":
-        return less(uniform(key, shape, p.dtype), p)
+        return _uniform_is_below(key, shape, p)
     coarse, fine = uniform_pair(key, shape, p.dtype)
     return less(mul(fine, 2.0 ** -finfo(p.dtype).nmant), sub(p, coarse))
 

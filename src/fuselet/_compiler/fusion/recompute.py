@@ -11,9 +11,10 @@ it reads, is fused again with one of its values decided the other way. The faste
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from fuselet._compiler.cost.model import Choice
 from fuselet._compiler.fusion.fuser import Fuser
 from fuselet._compiler.fusion.group import FusionGroup
 from fuselet._compiler.fusion.profit import Profit, Unit, has_own_kernel
@@ -24,9 +25,6 @@ from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.movement import Broadcast, Reshape
 from fuselet._transforms.edit import variables
 
-_NEAR_FLOOR = 1.7
-_LEAST_GAIN = 8.0  # In microseconds. Less would not repay the time that planning again takes,
-_LEAST_SHARE = 0.03  # and neither would this share of all the generated kernels' time.
 _MOST_TRIALS = 8  # For each kernel.
 _MOST_INLINED = 64  # A longer chain of operations stays cut where it is.
 
@@ -42,7 +40,7 @@ def _groups(fuser: Fuser) -> list[FusionGroup]:
 class _Reviser:
     def __init__(self, graph: Graph, materialized: set[Variable], fuser: Fuser, build: Builder):
         self.graph, self.materialized, self.build = graph, materialized, build
-        self.profit, self.groups = fuser.profit, _groups(fuser)
+        self.profit, self.groups, self.tuning = fuser.profit, _groups(fuser), graph.tuning
         self.owners = {x: group for group in self.groups for x in group.made}
 
     @cached_property
@@ -77,7 +75,7 @@ class _Reviser:
         return list(found)
 
     def _may_store(self, group: FusionGroup) -> Iterator[Variable]:
-        """The values on either side of a change of index. None is larger than those stored now."""
+        """The values on either side of a change of index. None is far larger than a stored one."""
         inlined = [
             x for x in self._reached(group.made, self._operands) if x not in self.materialized
         ]
@@ -97,7 +95,8 @@ class _Reviser:
         )
         return sum(map(len, both_ways)) <= _MOST_INLINED
 
-    def _expands(self, group: FusionGroup) -> list[Variable]:
+    def _expansions(self, group: FusionGroup) -> list[Variable]:
+        """The results that are much larger than all that their kernel reads."""
         read = sum(x.type.nbytes for x in group.reads)
         return [x for x in group.made if x.type.nbytes > 2 * read and self._may_recompute(x)]
 
@@ -136,31 +135,26 @@ class _Reviser:
         for n, value in enumerate(options):
             if groups := frozenset(self._affected(value) or ()):
                 now = times[groups] = times.get(groups) or self._microseconds(groups, set())
-                gains[n] = now * (1 - _LEAST_SHARE) - self._microseconds(groups, {value})
+                gains[n] = now - self._microseconds(groups, {value}) - self._least_gain(now)
         best = max(gains, key=gains.__getitem__, default=None)
-        return best if best is not None and gains[best] > _LEAST_GAIN else None
+        return best if best is not None and gains[best] > 0 else None
+
+    def _least_gain(self, microseconds: float) -> float:
+        return self.tuning.revision_min_gain + self.tuning.revision_min_share * microseconds
 
     def changes(self) -> set[Variable]:
-        alike: dict[Hashable, list[FusionGroup]] = defaultdict(list)  # Such as repeated layers.
+        alike: dict[Choice, list[FusionGroup]] = defaultdict(list)  # Such as repeated layers.
         for group in filter(self.profit.is_estimated, self.groups):
             alike[self.profit.choice(group)].append(group)
-        least = _LEAST_SHARE * sum(x.microseconds * len(groups) for x, groups in alike.items())
+        least = self._least_gain(sum(x.microseconds * len(groups) for x, groups in alike.items()))
         changed, taken = set[Variable](), set[FusionGroup]()
-        for choice, groups in sorted(
-            alike.items(), key=lambda pair: pair[0].floor - pair[0].microseconds
-        ):
-            is_slow = choice.microseconds > max(
-                _NEAR_FLOOR * choice.floor, choice.floor + _LEAST_GAIN
-            )
-            options = self._options if is_slow else self._expands
-            matters = (choice.microseconds - choice.floor * is_slow) * len(groups) > max(
-                least, _LEAST_GAIN
-            )
-            if (
-                not matters
-                or groups[0] in taken
-                or (best := self._best(options(groups[0]))) is None
-            ):
+        for choice in sorted(alike, key=lambda x: x.floor - x.microseconds):
+            groups, is_slow = alike[choice], not choice.is_within(self.tuning.revision_near_floor)
+            at_stake = (choice.microseconds - choice.floor * is_slow) * len(groups)
+            options = self._options if is_slow else self._expansions
+            if at_stake < least or groups[0] in taken:
+                continue
+            if (best := self._best(options(groups[0]))) is None:
                 continue
             for value in (x for group in groups for x in options(group)[best : best + 1]):
                 if (affected := self._affected(value)) and taken.isdisjoint(affected):

@@ -40,7 +40,7 @@ def _milliseconds(kernels: Iterable[Kernel]) -> float:
 
 
 def _balanced_batches(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
-    """As many batches as finish soonest: each one more is shorter, but waits longer for the lock."""
+    """As many batches as finish soonest: more are shorter, but wait longer for the lock."""
     count = round(math.sqrt(_milliseconds(kernels) / _LOCKED_MS))
     batches: list[list[Kernel]] = [[] for _ in range(min(max(count, 1), _WORKERS, len(kernels)))]
     for kernel in sorted(kernels, key=lambda kernel: -_milliseconds([kernel])):

@@ -99,7 +99,7 @@ class Vectorized(VectorBody):
         counters: Sequence[Counter],
         begin: Callable[[], object] = lambda: None,
     ) -> dict[Expression, str]:
-        """Write the `loads` of some steps into arrays. The result names their elements at `step`."""
+        """Write the `loads` of some steps into arrays. The result names those of `step`."""
         held: dict[Expression, str] = {}
         # A gather's indices come in an earlier round than its values, so that no step waits alone.
         for group in ([x for x in loads if self.depths[x] == depth] for depth in (1, 2)):

@@ -94,7 +94,6 @@ inline f32 sub_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) 
 inline f32 mul_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) { return x * y; }); }
 
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b; }
-inline u64 shift_by_multiplier(u32 x, int by) { return u64(x) << by; }
 
 inline u32 permute_bytes(u32 low, u32 high, u32 choice) {
   u32 word = 0;

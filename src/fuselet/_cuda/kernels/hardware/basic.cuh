@@ -134,7 +134,6 @@ IN_BF16(mul, *)
 // a + b, on the multipliers in place of the integer pipe. The compiler cannot see that this is 1.
 static __constant__ u32 UNKNOWN_ONE = 1;
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b * UNKNOWN_ONE; }
-inline u64 shift_by_multiplier(u32 x, int by) { return u64(x) * (UNKNOWN_ONE << by); }
 
 // Nibble n of `choice` says which of the eight bytes of `low` and `high` becomes byte n.
 inline u32 permute_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low, high, choice); }

@@ -171,11 +171,9 @@ inline u64 threefry(u64 key, u64 counter) {
 #pragma unroll
   for (int round = 1; round <= 20; ++round) {
     int by = rotations[(round - 1) % 8];
-    // Rotations and xors fill the integer pipe, so the multipliers take the sums and two rotations.
-    // The first sum is shared by neighbouring counters.
+    // Rotations and xors fill the integer pipe. The first sum is shared by neighbouring counters.
     a = round == 1 ? a + b : hardware::add_by_multiplier(a, b);
-    const u64 wide = hardware::shift_by_multiplier(b, by);
-    b = (round % 8 == 7 ? u32(wide) | u32(wide >> 32) : b << by | b >> (32 - by)) ^ a;
+    b = (b << by | b >> (32 - by)) ^ a;
     if (round % 4 == 0) {
       a += keys[round / 4 % 3];
       b += keys[(round / 4 + 1) % 3] + round / 4;
