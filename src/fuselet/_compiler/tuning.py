@@ -62,6 +62,7 @@ class Tuning:
     revision_near_floor: float = 1.7
     revision_min_gain: float = 8.0
     revision_min_share: float = 0.03
+    revision_max_bytes: int = 2 << 30  # It spends no more memory than this on one value.
     inline_max_pieces: int = 4  # A concatenation of more pieces is materialised.
     # Pieces with shorter runs are stored by one kernel, unless the rows that they make are longer
     # than the second limit. Otherwise each would write parts of the same sectors.

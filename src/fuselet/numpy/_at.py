@@ -35,11 +35,11 @@ def _updater(
         wrap_negative_indices: bool = True,
     ) -> Array:
         unsupported(f"at[].{name}", out_sharding=out_sharding)
-        subscript = self._subscript(wrap_negative_indices, mode)
+        selection, starts, indices = self._subscript(wrap_negative_indices, mode)
         options = as_mode(mode, "fill"), wrap_negative_indices, unique_indices, indices_are_sorted
 
         def write(x: Array, values: ArrayLike, combiner: Combiner) -> Array:
-            return update(x, values, *subscript, combiner, *options)
+            return update(x, values, selection, starts, indices, combiner, *options)
 
         return apply(
             self.array, asarray(values) if isinstance(values, list | tuple) else values, write

@@ -18,6 +18,7 @@ from fuselet._core.options import one_of, unsupported
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
+from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import add, ceil, clamp, minimum, mul, rem, sub
 from fuselet._primitives.bits import bit_and, shift_left
@@ -74,7 +75,7 @@ def randint(
     return add(low, convert(offset, dtype))
 
 
-def _uniform_is_below(key: ArrayLike, shape: Sequence[int], p: Array) -> Array:
+def _uniform_is_below(key: ArrayLike, shape: Shape, p: Array) -> Array:
     """`uniform(key, shape) < p`, without making floats of the bits."""
     info, unsigned = finfo(p.dtype), unsigned_like(p.dtype)
     is_possible = less(0, p)

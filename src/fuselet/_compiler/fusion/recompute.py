@@ -25,6 +25,7 @@ from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.movement import Broadcast, Reshape
 from fuselet._transforms.edit import variables
 
+_MOST_GROWTH = 1.25  # A padded array is a little larger than its source.
 _MOST_TRIALS = 8  # For each kernel.
 _MOST_INLINED = 64  # A longer chain of operations stays cut where it is.
 
@@ -53,7 +54,7 @@ class _Reviser:
 
     @cached_property
     def consumers(self) -> dict[Variable, list[Variable]]:
-        found = defaultdict(list)
+        found: dict[Variable, list[Variable]] = defaultdict(list)
         for _, inputs, outputs, _ in self.graph.program.equations:
             for x in variables(inputs):
                 found[x].extend(outputs)
@@ -75,17 +76,18 @@ class _Reviser:
         return list(found)
 
     def _may_store(self, group: FusionGroup) -> Iterator[Variable]:
-        """The values on either side of a change of index. None is far larger than a stored one."""
+        """The values on either side of a change of index. Each costs about one more array."""
         inlined = [
             x for x in self._reached(group.made, self._operands) if x not in self.materialized
         ]
-        largest = max(x.type.size for x in (*group.reads, *group.made))
+        largest = max(x.type.nbytes for x in (*group.reads, *group.made))
+        most = min(_MOST_GROWTH * largest, self.tuning.revision_max_bytes)
         for value in (*group.made, *inlined):
             primitive, inputs, *_ = self.graph.producers[value]
             if not isinstance(primitive, Elementwise | Reshape):
                 for x in map(self.graph.unshaped, (value, *variables(inputs))):
                     if x not in self.materialized and not self.graph.producer(x, Broadcast):
-                        yield from [x] * (1 < x.type.size <= 2 * largest)
+                        yield from [x] * (x.type.size > 1 and x.type.nbytes <= most)
 
     def _may_recompute(self, value: Variable) -> bool:
         if value not in self.owners or value in self.required:
