@@ -1,10 +1,11 @@
-"""Maps and column sums that follow a large product run as its epilogue, with the same results."""
+"""Maps and column sums that follow a product run as its epilogue, with the same results."""
 
+import numpy as np
 import pytest
 
 import fuselet as fl
 import fuselet.numpy as xp
-from compiler.comparing import bf16, check, normal
+from compiler.comparing import bf16, check, integers, normal
 from compiler.planning import census, plan_of
 from fuselet import nn
 
@@ -33,3 +34,16 @@ def test_both_directions_of_a_feed_forward_block(cuda_device, tune, block, rows,
     arguments = x, up, normal(hidden, dtype=bf16), normal(hidden, width, dtype=bf16)
     assert census(plan_of(lambda: fl.jit(both)(*arguments), cuda_device.target))["gemm"] == 2
     check(both, *arguments)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bf16])
+def test_a_small_gemm_takes_its_bias_and_activation(cuda_device, dtype):
+    def layer(x, w, b, residual):
+        y = x @ w
+        return nn.relu(y + b) * residual, y
+
+    x, w = integers(3, 37, 130).astype(dtype), integers(3, 130, 45, low=-2).astype(dtype)
+    arguments = x, w, normal(45, dtype=dtype), normal(37, 45, dtype=dtype)
+    assert census(plan_of(lambda: fl.jit(layer)(*arguments))) == {"small_gemm": 1}
+    with fl.default_matmul_precision("default"):
+        check(layer, *arguments)

@@ -62,6 +62,7 @@ class ExternKernel:
     lead: int | None = None
     lag: int | None = None
     epilogue_max_cost: float = math.inf
+    epilogue_sums: bool = True  # Whether an epilogue may sum the result's columns.
     pins_results: bool = False  # True if the results lie in pinned host memory.
 
 

@@ -177,6 +177,8 @@ class Tuning:
     stacked_sum_max_side: int = 16
     small_gemm_max_multiplies: int = 1 << 25  # Beyond this, its small tiles read too much from L2.
     small_gemm_max_k: int = 2048
+    small_epilogue_min_k: int = 65  # A block then has four warps or more,
+    small_epilogue_max_cost: int = 40  # and repeats the epilogue at most four times.
     epilogue_min_elements_per_sm: int = 1 << 16  # An epilogue hides behind the SM's next tile.
     epilogue_max_k: int = 4096  # With a longer K, the pass that fusion saves hardly matters.
     epilogue_one_pass_parts: int = 2048  # More partial sums of a column may need several blocks.

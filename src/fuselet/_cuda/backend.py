@@ -50,7 +50,7 @@ from fuselet._cuda.kernels.gemm.conv.select import convolution_kernel
 from fuselet._cuda.kernels.gemm.epilogue import launch_with_epilogue
 from fuselet._cuda.kernels.gemm.gram import UPPER_GRAM, UpperGram
 from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
-from fuselet._cuda.kernels.gemm.select import MATMUL, SCALED_MATMUL, CublasScaledMatmul
+from fuselet._cuda.kernels.gemm.select import SCALED_MATMUL, CublasScaledMatmul, matmul_kernel
 from fuselet._cuda.kernels.gemm.skinny import launch_skinny
 from fuselet._cuda.kernels.repeats import HASHED_LOOKUPS, beats_a_table
 from fuselet._cuda.kernels.scan import CUMULATIVE, launch_scan
@@ -99,7 +99,6 @@ def _swap(move: Placement, operands: Views, results: Views, target: Target) -> l
 
 
 _KERNELS: dict[type, ExternKernel] = {
-    Matmul: MATMUL,
     CublasScaledMatmul: SCALED_MATMUL,
     UpperGram: UPPER_GRAM,
     **ATTENTION_KERNELS,
@@ -204,7 +203,11 @@ class CudaBackend:
             case ToDevice():
                 return ExternKernel(_swap, stream=_INWARD_STREAM, lead=tuning.offload_lead)
         listed = (_KERNELS[kind] for kind in type(primitive).__mro__ if kind in _KERNELS)
-        return next(listed, None) or convolution_kernel(primitive, operands, self.target)
+        if found := next(listed, None):
+            return found
+        if isinstance(primitive, Matmul):
+            return matmul_kernel(primitive, operands, self.target)
+        return convolution_kernel(primitive, operands, self.target)
 
     def emit(self, task: Task, buffers: Buffers) -> Sequence[Step]:
         # A task writes nothing if all its readers turned out to read only padding.

@@ -44,7 +44,7 @@ def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGr
     if any(node.stores_transposed for node in group.nodes):
         return None
     kinds = {(x.reduction, widened(x.variable.type.dtype)) for x in group.nodes if x.reduction}
-    if kinds - {(Sum, float32)}:
+    if kinds - {(Sum, float32)} or (kinds and not call.extern.epilogue_sums):
         return None
     loads = (x for node in group.nodes for x in node.loads if x.detail is result)
     if any(load.operands for load in loads):

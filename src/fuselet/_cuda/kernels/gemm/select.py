@@ -12,9 +12,9 @@
 | is tiny, or has a K of up to 4            | a fused multiply and sum        | `as_sum`          |
 | holds integers                            | cuBLASLt, in limbs of int8      |                   |
 | is a large `x @ x.T` in 16 bits           | our GEMM, for one triangle      | `is_large_gram`   |
-| is large, and a pointwise group follows   | our GEMM, with that as epilogue | `fuses_epilogue`  |
+| is large, and a pointwise group follows   | our GEMM, with that as epilogue | `suits_epilogue`  |
 | is tall in float32, and a group follows   | the same                        | `is_tall_float32` |
-| is small                                  | our `mma.sync` kernel           | `is_small`        |
+| is small, with or without such a group    | our `mma.sync` kernel           | `is_small`        |
 | is any other                              | cuBLASLt                        |                   |
 
 A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and is otherwise a plain
@@ -149,25 +149,36 @@ def is_large_gram(matmul: Matmul, a: Type, target: Target) -> bool:
     return side % 8 == k % 8 == 0 and k < 2**31 and saved >= target.tuning.gram_min_saved_k
 
 
-def fuses_epilogue(matmul: Matmul, operands: Views, paired: bool, target: Target) -> bool:
-    (a, b, *_), tuning = operands, target.tuning
-    if type(matmul) is not Matmul or len(a.shape) != 2 or matmul.dtype != a.dtype:
-        return False
-    (m, k), n = a.shape, b.shape[1]
-    if a.dtype == dtypes.float32:
-        is_tall = is_tall_float32(matmul, m, k, n, target)
-        return is_tall and dense.supports(a, b, target, paired)
+def suits_epilogue(matmul: Matmul, m: int, k: int, n: int, target: Target) -> bool:
+    if matmul.dtype == dtypes.float32:
+        return is_tall_float32(matmul, m, k, n, target)
     # A tile's epilogue hides behind the next tile's mainloop, so each SM needs several tiles.
-    enough_tiles = m * n >= target.sm_count * tuning.epilogue_min_elements_per_sm
+    enough_tiles = m * n >= target.sm_count * target.tuning.epilogue_min_elements_per_sm
     # With a long K, the pass over the result that fusion saves is too small to matter.
-    return enough_tiles and k <= tuning.epilogue_max_k and dense.supports(a, b, target, paired)
+    return enough_tiles and k <= target.tuning.epilogue_max_k
+
+
+def _fuses_epilogue(matmul: Matmul, operands: Views, paired: bool, target: Target) -> bool:
+    a, b = operands
+    return dense.supports(a, b, target, paired)
+
+
+def _is_small(batch: int, m: int, k: int, n: int, tuning: Tuning) -> bool:
+    multiplies = batch * max(m, 16) * k * max(n, 8)  # An MMA has 16 rows and 8 columns.
+    return multiplies <= tuning.small_gemm_max_multiplies and k <= tuning.small_gemm_max_k
 
 
 def is_small(step: GemmStep, tuning: Tuning) -> bool:
-    (batch, m, k), n = step.a.shape, step.b.shape[2]
-    multiplies = batch * max(m, 16) * k * max(n, 8)  # An MMA has 16 rows and 8 columns.
-    fits = multiplies <= tuning.small_gemm_max_multiplies and k <= tuning.small_gemm_max_k
-    return fits and small.supports(step)
+    fits = _is_small(*step.a.shape, step.b.shape[2], tuning)
+    is_near = step.out.pointer.buffer.type.size < 2**31
+    return fits and is_near and small.supports(step.a, step.b, step.tf32)
+
+
+def _small_fuses_epilogue(matmul: Matmul, operands: Views, paired: bool, target: Target) -> bool:
+    """That saves a launch. With a short K, a block has too few threads for the results."""
+    a, b = map(_stacked, operands)
+    is_deep = a.shape[2] >= target.tuning.small_epilogue_min_k
+    return is_deep and not paired and small.supports(a, b, not matmul.exact)
 
 
 def scaled_on_tensor_cores(m: int, n: int, dtype: DType, tuning: Tuning) -> bool:
@@ -221,6 +232,19 @@ def _steps(
     return [small.launch_small(step, target) if is_small(step, target.tuning) else step]
 
 
+def _small_steps(
+    matmul: Matmul,
+    operands: Views,
+    results: Views,
+    target: Target,
+    fused: dense.Fused | None = None,
+) -> Sequence[Step]:
+    if fused is None:
+        return _steps(matmul, operands, results, target)
+    a, b, out = map(_stacked, (*operands, *results))
+    return [small.launch_small(GemmStep(a, b, out), target, fused.make(1, 1))]
+
+
 def _scaled_steps(
     scaled: CublasScaledMatmul, operands: Views, results: Views, target: Target
 ) -> list[Step]:
@@ -237,5 +261,17 @@ def _scaled_steps(
     return [GemmStep(a, b, out, scales=scales, scalings=scaled.scalings, fast=scaled.fast)]
 
 
-MATMUL = ExternKernel(_steps, _reads, _writes, fuses_epilogue)
+def matmul_kernel(matmul: Matmul, operands: Sequence[Type], target: Target) -> ExternKernel:
+    (a, b, *_), tuning = operands, target.tuning
+    if type(matmul) is Matmul and a.ndim == 2 and matmul.dtype == a.dtype:
+        (m, k), n = a.shape, b.shape[1]
+        if suits_epilogue(matmul, m, k, n, target):
+            return ExternKernel(_steps, _reads, _writes, _fuses_epilogue)
+        if _is_small(1, m, k, n, tuning):
+            kernel = ExternKernel(_small_steps, _reads, _writes, _small_fuses_epilogue)
+            most = tuning.small_epilogue_max_cost
+            return replace(kernel, epilogue_max_cost=most, epilogue_sums=False)
+    return ExternKernel(_steps, _reads, _writes)
+
+
 SCALED_MATMUL = ExternKernel(_scaled_steps)

@@ -36,25 +36,59 @@ template <class T, bool K_MAJOR, int WIDTH> struct Operand {
   }
 };
 
+// The output that stores the result, plus a bias and a dense addend if it has them.
 template <class T, bool BIAS, bool ADDEND> struct Result {
   T* data;
   const T *bias, *addend;
-  int pitch, batch_pitch;
+  int pitch, batch_pitch, rows, columns;
+  struct Loaded {
+    T bias, addend;
+  };
+
+  const T* addend_at(int row, int column) const {
+    return addend + (blockIdx.z * rows + row) * columns + column;
+  }
+
+  void prefetch(int row, int column) const {
+    if constexpr (ADDEND) prefetch_line(addend_at(row, column));
+  }
+
+  Loaded fetch(int row, int column) const {
+    return {BIAS ? bias[column] : T{}, ADDEND ? *addend_at(row, column) : T{}};
+  }
+
+  void finish(int row, int column, f32 total, const Loaded& loaded) const {
+    const f32 more = widen(loaded.bias) + widen(loaded.addend);
+    data[blockIdx.z * batch_pitch + row * pitch + column] = narrow<T>(total + more);
+  }
+};
+
+// The output that hands each result to an epilogue of `dense.py`, with one lane and no sums.
+template <class T, class Epilogue> struct Finisher {
+  using Loaded = typename Epilogue::Loaded;
+  Epilogue epilogue;
+
+  void prefetch(int, int) const {}
+  Loaded fetch(int row, int column) const { return epilogue.fetch(row, column); }
+
+  void finish(int row, int column, f32 total, const Loaded& loaded) const {
+    f32 no_sums[1][1];
+    epilogue.finish(row, column, Vector<T, 1>::of({total}), loaded, no_sums);
+  }
 };
 
 // A block has 8 * TILES columns, and a warp takes STEPS steps along K at a time.
-template <int TILES, int WARPS, int STEPS, class A, class B, class T, bool BIAS, bool ADDEND>
-inline void multiply(const A& a, const B& b, const Result<T, BIAS, ADDEND>& out, int depth) {
+template <int TILES, int WARPS, int STEPS, class A, class B, class Output>
+inline void multiply(const A& a, const B& b, const Output& out, int depth) {
   constexpr int COLUMNS = 8 * TILES;
   __shared__ f32 partials[WARPS][ROWS][COLUMNS + 1];
   const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   const int top = blockIdx.y * ROWS, left = blockIdx.x * COLUMNS;
 
-  if (int row = top + threadIdx.x; ADDEND && threadIdx.x < ROWS && row < a.lines)
-    prefetch_line(out.addend + (blockIdx.z * a.lines + row) * b.lines + left);
+  if (int row = top + threadIdx.x; threadIdx.x < ROWS && row < a.lines) out.prefetch(row, left);
   wait_for_predecessor();
 
-  // The bias and the addend are asked for first, and are not needed until the end.
+  // What the output loads is asked for first, and is not needed until the end.
   constexpr int TURNS = (ROWS * COLUMNS + 32 * WARPS - 1) / (32 * WARPS);
   auto each_result = [&](auto visit) {
 #pragma unroll
@@ -63,11 +97,9 @@ inline void multiply(const A& a, const B& b, const Result<T, BIAS, ADDEND>& out,
       if (row < ROWS && top + row < a.lines && left + column < b.lines) visit(turn, row, column);
     }
   };
-  T biases[TURNS] = {}, addends[TURNS] = {};
+  typename Output::Loaded loaded[TURNS] = {};
   each_result([&](int turn, int row, int column) {
-    int at = (blockIdx.z * a.lines + top + row) * b.lines + left + column;
-    if constexpr (BIAS) biases[turn] = out.bias[left + column];
-    if constexpr (ADDEND) addends[turn] = out.addend[at];
+    loaded[turn] = out.fetch(top + row, left + column);
   });
 
   f32 sums[TILES][4] = {};
@@ -103,8 +135,7 @@ inline void multiply(const A& a, const B& b, const Result<T, BIAS, ADDEND>& out,
     f32 total = 0;
 #pragma unroll
     for (int other = 0; other < WARPS; ++other) total += partials[other][row][column];
-    int at = blockIdx.z * out.batch_pitch + (top + row) * out.pitch + left + column;
-    out.data[at] = narrow<T>(total + (widen(biases[turn]) + widen(addends[turn])));
+    out.finish(top + row, left + column, total, loaded[turn]);
   });
 }
 

@@ -11,6 +11,7 @@ from fuselet._compiler.plan import GemmStep, Launch, Strided, Struct, Target
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling, power_of_two
 from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.kernels.gemm.dense import Epilogue
 from fuselet._cuda.launch import NULL, Arguments, address, integers, launch
 
 _ROWS = _STEP = 16  # As in `gemm/small.cuh`.
@@ -18,14 +19,11 @@ _MOST_WARPS = 16
 _MOST_BLOCKS_ALONG = 65535
 
 
-def supports(step: GemmStep) -> bool:
-    (batch, rows, _), dtype = step.a.shape, step.a.dtype
-    fits_tf32 = dtype in (dtypes.bfloat16, dtypes.float16) or (
-        dtype == dtypes.float32 and step.tf32
-    )
-    near = all(x.pointer.buffer.type.size < 2**31 for x in (step.a, step.b, step.out))
-    launchable = max(batch, rows // _ROWS) < _MOST_BLOCKS_ALONG
-    return fits_tf32 and near and launchable
+def supports(a: Strided, b: Strided, tf32: bool) -> bool:
+    batch, rows, _ = a.shape
+    fits_tf32 = a.dtype in (dtypes.bfloat16, dtypes.float16) or (a.dtype == dtypes.float32 and tf32)
+    near = all(x.pointer.buffer.type.size < 2**31 for x in (a, b))
+    return fits_tf32 and near and max(batch, rows // _ROWS) < _MOST_BLOCKS_ALONG
 
 
 def _operand(view: Strided, lines: int, held: int) -> tuple[str, Struct]:
@@ -39,7 +37,17 @@ def _operand(view: Strided, lines: int, held: int) -> tuple[str, Struct]:
     return f"{c_type(view.dtype)}, {int(k_major)}, {width}", Struct((view.pointer, *numbers))
 
 
-def launch_small(step: GemmStep, target: Target) -> Launch:
+def _output(step: GemmStep, epilogue: Epilogue | None) -> tuple[str, Struct]:
+    out, element = step.out, c_type(step.out.dtype)
+    if epilogue:
+        return f"Finisher<{element}, Epilogue>", Struct(epilogue.arguments)
+    flags = ", ".join(str(int(x is not None)) for x in (step.bias, step.addend))
+    sizes = integers(out.strides[1], out.strides[0], *out.shape[1:])
+    fields = out.pointer, step.bias or NULL, address(step.addend), *sizes
+    return f"Result<{element}, {flags}>", Struct(fields)
+
+
+def launch_small(step: GemmStep, target: Target, epilogue: Epilogue | None = None) -> Launch:
     (batch, rows, depth), columns = step.a.shape, step.b.shape[2]
 
     def grid(tiles: int) -> tuple[int, int, int]:
@@ -49,14 +57,11 @@ def launch_small(step: GemmStep, target: Target) -> Launch:
     warps = min(power_of_two(ceiling(depth, 2 * _STEP)), _MOST_WARPS)
     steps = 4 if depth > 2 * _STEP * warps and tiles < 4 else 2
     (a_type, a), (b_type, b) = _operand(step.a, 1, 2), _operand(step.b, 2, tiles)
-    out = step.out
-    extras = step.bias or NULL, address(step.addend)
-    result = Struct((out.pointer, *extras, *integers(out.strides[1], out.strides[0])))
-    flags = ", ".join(str(int(x is not None)) for x in (step.bias, step.addend))
+    kind, output = _output(step, epilogue)
     arguments: Arguments = {
         f"small_gemm::Operand<{a_type}> a": a,
         f"small_gemm::Operand<{b_type}> b": b,
-        f"small_gemm::Result<{c_type(out.dtype)}, {flags}> out": result,
+        f"small_gemm::{kind} out": output,
         "int k": depth,
     }
     call = f"small_gemm::multiply<{tiles}, {warps}, {steps}>(...)"
@@ -67,6 +72,7 @@ def launch_small(step: GemmStep, target: Target) -> Launch:
         arguments,
         grid(tiles),
         32 * warps,
+        preamble=epilogue.source + "\n" if epilogue else "",
         bounds=f"{32 * warps}, 1",  # To save registers, ptxas would wait for some loads early.
         waits=False,
         any_alignment=True,
