@@ -34,7 +34,7 @@ def gpt2_with(monkeypatch, **changes):
         ("softmax", ["row_reduce"], 0.537 * GB),
         ("layernorm_bwd", ["row_reduce", "column_reduce"], 1.074 * GB),
         ("swiglu_bwd", ["pointwise"], 1.611 * GB),
-        ("xent_bwd", ["row_reduce"] * 2, 6.594 * GB),
+        ("xent_bwd", ["row_reduce"] * 3, 6.594 * GB),
         ("matmul_bf16", ["GemmStep"], 0.403 * GB),
         ("matmul_fp8", ["GemmStep"], 0.268 * GB),
     ],
@@ -50,7 +50,9 @@ def test_gpt2_is_products_attention_and_few_passes():
     counts = census(plan)
     assert counts["GemmStep"] + counts["gemm"] == 12 * 12 + 3
     assert counts["gemm"] == 2 * 12  # GELU and its gradient are epilogues.
-    assert counts["row_reduce"] == 2 * 25 + 2  # Each norm both ways, the loss, and its mean.
+    assert (
+        counts["row_reduce"] == 2 * 25 + 3
+    )  # Each norm both ways, the loss, and two for its mean.
     assert counts["pointwise"] <= 2
     assert counts["multi_tensor"] == 3  # The casts, and AdamW for gradients of each dtype.
     assert counts["Copy"] == 0

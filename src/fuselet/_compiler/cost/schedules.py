@@ -209,7 +209,8 @@ def _registers(code: VectorBody, team: int) -> int:
 def _rows_and_columns(code: VectorBody, team: int, target: Target) -> Schedule:
     """Each block loops over rows, with one row loaded ahead, and keeps its column sums."""
     chunks, teams = ceiling(code.vectors, team), max(1, BLOCK // team)
-    resident = max(1, REGISTERS // (_registers(code, team) * team * teams))
+    granted = rounded_up(_registers(code, team) + 1, 8)  # Registers come in eights.
+    resident = max(1, REGISTERS // (granted * team * teams))
     blocks = ceiling(code.rows, teams)
     blocks = ceiling(blocks, ceiling(blocks, resident * target.sm_count))
     return Schedule("rows", code.width, team, teams, chunks, blocks, resident=resident)
