@@ -109,7 +109,8 @@ class CudaDevice(Device):
 
         self._gpu.check_process()
         runtime = self.runtime
-        plan = plan_for(program, donated, self.target, runtime.disk, runtime.kernels.prefetch)
+        hooks = runtime.kernels.prefetch, runtime.kernels.start
+        plan = plan_for(program, donated, self.target, runtime.disk, *hooks)
         has_collectives = any(isinstance(step, Collective) for step in walk(plan.steps))
         return self._watched(self.load(plan)) if has_collectives else self.load(plan)
 

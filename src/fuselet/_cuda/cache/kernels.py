@@ -26,14 +26,15 @@ if TYPE_CHECKING:
 
 _WORKERS = min(os.cpu_count() or 1, 16)
 # These are typical milliseconds. Only the first part of a program holds NVRTC's global lock.
-_LOCKED_MS, _TEMPLATE_MS, _MS_PER_BYTE = 35, 80, 0.011
-_BATCH_MS = 250  # A batch of this size starts without waiting for more kernels.
+_LOCKED_MS, _KERNEL_MS, _TEMPLATE_MS, _MS_PER_BYTE = 35, 40, 60, 0.024
+_BATCH_MS = 300  # A batch of this size starts without waiting for more kernels.
 
 
 def _milliseconds(kernels: Iterable[Kernel]) -> float:
     """An estimate of the time to compile. A kernel with a header of its own is mostly in that."""
     return sum(
-        len(kernel.source) * _MS_PER_BYTE
+        _KERNEL_MS
+        + len(kernel.source) * _MS_PER_BYTE
         + _TEMPLATE_MS * any(not name.startswith("prelude/") for name in kernel.headers)
         for kernel in kernels
     )
@@ -69,7 +70,7 @@ class KernelCache:
                 waiting, self._waiting = list(self._waiting.values()), {}
                 self._submit(waiting)
 
-    def start(self, kernels: Sequence[Kernel]) -> None:
+    def start(self, kernels: Sequence[Kernel] = ()) -> None:
         """Begin to compile these kernels, and any that are waiting for a batch."""
         with self._lock:
             for kernel in kernels:

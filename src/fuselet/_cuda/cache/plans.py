@@ -110,12 +110,14 @@ def plan_for(
     target: Target,
     disk: DiskCache,
     on_kernel: Callable[[Kernel], object] | None = None,
+    on_last_kernel: Callable[[], object] = lambda: None,
 ) -> Plan:
     """As `compile_program`, but from the disk if any process has planned the same before."""
     entry = _entry(program, donated, target)
     if entry and (stored := entry.read(disk)):
         return stored
     plan = backend.compile_program(program, donated, target, on_kernel)
+    on_last_kernel()  # Writing the plan takes a while, in which its kernels can compile.
     if entry and _is_unedited():
         entry.write(disk, plan)
     return plan

@@ -76,7 +76,10 @@ inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& t
     }
     suspect |= may_be_spoiled<Options>(part.sums);
   }
-  if (suspect) repair_output(policy, tensors, {query, query + 1});
+  if (!suspect) return;
+  // With a policy of its own, the lengths that only a repair needs are not waited for above.
+  const Policy<Options> afresh(policy.call, policy.batch, policy.head);
+  repair_output(afresh, tensors, {query, query + 1});
 }
 
 // `parts` is [batch, head, query, split], and is used only if the keys are SPLIT.

@@ -82,7 +82,6 @@ def finish(problem: Problem, prepared: Prepared, suspect: Pointer) -> Launch:
         blocks,
         _THREADS,
         bounds=f"{_THREADS}, 2",
-        slow_to_compile=False,
     )
     return replace(step, traffic=math.prod(problem.operands.q.shape) * (4 + problem.dtype.itemsize))
 
