@@ -46,7 +46,9 @@ def start(libraries, new_device, monkeypatch, tmp_path):
 
 
 def test_a_second_process_compiles_nothing(start):
-    assert sorted(map(len, start([0, 1, 2, 3]))) == [1, 1, 3]
+    batches = start([0, 1, 2, 3])
+    assert sum(map(len, batches)) == 1 + len(KERNELS)  # The kernel that moves outputs comes too.
+    assert [KERNELS[0]] in map(list, batches)
     assert start([3, 1]) == []
 
 
