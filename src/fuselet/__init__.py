@@ -13,6 +13,7 @@ from fuselet._api.autodiff import jvp, linear_transpose, linearize, vjp
 from fuselet._api.callback import pure_callback
 from fuselet._api.checkpoint import checkpoint, remat
 from fuselet._api.custom import custom_jvp, custom_vjp
+from fuselet._api.derivative_tools import closure_convert, custom_gradient, fwd_and_bwd
 from fuselet._api.devices import (
     default_backend,
     device_count,
@@ -23,22 +24,41 @@ from fuselet._api.devices import (
     process_index,
 )
 from fuselet._api.gradients import grad, hessian, jacfwd, jacobian, jacrev, value_and_grad
+from fuselet._api.installation import print_environment_info
 from fuselet._api.jit import jit
+from fuselet._api.pmap import pmap
 from fuselet._api.scopes import (
+    check_tracer_leaks,
+    checking_leaks,
     debug_bounds,
     debug_infs,
     debug_nans,
     default_device,
     default_matmul_precision,
+    default_prng_impl,
     disable_jit,
+    enable_checks,
     enable_x64,
     ensure_compile_time_eval,
+    legacy_prng_key,
+    log_compiles,
     named_call,
     named_scope,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
+    threefry_partitionable,
+    transfer_guard,
 )
 from fuselet._api.shard_map import make_mesh, shard_map
 from fuselet._api.stages import eval_shape, make_jaxpr
-from fuselet._api.transfer import block_until_ready, device_get, device_put, effects_barrier
+from fuselet._api.transfer import (
+    block_until_ready,
+    copy_to_host_async,
+    device_get,
+    device_put,
+    effects_barrier,
+    live_arrays,
+)
 from fuselet._api.vmap import vmap
 from fuselet._core.array import Array
 from fuselet._core.caches import clear_caches
@@ -57,8 +77,13 @@ __all__ = [
     "P",
     "ShapeDtypeStruct",
     "block_until_ready",
+    "check_tracer_leaks",
+    "checking_leaks",
     "checkpoint",
     "clear_caches",
+    "closure_convert",
+    "copy_to_host_async",
+    "custom_gradient",
     "custom_jvp",
     "custom_vjp",
     "debug_bounds",
@@ -67,16 +92,19 @@ __all__ = [
     "default_backend",
     "default_device",
     "default_matmul_precision",
+    "default_prng_impl",
     "device_count",
     "device_get",
     "device_put",
     "devices",
     "disable_jit",
     "effects_barrier",
+    "enable_checks",
     "enable_x64",
     "ensure_compile_time_eval",
     "eval_shape",
     "float0",
+    "fwd_and_bwd",
     "grad",
     "hessian",
     "jacfwd",
@@ -84,19 +112,28 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "legacy_prng_key",
     "linear_transpose",
     "linearize",
+    "live_arrays",
     "local_device_count",
     "local_devices",
+    "log_compiles",
     "make_jaxpr",
     "make_mesh",
     "named_call",
     "named_scope",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "pmap",
+    "print_environment_info",
     "process_count",
     "process_index",
     "pure_callback",
     "remat",
     "shard_map",
+    "threefry_partitionable",
+    "transfer_guard",
     "typeof",
     "value_and_grad",
     "vjp",

@@ -11,22 +11,13 @@ import os
 import platform
 import runpy
 import sys
-from importlib import metadata
 
 import numpy as np
 
 import fuselet
 from fuselet import compat
 from fuselet import numpy as xp
-
-_PACKAGES = "numpy", "ml_dtypes", "cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cublas"
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "not installed"
+from fuselet._api import installation
 
 
 def _self_test() -> float:
@@ -39,14 +30,11 @@ def _self_test() -> float:
 
 def _report() -> None:
     print(f"fuselet {fuselet.__version__} on Python {platform.python_version()}")
-    for package in _PACKAGES:
-        print(f"{package}: {_version(package)}")
+    print(*installation.versions()[1:], sep="\n")
     try:
-        devices = fuselet.devices()
+        print(*installation.device_lines(), sep="\n")
     except RuntimeError as problem:
         sys.exit(str(problem))
-    for device in devices:
-        print(f"device {device}: {device.device_kind}")
     error = _self_test()
     if not error < 1e-4:
         sys.exit(f"self-test FAILED: a gradient differs from NumPy's by {error:.3g}")

@@ -13,26 +13,23 @@ is also the environment variable that gives its first value.
 | `deterministic` | Whether to avoid kernels whose results may differ from run to run |
 | `disable_jit` | Whether `jit` and control flow run as plain Python |
 | `enable_x64` | Whether 64-bit dtypes are allowed, and are the defaults |
+| `legacy_prng_key` | What the use of a raw key does: "allow", "warn" or "error" |
+| `numpy_dtype_promotion` | "strict" refuses operands of two dtypes; "standard" promotes them |
+| `numpy_rank_promotion` | What operands of different ranks do: "allow", "warn" or "raise" |
+| `log_compiles` | Whether each compilation of a `jit` function is logged |
+| `enable_compilation_cache` | Whether kernels and plans are kept on disk |
+| `compilation_cache_dir` | A folder, in whose subfolder "fuselet" they are kept |
+| `compilation_cache_max_size` | The most bytes that they may take; -1 for the default |
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from fuselet._api.scopes import checked_device, checked_precision
-from fuselet._core import config as _settings
-from fuselet._core.environment import FIXED as _FIXED
-from fuselet._core.environment import SWITCHES as _SWITCHES
+from fuselet._api import options as _options
 from fuselet._core.source import located
 
-__all__ = ["update"]
-
-_CHECKS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(_SWITCHES, bool),
-    "default_device": checked_device,
-    "default_matmul_precision": checked_precision,
-}
+__all__ = ["read", "update"]
 
 
 def update(name: str, val: Any) -> None:
@@ -40,22 +37,26 @@ def update(name: str, val: Any) -> None:
     option = name.removeprefix("jax_")
     if option in ("platform_name", "platforms"):
         option, val = "default_device", val.split(",")[0] if val else None
-    if option in _CHECKS:
-        _settings.update(**{option: _CHECKS[option](val)})
-    elif option not in _FIXED:
-        raise AttributeError(located(f"no option is named {name!r}, only {', '.join(_CHECKS)}."))
-    elif val != _FIXED[option]:
-        raise ValueError(located(f"{name} can only be {_FIXED[option]!r}."))
+    _options.write(_known(option), val)
+
+
+def read(name: str) -> Any:
+    """The value of a setting in this thread."""
+    return _options.read(_known(name.removeprefix("jax_")))
+
+
+def _known(option: str) -> str:
+    if not _options.exists(option):
+        names = ", ".join([*_options.SETTINGS, *_options.PREFERENCES])
+        raise AttributeError(located(f"no option is named {option!r}, only {names}."))
+    return option
 
 
 def __getattr__(name: str) -> Any:
-    option = name.removeprefix("jax_")
-    if option in _CHECKS:
-        return getattr(_settings.context(), option)
-    if option in _FIXED:
-        return _FIXED[option]
+    if _options.exists(option := name.removeprefix("jax_")):
+        return _options.read(option)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_CHECKS]
+    return [*__all__, *_options.SETTINGS, *_options.PREFERENCES]

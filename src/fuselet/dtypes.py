@@ -6,7 +6,7 @@ from typing import Any
 
 from fuselet._core import dtypes as _dtypes
 from fuselet._core.dtypes import extended, float0, prng_key
-from fuselet._core.promotion import TypePromotionError, result_type
+from fuselet._core.promotion import TypePromotionError, kind_of, result_type
 from fuselet._core.source import located
 from fuselet._core.typing import DTypeLike
 from fuselet.numpy import _types
@@ -14,7 +14,7 @@ from fuselet.numpy._types import bfloat16, finfo, iinfo
 
 __all__ = [
     "TypePromotionError", "bfloat16", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo",
-    "issubdtype", "prng_key", "result_type",
+    "issubdtype", "itemsize_bits", "prng_key", "result_type", "scalar_type_of",
 ]  # fmt: skip
 
 
@@ -28,6 +28,20 @@ def canonicalize_dtype(dtype: DTypeLike | None, allow_extended_dtype: bool = Fal
 def issubdtype(a: DTypeLike | None, b: DTypeLike | None) -> bool:
     """Whether a dtype is another, or belongs to a class such as `floating` or `prng_key`."""
     return _types.issubdtype(float if a is None else a, float if b is None else b)
+
+
+def itemsize_bits(dtype: DTypeLike) -> int:
+    """How many bits a value of a dtype has. A 4-bit float still takes a byte in an array."""
+    kind = kind_of(dtype)[0]
+    return int(finfo(kind).bits if kind in _dtypes.FLOATS else 8 * kind.itemsize)
+
+
+def scalar_type_of(x: Any) -> type:
+    """The Python type, `bool`, `int` or `float`, of the elements of an array or of a number."""
+    dtype = result_type(x)
+    if dtype is _dtypes.key:
+        raise TypeError(located("a key is no number."))
+    return float if dtype in _dtypes.FLOATS else int if dtype in _dtypes.INTEGERS else bool
 
 
 def __dir__() -> list[str]:

@@ -3,6 +3,8 @@
 from fuselet._api.retracing import RetraceWarning
 from fuselet._core.errors import (
     ConcretizationTypeError,
+    JAXIndexError,
+    JaxRuntimeError,
     JAXTypeError,
     NonConcreteBooleanIndexError,
     OutOfBoundsWarning,
@@ -13,7 +15,8 @@ from fuselet._core.errors import (
 )
 
 __all__ = [
-    "ConcretizationTypeError", "JAXTypeError", "NonConcreteBooleanIndexError", "OutOfBoundsWarning",
-    "RetraceWarning", "TracerArrayConversionError", "TracerBoolConversionError",
-    "TracerIntegerConversionError", "UnexpectedTracerError",
+    "ConcretizationTypeError", "JAXIndexError", "JAXTypeError", "JaxRuntimeError",
+    "NonConcreteBooleanIndexError", "OutOfBoundsWarning", "RetraceWarning",
+    "TracerArrayConversionError", "TracerBoolConversionError", "TracerIntegerConversionError",
+    "UnexpectedTracerError",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 # Generated from the source by `make stubs`. Do not edit.
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, overload
 
 from fuselet import ad_checkpoint as ad_checkpoint
@@ -8,12 +9,15 @@ from fuselet import compat as compat
 from fuselet import config as config
 from fuselet import core as core
 from fuselet import cuda as cuda
+from fuselet import custom_batching as custom_batching
 from fuselet import custom_derivatives as custom_derivatives
 from fuselet import data as data
 from fuselet import debug as debug
 from fuselet import dlpack as dlpack
 from fuselet import dtypes as dtypes
 from fuselet import errors as errors
+from fuselet import example_libraries as example_libraries
+from fuselet import experimental as experimental
 from fuselet import flatten_util as flatten_util
 from fuselet import fusion as fusion
 from fuselet import image as image
@@ -32,6 +36,7 @@ from fuselet import random as random
 from fuselet import scipy as scipy
 from fuselet import sharding as sharding
 from fuselet import stages as stages
+from fuselet import test_util as test_util
 from fuselet import tree as tree
 from fuselet import tree_util as tree_util
 from fuselet import typing as typing
@@ -44,15 +49,24 @@ from fuselet._api.jit import _P as __P
 from fuselet._api.jit import _R, Jitted
 from fuselet._api.scopes import (
     _Function,
+    check_tracer_leaks,
     debug_bounds,
     debug_infs,
     debug_nans,
     default_device,
     default_matmul_precision,
+    default_prng_impl,
     disable_jit,
+    enable_checks,
     enable_x64,
     ensure_compile_time_eval,
+    legacy_prng_key,
+    log_compiles,
     named_scope,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
+    threefry_partitionable,
+    transfer_guard,
 )
 from fuselet._api.transfer import _Tree
 from fuselet._api.vmap import _Function as __Function
@@ -66,6 +80,9 @@ from fuselet._core.mesh import PartitionSpec as P
 def block_until_ready(x: _Tree) -> _Tree:
     """Wait until the arrays of a tree have been computed, and return the tree."""
 
+def checking_leaks() -> AbstractContextManager[None]:
+    """The same as `check_tracer_leaks(True)`."""
+
 def checkpoint(
     fun: Callable[_Parameters, _Result],
     *,
@@ -78,6 +95,17 @@ def checkpoint(
 
 def clear_caches() -> None:
     """Forget every traced and compiled function of this process. The disk cache stays."""
+
+def closure_convert(
+    fun: Callable[..., Any], *example_args: Any
+) -> tuple[Callable[..., Any], list[Array]]:
+    """A function that takes the traced floats that `fun` closes over as its last arguments."""
+
+def copy_to_host_async(x: _Tree) -> _Tree:
+    """Call the method of that name on each array of a tree, and return the tree."""
+
+def custom_gradient(fun: Callable[..., Any]) -> custom_vjp[Any]:
+    """A `custom_vjp` from a function that returns its result and a function for its pullback."""
 
 def default_backend() -> str:
     """The platform of the default device: "cpu" or "gpu"."""
@@ -101,6 +129,14 @@ def effects_barrier() -> None:
 
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The results of a call as `ShapeDtypeStruct`s, without computing anything."""
+
+def fwd_and_bwd(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int],
+    has_aux: bool = False,
+    jitted: bool = True,
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The two passes of `vjp` as functions of their own."""
 
 @overload
 def grad(
@@ -226,6 +262,9 @@ def linearize(
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """`fun(*primals)`, and a function that gives `jvp`'s tangents without running `fun` again."""
 
+def live_arrays(platform: str | None = None) -> list[Array]:
+    """The arrays that hold memory on a backend, which by default is the default one."""
+
 def local_device_count(backend: str | None = None) -> int:
     """How many devices a backend has in this process."""
 
@@ -253,6 +292,23 @@ def make_mesh(
 
 def named_call(fun: _Function, *, name: str | None = None) -> _Function:
     """Run a function inside a `named_scope`, by default one with its own name."""
+
+def pmap(
+    fun: Callable[..., Any],
+    axis_name: Hashable | None = None,
+    *,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    static_broadcasted_argnums: int | Iterable[int] = ...,
+    devices: Sequence[Device] | None = None,
+    backend: str | None = None,
+    axis_size: int | None = None,
+    donate_argnums: int | Iterable[int] = ...,
+) -> Any:
+    """`jit` of `vmap`: it gives the results of JAX's `pmap`, but runs all slices on one device."""
+
+def print_environment_info(return_string: bool = False) -> str | None:
+    """Print the versions of Python and of the packages in use, and the devices, or return them."""
 
 def process_count(backend: str | None = None) -> int:
     """How many processes share the devices."""
@@ -358,8 +414,13 @@ __all__ = [
     "P",
     "ShapeDtypeStruct",
     "block_until_ready",
+    "check_tracer_leaks",
+    "checking_leaks",
     "checkpoint",
     "clear_caches",
+    "closure_convert",
+    "copy_to_host_async",
+    "custom_gradient",
     "custom_jvp",
     "custom_vjp",
     "debug_bounds",
@@ -368,16 +429,19 @@ __all__ = [
     "default_backend",
     "default_device",
     "default_matmul_precision",
+    "default_prng_impl",
     "device_count",
     "device_get",
     "device_put",
     "devices",
     "disable_jit",
     "effects_barrier",
+    "enable_checks",
     "enable_x64",
     "ensure_compile_time_eval",
     "eval_shape",
     "float0",
+    "fwd_and_bwd",
     "grad",
     "hessian",
     "jacfwd",
@@ -385,19 +449,28 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "legacy_prng_key",
     "linear_transpose",
     "linearize",
+    "live_arrays",
     "local_device_count",
     "local_devices",
+    "log_compiles",
     "make_jaxpr",
     "make_mesh",
     "named_call",
     "named_scope",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "pmap",
+    "print_environment_info",
     "process_count",
     "process_index",
     "pure_callback",
     "remat",
     "shard_map",
+    "threefry_partitionable",
+    "transfer_guard",
     "typeof",
     "value_and_grad",
     "vjp",

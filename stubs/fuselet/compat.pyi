@@ -1,5 +1,5 @@
 # Generated from the source by `make stubs`. Do not edit.
 def alias_jax() -> None:
-    """Make `import jax` give fuselet, in this process. Call it before anything imports JAX."""
+    """Make `import jax` give fuselet, here and in the children that `multiprocessing` starts."""
 
 __all__ = ["alias_jax"]

@@ -11,6 +11,9 @@ def callback(
 ) -> Any:
     """Call a Python function for its effect when the values of its arguments are ready."""
 
+def log(fmt: str, *args: Any, **kwargs: Any) -> None:
+    """As `debug.print`, but as a record of level INFO on the logger "fuselet"."""
+
 def print(
     fmt: str | None = None,
     *args: Any,
@@ -21,4 +24,4 @@ def print(
 ) -> Any:
     """Print `fmt.format(*args, **kwargs)` when the values are ready, as `debug.callback` would."""
 
-__all__ = ["callback", "print"]
+__all__ = ["callback", "log", "print"]

@@ -12,8 +12,14 @@ def canonicalize_dtype(dtype: DTypeLike | None, allow_extended_dtype: bool = Fal
 def issubdtype(a: DTypeLike | None, b: DTypeLike | None) -> bool:
     """Whether a dtype is another, or belongs to a class such as `floating` or `prng_key`."""
 
+def itemsize_bits(dtype: DTypeLike) -> int:
+    """How many bits a value of a dtype has. A 4-bit float still takes a byte in an array."""
+
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype that an operation on these arrays, numbers or dtypes gives."""
+
+def scalar_type_of(x: Any) -> type:
+    """The Python type, `bool`, `int` or `float`, of the elements of an array or of a number."""
 
 __all__ = [
     "TypePromotionError",
@@ -24,6 +30,8 @@ __all__ = [
     "float0",
     "iinfo",
     "issubdtype",
+    "itemsize_bits",
     "prng_key",
     "result_type",
+    "scalar_type_of",
 ]

@@ -2,6 +2,8 @@
 from fuselet._api.retracing import RetraceWarning
 from fuselet._core.errors import (
     ConcretizationTypeError,
+    JAXIndexError,
+    JaxRuntimeError,
     JAXTypeError,
     NonConcreteBooleanIndexError,
     OutOfBoundsWarning,
@@ -13,7 +15,9 @@ from fuselet._core.errors import (
 
 __all__ = [
     "ConcretizationTypeError",
+    "JAXIndexError",
     "JAXTypeError",
+    "JaxRuntimeError",
     "NonConcreteBooleanIndexError",
     "OutOfBoundsWarning",
     "RetraceWarning",

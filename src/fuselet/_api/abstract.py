@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,13 @@ from fuselet._core.dtypes import DType
 from fuselet._core.mesh import NamedSharding
 from fuselet._core.sharding import Sharding, SingleDeviceSharding, device_of
 from fuselet._core.types import Shape, Type
+
+
+class _ShapesOnly(threading.local):
+    stager: Any = None  # That of the innermost `eval_shape`.
+
+
+shapes_only = _ShapesOnly()
 
 
 class ShapeDtypeStruct:
@@ -63,6 +71,10 @@ class ShapeDtypeStruct:
         fields = {name: getattr(self, name) for name in ShapeDtypeStruct.__slots__}
         return type(self)(**{**fields, **changes})
 
+    def _stand_in(self) -> Array | None:
+        """Inside `eval_shape`, where no value is needed, a tracer of this type."""
+        return None if shapes_only.stager is None else shapes_only.stager.input(type_of(self))
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -87,8 +99,27 @@ class ShapedArray(ShapeDtypeStruct):
 
     __slots__ = ()
 
+    def __init__(
+        self, shape: Iterable[int], dtype: Any, weak_type: bool = False, **options: Any
+    ) -> None:
+        super().__init__(shape, dtype, weak_type=weak_type, **options)
+
+    def to_tangent_aval(self) -> ShapedArray:
+        """The type of a tangent, whose dtype is `float0` unless this one is a float."""
+        dtype = self.dtype if self.dtype in dtypes.FLOATS else dtypes.float0
+        return ShapedArray(self.shape, dtype, self.weak_type and dtype is self.dtype)
+
+    def strip_weak_type(self) -> ShapedArray:
+        """The same type, but not weak."""
+        return ShapedArray(self.shape, self.dtype, sharding=self.sharding)
+
+    def str_short(self, short_dtypes: bool = False) -> str:
+        """The dtype and the shape, as in `float32[2,3]`."""
+        name = dtypes.short_name(self.dtype) if short_dtypes else self.dtype.name
+        return f"{name}[{','.join(map(str, self.shape))}]"
+
     def __str__(self) -> str:
-        return f"{'~' * self.weak_type}{self.dtype}[{','.join(map(str, self.shape))}]"
+        return "~" * self.weak_type + self.str_short()
 
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weak_type else ""
@@ -109,5 +140,7 @@ def struct_of(type: Type) -> ShapeDtypeStruct:
 
 def typeof(x: Any) -> ShapedArray:
     """The shape and dtype of an array, traced or not, or of a value that would become one."""
+    if isinstance(x, np.ndarray | ShapeDtypeStruct) and x.dtype == dtypes.float0:
+        return ShapedArray(x.shape, x.dtype)
     type, sharding = type_of(x), SingleDeviceSharding(default_device())
     return ShapedArray(type.shape, type.dtype, sharding=sharding, weak_type=type.weak_type)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import WRAPPER_ASSIGNMENTS, partial
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +31,21 @@ def name_of(function: Any) -> str:
     while isinstance(function, partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def named_after(function: Any) -> Callable[[_Leaf], _Leaf]:
+    """As `functools.wraps`, for any callable, even one that answers to every attribute."""
+
+    def decorate(wrapper: Any) -> Any:
+        for name in WRAPPER_ASSIGNMENTS:
+            with suppress(AttributeError, TypeError):
+                setattr(wrapper, name, getattr(function, name))
+        if isinstance(function, FunctionType):
+            vars(wrapper).update(vars(function))
+        wrapper.__wrapped__ = function
+        return wrapper
+
+    return decorate
 
 
 def kind_of(value: Any) -> str:

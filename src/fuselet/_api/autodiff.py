@@ -62,8 +62,11 @@ class Space:
         return self.structure.unflatten(leaves)
 
 
-def zero_tangent(type: Type) -> Any:
-    return zeros(type) if type.dtype in dtypes.FLOATS else arguments.float0_zeros(type.shape)
+def zero_tangent(like: Any) -> Any:
+    """The zero for a `Type`, or for anything else with a shape and a dtype."""
+    if like.dtype not in dtypes.FLOATS:
+        return arguments.float0_zeros(like.shape)
+    return zeros(like if isinstance(like, Type) else type_of(like))
 
 
 def _exactly(array: Array, type: Type) -> Array:

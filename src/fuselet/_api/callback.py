@@ -11,12 +11,14 @@ import numpy as np
 
 from fuselet._api import arguments
 from fuselet._api.bodies import flatten_arrays
-from fuselet._control.callback import VMAP_METHODS, DebugCallback, PureCallback
+from fuselet._control.callback import VMAP_METHODS, DebugCallback, IoCallback, PureCallback
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Concrete, as_array, to_numpy
 from fuselet._core.device import Registry
+from fuselet._core.errors import JaxRuntimeError
 from fuselet._core.flags import merged, where_false, where_true
-from fuselet._core.source import located
+from fuselet._core.sharding import device_of
+from fuselet._core.source import located, logger
 from fuselet._core.types import Type
 
 
@@ -66,7 +68,41 @@ def pure_callback(
         raise ValueError(
             located(f"vmap_method must be one of {VMAP_METHODS}, not {vmap_method!r}.")
         )
-    operands, given = flatten_arrays((args, kwargs), "the arguments of pure_callback")
+    return _call(PureCallback, callback, result_shape_dtypes, (args, kwargs), vmap_method)
+
+
+def io_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    *args: Any,
+    sharding: Any = None,
+    ordered: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """As `pure_callback`, for a function with side effects: it runs once, in program order.
+
+    Under `vmap` it runs once per example.
+    """
+    arguments.check_callable("io_callback", callback)
+    device_of(sharding, "sharding")
+    return _call(IoCallback, callback, result_shape_dtypes, (args, kwargs), "sequential")
+
+
+def _run(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return callback(*args, **kwargs)
+    except Exception as error:
+        raise JaxRuntimeError(f"a callback raised {type(error).__name__}: {error}") from error
+
+
+def _call(
+    kind: type[PureCallback],
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    call: Any,
+    vmap_method: str | None,
+) -> Any:
+    operands, given = flatten_arrays(call, "the arguments of the callback")
     promised, structure = pytree.flatten(result_shape_dtypes)
     if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in promised):
         problem = f"result_shape_dtypes needs a shape and a dtype in each leaf, unlike {promised}."
@@ -75,10 +111,10 @@ def pure_callback(
     kinds = [x.dtype for x in operands]
 
     def flat(*values: np.ndarray) -> list[np.ndarray]:
-        positional, named = given.unflatten(_received(values, kinds))
-        return [_returned(leaf) for leaf in pytree.flatten(callback(*positional, **named))[0]]
+        results = _run(callback, *given.unflatten(_received(values, kinds)))
+        return [_returned(leaf) for leaf in pytree.flatten(results)[0]]
 
-    return structure.unflatten(PureCallback(flat, types, vmap_method).bind(*operands))
+    return structure.unflatten(kind(flat, types, vmap_method).bind(*operands))
 
 
 def debug_callback(
@@ -109,8 +145,7 @@ def debug_callback(
     kinds = [x.dtype for x in operands]
 
     def flat(*values: np.ndarray) -> None:
-        positional, named = given.unflatten(merged(traced, _received(values, kinds), static))
-        callback(*positional, **named)
+        _run(callback, *given.unflatten(merged(traced, _received(values, kinds), static)))
 
     DebugCallback(flat).bind(*operands)
     return None
@@ -155,6 +190,12 @@ def debug_print(
         _FormatChecker().vformat(fmt, args, kwargs)
     show = partial(_print_formatted, fmt)
     return debug_callback(show, args, kwargs, partitioned=partitioned)
+
+
+def debug_log(fmt: str, *args: Any, **kwargs: Any) -> None:
+    """As `debug.print`, but as a record of level INFO on the logger "fuselet"."""
+    _FormatChecker().vformat(fmt, args, kwargs)
+    debug_callback(lambda xs, named: logger().info(fmt.format(*xs, **named)), args, kwargs)
 
 
 def _print_formatted(fmt: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:

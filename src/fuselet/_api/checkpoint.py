@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from fuselet._api import arguments
 from fuselet._api.bodies import Static, flatten_arrays, name_of, trace, types_of
 from fuselet._control.checkpoint import Checkpoint, Name, Policy
@@ -40,16 +42,17 @@ def checkpoint(
 
     @wraps(fun)
     def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-        if state.interpreter is evaluator:
-            return fun(*args, **kwargs)
         if not kwargs and not names and any(not -len(args) <= n < len(args) for n in numbers):
             count = f"{name_of(fun)} was called with {len(args)} positional arguments"
             raise ValueError(located(f"static_argnums is {tuple(numbers)}, but {count}."))
         operands: list[Array] = []
+        is_traced = state.interpreter is not evaluator
 
         def abstract(value: Any, name: str, static: bool) -> Any:
             if static:
-                return Static(value)
+                return Static(value) if is_traced else value
+            if not is_traced:
+                return pytree.tree_map(_array_if_possible, value)
             arrays, structure = flatten_arrays(value, name)
             operands.extend(arrays)
             return types_of(structure, arrays)
@@ -59,12 +62,18 @@ def checkpoint(
             for n, value in enumerate(args)
         ]
         named = {name: abstract(kwargs[name], name, name in names) for name in sorted(kwargs)}
+        if not is_traced:
+            return fun(*positional, **named)
         program, captured, structure = trace("checkpoint", fun, *positional, **named)
         primitive = Checkpoint(program, arguments.name_of(fun), policy, hidden)
         result: _Result = structure.unflatten(primitive.bind(*captured, *operands))
         return result
 
     return call
+
+
+def _array_if_possible(leaf: Any) -> Any:
+    return as_array(leaf) if isinstance(leaf, np.ndarray | np.generic | float) else leaf
 
 
 def _static_arguments(

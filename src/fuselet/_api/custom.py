@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fuselet._api import arguments
+from fuselet._api.autodiff import zero_tangent
 from fuselet._api.custom_site import CallSite, SymbolicZero, incoming
 from fuselet._control.custom import Pullback
 from fuselet._core import dtypes, pytree
@@ -226,4 +227,4 @@ def _total(result: Any, *shares: Any) -> Array:
 
 
 def _instantiated(tangent: Any) -> Any:
-    return incoming(None, tangent.aval, False) if isinstance(tangent, SymbolicZero) else tangent
+    return zero_tangent(tangent.aval) if isinstance(tangent, SymbolicZero) else tangent

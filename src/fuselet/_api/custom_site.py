@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from fuselet._api.abstract import typeof
 from fuselet._api.autodiff import zero_tangent
 from fuselet._control.custom import Custom, Rule
 from fuselet._core import caches, dtypes, pytree
@@ -26,10 +27,10 @@ from fuselet._transforms.closures import closed_over, substituting
 class SymbolicZero:
     """A tangent or cotangent that is known to be zero, and takes no memory."""
 
-    def __init__(self, aval: Type) -> None:
-        self.aval = aval
+    def __init__(self, aval: Any) -> None:
+        self.aval = typeof(aval).to_tangent_aval()
         self.shape: Shape = aval.shape
-        self.dtype: DType = aval.dtype if aval.dtype in dtypes.FLOATS else dtypes.float0
+        self.dtype: DType = self.aval.dtype
         self.ndim, self.size = aval.ndim, aval.size
 
     def __repr__(self) -> str:
@@ -192,6 +193,6 @@ class CallSite:
 
 
 def _check_leaf(cotangent: Any, argument: Any) -> Any:
-    if cotangent is not None and not isinstance(argument, Type):
+    if cotangent is not None and len(pytree.flatten(argument)[0]) != 1:
         raise ValueError("one array stands for a whole container")
     return argument  # A user's container may refuse to be built from None.

@@ -22,7 +22,7 @@ from fuselet._control.eager_call import EagerCall
 from fuselet._core import caches, dtypes, pytree
 from fuselet._core.array import Array, Concrete, as_array, on_device
 from fuselet._core.config import context
-from fuselet._core.device import Device
+from fuselet._core.device import Device, unplaced
 from fuselet._core.interpreter import choose_device, evaluator, state
 from fuselet._core.program import Program
 from fuselet._core.source import users_line
@@ -221,7 +221,7 @@ class _Shortcuts(_Programs):
         self, args: Sequence[Any], kwargs: dict[str, Any], operands: list[Any]
     ) -> Runner | None:
         places = any(isinstance(value, Device) for value in (*args, *kwargs.values()))
-        if places or any(type(operand) is not Concrete for operand in operands):
+        if places or any(type(x) is not Concrete or x._device is unplaced for x in operands):
             return None
         trace = self.trace(args, kwargs, operands)
         if trace.program.equations:

@@ -23,7 +23,7 @@ from fuselet._api.tracing import Invocation, Trace, place
 from fuselet._core import caches
 from fuselet._core.array import Array, Concrete, as_array
 from fuselet._core.config import context
-from fuselet._core.device import Device
+from fuselet._core.device import Device, unplaced
 from fuselet._core.nodes import NAMED_TUPLE, node_of
 from fuselet._core.pytree import PyTreeDef
 
@@ -161,7 +161,9 @@ def generate(
     for position, (name, type, kind) in enumerate(zip(leaves, call.types, kinds, strict=True)):
         if kind is not None or position in donated:
             writer.miss_if(f"type({name}) is not {writer.constant(kind or Concrete)}")
-        if kind is None:
+        if kind is Concrete:  # A literal.
+            writer.miss_if(f"{name}._device is not {writer.constant(unplaced)}")
+        elif kind is None:
             elsewhere = f"{name}._device is not device or {name}._data is None"
             writer.miss_if(f"{name}.type is not {writer.constant(type)} or {elsewhere}")
     # Uploads are costly, so they wait until all the other checks have passed.

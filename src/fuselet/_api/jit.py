@@ -16,14 +16,14 @@ from fuselet._api import arguments, fast_path, retracing
 from fuselet._api.arguments import Selection
 from fuselet._api.devices import devices
 from fuselet._api.fast_path import MISS, FastPath
-from fuselet._api.stages import Traced
+from fuselet._api.stages import Traced, check_compiler_options
 from fuselet._api.tracebacks import hide_library_frames
 from fuselet._api.tracing import Invocation, Trace
 from fuselet._control.call import Call
 from fuselet._core import caches, pytree
 from fuselet._core.array import Concrete
 from fuselet._core.config import context
-from fuselet._core.device import Device
+from fuselet._core.device import Device, unplaced
 from fuselet._core.errors import JAXTypeError
 from fuselet._core.interpreter import evaluator, state
 from fuselet._core.sharding import device_of
@@ -109,10 +109,12 @@ class Jitted(Generic[_P, _R]):
     ) -> None:
         """Generate a fast path on a signature's second call, since many are called only once."""
         leaves = pytree.flatten(call.dynamic)[0]
-        strays = (type(x) is Concrete and x._device is not device for x in leaves)
+        strays = (type(x) is Concrete and x._device not in (device, unplaced) for x in leaves)
         if device._local or any(strays) or len(leaves) != len(call.arrays):
             return
-        kinds = tuple(None if type(leaf) is Concrete else type(leaf) for leaf in leaves)
+        kinds = tuple(
+            None if type(x) is Concrete and x._device is device else type(x) for x in leaves
+        )
         key: Any = device, kinds
         if key not in known:
             known[key] = None
@@ -190,8 +192,7 @@ def jit(
     for name, shardings in ("in_shardings", in_shardings), ("out_shardings", out_shardings):
         for sharding in pytree.flatten(shardings)[0]:
             device = device_of(sharding, name)
-    if compiler_options:
-        raise ValueError(located(f"jit has no compiler option {next(iter(compiler_options))!r}."))
+    check_compiler_options(compiler_options)
     chosen = devices(backend)[0] if backend else device_of(device, "device")
 
     def decorate(function: Any) -> Jitted[..., Any]:

@@ -4,20 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import wraps
+from types import ModuleType
 from typing import Any
 
 from fuselet._api import arguments
-from fuselet._api.abstract import ShapedArray, struct_of, typeof
+from fuselet._api.abstract import ShapedArray, shapes_only, struct_of, typeof
 from fuselet._api.arguments import Selection
 from fuselet._api.tracebacks import boundary
 from fuselet._api.tracing import Invocation, Trace
 from fuselet._core import config, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.device import Device, Registry, default_device
+from fuselet._core.interpreter import state
 from fuselet._core.mesh import NamedSharding
 from fuselet._core.program import Equation, Program
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
+
+
+def check_compiler_options(options: dict[str, Any] | None) -> None:
+    if options:
+        raise ValueError(located(f"jit has no compiler option {next(iter(options))!r}."))
+
+
+def _analysis() -> ModuleType:
+    from fuselet._api import analysis  # This imports the whole compiler.
+
+    return analysis
 
 
 class ClosedJaxpr:
@@ -91,21 +104,35 @@ class Traced:
         """The program that will be compiled, as text."""
         return str(self._program)
 
-    def compile(self) -> Compiled:
+    def cost_analysis(self) -> dict[str, float]:
+        """Counts of "flops", "transcendentals" and "bytes accessed", before any fusion."""
+        return _analysis().costs(self._program)
+
+    def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         """Compile now. Later calls of the `jit` function find the work done too."""
+        check_compiler_options(compiler_options)
         device = self._device or default_device()
         on_mesh = self._program.named_axes or any(self.shardings)
         device = Registry.mesh_device(device) if on_mesh else device
-        return Compiled(self._trace, self._expected, device)
+        return Compiled(self, device)
 
 
 class Compiled:
     """A function compiled for one signature. It takes the arguments that are not static."""
 
-    def __init__(self, trace: Trace, expected: Any, device: Device) -> None:
-        self._trace, self._device = trace, device
-        self._leaves, self._structure = pytree.flatten(expected)
-        trace.executable(device)
+    def __init__(self, traced: Traced, device: Device) -> None:
+        self._traced, self._trace, self._device = traced, traced._trace, device
+        self._leaves, self._structure = pytree.flatten(traced._expected)
+        self._trace.executable(device)
+
+    def cost_analysis(self) -> dict[str, float]:
+        """As `Lowered.cost_analysis`. `profiler.explain` gives the bytes that the kernels move."""
+        return self._traced.cost_analysis()
+
+    def memory_analysis(self) -> Any:
+        """The bytes of a call's arguments, results and temporaries on its GPU, or on an H100."""
+        analysis = _analysis()
+        return analysis.memory_of(analysis.planned(self._traced, self._device)[0])
 
     def as_text(self) -> str:
         """The program that was compiled, as text."""
@@ -133,8 +160,18 @@ def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     Anything with a shape and a dtype may stand in for an array among the arguments.
     """
     arguments.check_callable("eval_shape", fun)
-    call = Invocation(fun, args, kwargs, Selection(), abstract=True)
-    return Trace(call, "eval_shape", Selection()).result_shapes()
+
+    @arguments.named_after(fun)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        shapes_only.stager = state.interpreter
+        return fun(*args, **kwargs)
+
+    outer = shapes_only.stager
+    try:
+        call = Invocation(run, args, kwargs, Selection(), abstract=True)
+        return Trace(call, "eval_shape", Selection()).result_shapes()
+    finally:
+        shapes_only.stager = outer
 
 
 def make_jaxpr(

@@ -13,9 +13,10 @@ from fuselet._core import caches, config, pytree
 from fuselet._core.array import Array, Concrete, Literal, as_array, on_device, to_numpy
 from fuselet._core.config import context
 from fuselet._core.device import Device, Executable, Registry
+from fuselet._core.environment import preferences
 from fuselet._core.interpreter import choose_device
 from fuselet._core.program import Program
-from fuselet._core.source import located
+from fuselet._core.source import located, logger
 from fuselet._core.tracer import Tracer
 from fuselet._core.types import Type
 from fuselet._transforms.dce import without_dead_code
@@ -89,7 +90,7 @@ class Trace:
             arrays, self.results = arguments.flatten_results(function, function(*args, **kwargs))
             return arrays
 
-        subject = arguments.subject(transformation, function)
+        self._subject = subject = arguments.subject(transformation, function)
         self.whole, self.captured = stage(flat, call.types, subject, call.names)
         self._settings = config.context().settings
         self._donated = call.subtrees(donate)
@@ -124,6 +125,9 @@ class Trace:
 
     def executable(self, device: Device) -> Executable:
         if device not in self._executables:
+            if preferences["log_compiles"]:
+                types = list(self.program.input_types[len(self.captured) :])
+                logger().warning("Compiling %s for %s on %s.", self._subject, types, device)
             with config.override(**vars(self._settings)):  # Compiling may come long after tracing.
                 self._executables[device] = device._executable(self.program, self.donated)
         return self._executables[device]

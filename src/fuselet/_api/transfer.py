@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,15 +10,7 @@ import numpy as np
 from fuselet._api.devices import devices
 from fuselet._api.mesh_device import put_on_mesh
 from fuselet._core import config, dlpack, dtypes, pytree
-from fuselet._core.array import (
-    Array,
-    Concrete,
-    Literal,
-    as_array,
-    deleted_error,
-    on_device,
-    to_numpy,
-)
+from fuselet._core.array import Array, Concrete, as_array, deleted_error, on_device, to_numpy
 from fuselet._core.device import Device, default_device
 from fuselet._core.mesh import NamedSharding
 from fuselet._core.sharding import device_of
@@ -57,7 +50,7 @@ def _put(leaf: Any, place: Any, source: Any, donate: bool, may_alias: bool | Non
         raise deleted_error(array)
     device = device or array.device
     may_keep = array is not leaf or may_alias is not False
-    if may_keep and array._device is device and not isinstance(array, Literal):
+    if may_keep and array._device is device:
         return array
     copy = Concrete(array.type, device._upload(to_numpy(array)), device)
     if donate:
@@ -124,3 +117,23 @@ def block_until_ready(x: _Tree) -> _Tree:
 def effects_barrier() -> None:
     """Wait until the callbacks and prints that were queued have run."""
     default_device()._synchronize()
+
+
+def copy_to_host_async(x: _Tree) -> _Tree:
+    """Call the method of that name on each array of a tree, and return the tree."""
+    for leaf in pytree.flatten(x)[0]:
+        if isinstance(leaf, Array):
+            leaf.copy_to_host_async()
+    return x
+
+
+def live_arrays(platform: str | None = None) -> list[Array]:
+    """The arrays that hold memory on a backend, which by default is the default one."""
+    wanted = devices(platform)
+    arrays = (x for x in gc.get_objects() if type(x) is Concrete and hasattr(x, "_device"))
+    return [x for x in arrays if x._data is not None and (x._device._local or x._device) in wanted]
+
+
+def is_supported_dtype(dtype: Any) -> bool:
+    """Whether arrays of a dtype can be exchanged through DLPack."""
+    return dtype is not dtypes.key and np.dtype(dtype) in dlpack.CODES

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from fuselet._core import nodes, pytree
 from fuselet._core.nodes import KeyPath
 from fuselet._core.pytree import IsLeaf, PyTreeDef
+from fuselet._core.source import located
 
 _UNSPECIFIED: Any = object()
 
@@ -137,3 +138,22 @@ def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
 def all_leaves(iterable: Iterable[Any], is_leaf: IsLeaf = None) -> bool:
     """Whether no item is a container."""
     return all((is_leaf and is_leaf(x)) or nodes.node_of(type(x)) is None for x in iterable)
+
+
+def is_tree_node(typ: type) -> bool:
+    """Whether the instances of a class are containers."""
+    return nodes.node_of(typ) is not None
+
+
+def flatten_one_level(tree: Any) -> tuple[Iterable[Any], Hashable]:
+    """The children of a container, and its static data."""
+    if (node := nodes.node_of(type(tree))) is None:
+        raise ValueError(located(f"a {type(tree).__name__} is a leaf, which cannot be flattened."))
+    children, data = node.flatten(tree)
+    return children if isinstance(children, tuple) else list(children), data
+
+
+def flatten_one_level_with_keys(tree: Any) -> tuple[Iterable[tuple[Any, Any]], Hashable]:
+    """Pairs of a key and a child of a container, and its static data."""
+    children, data = flatten_one_level(tree)
+    return list(zip(pytree.child_keys(tree), children, strict=True)), data

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -50,7 +49,7 @@ def vmap(
     subject = arguments.subject("vmap", fun)
 
     @boundary
-    @wraps(fun, updated=())
+    @arguments.named_after(fun)
     def mapped_function(*args: Any, **kwargs: Any) -> Any:
         if isinstance(in_axes, tuple) and len(in_axes) != len(args):
             counts = f"{len(in_axes)} entries for {len(args)} positional arguments"

@@ -13,7 +13,7 @@ from fuselet._control.sharing import evaluate_shared
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.config import context
-from fuselet._core.errors import OutOfBoundsWarning
+from fuselet._core.errors import JaxRuntimeError, OutOfBoundsWarning
 from fuselet._core.primitive import Axis, Batched, Tangents
 from fuselet._core.source import Source, located, users_line, warn
 from fuselet._core.types import Type
@@ -73,8 +73,8 @@ class PureCallback(_Callback):
         results = self.function(*operands)
         given = [Type(result.shape, result.dtype) for result in results]
         if given != list(self.results):
-            raise RuntimeError(
-                f"pure_callback: the callback returned {given}, but result_shape_dtypes promised "
+            raise JaxRuntimeError(
+                f"{self.name}: the callback returned {given}, but result_shape_dtypes promised "
                 f"{list(self.results)}."
             )
         return results
@@ -94,6 +94,17 @@ class PureCallback(_Callback):
             operands = all_mapped(operands, mapped, size)
         results = tuple(leading(type, axis.size) for type in self.results)
         return self.replace(results=results).bind(*operands), [True] * len(results)
+
+
+class IoCallback(PureCallback):
+    """Compute results on the host, exactly once and in program order."""
+
+    @property
+    def has_effects(self) -> bool:
+        return True
+
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        raise ValueError(located("IO callbacks do not support JVP. Use lax.stop_gradient."))
 
 
 @dataclass(frozen=True)

@@ -101,8 +101,19 @@ class Cond(Primitive):
             return whole.bind(*operands), varying
         if self.has_effects and axis.name not in self.named_axes:
             return one_by_one(self, operands, mapped, axis)
-        results = select_among(self.branches, operands, mapped[1:], axis)
-        return results, [True] * len(results)
+        results = list(select_among(self.branches, operands, mapped[1:], axis))
+        varying = [True] * len(results)
+        for n, k in self._forwarded().items():
+            results[n], varying[n] = operands[k], mapped[k]
+        return results, varying
+
+    def _forwarded(self) -> dict[int, int]:
+        """Maps each result that is the same operand in every branch to that operand."""
+        each = []
+        for branch in map(inlined, self.branches):
+            places = {id(x): k for k, x in enumerate(branch.inputs, 1)}
+            each.append({(n, places.get(id(y), 0)) for n, y in enumerate(branch.outputs)})
+        return {n: k for n, k in set.intersection(*each) if k}
 
     def prune(self, used: Sequence[bool]) -> tuple[Primitive, Sequence[bool], Sequence[bool]]:
         needed = either(*[pruned(branch, used)[1] for branch in self.branches])

@@ -9,13 +9,13 @@ import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 from weakref import ref
 
 import numpy as np
 
 from fuselet._core import dtypes, errors, printing
-from fuselet._core.device import Device, Registry, default_device
+from fuselet._core.device import Device, default_device, unplaced
 from fuselet._core.dtypes import DType
 from fuselet._core.members import NumpyMembers
 from fuselet._core.sharding import Sharding, SingleDeviceSharding
@@ -80,6 +80,26 @@ class Array(NumpyMembers):
     def block_until_ready(self) -> Self:
         """Wait until the values have been computed."""
         return self
+
+    def is_ready(self) -> bool:
+        """Whether the values have been computed. It waits for them, so it is always true."""
+        self.block_until_ready()
+        return True
+
+    def copy_to_host_async(self) -> None:
+        """Check that the values can be read. They are copied when they are, and no earlier."""
+        if self.is_deleted():
+            raise deleted_error(self)
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        """Whether this process holds all the values."""
+        return self.sharding.is_fully_addressable
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        """Whether each device that holds the array holds all of it."""
+        return self.sharding.is_fully_replicated
 
     def delete(self) -> None:
         """Free the array's memory on its device now. It cannot be used afterwards."""
@@ -181,7 +201,12 @@ class Concrete(Array):
 
     @property
     def device(self) -> Device:
-        return self._device
+        return default_device() if self._device is unplaced else self._device
+
+    def __hash__(self) -> int:
+        if self._device is not unplaced:
+            raise TypeError("unhashable type: 'Array'")
+        return id(self) >> 4
 
     def block_until_ready(self) -> Self:
         if self._data is None:
@@ -190,16 +215,19 @@ class Concrete(Array):
         return self
 
     def delete(self) -> None:
-        self._data = None
+        if self._device is not unplaced:
+            self._data = None
 
     def is_deleted(self) -> bool:
         return self._data is None
 
     def _placed(self, use: str) -> Concrete:
-        return on_device(self, self._device)
+        return super()._placed(use) if self._device is unplaced else on_device(self, self._device)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._device is unplaced:
+            raise AttributeError("only arrays on a GPU have __cuda_array_interface__.")
         return self._device._array_interface(on_device(self, self._device))
 
     def __copy__(self) -> Array:
@@ -214,21 +242,26 @@ class Concrete(Array):
         return printing.describe(None if self._data is None else to_numpy(self), self.type)
 
 
-class Literal(Concrete):
+class _LiteralKind(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return type(value) is Concrete and value._device is unplaced
+
+    def __call__(cls, value: Any, dtype: DType, weak_type: bool = False) -> Any:
+        return Concrete(Type((), dtype, weak_type), _scalar(value, dtype), unplaced)
+
+
+class Literal(Concrete, metaclass=_LiteralKind):
     """A scalar that stays on the host until a device needs it. Programs hold these by value.
 
-    A literal is never deleted, and reports the default device as its own.
+    A literal is hashable, is never deleted, and reports the default device as its own. Its class is
+    `Concrete`, since libraries compare the classes of arrays: only `isinstance` tells it apart.
     """
 
     __slots__ = ()
-    __hash__ = object.__hash__
 
-    device, delete, _placed, __copy__ = Array.device, Array.delete, Array._placed, Array.__copy__
+    if TYPE_CHECKING:
 
-    def __init__(self, value: Any, dtype: DType, weak_type: bool = False) -> None:
-        self.type = Type((), dtype, weak_type)
-        self._data = _scalar(value, dtype)
-        self._device = Registry.host()
+        def __init__(self, value: Any, dtype: DType, weak_type: bool = False) -> None: ...
 
 
 def _scalar(value: Any, dtype: DType) -> np.ndarray:
@@ -326,7 +359,9 @@ def on_device(array: Concrete, device: Device) -> Concrete:
         return array
     if device._local:  # A mesh device accepts any sharding.
         return array if array._device._local else on_device(array, device._local)
-    if type(array) is Literal:
+    if array._device is unplaced:
+        if device.platform == "cpu":
+            return Concrete(array.type, array._data, device)
         return Concrete(array.type, device._scalar(array._data.tobytes(), array.dtype), device)
     return Concrete(array.type, device._upload(to_numpy(array)), device)
 
@@ -358,5 +393,7 @@ def as_array(value: Any) -> Array:
         return from_numpy(values) if values.ndim else Literal(values[()], values.dtype)
     if hasattr(value, "__jax_array__"):
         return as_array(value.__jax_array__())
+    if hasattr(kind, "_stand_in") and (tracer := value._stand_in()) is not None:
+        return as_array(tracer)
     advice = "Convert it with fuselet.numpy.asarray, or mark it as static."
     raise TypeError(located(f"expected an array or a number, not {kind.__name__}. {advice}"))

@@ -28,6 +28,9 @@ class Settings:
     deterministic: bool = False
     disable_jit: bool = False
     enable_x64: bool = False
+    legacy_prng_key: str = "allow"
+    numpy_dtype_promotion: str = "standard"
+    numpy_rank_promotion: str = "allow"
     mesh: Any = None  # The mesh of the `shard_map` being traced.
     sums_grads: bool = False  # Whether pullbacks insert `FixReplication`.
     quantization: Any = None  # The state of `quant.autocast` and the related scopes.
@@ -38,13 +41,16 @@ class Context(Settings):
 
     settings: Settings
     checks_values: bool  # Whether results are searched for NaNs or infinities.
+    is_strict: bool  # Whether any implicit promotion is refused or reported.
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     def __init__(self, settings: Settings) -> None:
         checks_values = settings.debug_nans or settings.debug_infs
+        rules = settings.numpy_dtype_promotion, settings.numpy_rank_promotion
         vars(self).update(vars(settings), settings=settings, checks_values=checks_values)
+        vars(self).update(is_strict=rules != ("standard", "allow"))
 
 
 _intern = cache(Context)

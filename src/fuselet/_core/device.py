@@ -92,6 +92,23 @@ class Device(ABC):
         return f"{self.platform.capitalize()}Device(id={self.id})"
 
 
+class _Unplaced(Device):
+    """The home of literals, whose data are NumPy arrays. It runs nothing."""
+
+    platform = device_kind = "unplaced"
+
+    def _download(self, data: np.ndarray, type: Type) -> np.ndarray:
+        return Registry.host()._download(data, type)
+
+    def _refuse(self, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+    _upload = _compile = _apply = _refuse  # type: ignore[assignment]
+
+
+unplaced: Device = _Unplaced()
+
+
 class Registry:
     """Hooks that `_api` fills in, since it is the lowest layer that knows both backends."""
 

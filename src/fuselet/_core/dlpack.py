@@ -19,7 +19,7 @@ from fuselet._core.types import Type, dense_strides
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13  # Kinds of device.
 VERSION = (1, 1)
 _READ_ONLY, _IS_COPIED = 1, 2
-_CODES = {
+CODES = {
     **dict.fromkeys(dtypes.SIGNED, 0),
     **dict.fromkeys(dtypes.UNSIGNED, 1),
     **dict.fromkeys((dtypes.float16, dtypes.float32, dtypes.float64), 2),
@@ -29,7 +29,7 @@ _CODES = {
     dtypes.float8_e5m2: 12,
     dtypes.float8_e8m0fnu: 14,
 }
-_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
+_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in CODES.items()}
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
 # A capsule keeps the address of its name, so these must live as long as the module.
 _USED = {_LEGACY: b"used_dltensor", _VERSIONED: b"used_dltensor_versioned"}
@@ -111,14 +111,14 @@ def export(
     copied: bool = False,
 ) -> Any:
     """A capsule for a dense array, which keeps `owner` alive until the consumer is done."""
-    if type.dtype not in _CODES:
+    if type.dtype not in CODES:
         raise BufferError(located(f"arrays of {type.dtype} cannot be passed through DLPack."))
     versioned = max_version is not None and max_version[0] >= VERSION[0]
     stand_in: Any = np.asarray(Memory(address, type, owner))
     capsule = stand_in.__dlpack__(max_version=VERSION) if versioned else stand_in.__dlpack__()
     _, managed = _contents(capsule)
     managed.tensor.device_kind, managed.tensor.device_id = device
-    managed.tensor.code = _CODES[type.dtype]
+    managed.tensor.code = CODES[type.dtype]
     if versioned:
         managed.major, managed.minor = VERSION
         managed.flags = _IS_COPIED if copied else _READ_ONLY

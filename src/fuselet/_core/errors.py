@@ -25,7 +25,15 @@ class UnexpectedTracerError(JAXTypeError):
     """A traced value was used after its transformation had ended."""
 
 
-class NonConcreteBooleanIndexError(IndexError):
+class JaxRuntimeError(RuntimeError):
+    """A program failed as it ran, because one of its callbacks raised."""
+
+
+class JAXIndexError(IndexError):
+    """The base of errors about traced indices."""
+
+
+class NonConcreteBooleanIndexError(JAXIndexError):
     """A traced mask was used as an index, so the result would have no static shape."""
 
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fuselet._core.array import Array, Concrete, Literal, on_device
-from fuselet._core.device import Device, default_device
+from fuselet._core.array import Array, Concrete, on_device
+from fuselet._core.device import Device, default_device, unplaced
 from fuselet._core.source import Source
 from fuselet._core.tracer import Tracer, leak_error
 
@@ -91,7 +91,7 @@ def choose_device(operands: Sequence[Any]) -> Device:
     for operand in operands:
         if isinstance(operand, Tracer):
             raise leak_error(operand)
-        if not isinstance(operand, Literal):
+        if operand._device is not unplaced:
             if operand._device._local:
                 return operand._device
             homes.append(operand._device)

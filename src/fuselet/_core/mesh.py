@@ -78,6 +78,10 @@ class PartitionSpec:
     def __getitem__(self, index: Any) -> Any:
         return tuple(self)[index]
 
+    def index(self, value: Any) -> int:
+        """The first axis that is split in this way."""
+        return tuple(self).index(value)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PartitionSpec) and self.names == other.names
 

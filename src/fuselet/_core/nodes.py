@@ -49,6 +49,7 @@ class FlattenedIndexKey(Record):
         return f"[<flat index {self.key}>]"
 
 
+KeyEntry = Any
 KeyPath = tuple[Any, ...]
 
 

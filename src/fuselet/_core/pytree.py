@@ -81,6 +81,47 @@ class PyTreeDef:
             subtree._match(child, found, trail)
             trail.pop()
 
+    def from_iterable_tree(self, xs: Any) -> Any:
+        """A tree of this structure, from nested iterables that hold its leaves."""
+        if self._kind is None:
+            return xs
+        pairs = zip(self._subtrees, xs, strict=True)
+        root = PyTreeDef(self._kind, self._data, (LEAF,) * len(self._subtrees))
+        return root.unflatten([tree.from_iterable_tree(x) for tree, x in pairs])
+
+    @staticmethod
+    def from_node_data_and_children(
+        registry: Any, node_data: tuple[type, Any] | None, children: Iterable[PyTreeDef]
+    ) -> PyTreeDef:
+        """The inverse of `node_data` and `children`. There is only one registry, so any will do."""
+        if node_data is None:
+            return LEAF
+        kind, data = node_data
+        if (node := node_of(kind)) is None:
+            raise ValueError(located(f"{kind} is not registered as a pytree node."))
+        data = kind if node is NAMED_TUPLE else tuple(data) if kind is dict else data
+        return PyTreeDef(kind, data, tuple(children))
+
+    def walk(
+        self,
+        f_node: Callable[[Any, Any], Any],
+        f_leaf: Callable[[Any], Any] | None,
+        leaves: Iterable[Any],
+    ) -> Any:
+        """Fold from the leaves up, by `f_leaf(leaf)` and `f_node(children, static data)`."""
+        given = list(leaves)
+        if len(given) != self.num_leaves:
+            raise ValueError(located(f"{self} has {self.num_leaves} leaves, not {len(given)}."))
+        source = iter(given) if f_leaf is None else map(f_leaf, given)
+
+        def fold(tree: PyTreeDef) -> Any:
+            if (root := tree.node_data()) is None:
+                return next(source)
+            data = root[0] if node_of(root[0]) is NAMED_TUPLE else root[1]
+            return f_node(tuple(map(fold, tree._subtrees)), data)
+
+        return fold(self)
+
     def compose(self, inner: PyTreeDef) -> PyTreeDef:
         """This structure with `inner` in place of each leaf."""
         if self._kind is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuselet._core.device import Device, default_device
@@ -23,6 +23,7 @@ class Sharding:
 
     mesh = EmptyMesh()
     spec: tuple[Any, ...] = ()
+    memory_kind = "device"
     is_fully_addressable = True
     is_fully_replicated = True
 
@@ -46,6 +47,12 @@ class SingleDeviceSharding(Sharding):
     """The whole array on one device."""
 
     device: Device
+    memory_kind: str = field(default="device", kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.memory_kind not in (None, "device"):
+            advice = 'Use cuda.offload, or put the array on devices("cpu")[0].'
+            raise NotImplementedError(located(f"there is no {self.memory_kind} memory. {advice}"))
 
     @property
     def device_set(self) -> set[Device]:

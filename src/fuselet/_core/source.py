@@ -7,7 +7,10 @@ import sys
 import warnings
 from functools import cache
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from logging import Logger
 
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -52,3 +55,9 @@ def warn(message: str, category: type[Warning]) -> None:
 def located(message: str) -> str:
     """An error message that starts with the user's line."""
     return f"{users_line() or 'fuselet'}: {message}"
+
+
+def logger() -> Logger:
+    import logging  # Only here, to keep the import of fuselet quick.
+
+    return logging.getLogger("fuselet")

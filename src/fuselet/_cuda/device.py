@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuselet._compiler.plan import Collective, Plan, Step, walk
+from fuselet._control.macro import expanded
+from fuselet._control.speculation import speculative, with_fallback
 from fuselet._core import dlpack, job
 from fuselet._core.array import Concrete
-from fuselet._core.config import context
+from fuselet._core.config import context, override
 from fuselet._core.device import Device, Executable
 from fuselet._core.dtypes import DType
 from fuselet._core.types import Type
@@ -105,6 +107,18 @@ class CudaDevice(Device):
         return fast_path.specialize(LoadedPlan(self, self.runtime, plan))
 
     def _compile(self, program: Program, donated: Mapping[int, int]) -> Executable:
+        program = expanded(program)
+        if (hopeful := speculative(program, donated)) is None:
+            return self._planned(program, donated)
+        settings = vars(context().settings)
+
+        def exact() -> Executable:
+            with override(**settings):
+                return self._planned(program, donated)
+
+        return with_fallback(self._planned(hopeful, donated), exact)
+
+    def _planned(self, program: Program, donated: Mapping[int, int]) -> Executable:
         from fuselet._cuda.cache.plans import plan_for  # This imports the whole compiler.
 
         self._gpu.check_process()

@@ -195,6 +195,9 @@ class Identity(Elementwise):
 class StopGradient(Flat, Identity):
     """The identity, with a derivative of zero."""
 
+    def cotangents(self, cotangent: Array, *operands: Any) -> Tangents:
+        return [cotangent]
+
 
 equal, not_equal, less, less_equal = Equal(), NotEqual(), Less(), LessEqual()
 select, stop_gradient = Select(), StopGradient()

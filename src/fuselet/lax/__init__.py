@@ -3,6 +3,7 @@
 # isort: skip_file
 # fmt: off
 from fuselet._primitives.precision import Precision, PrecisionLike
+from fuselet.lax import linalg
 from fuselet.lax._arithmetic import (
     RoundingMethod, abs, add, ceil, clamp, div, floor, integer_pow, max, min, mul, neg, nextafter,
     pow, reciprocal, rem, round, sign, square, sub,
@@ -10,7 +11,8 @@ from fuselet.lax._arithmetic import (
 from fuselet.lax._control_branches import cond, optimization_barrier, switch
 from fuselet.lax._control_loops import fori_loop, scan, while_loop
 from fuselet.lax._control_maps import associative_scan, map
-from fuselet.lax._conversion import bitcast_convert_type, convert_element_type, stop_gradient
+from fuselet.lax._control_roots import custom_root
+from fuselet.lax._conversion import bitcast_convert_type, convert_element_type, dtype, stop_gradient
 from fuselet.lax._convolution import (
     ConvDimensionNumbers, conv, conv_dimension_numbers, conv_general_dilated, conv_transpose,
     conv_with_general_padding,
@@ -20,6 +22,11 @@ from fuselet.lax._functions import (
     erf, erf_inv, erfc, exp, exp2, expm1, lgamma, log, log1p, logistic, rsqrt, sin, sinh, sqrt, tan,
     tanh,
 )
+from fuselet.lax._gather import (
+    GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers, gather, scatter,
+    scatter_add, scatter_max, scatter_min, scatter_mul,
+)
+from fuselet.lax._integrals import bessel_i0e, bessel_i1e, betainc, igamma, igammac
 from fuselet.lax._logic import (
     bitwise_and, bitwise_not, bitwise_or, bitwise_xor, clz, eq, ge, gt, is_finite, le, lt, ne,
     population_count, select, select_n, shift_left, shift_right_arithmetic, shift_right_logical,
@@ -28,6 +35,7 @@ from fuselet.lax._parallel import (
     all_gather, all_to_all, axis_index, axis_size, pcast, pmax, pmean, pmin, ppermute, psum,
     psum_scatter,
 )
+from fuselet.lax._patches import conv_general_dilated_local, conv_general_dilated_patches
 from fuselet.lax._products import DotDimensionNumbers, batch_matmul, dot, dot_general
 from fuselet.lax._ragged import ragged_dot
 from fuselet.lax._reductions import (
@@ -47,24 +55,28 @@ from fuselet.lax._top_k import top_k
 from fuselet.lax._windows import padtype_to_pads, reduce, reduce_window
 
 __all__ = [
-    "AccuracyMode", "ConvDimensionNumbers", "DotDimensionNumbers", "Precision", "PrecisionLike",
-    "RoundingMethod", "Tolerance", "abs", "acos", "acosh", "add", "all_gather", "all_to_all",
-    "argmax", "argmin", "asin", "asinh", "associative_scan", "atan", "atan2", "atanh", "axis_index",
-    "axis_size", "batch_matmul", "bitcast_convert_type", "bitwise_and", "bitwise_not", "bitwise_or",
-    "bitwise_xor", "broadcast", "broadcast_in_dim", "broadcast_shapes", "broadcast_to_rank",
-    "broadcasted_iota", "cbrt", "ceil", "clamp", "clz", "collapse", "concatenate", "cond", "conv",
-    "conv_dimension_numbers", "conv_general_dilated", "conv_transpose", "conv_with_general_padding",
-    "convert_element_type", "cos", "cosh", "cummax", "cummin", "cumprod", "cumsum", "digamma",
-    "div", "dot", "dot_general", "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim",
-    "dynamic_update_index_in_dim", "dynamic_update_slice", "dynamic_update_slice_in_dim", "eq",
-    "erf", "erf_inv", "erfc", "exp", "exp2", "expand_dims", "expm1", "floor", "fori_loop", "full",
-    "full_like", "ge", "gt", "index_in_dim", "integer_pow", "iota", "is_finite", "le", "lgamma",
-    "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne", "neg", "nextafter",
-    "optimization_barrier", "pad", "padtype_to_pads", "pcast", "pmax", "pmean", "pmin",
+    "AccuracyMode", "ConvDimensionNumbers", "DotDimensionNumbers", "GatherDimensionNumbers",
+    "GatherScatterMode", "Precision", "PrecisionLike", "RoundingMethod", "ScatterDimensionNumbers",
+    "Tolerance", "abs", "acos", "acosh", "add", "all_gather", "all_to_all", "argmax", "argmin",
+    "asin", "asinh", "associative_scan", "atan", "atan2", "atanh", "axis_index", "axis_size",
+    "batch_matmul", "bessel_i0e", "bessel_i1e", "betainc", "bitcast_convert_type", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast", "broadcast_in_dim", "broadcast_shapes",
+    "broadcast_to_rank", "broadcasted_iota", "cbrt", "ceil", "clamp", "clz", "collapse",
+    "concatenate", "cond", "conv", "conv_dimension_numbers", "conv_general_dilated",
+    "conv_general_dilated_local", "conv_general_dilated_patches", "conv_transpose",
+    "conv_with_general_padding", "convert_element_type", "cos", "cosh", "cummax", "cummin",
+    "cumprod", "cumsum", "custom_root", "digamma", "div", "dot", "dot_general", "dtype",
+    "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
+    "dynamic_update_slice", "dynamic_update_slice_in_dim", "eq", "erf", "erf_inv", "erfc", "exp",
+    "exp2", "expand_dims", "expm1", "floor", "fori_loop", "full", "full_like", "gather", "ge", "gt",
+    "igamma", "igammac", "index_in_dim", "integer_pow", "iota", "is_finite", "le", "lgamma",
+    "linalg", "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne", "neg",
+    "nextafter", "optimization_barrier", "pad", "padtype_to_pads", "pcast", "pmax", "pmean", "pmin",
     "population_count", "pow", "ppermute", "psum", "psum_scatter", "ragged_dot", "reciprocal",
     "reduce", "reduce_max", "reduce_min", "reduce_prod", "reduce_sum", "reduce_window", "rem",
-    "reshape", "rev", "round", "rsqrt", "scan", "select", "select_n", "shift_left",
-    "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "slice", "slice_in_dim",
-    "sort", "sort_key_val", "split", "sqrt", "square", "squeeze", "stop_gradient", "sub", "switch",
-    "tan", "tanh", "top_k", "transpose", "while_loop",
+    "reshape", "rev", "round", "rsqrt", "scan", "scatter", "scatter_add", "scatter_max",
+    "scatter_min", "scatter_mul", "select", "select_n", "shift_left", "shift_right_arithmetic",
+    "shift_right_logical", "sign", "sin", "sinh", "slice", "slice_in_dim", "sort", "sort_key_val",
+    "split", "sqrt", "square", "squeeze", "stop_gradient", "sub", "switch", "tan", "tanh", "top_k",
+    "transpose", "while_loop",
 ]

@@ -38,7 +38,11 @@ def cond(
 
     Both are traced and must give equal types, but only one runs. If `vmap` maps `pred`, both run
     and each example selects its result; NaN in the other reaches neither values nor gradients.
+    The form `cond(pred, x, true_fun, y, false_fun)` gives each branch an operand of its own.
     """
+    if len(operands) == 2 and callable(operands[1]) and not callable(true_fun):
+        x, on_true, y, on_false = true_fun, false_fun, *operands
+        return cond(pred, lambda x, _: on_true(x), lambda _, y: on_false(y), x, y)
     flag = _scalar("the predicate of cond", pred, dtypes.ALL, "boolean or numeric")
     if isinstance(flag, Literal):
         index: Array = Literal(bool(flag), dtypes.int32)

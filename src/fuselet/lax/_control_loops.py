@@ -74,7 +74,8 @@ def scan_length(caller: str, xs: Any, arrays: Sequence[Array], length: int | Non
     """The size of the first axis that all the leaves of `xs` share."""
     sizes = {x.shape[:1] for x in arrays}
     if length is not None:
-        sizes.add((operator.index(length),))
+        is_whole = isinstance(length, float) and length % 1 == 0
+        sizes.add((int(length) if is_whole else operator.index(length),))
     if not sizes:
         raise ValueError(located(f"{caller} got no values to scan over, and no `length`."))
     if len(sizes) > 1 or () in sizes or min(sizes) < (0,):

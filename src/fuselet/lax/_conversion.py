@@ -10,6 +10,7 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
+from fuselet._core.promotion import kind_of
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -68,3 +69,8 @@ def stop_gradient(x: _Tree) -> _Tree:
 
     stopped: _Tree = pytree.tree_map(stop, x)
     return stopped
+
+
+def dtype(x: Any) -> DType:
+    """The dtype of an array, a number or a dtype."""
+    return kind_of(x)[0]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuselet._api.vmap import vmap
-from fuselet._core import pytree
-from fuselet._core.array import Array
+from fuselet._core import dtypes, pytree
+from fuselet._core.array import Array, as_array
 from fuselet._core.pytree import PyTreeDef
 from fuselet._core.source import located
 from fuselet._primitives.movement import (
@@ -22,6 +22,13 @@ from fuselet._primitives.movement import (
 from fuselet.lax._arguments import agreeing
 
 
+def _within(operand: Any, start: Any) -> Any:
+    """For an operand of integers, a Python infinity means the extreme of their dtype."""
+    dtype = as_array(operand).dtype
+    is_infinite = type(start) is float and math.isinf(start) and dtype in dtypes.INTEGERS
+    return dtypes.extremes(dtype)[start > 0] if is_infinite else start
+
+
 def with_initial_values(
     name: str, operands: Any, initial: Any
 ) -> tuple[list[Array], list[Array], PyTreeDef]:
@@ -30,7 +37,7 @@ def with_initial_values(
     if structure != other or not leaves:
         needs = "operands and initial values of one structure"
         raise ValueError(located(f"lax.{name} needs {needs}, not {structure} and {other}."))
-    pairs = [agreeing(name, *pair) for pair in zip(leaves, starts, strict=True)]
+    pairs = [agreeing(name, x, _within(x, y)) for x, y in zip(leaves, starts, strict=True)]
     arrays, scalars = zip(*pairs, strict=True)
     if len({x.shape for x in arrays}) > 1 or any(x.shape for x in scalars):
         needs = "operands of one shape, and scalars as initial values"

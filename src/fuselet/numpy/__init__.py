@@ -4,7 +4,8 @@
 # fmt: off
 from numpy import (
     complexfloating, dtype, e, euler_gamma, floating, generic, index_exp, inexact, inf, integer,
-    nan, newaxis, number, pi, printoptions, s_, set_printoptions, signedinteger, unsignedinteger,
+    nan, newaxis, number, pi, printoptions, s_, save, savez, set_printoptions, signedinteger,
+    unsignedinteger,
 )
 
 from fuselet._core.array import Array as ndarray
@@ -16,7 +17,7 @@ from fuselet.numpy._arithmetic import (
     real, reciprocal, remainder, rint, round, sign, square, subtract, true_divide, trunc,
 )
 from fuselet.numpy._calculus import diff, gradient, trapezoid
-from fuselet.numpy._conversion import array, asarray, astype, copy, from_dlpack
+from fuselet.numpy._conversion import array, asarray, astype, copy, from_dlpack, load
 from fuselet.numpy._creation import (
     arange, empty, empty_like, eye, full, full_like, geomspace, identity, indices, ix_, linspace,
     logspace, meshgrid, ones, ones_like, tri, zeros, zeros_like,
@@ -131,8 +132,8 @@ __all__ = [  # noqa: RUF022
     "int16", "int32", "int64", "int8", "int_", "integer", "interp", "invert", "isclose",
     "iscomplexobj", "isdtype", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf",
     "isrealobj", "isscalar", "issubdtype", "ix_", "kron", "left_shift", "less", "less_equal",
-    "lexsort", "linalg", "linspace", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "logspace", "matmul",
+    "lexsort", "linalg", "linspace", "load", "log", "log10", "log1p", "log2", "logaddexp",
+    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace", "matmul",
     "matrix_transpose", "matvec", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum",
     "mod", "modf", "moveaxis", "multiply", "nan", "nan_to_num", "nanargmax", "nanargmin",
     "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile",
@@ -141,12 +142,12 @@ __all__ = [  # noqa: RUF022
     "partition", "percentile", "permute_dims", "pi", "polyval", "positive", "pow", "power",
     "printoptions", "prod", "promote_types", "ptp", "put_along_axis", "quantile", "rad2deg",
     "radians", "ravel", "ravel_multi_index", "real", "reciprocal", "remainder", "repeat", "reshape",
-    "resize", "result_type", "right_shift", "rint", "roll", "rot90", "round", "s_", "searchsorted",
-    "select", "set_printoptions", "shape", "sign", "signbit", "signedinteger", "sin", "sinc",
-    "single", "sinh", "size", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
-    "trace", "transpose", "trapezoid", "tri", "tril", "tril_indices", "triu", "triu_indices",
-    "true_divide", "trunc", "uint", "uint16", "uint32", "uint64", "uint8", "union1d", "unique",
-    "unravel_index", "unsignedinteger", "unstack", "vander", "var", "vdot", "vecdot", "vecmat",
-    "vectorize", "vsplit", "vstack", "where", "zeros", "zeros_like",
+    "resize", "result_type", "right_shift", "rint", "roll", "rot90", "round", "s_", "save", "savez",
+    "searchsorted", "select", "set_printoptions", "shape", "sign", "signbit", "signedinteger",
+    "sin", "sinc", "single", "sinh", "size", "sort", "split", "sqrt", "square", "squeeze", "stack",
+    "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot",
+    "tile", "trace", "transpose", "trapezoid", "tri", "tril", "tril_indices", "triu",
+    "triu_indices", "true_divide", "trunc", "uint", "uint16", "uint32", "uint64", "uint8",
+    "union1d", "unique", "unravel_index", "unsignedinteger", "unstack", "vander", "var", "vdot",
+    "vecdot", "vecmat", "vectorize", "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]

@@ -19,29 +19,30 @@ from fuselet._primitives.compositions import integer_power
 from fuselet._primitives.elementwise import convert, equal, less, not_equal, select, stop_gradient
 from fuselet._primitives.promotion import like, promote, promote_inexact, promote_numeric, widen
 from fuselet.numpy._logic import exactly_promoted, isfinite, signbit
+from fuselet.numpy._strictness import binary_function
 
 
-@eager_jit
+@binary_function
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x + y`. On booleans it is `or`."""
     a, b = promote(x, y)
     return bits.bit_or(a, b) if a.dtype == dtypes.bool_ else arithmetic.add(a, b)
 
 
-@eager_jit
+@binary_function
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x - y`."""
     return sub(*promote(x, y))
 
 
-@eager_jit
+@binary_function
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * y`. On booleans it is `and`."""
     a, b = promote(x, y)
     return bits.bit_and(a, b) if a.dtype == dtypes.bool_ else mul(a, b)
 
 
-@eager_jit
+@binary_function
 def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 / x2`, which is a float even for integers."""
     return div(*promote_inexact(x1, x2))
@@ -96,7 +97,7 @@ def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return select(not_equal(signbit(a), signbit(b)), neg(a), a)
 
 
-@eager_jit
+@binary_function
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
     a, b = promote_inexact(x1, x2)
@@ -108,7 +109,7 @@ def _overshoots(truncated: Array, divisor: Array) -> Array:
     return bits.bit_and(not_equal(truncated, 0), not_equal(less(truncated, 0), less(divisor, 0)))
 
 
-@eager_jit
+@binary_function
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`, rounded down as in Python."""
     a, b = promote_numeric(x1, x2)
@@ -125,7 +126,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return like(select(equal(bottom, 0), ratio, copysign(whole, ratio)), a)
 
 
-@eager_jit
+@binary_function
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 % x2`, with the sign of `x2` as in Python."""
     a, b = promote_numeric(x1, x2)
@@ -137,7 +138,7 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return select(_overshoots(left, b), arithmetic.add(left, b), left)
 
 
-@eager_jit
+@binary_function
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder with the sign of `x1`, as in C. An integer modulo zero is zero."""
     a, b = promote_numeric(x1, x2)
@@ -145,7 +146,7 @@ def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return rem(a, b if is_safe else select(equal(b, 0), 1, b))
 
 
-@eager_jit
+@binary_function
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """`x1 // x2` and `x1 % x2`."""
     return floor_divide(x1, x2), remainder(x1, x2)
@@ -183,13 +184,13 @@ def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
     return functions.power(*promote_inexact(x, y))
 
 
-@eager_jit
+@binary_function
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The greater of each pair, or NaN if either is."""
     return arithmetic.maximum(*promote(x, y))
 
 
-@eager_jit
+@binary_function
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The lesser of each pair, or NaN if either is."""
     return arithmetic.minimum(*promote(x, y))

@@ -6,8 +6,8 @@ A product of two arrays is one `dot_general`, or a broadcast multiplication if n
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
@@ -24,6 +24,7 @@ from fuselet.numpy._arguments import dtype_or
 from fuselet.numpy._matrices import diagonal
 
 Labels = tuple[Hashable, ...]
+_Dot = Callable[[Array, Array, Any], Array]  # Takes two operands and their dimension numbers.
 
 
 class Term(NamedTuple):
@@ -75,12 +76,12 @@ def _summed(term: Term, needed: Labels, dtype: DType) -> Term:
     return Term(movement.reduce_sum(convert(term.array, dtype), axes), term.minus(axes))
 
 
-def _product(a: Term, b: Term, needed: Labels, dtype: DType, exact: bool) -> Term:
+def _product(a: Term, b: Term, needed: Labels, dtype: DType, dot: _Dot, always: bool) -> Term:
     a, b = _summed(a, needed + b.labels, dtype), _summed(b, needed + a.labels, dtype)
     shared = [label for label in a.labels if label in b.labels]
     batch = tuple(label for label in needed if label in shared)
     summed = [label for label in shared if label not in needed]
-    if not summed:
+    if not (summed or always):
         sizes = label_sizes([a, b])
         labels = tuple(label for label in needed if label in sizes)
 
@@ -95,7 +96,7 @@ def _product(a: Term, b: Term, needed: Labels, dtype: DType, exact: bool) -> Ter
     if batch + rows + columns != needed == batch + columns + rows:  # Swapping saves a transpose.
         a, b, rows, columns = b, a, columns, rows
     pairs = (a.axes(summed), b.axes(summed)), (a.axes(batch), b.axes(batch))
-    return Term(dot_general(a.array, b.array, *pairs, dtype, exact), batch + rows + columns)
+    return Term(dot(a.array, b.array, pairs), batch + rows + columns)
 
 
 def contract(
@@ -105,6 +106,7 @@ def contract(
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
     path: Sequence[Sequence[int]] = (),
+    own_dot: Callable[..., Any] | None = None,
 ) -> Array:
     """Multiply labelled arrays. Each step of `path` swaps some terms for their product."""
     arrays, output, exact = list(map(as_array, operands)), tuple(output), is_exact(precision)
@@ -115,6 +117,13 @@ def contract(
     working = dtypes.int32 if dtype == dtypes.bool_ else dtype
     if arrays[0].dtype == dtypes.bool_:
         arrays = [convert(x, working) for x in arrays]
+
+    def dot(a: Array, b: Array, pairs: Any) -> Array:
+        if own_dot is None:
+            return dot_general(a, b, pairs[0], pairs[1], working, exact)
+        numbers = tuple((tuple(left), tuple(right)) for left, right in pairs)
+        return as_array(own_dot(a, b, numbers, precision, preferred_element_type=working))
+
     terms = [Term(x, tuple(own)) for x, own in zip(arrays, labels, strict=True)]
     sizes = label_sizes(terms)
     terms = [_distinct(term, sizes) for term in terms]
@@ -124,8 +133,7 @@ def contract(
         while factors:
             factor = factors.pop(0)
             later = (label for term in (*factors, *terms) for label in term.labels)
-            result = _product(
-                result, factor, tuple(dict.fromkeys((*output, *later))), working, exact
-            )
+            needed = tuple(dict.fromkeys((*output, *later)))
+            result = _product(result, factor, needed, working, dot, own_dot is not None)
         terms.append(result)
     return convert(_summed(terms[0], output, working).ordered(output), dtype, weak_type)

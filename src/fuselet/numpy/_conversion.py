@@ -167,3 +167,12 @@ def view(x: Array, dtype: DTypeLike | None = None, type: None = None) -> Array:
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """An array on the memory of another library's, which must not be written to afterwards."""
     return transfer.from_dlpack(x, device, copy)
+
+
+def load(file: Any, *args: Any, **kwargs: Any) -> Any:
+    """As NumPy's `load`. One array of numbers comes back on the device, and bfloat16 as itself."""
+    values = np.load(file, *args, **kwargs)
+    if isinstance(values, np.ndarray) and values.dtype == "V2":  # NumPy's files know no bfloat16.
+        values = values.view(dtypes.bfloat16)
+    is_array = isinstance(values, np.ndarray) and values.dtype.newbyteorder("=") in dtypes.ALL
+    return asarray(values) if is_array else values

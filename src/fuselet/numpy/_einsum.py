@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +14,7 @@ from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
+from fuselet.lax._products import dot_general
 from fuselet.numpy._contraction import Labels, Term, contract, label_sizes
 
 
@@ -34,7 +35,7 @@ def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 def _labels(text: str, covered: int) -> Labels:
     """Letters as they are, and the axes under an ellipsis as integers counted from the end."""
     before, ellipsis, after = text.partition("...")
-    if not all(letter.isalpha() for letter in before + after):
+    if not all(letter.isalnum() for letter in before + after):
         raise ValueError(located(f"einsum subscripts are letters and one '...', not {text!r}."))
     return (*before, *range(-covered if ellipsis else 0, 0), *after)
 
@@ -49,7 +50,7 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[Labels], Labe
     for text, own, x in zip(texts, labels, arrays, strict=True):
         if len(own) != x.ndim:
             raise ValueError(located(f"the subscripts {text!r} do not fit the axes of {x.type}."))
-    counts = Counter(letter for letter in inputs if letter.isalpha())
+    counts = Counter(letter for letter in inputs if letter.isalnum())
     if not arrow:
         result = "..." + "".join(sorted(letter for letter in counts if counts[letter] == 1))
     output = _labels(result, max(spare))
@@ -87,18 +88,21 @@ def _path(terms: Sequence[Term], output: Labels, optimize: Any) -> Sequence[Sequ
     return list(opt_einsum.contract_path(formula, *shapes, shapes=True, optimize=method)[0])
 
 
-@eager_jit
 def _einsum(
     subscripts: str,
     operands: Sequence[ArrayLike],
     optimize: Any,
     precision: PrecisionLike,
     dtype: DTypeLike | None,
+    dot: Callable[..., Any] | None = None,
 ) -> Array:
     arrays = list(map(as_array, operands))
     labels, output = _parse(subscripts, arrays)
     path = _path(list(map(Term, arrays, labels)), output, optimize)
-    return contract(arrays, labels, output, precision, dtype, path)
+    return contract(arrays, labels, output, precision, dtype, path, dot)
+
+
+_cached_einsum = eager_jit(_einsum)
 
 
 def einsum(
@@ -109,11 +113,17 @@ def einsum(
     optimize: Any = "auto",
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
+    _dot_general: Callable[..., Any] | None = None,
     out_sharding: Any = None,
 ) -> Array:
-    """Sums of products in Einstein notation, as in `einsum("bij,bjk->bik", a, b)`."""
+    """Sums of products in Einstein notation, as in `einsum("bij,bjk->bik", a, b)`.
+
+    `_dot_general`, if given, computes each product of two operands in place of `lax.dot_general`.
+    """
     unsupported("einsum", out=out, out_sharding=out_sharding)
     arrays: Sequence[Any] = operands
     if not isinstance(subscripts, str):
         subscripts, arrays = _from_sublists((subscripts, *operands))
-    return _einsum(subscripts, arrays, optimize, precision, preferred_element_type)
+    if _dot_general is None or _dot_general is dot_general:
+        return _cached_einsum(subscripts, arrays, optimize, precision, preferred_element_type)
+    return _einsum(subscripts, arrays, optimize, precision, preferred_element_type, _dot_general)

@@ -22,6 +22,7 @@ from fuselet._primitives.elementwise import bitcast, convert, select
 from fuselet._primitives.promotion import converted, promote, promote_numeric, widen
 from fuselet.numpy._arguments import truth
 from fuselet.numpy._conversion import asarray
+from fuselet.numpy._strictness import binary_function
 
 
 def exactly_promoted(*values: ArrayLike) -> list[Array]:
@@ -33,37 +34,37 @@ def exactly_promoted(*values: ArrayLike) -> list[Array]:
     return [converted(value, exact) for value in values]
 
 
-@eager_jit
+@binary_function
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x == y`."""
     return elementwise.equal(*exactly_promoted(x, y))
 
 
-@eager_jit
+@binary_function
 def not_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x != y`."""
     return elementwise.not_equal(*exactly_promoted(x, y))
 
 
-@eager_jit
+@binary_function
 def less(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x < y`."""
     return elementwise.less(*exactly_promoted(x, y))
 
 
-@eager_jit
+@binary_function
 def less_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x <= y`."""
     return elementwise.less_equal(*exactly_promoted(x, y))
 
 
-@eager_jit
+@binary_function
 def greater(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x > y`."""
     return less(y, x)
 
 
-@eager_jit
+@binary_function
 def greater_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x >= y`."""
     return less_equal(y, x)
@@ -212,19 +213,19 @@ def logical_not(x: ArrayLike, /) -> Array:
     return bit_not(truth(x))
 
 
-@eager_jit
+@binary_function
 def bitwise_and(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x & y`."""
     return bit_and(*promote(x, y))
 
 
-@eager_jit
+@binary_function
 def bitwise_or(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x | y`."""
     return bit_or(*promote(x, y))
 
 
-@eager_jit
+@binary_function
 def bitwise_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x ^ y`."""
     return bit_xor(*promote(x, y))
@@ -236,13 +237,13 @@ def invert(x: ArrayLike, /) -> Array:
     return bit_not(as_array(x))
 
 
-@eager_jit
+@binary_function
 def left_shift(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x << y`."""
     return bits.shift_left(*promote_numeric(x, y))
 
 
-@eager_jit
+@binary_function
 def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 >> x2`, which keeps the sign of a signed integer."""
     a, b = promote_numeric(x1, x2)

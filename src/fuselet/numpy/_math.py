@@ -12,9 +12,10 @@ from fuselet._primitives.arithmetic import absolute, add, div, mul, sub
 from fuselet._primitives.compositions import next_float
 from fuselet._primitives.elementwise import equal, less, select
 from fuselet._primitives.promotion import like, promote_inexact, widen
+from fuselet.numpy._strictness import binary_function
 
 
-@eager_jit
+@binary_function
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The angle of the point with ordinate `x1` and abscissa `x2`."""
     a, b = promote_inexact(x1, x2)
@@ -180,19 +181,19 @@ def _log_of_sum(
     return like(add(high, excess if log_base == 1 else div(excess, log_base)), a)
 
 
-@eager_jit
+@binary_function
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     return _log_of_sum(x1, x2, functions.exp, 1)
 
 
-@eager_jit
+@binary_function
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, without overflow."""
     return _log_of_sum(x1, x2, functions.exp2, math.log(2))
 
 
-@eager_jit
+@binary_function
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow, and with a gradient of zero at the origin."""
     a, b = promote_inexact(x1, x2)
@@ -222,7 +223,7 @@ def sinc(x: ArrayLike, /) -> Array:
     return like(select(near, series, div(functions.sin(far), far)), a)
 
 
-@eager_jit
+@binary_function
 def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The next float after `x` in the direction of `y`."""
     return next_float(*promote_inexact(x, y))

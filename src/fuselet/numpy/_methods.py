@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from fuselet._api.eager_jit import eager_shortcut
+from fuselet._api.transfer import device_put
 from fuselet._core.array import Array
 from fuselet._core.members import NumpyMembers
+from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet.numpy import (
@@ -145,6 +147,13 @@ def reshape(self: Array, *args: Any, order: str = "C", out_sharding: Any = None)
     return _shapes.reshape(self, shape, order, out_sharding=out_sharding)
 
 
+def to_device(self: Array, device: Any, *, stream: Any = None) -> Array:
+    """The array on a device, as `device_put` gives it."""
+    unsupported("to_device", stream=stream)
+    placed: Array = device_put(self, device)
+    return placed
+
+
 def tobytes(self: Array, order: Any = "C") -> bytes:
     """The bytes of the elements."""
     return known(self, "calls tobytes() on").tobytes(order)
@@ -183,7 +192,7 @@ def attach() -> None:
         "nbytes": property(lambda self: self.type.nbytes, doc="The bytes in all elements."),
         "real": property(_arithmetic.real),
     }
-    for method in (astype, compress, copy, item, reshape, tobytes, tolist, transpose):
+    for method in (astype, compress, copy, item, reshape, to_device, tobytes, tolist, transpose):
         members[method.__name__] = method
     for module, names in _FUNCTIONS.items():
         members.update({name: getattr(module, name) for name in names.split()})

@@ -16,6 +16,7 @@ from fuselet._control.callback import check_index
 from fuselet._core import caches, dtypes, errors
 from fuselet._core.array import Array, Concrete, as_array
 from fuselet._core.config import context
+from fuselet._core.device import unplaced
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet.numpy._conversion import asarray
@@ -123,7 +124,7 @@ def _index_array(item: Any, size: int) -> Concrete | None:
         item = np.array(item)
     if type(item) is np.ndarray and item.dtype.kind in "iu" and item.ndim and item.size:
         item = as_array(item) if size < 2**31 and -size <= item.min() <= item.max() < size else None
-    is_live = type(item) is Concrete and item._data is not None
+    is_live = type(item) is Concrete and item._data is not None and item._device is not unplaced
     return item if is_live and item.dtype in dtypes.INTEGERS else None
 
 

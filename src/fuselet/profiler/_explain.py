@@ -9,15 +9,13 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from fuselet._api import arguments
+from fuselet._api.analysis import planned
 from fuselet._api.jit import Jitted, jit
-from fuselet._api.mesh_device import for_one_rank
 from fuselet._api.tracebacks import boundary
 from fuselet._compiler import plan
 from fuselet._core import pytree
 from fuselet._core.array import Concrete
 from fuselet._core.interpreter import choose_device
-from fuselet._cuda.backend import compile_program
-from fuselet._cuda.device import CudaDevice
 from fuselet._cuda.memory.allocator import readable
 from fuselet.profiler._table import printable, table
 
@@ -156,13 +154,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     traced = (f if isinstance(f, Jitted) else jit(f)).trace(*args, **kwargs)
     leaves = pytree.flatten((traced._trace.captured, args, kwargs))[0]
     device = traced._device or choose_device([x for x in leaves if isinstance(x, Concrete)])
-    name, target = "an H100", plan.Target()
-    if isinstance(gpu := device._local or device, CudaDevice):
-        name, target = gpu.device_kind, gpu.target
-    program, donated = traced._program, traced._donated
-    if program.named_axes or any(traced.shardings):
-        program, donated, _ = for_one_rank(program, donated, traced.shardings)
-    made = compile_program(program, donated, target, explained=True)
+    made, name = planned(traced, device)
     steps, peak = tuple(_listed(made.steps)), plan.peak_bytes(made)
     print(explanation := Explanation(arguments.name_of(f), name, steps, peak, made.arena_bytes))
     return explanation

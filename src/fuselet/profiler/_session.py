@@ -23,6 +23,10 @@ _latest = Profile()
 _running = threading.Lock()
 
 
+def is_running() -> bool:
+    return _running.locked()
+
+
 def _watched() -> set[CpuDevice | CudaDevice]:
     return {host, *(each for each in devices() if isinstance(each, CpuDevice | CudaDevice))}
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from fuselet._api.scopes import checked_device
+from fuselet._api.options import checked_device
 from fuselet._core import config
 from fuselet._core.device import Device, default_device
 from fuselet._core.source import located

@@ -1,5 +1,6 @@
 """Random numbers as pure functions of a key. The same key gives the numbers that it does in JAX."""
 
+from fuselet.random._binomial import binomial, multinomial
 from fuselet.random._choice import choice, permutation
 from fuselet.random._continuous import (
     cauchy,
@@ -10,6 +11,22 @@ from fuselet.random._continuous import (
     normal,
     truncated_normal,
     uniform,
+)
+from fuselet.random._derived import (
+    ball,
+    chisquare,
+    double_sided_maxwell,
+    f,
+    generalized_normal,
+    geometric,
+    lognormal,
+    maxwell,
+    pareto,
+    rayleigh,
+    t,
+    triangular,
+    wald,
+    weibull_min,
 )
 from fuselet.random._discrete import bernoulli, categorical, rademacher, randint
 from fuselet.random._gamma import beta, dirichlet, gamma, loggamma
@@ -29,17 +46,24 @@ from fuselet.random._poisson import poisson
 
 __all__ = [
     "PRNGKey",
+    "ball",
     "bernoulli",
     "beta",
+    "binomial",
     "bits",
     "categorical",
     "cauchy",
+    "chisquare",
     "choice",
     "clone",
     "dirichlet",
+    "double_sided_maxwell",
     "exponential",
+    "f",
     "fold_in",
     "gamma",
+    "generalized_normal",
+    "geometric",
     "gumbel",
     "key",
     "key_data",
@@ -47,15 +71,24 @@ __all__ = [
     "laplace",
     "loggamma",
     "logistic",
+    "lognormal",
+    "maxwell",
+    "multinomial",
     "multivariate_normal",
     "normal",
     "orthogonal",
+    "pareto",
     "permutation",
     "poisson",
     "rademacher",
     "randint",
+    "rayleigh",
     "split",
+    "t",
+    "triangular",
     "truncated_normal",
     "uniform",
+    "wald",
+    "weibull_min",
     "wrap_key_data",
 ]

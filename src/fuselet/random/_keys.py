@@ -16,9 +16,11 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_shape
+from fuselet._core.config import context
 from fuselet._core.dtypes import DType
+from fuselet._core.environment import GENERATORS
 from fuselet._core.options import unsupported
-from fuselet._core.source import located
+from fuselet._core.source import located, warn
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.bits import bit_or, bit_xor, shift_left, shift_right_logical, threefry
@@ -28,7 +30,7 @@ from fuselet._primitives.promotion import converted
 from fuselet.lax._arguments import as_dtype
 from fuselet.lax._slices import index_in_dim
 
-_IMPLEMENTATION = "threefry2x32"
+_IMPLEMENTATION = GENERATORS[0]
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
@@ -76,7 +78,12 @@ def _typed(keys: ArrayLike) -> Array:
 
 def single_key(key: ArrayLike) -> Array:
     """One key of either form, as a typed key."""
-    typed = _typed(key)
+    typed, policy = _typed(key), context().legacy_prng_key
+    if policy != "allow" and as_array(key).dtype is not dtypes.key:
+        problem = f"a raw key is used while legacy_prng_key is {policy!r}. Use random.key(seed)."
+        if policy == "error":
+            raise ValueError(located(problem))
+        warn(problem, UserWarning)
     if typed.shape:
         advice = "Pick one, or map over them with vmap."
         raise ValueError(located(f"expected one key, not {typed.shape} of them. {advice}"))
@@ -91,7 +98,7 @@ def _check_implementation(impl: Any, dtype: Any = None) -> None:
     if impl is not None and dtype is not None:
         raise ValueError(located("give either `impl` or `dtype`, not both."))
     for name, value in (("impl", impl), ("dtype", dtype)):
-        if value is not dtypes.key and value not in (None, _IMPLEMENTATION):
+        if value is not dtypes.key and value not in (None, *GENERATORS):
             raise NotImplementedError(
                 located(f"`{name}={value!r}` is not supported: all keys are {_IMPLEMENTATION!r}.")
             )

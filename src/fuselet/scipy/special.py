@@ -3,37 +3,53 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from fuselet._api.eager_jit import eager_jit
-from fuselet._core import dtypes
+from fuselet._core import config, dtypes
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import functions
-from fuselet._primitives.arithmetic import absolute, add, div, mul, neg, sub
+from fuselet._primitives.arithmetic import absolute, add, div, mul, neg, sign, sub
 from fuselet._primitives.bits import bit_and, bit_not
-from fuselet._primitives.elementwise import convert, equal, less, select
+from fuselet._primitives.elementwise import convert, equal, less, select, stop_gradient
 from fuselet._primitives.functions import exp, log, log1p, sqrt, square
-from fuselet._primitives.promotion import like
-from fuselet.lax import _softmax
+from fuselet._primitives.movement import full, iota
+from fuselet._primitives.promotion import like, promote_inexact
+from fuselet.lax import _integrals, _softmax
 from fuselet.lax._formulas import rounded_once, with_slope
+from fuselet.lax._integrals import betainc
 from fuselet.lax._softmax import logsumexp
 
 __all__ = [
+    "beta",
+    "betainc",
+    "betaln",
     "digamma",
     "entr",
     "erf",
     "erfc",
     "erfinv",
     "expit",
+    "gamma",
+    "gammainc",
+    "gammaincc",
     "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "kl_div",
     "log_ndtr",
     "log_softmax",
     "logit",
     "logsumexp",
+    "multigammaln",
     "ndtr",
     "ndtri",
+    "rel_entr",
     "softmax",
     "xlog1py",
     "xlogy",
@@ -176,6 +192,116 @@ def _ndtri(p: Array) -> Array:
 def ndtri(p: ArrayLike) -> Array:
     """The inverse of `ndtr`."""
     return rounded_once(_ndtri, p)
+
+
+@eager_jit
+def gamma(x: ArrayLike) -> Array:
+    """The gamma function."""
+
+    def formula(x: Array) -> Array:
+        is_pole, is_negative = (x < 0) & (x % 1 == 0), (x < 0) & (x // 1 % 2 == 1)
+        size = exp(functions.lgamma(x))
+        return select(is_pole, math.nan, select(is_negative | (1 / x == -math.inf), -size, size))
+
+    return _in_float64(formula, x)
+
+
+def _in_float64(formula: Callable[..., Array], *operands: ArrayLike) -> Array:
+    """As `rounded_once`, for a formula that would lose too many digits in float32."""
+    arrays = promote_inexact(*operands)
+    with config.override(enable_x64=True):
+        return like(formula(*[convert(x, dtypes.float64) for x in arrays]), arrays[0])
+
+
+@eager_jit
+def betaln(a: ArrayLike, b: ArrayLike) -> Array:
+    """The logarithm of the beta function's absolute value."""
+
+    def formula(a: Array, b: Array) -> Array:
+        small, large = select(a < b, a, b), select(a < b, b, a)
+        is_far = large > 1e4
+        n = select(is_far, large, 1e4)
+        # Stirling's series for `gammaln(n) - gammaln(n + small)`, whose leading terms cancel.
+        gap = small - small * log(n) - (n + small - 0.5) * log1p(small / n)
+        gap = gap + small / (12 * n * (n + small))
+        return select(is_far, functions.lgamma(small) + gap, _integrals.log_beta(a, b))
+
+    return _in_float64(formula, a, b)
+
+
+@eager_jit
+def beta(a: ArrayLike, b: ArrayLike) -> Array:
+    """The beta function."""
+
+    def formula(a: Array, b: Array) -> Array:
+        signs = [sign(stop_gradient(gamma(select(x > 0, 1, x)))) for x in (a, b, a + b)]
+        return signs[0] * signs[1] * signs[2] * exp(betaln(a, b))
+
+    return _in_float64(formula, a, b)
+
+
+@eager_jit
+def multigammaln(a: ArrayLike, d: int) -> Array:
+    """The logarithm of the multivariate gamma function in `d` dimensions."""
+    constant = d * (d - 1) * math.log(math.pi) / 4
+
+    def formula(a: Array) -> Array:
+        return functions.lgamma(a[..., None] - iota(a.dtype, (int(d),)) / 2).sum(-1) + constant
+
+    return rounded_once(formula, a)
+
+
+def gammainc(a: ArrayLike, x: ArrayLike) -> Array:
+    """The regularised lower incomplete gamma function."""
+    return _integrals.igamma(a, x)
+
+
+def gammaincc(a: ArrayLike, x: ArrayLike) -> Array:
+    """`1 - gammainc(a, x)`, accurate in the tail."""
+    return _integrals.igammac(a, x)
+
+
+def i0e(x: ArrayLike) -> Array:
+    """`i0(x) * exp(-abs(x))`."""
+    return _integrals.bessel_i0e(x)
+
+
+def i1e(x: ArrayLike) -> Array:
+    """`i1(x) * exp(-abs(x))`."""
+    return _integrals.bessel_i1e(x)
+
+
+@eager_jit
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of order 0."""
+    return _in_float64(lambda x: i0e(x) * exp(x * sign(x)), x)
+
+
+@eager_jit
+def i1(x: ArrayLike) -> Array:
+    """The modified Bessel function of order 1."""
+    return _in_float64(lambda x: i1e(x) * exp(x * sign(x)), x)
+
+
+def _rel_entr(p: Array, q: Array) -> Array:
+    inside = (p > 0) & (q > 0)
+    x, y = select(inside, p, 1), select(inside, q, 1)
+    edge = select(
+        (p == 0) & (q >= 0), 0, select((p == p) & (q == q), full(x.type, math.inf), p + q)
+    )
+    return select(inside, x * (log(x) - log(y)), edge)
+
+
+@eager_jit
+def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
+    """`p * log(p / q)`; 0 where `p` is 0, and infinite where either is negative."""
+    return rounded_once(_rel_entr, p, q)
+
+
+@eager_jit
+def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
+    """`rel_entr(p, q) - p + q`."""
+    return rounded_once(lambda p, q: _rel_entr(p, q) - p + q, p, q)
 
 
 def softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:

@@ -264,6 +264,8 @@ class NumpyMembers:
         fill_value: ArrayLike | None = None,
     ) -> Array:
         """Slices at positions along an axis. Out of range they are fillers, or "clip" or "wrap"."""
+    def to_device(self: Any, device: Any, *, stream: Any = None) -> Array:
+        """The array on a device, as `device_put` gives it."""
     def tobytes(self: Any, order: Any = "C") -> bytes:
         """The bytes of the elements."""
     def tolist(self: Any) -> Any:

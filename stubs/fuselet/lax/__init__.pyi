@@ -5,6 +5,7 @@ from typing import Any
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import Precision, PrecisionLike
+from fuselet.lax import linalg as linalg
 from fuselet.lax._arithmetic import RoundingMethod
 from fuselet.lax._control_branches import _Result
 from fuselet.lax._control_loops import _Carry
@@ -12,6 +13,16 @@ from fuselet.lax._control_maps import _Tree
 from fuselet.lax._conversion import _Tree as __Tree
 from fuselet.lax._convolution import ConvDimensionNumbers, ConvGeneralDilatedDimensionNumbers
 from fuselet.lax._functions import Accuracy, AccuracyMode, Tolerance
+from fuselet.lax._gather import (
+    GatherDimensionNumbers,
+    GatherScatterMode,
+    ScatterDimensionNumbers,
+    scatter,
+    scatter_add,
+    scatter_max,
+    scatter_min,
+    scatter_mul,
+)
 from fuselet.lax._parallel import _Groups
 from fuselet.lax._products import DotDimensionNumbers
 from fuselet.lax._windows import Computation, Padding
@@ -84,6 +95,15 @@ def axis_size(axis_name: Hashable) -> int:
 
 def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
     """The matmul of two stacks of matrices."""
+
+def bessel_i0e(x: ArrayLike) -> Array:
+    """The modified Bessel function of order 0, times `exp(-abs(x))`."""
+
+def bessel_i1e(x: ArrayLike) -> Array:
+    """The modified Bessel function of order 1, times `exp(-abs(x))`."""
+
+def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
+    """The regularised incomplete beta function."""
 
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same bits in another dtype. Narrower elements lie along a last axis, low bits first."""
@@ -183,6 +203,32 @@ def conv_general_dilated(
 ) -> Array:
     """Slide the filters `rhs` over the images `lhs`, which have any number of spatial axes."""
 
+def conv_general_dilated_local(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    filter_shape: Sequence[int],
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: PrecisionLike = None,
+) -> Array:
+    """A convolution without shared weights: `rhs` has a matrix for each place of the output."""
+
+def conv_general_dilated_patches(
+    lhs: ArrayLike,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> Array:
+    """What a convolution sees at each place: all taps of the first channel, then of the next."""
+
 def conv_transpose(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -228,6 +274,15 @@ def cumprod(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running sum along an axis."""
 
+def custom_root(
+    f: Callable[..., Any],
+    initial_guess: Any,
+    solve: Callable[..., Any],
+    tangent_solve: Callable[..., Any],
+    has_aux: bool = False,
+) -> Any:
+    """The root `solve(f, initial_guess)`, with derivatives in the values that `f` closes over."""
+
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `lgamma`."""
 
@@ -255,6 +310,9 @@ def dot_general(
     out_sharding: Any = None,
 ) -> Array:
     """Sum products over pairs of axes: `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`."""
+
+def dtype(x: Any) -> Any:
+    """The dtype of an array, a number or a dtype."""
 
 def dynamic_index_in_dim(
     operand: ArrayLike,
@@ -369,11 +427,30 @@ def full_like(
 ) -> Array:
     """As `full`, with the shape and dtype of `x` unless others are given."""
 
+def gather(
+    operand: ArrayLike,
+    start_indices: ArrayLike,
+    dimension_numbers: GatherDimensionNumbers,
+    slice_sizes: Sequence[int],
+    *,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    mode: str | GatherScatterMode | None = None,
+    fill_value: Any = None,
+) -> Array:
+    """Read a window of `slice_sizes` at each index. Indexing an array is simpler, and faster."""
+
 def ge(x: ArrayLike, y: ArrayLike) -> Array:
     """`x >= y`."""
 
 def gt(x: ArrayLike, y: ArrayLike) -> Array:
     """`x > y`."""
+
+def igamma(a: ArrayLike, x: ArrayLike) -> Array:
+    """The regularised lower incomplete gamma function."""
+
+def igammac(a: ArrayLike, x: ArrayLike) -> Array:
+    """`1 - igamma(a, x)`, accurate in the tail."""
 
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The elements at one static position along an axis."""
@@ -653,9 +730,12 @@ __all__ = [
     "AccuracyMode",
     "ConvDimensionNumbers",
     "DotDimensionNumbers",
+    "GatherDimensionNumbers",
+    "GatherScatterMode",
     "Precision",
     "PrecisionLike",
     "RoundingMethod",
+    "ScatterDimensionNumbers",
     "Tolerance",
     "abs",
     "acos",
@@ -674,6 +754,9 @@ __all__ = [
     "axis_index",
     "axis_size",
     "batch_matmul",
+    "bessel_i0e",
+    "bessel_i1e",
+    "betainc",
     "bitcast_convert_type",
     "bitwise_and",
     "bitwise_not",
@@ -694,6 +777,8 @@ __all__ = [
     "conv",
     "conv_dimension_numbers",
     "conv_general_dilated",
+    "conv_general_dilated_local",
+    "conv_general_dilated_patches",
     "conv_transpose",
     "conv_with_general_padding",
     "convert_element_type",
@@ -703,10 +788,12 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "custom_root",
     "digamma",
     "div",
     "dot",
     "dot_general",
+    "dtype",
     "dynamic_index_in_dim",
     "dynamic_slice",
     "dynamic_slice_in_dim",
@@ -725,14 +812,18 @@ __all__ = [
     "fori_loop",
     "full",
     "full_like",
+    "gather",
     "ge",
     "gt",
+    "igamma",
+    "igammac",
     "index_in_dim",
     "integer_pow",
     "iota",
     "is_finite",
     "le",
     "lgamma",
+    "linalg",
     "log",
     "log1p",
     "logistic",
@@ -770,6 +861,11 @@ __all__ = [
     "round",
     "rsqrt",
     "scan",
+    "scatter",
+    "scatter_add",
+    "scatter_max",
+    "scatter_min",
+    "scatter_mul",
     "select",
     "select_n",
     "shift_left",

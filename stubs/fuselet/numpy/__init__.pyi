@@ -20,6 +20,8 @@ from numpy import (
     pi,
     printoptions,
     s_,
+    save,
+    savez,
     set_printoptions,
     signedinteger,
     unsignedinteger,
@@ -32,6 +34,38 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
 from fuselet.numpy import linalg as linalg
 from fuselet.numpy._arguments import ShapeLike
+from fuselet.numpy._arithmetic import (
+    add,
+    divmod,
+    floor_divide,
+    fmod,
+    heaviside,
+    maximum,
+    minimum,
+    multiply,
+    remainder,
+    subtract,
+    true_divide,
+)
+from fuselet.numpy._arithmetic import remainder as mod
+from fuselet.numpy._arithmetic import true_divide as divide
+from fuselet.numpy._logic import (
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    equal,
+    greater,
+    greater_equal,
+    left_shift,
+    less,
+    less_equal,
+    not_equal,
+    right_shift,
+)
+from fuselet.numpy._logic import left_shift as bitwise_left_shift
+from fuselet.numpy._logic import right_shift as bitwise_right_shift
+from fuselet.numpy._math import arctan2, hypot, logaddexp, logaddexp2, nextafter
+from fuselet.numpy._math import arctan2 as atan2
 from fuselet.numpy._types import (
     bfloat16,
     bool_,
@@ -73,9 +107,6 @@ def acos(x: ArrayLike, /) -> ndarray:
 
 def acosh(x: ArrayLike, /) -> ndarray:
     """The inverse hyperbolic cosine."""
-
-def add(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x + y`. On booleans it is `or`."""
 
 def all(
     a: ArrayLike,
@@ -160,9 +191,6 @@ def arcsinh(x: ArrayLike, /) -> ndarray:
 def arctan(x: ArrayLike, /) -> ndarray:
     """The inverse tangent."""
 
-def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """The angle of the point with ordinate `x1` and abscissa `x2`."""
-
 def arctanh(x: ArrayLike, /) -> ndarray:
     """The inverse hyperbolic tangent."""
 
@@ -240,9 +268,6 @@ def astype(
 def atan(x: ArrayLike, /) -> ndarray:
     """The inverse tangent."""
 
-def atan2(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """The angle of the point with ordinate `x1` and abscissa `x2`."""
-
 def atanh(x: ArrayLike, /) -> ndarray:
     """The inverse hyperbolic tangent."""
 
@@ -274,29 +299,14 @@ def bincount(
 ) -> ndarray:
     """How often each integer occurs, negatives as zero. Under `jit` it needs a static `length`."""
 
-def bitwise_and(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x & y`."""
-
 def bitwise_count(x: ArrayLike, /) -> ndarray:
     """The number of set bits in the magnitude, as uint8."""
 
 def bitwise_invert(x: ArrayLike, /) -> ndarray:
     """`~x`."""
 
-def bitwise_left_shift(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x << y`."""
-
 def bitwise_not(x: ArrayLike, /) -> ndarray:
     """`~x`."""
-
-def bitwise_or(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x | y`."""
-
-def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`x1 >> x2`, which keeps the sign of a signed integer."""
-
-def bitwise_xor(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x ^ y`."""
 
 def block(arrays: Any) -> ndarray:
     """Assemble nested lists of blocks. The innermost lists are joined along the last axis."""
@@ -465,12 +475,6 @@ def digitize(
 ) -> ndarray:
     """The bin of each value, given edges that rise or fall."""
 
-def divide(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`x1 / x2`, which is a float even for integers."""
-
-def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[ndarray, ndarray]:
-    """`x1 // x2` and `x1 % x2`."""
-
 def dot(
     a: ArrayLike,
     b: ArrayLike,
@@ -495,6 +499,7 @@ def einsum(
     optimize: Any = "auto",
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
+    _dot_general: Callable[..., Any] | None = None,
     out_sharding: Any = None,
 ) -> ndarray:
     """Sums of products in Einstein notation, as in `einsum("bij,bjk->bik", a, b)`."""
@@ -516,9 +521,6 @@ def empty_like(
     device: Any = None,
 ) -> ndarray:
     """The same as `zeros_like`."""
-
-def equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x == y`."""
 
 def exp(x: ArrayLike, /) -> ndarray:
     """`e ** x`."""
@@ -573,17 +575,11 @@ def float_power(x: ArrayLike, y: ArrayLike, /) -> ndarray:
 def floor(x: ArrayLike, /) -> ndarray:
     """Round down. Integers stay as they are."""
 
-def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`x1 // x2`, rounded down as in Python."""
-
 def fmax(x1: ArrayLike, x2: ArrayLike) -> ndarray:
     """The greater of each pair, ignoring NaN."""
 
 def fmin(x1: ArrayLike, x2: ArrayLike) -> ndarray:
     """The lesser of each pair, ignoring NaN."""
-
-def fmod(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """The remainder with the sign of `x1`, as in C. An integer modulo zero is zero."""
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: builtins.bool | None = None) -> ndarray:
     """An array on the memory of another library's, which must not be written to afterwards."""
@@ -624,15 +620,6 @@ def gradient(
 ) -> Any:
     """The slopes of samples along each axis, given the steps or the coordinates of each."""
 
-def greater(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x > y`."""
-
-def greater_equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x >= y`."""
-
-def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
-
 def histogram(
     a: ArrayLike,
     bins: Any = 10,
@@ -652,9 +639,6 @@ def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[ndarray]:
 
 def hstack(tup: ndarray | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
     """Join along the second axis, or vectors end to end."""
-
-def hypot(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`sqrt(x1**2 + x2**2)`, without overflow, and with a gradient of zero at the origin."""
 
 def identity(n: int, dtype: DTypeLike | None = None) -> ndarray:
     """The identity matrix."""
@@ -744,15 +728,6 @@ def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
 def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
     """The Kronecker product: a copy of `b` scaled by each element of `a`."""
 
-def left_shift(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x << y`."""
-
-def less(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x < y`."""
-
-def less_equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x <= y`."""
-
 def lexsort(keys: ndarray | Sequence[ArrayLike], axis: int = -1) -> ndarray:
     """The positions that sort by the last key, then by the one before it, and so on."""
 
@@ -769,6 +744,9 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` their distance."""
 
+def load(file: Any, *args: Any, **kwargs: Any) -> Any:
+    """As NumPy's `load`. One array of numbers comes back on the device, and bfloat16 as itself."""
+
 def log(x: ArrayLike, /) -> ndarray:
     """The natural logarithm."""
 
@@ -780,12 +758,6 @@ def log1p(x: ArrayLike, /) -> ndarray:
 
 def log2(x: ArrayLike, /) -> ndarray:
     """The logarithm to base 2, exact at its powers."""
-
-def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`log(exp(x1) + exp(x2))`, without overflow."""
-
-def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`log2(2**x1 + 2**x2)`, without overflow."""
 
 def logical_and(x: ArrayLike, y: ArrayLike, /) -> ndarray:
     """Where neither is zero."""
@@ -836,9 +808,6 @@ def max(
 ) -> ndarray:
     """The greatest element along some axes, or NaN if there is one."""
 
-def maximum(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """The greater of each pair, or NaN if either is."""
-
 def mean(
     a: ArrayLike,
     axis: Axes = None,
@@ -874,12 +843,6 @@ def min(
 ) -> ndarray:
     """The least element along some axes, or NaN if there is one."""
 
-def minimum(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """The lesser of each pair, or NaN if either is."""
-
-def mod(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`x1 % x2`, with the sign of `x2` as in Python."""
-
 def modf(x: ArrayLike, /, out: None = None) -> tuple[ndarray, ndarray]:
     """The fractional and the whole part, both with the sign of `x`."""
 
@@ -887,9 +850,6 @@ def moveaxis(
     a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> ndarray:
     """Move some axes to new places, keeping the order of the others."""
-
-def multiply(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x * y`. On booleans it is `and`."""
 
 def nan_to_num(
     x: ArrayLike,
@@ -1037,16 +997,10 @@ def ndim(a: Any) -> int:
 def negative(x: ArrayLike, /) -> ndarray:
     """`-x`."""
 
-def nextafter(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """The next float after `x` in the direction of `y`."""
-
 def nonzero(
     a: ArrayLike, *, size: int | None = None, fill_value: Any = None
 ) -> tuple[ndarray, ...]:
     """The coordinates of the elements that are not zero. Under `jit` it needs a static `size`."""
-
-def not_equal(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x != y`."""
 
 def ones(
     shape: ShapeLike,
@@ -1176,9 +1130,6 @@ def real(val: ArrayLike, /) -> ndarray:
 def reciprocal(x: ArrayLike, /) -> ndarray:
     """`1 / x`."""
 
-def remainder(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`x1 % x2`, with the sign of `x2` as in Python."""
-
 def repeat(
     a: ArrayLike,
     repeats: ArrayLike,
@@ -1204,9 +1155,6 @@ def resize(a: ArrayLike, new_shape: int | Sequence[int]) -> ndarray:
 
 def result_type(*args: Any) -> Any:
     """The dtype that an operation on these arrays, numbers or dtypes gives."""
-
-def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`x1 >> x2`, which keeps the sign of a signed integer."""
 
 def rint(x: ArrayLike, /) -> ndarray:
     """Round to the nearest whole float, and halves to even."""
@@ -1301,9 +1249,6 @@ def std(
 ) -> ndarray:
     """The standard deviation along some axes. Where it is zero, so is its gradient."""
 
-def subtract(x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """`x - y`."""
-
 def sum(
     a: ArrayLike,
     axis: Axes = None,
@@ -1394,9 +1339,6 @@ def triu(m: ArrayLike, k: int = 0) -> ndarray:
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ndarray]:
     """The rows and columns of the positions on and above the `k`-th diagonal."""
-
-def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
-    """`x1 / x2`, which is a float even for integers."""
 
 def trunc(x: ArrayLike) -> ndarray:
     """Round towards zero. Integers stay as they are."""
@@ -1688,6 +1630,7 @@ __all__ = [
     "lexsort",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log10",
     "log1p",
@@ -1772,6 +1715,8 @@ __all__ = [
     "rot90",
     "round",
     "s_",
+    "save",
+    "savez",
     "searchsorted",
     "select",
     "set_printoptions",

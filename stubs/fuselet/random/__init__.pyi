@@ -8,6 +8,17 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
     """A raw key from an integer. It gives the same numbers as `key(seed)`."""
 
+def ball(
+    key: ArrayLike,
+    d: int,
+    p: ArrayLike = 2,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Vectors of `d` elements, spread evenly over the unit ball of the `p`-norm."""
+
 def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
@@ -28,6 +39,15 @@ def beta(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
+
+def binomial(
+    key: ArrayLike,
+    n: ArrayLike,
+    p: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Counts of successes in `n` trials of probability `p`, as floats. Bad parameters give NaN."""
 
 def bits(
     key: ArrayLike,
@@ -59,6 +79,16 @@ def cauchy(
 ) -> Array:
     """Floats with the density `1 / (pi * (1 + x**2))`."""
 
+def chisquare(
+    key: ArrayLike,
+    df: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Sums of `df` squared normal draws."""
+
 def choice(
     key: ArrayLike,
     a: int | ArrayLike,
@@ -83,6 +113,15 @@ def dirichlet(
 ) -> Array:
     """Vectors that sum to 1, with the concentrations `alpha` along the last axis."""
 
+def double_sided_maxwell(
+    key: ArrayLike,
+    loc: ArrayLike,
+    scale: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """`maxwell` draws of either sign, scaled and shifted. The parameters' axes come last."""
+
 def exponential(
     key: ArrayLike,
     shape: Sequence[int] = ...,
@@ -91,6 +130,17 @@ def exponential(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with the density `exp(-x)`."""
+
+def f(
+    key: ArrayLike,
+    dfnum: ArrayLike,
+    dfden: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Ratios of two `chisquare` draws, each divided by its degrees of freedom."""
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key, made from a key and a 32-bit integer."""
@@ -104,6 +154,26 @@ def gamma(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with a density proportional to `x**(a - 1) * exp(-x)`, differentiable in `a`."""
+
+def generalized_normal(
+    key: ArrayLike,
+    p: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats with a density proportional to `exp(-abs(x)**p)`."""
+
+def geometric(
+    key: ArrayLike,
+    p: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Counts of trials up to the first success, where each succeeds with probability `p`."""
 
 def gumbel(
     key: ArrayLike,
@@ -152,6 +222,36 @@ def logistic(
 ) -> Array:
     """Floats whose distribution function is the sigmoid."""
 
+def lognormal(
+    key: ArrayLike,
+    sigma: ArrayLike = 1.0,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Exponentials of normal draws whose standard deviation is `sigma`."""
+
+def maxwell(
+    key: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Lengths of normal vectors of three elements."""
+
+def multinomial(
+    key: ArrayLike,
+    n: ArrayLike,
+    p: ArrayLike,
+    *,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    unroll: int | bool = 1,
+) -> Array:
+    """How many of `n` trials have each outcome, whose probabilities lie along the last axis."""
+
 def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,
@@ -183,6 +283,16 @@ def orthogonal(
     out_sharding: Any = None,
 ) -> Array:
     """Matrices of `n` rows and `m` columns, drawn evenly from those that are orthonormal."""
+
+def pareto(
+    key: ArrayLike,
+    b: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats from 1 up, with a density proportional to `x**(-b - 1)`."""
 
 def permutation(
     key: ArrayLike,
@@ -224,8 +334,40 @@ def randint(
 ) -> Array:
     """Integers spread evenly from `minval` up to `maxval`, excluded."""
 
+def rayleigh(
+    key: ArrayLike,
+    scale: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Lengths of normal vectors of two elements, times `scale`."""
+
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
     """An array of new, independent keys, in the form of `key`."""
+
+def t(
+    key: ArrayLike,
+    df: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Student's distribution with `df` degrees of freedom."""
+
+def triangular(
+    key: ArrayLike,
+    left: ArrayLike,
+    mode: ArrayLike,
+    right: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats whose density rises evenly from `left` to `mode`, and falls evenly to `right`."""
 
 def truncated_normal(
     key: ArrayLike,
@@ -249,6 +391,25 @@ def uniform(
 ) -> Array:
     """Floats spread evenly from `minval` up to `maxval`."""
 
+def wald(
+    key: ArrayLike,
+    mean: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """The inverse Gaussian distribution, with a shape parameter of 1."""
+
+def weibull_min(
+    key: ArrayLike,
+    scale: ArrayLike,
+    concentration: ArrayLike,
+    shape: Sequence[int] = ...,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Exponential draws to the power `1 / concentration`, times `scale`."""
+
 def wrap_key_data(
     key_bits_array: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = None
 ) -> Array:
@@ -256,17 +417,24 @@ def wrap_key_data(
 
 __all__ = [
     "PRNGKey",
+    "ball",
     "bernoulli",
     "beta",
+    "binomial",
     "bits",
     "categorical",
     "cauchy",
+    "chisquare",
     "choice",
     "clone",
     "dirichlet",
+    "double_sided_maxwell",
     "exponential",
+    "f",
     "fold_in",
     "gamma",
+    "generalized_normal",
+    "geometric",
     "gumbel",
     "key",
     "key_data",
@@ -274,15 +442,24 @@ __all__ = [
     "laplace",
     "loggamma",
     "logistic",
+    "lognormal",
+    "maxwell",
+    "multinomial",
     "multivariate_normal",
     "normal",
     "orthogonal",
+    "pareto",
     "permutation",
     "poisson",
     "rademacher",
     "randint",
+    "rayleigh",
     "split",
+    "t",
+    "triangular",
     "truncated_normal",
     "uniform",
+    "wald",
+    "weibull_min",
     "wrap_key_data",
 ]

@@ -1,5 +1,6 @@
 # Generated from the source by `make stubs`. Do not edit.
+from fuselet.scipy import linalg as linalg
 from fuselet.scipy import special as special
 from fuselet.scipy import stats as stats
 
-__all__ = ["special", "stats"]
+__all__ = ["linalg", "special", "stats"]

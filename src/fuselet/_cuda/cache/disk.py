@@ -12,6 +12,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from fuselet._core.environment import preferences
+
 _CHECKSUM_BYTES = 16
 _SUFFIX = ".entry"
 _DEFAULT_LIMIT = 2**30
@@ -35,10 +37,22 @@ class DiskCache:
     """When it outgrows `limit` bytes, the least recently used entries are removed."""
 
     def __init__(self, folder: Path, limit: int = _DEFAULT_LIMIT) -> None:
-        self.folder, self._limit = folder, limit
+        self._folder, self._own_limit = folder, limit
         self._unchecked = limit  # Bytes written since the size was last checked.
 
+    @property
+    def folder(self) -> Path:
+        chosen = preferences["compilation_cache_dir"]
+        return Path(chosen, "fuselet").expanduser() if chosen else self._folder
+
+    @property
+    def _limit(self) -> int:
+        chosen: int = preferences["compilation_cache_max_size"]
+        return self._own_limit if chosen < 0 else chosen
+
     def read(self, key: str) -> bytes | None:
+        if not preferences["enable_compilation_cache"]:
+            return None
         path = self.folder / (key + _SUFFIX)
         try:
             content = path.read_bytes()
@@ -50,6 +64,8 @@ class DiskCache:
         return data if content[:_CHECKSUM_BYTES] == _checksum(data) else None
 
     def write(self, key: str, data: bytes) -> None:
+        if not preferences["enable_compilation_cache"]:
+            return
         draft = self.folder / f"{key}.{os.getpid()}.{threading.get_ident()}{_SUFFIX}"
         with suppress(OSError):
             # Entries are run as code, so a new folder is closed to other users.

@@ -104,7 +104,7 @@ class Serializer:
             return "float", _DOUBLE.pack(value).hex()
         if kind is Type:
             return "type", add(value.shape), add(value.dtype), add(value.weak_type)
-        if kind is Literal:
+        if isinstance(value, Literal):
             return "literal", add(value.type), value._data.tobytes().hex()
         if kind is plan.Buffer:
             return "buffer", len(self.rows), *map(add, vars(value).values())

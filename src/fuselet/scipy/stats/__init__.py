@@ -1,5 +1,5 @@
 """Probability distributions."""
 
-from fuselet.scipy.stats import norm
+from fuselet.scipy.stats import multivariate_normal, norm, uniform
 
-__all__ = ["norm"]
+__all__ = ["multivariate_normal", "norm", "uniform"]

@@ -1,0 +1,208 @@
+"""The incomplete gamma and beta functions, and the modified Bessel functions.
+
+Each is a series or a continued fraction, summed in float64 for as many terms as its parameters
+need. The derivative with respect to a parameter is that of the sum, in forward mode.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from fuselet._api.autodiff import jvp
+from fuselet._api.custom import custom_jvp
+from fuselet._api.custom_site import SymbolicZero
+from fuselet._api.eager_jit import eager_jit
+from fuselet._core import config, dtypes
+from fuselet._core.array import Array
+from fuselet._core.typing import ArrayLike
+from fuselet._primitives.arithmetic import sign
+from fuselet._primitives.elementwise import broadcast_shapes, convert, select, stop_gradient
+from fuselet._primitives.functions import exp, lgamma, log, log1p, sqrt
+from fuselet._primitives.movement import broadcast_to, full
+from fuselet._primitives.promotion import like, promote_inexact
+from fuselet.lax._control_loops import fori_loop
+
+_Formula = Callable[..., Array]
+_LARGE = 20.0  # From here on, the asymptotic series of a Bessel function is exact in float64.
+
+
+def _in_float64(formula: _Formula, slope: _Formula) -> _Formula:
+    """A function of broadcast operands. `slope` is its derivative in the last of them."""
+
+    def wide(function: _Formula, *operands: Array) -> Array:
+        with config.override(enable_x64=True):
+            return like(function(*[convert(x, dtypes.float64) for x in operands]), operands[0])
+
+    def along(n: int, *operands: Array) -> Array:
+        def varied(x: Array) -> Array:
+            return formula(*operands[:n], x, *operands[n + 1 :])
+
+        if n == len(operands) - 1:
+            return slope(*operands)
+        derivative: Array = jvp(varied, [operands[n]], [full(operands[n].type, 1)])[1]
+        return derivative
+
+    def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Any]:
+        moving = [n for n, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero)]
+        terms = [tangents[n] * wide(partial(along, n), *primals) for n in moving]
+        return ruled(*primals), sum(terms[1:], terms[0])
+
+    ruled: custom_jvp[Array] = custom_jvp(partial(wide, formula))
+    ruled.defjvp(rule, symbolic_zeros=True)
+
+    def apply(*values: ArrayLike) -> Array:
+        arrays = promote_inexact(*values)
+        shape = broadcast_shapes(formula.__name__.lstrip("_"), *[x.shape for x in arrays])
+        return ruled(*[broadcast_to(x, shape) for x in arrays])
+
+    return apply
+
+
+def _summed(size: Array, step: Callable[..., tuple[Array, ...]], *start: Array) -> Array:
+    """Run `step(n, *state)` from 1 on, until the slowest element is done. The sum comes first."""
+    largest = select(abs(size) < math.inf, abs(stop_gradient(size)), 0).max(initial=0)
+    count = convert(120 + 9 * sqrt(largest), dtypes.int32)
+    total: Array = fori_loop(1, count, lambda n, state: step(like(n, size), *state), start)[0]
+    return total
+
+
+def _lentz(numerator: Array, denominator: Array, *state: Array) -> tuple[Array, ...]:
+    """Take one more level into a continued fraction, by Lentz's method."""
+    value, c, d = state
+    c, d = (
+        select(x == 0, 1e-150, x)
+        for x in (denominator + numerator / c, denominator + numerator * d)
+    )
+    return value * c / d, c, 1 / d
+
+
+def _gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
+    """The smaller tail of a gamma distribution at `x`, and whether that is the lower one."""
+    is_lower, inside = x < a + 1, (x > 0) & (x < math.inf) & (a > 0)
+    shape, at = select(inside, a, 1), select(inside, x, 1)
+    near, far, one = select(is_lower, at, 0), select(is_lower, shape + 2, at), full(x.type, 1)
+
+    def term(n: Array, total: Array, last: Array) -> tuple[Array, ...]:
+        last = last * near / (shape + n)
+        return total + last, last
+
+    def level(n: Array, *state: Array) -> tuple[Array, ...]:
+        return _lentz(n * (shape - n), far + 2 * n + 1 - shape, *state)
+
+    first = far + 1 - shape
+    series, fraction = _summed(shape, term, one, one), _summed(shape, level, first, first, 0 * one)
+    factor = exp(shape * log(at) - at - lgamma(shape))
+    tail = select(inside, factor * select(is_lower, series / shape, 1 / fraction), 0)
+    is_valid = (a >= 0) & (x >= 0) & ((a > 0) | (x > 0))
+    return select(is_valid, tail, math.nan), is_lower & (a > 0)
+
+
+def _igamma(a: Array, x: Array) -> Array:
+    tail, is_lower = _gamma_tails(a, x)
+    return select(is_lower, tail, 1 - tail)
+
+
+def _igammac(a: Array, x: Array) -> Array:
+    tail, is_lower = _gamma_tails(a, x)
+    return select(is_lower, 1 - tail, tail)
+
+
+def _log_power(x: Array, exponent: Array) -> Array:
+    return exponent * log(select((exponent == 0) & (x == 0), 1, x))
+
+
+def _gamma_density(a: Array, x: Array) -> Array:
+    return exp(_log_power(x, a - 1) - x - lgamma(a))
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    """In float64, where the terms cancel only above about 1e9."""
+    return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+
+def _betainc(a: Array, b: Array, x: Array) -> Array:
+    is_lower, inside = x < (a + 1) / (a + b + 2), (x > 0) & (x < 1)
+    p, q, one = select(is_lower, a, b), select(is_lower, b, a), full(x.type, 1)
+    at = select(inside, select(is_lower, x, 1 - x), 0.25)
+
+    def levels(m: Array, *state: Array) -> tuple[Array, ...]:
+        odd = -(p + m - 1) * (p + q + m - 1) * at / ((p + 2 * m - 2) * (p + 2 * m - 1))
+        even = m * (q - m) * at / ((p + 2 * m - 1) * (p + 2 * m))
+        return _lentz(even, one, *_lentz(odd, one, *state))
+
+    fraction = _summed(p + q, levels, one, one, 0 * one)
+    tail = select(inside, exp(p * log(at) + q * log1p(-at) - log_beta(p, q)) / (p * fraction), 0)
+    is_valid = (a > 0) & (b > 0) & (x >= 0) & (x <= 1)
+    return select(is_valid, select(is_lower, tail, 1 - tail), math.nan)
+
+
+def _beta_density(a: Array, b: Array, x: Array) -> Array:
+    return exp(_log_power(x, a - 1) + _log_power(1 - x, b - 1) - log_beta(a, b))
+
+
+def _bessel(order: int, x: Array) -> Array:
+    """`exp(-abs(x)) * I(x)`, for the order 0 or 1."""
+    is_small = abs(x) < _LARGE
+    near, far = select(is_small, x, 0), select(is_small, _LARGE, abs(x))
+    series = expansion = full(x.type, 1)
+    for k in range(40, 0, -1):
+        series = 1 + series * near * near / (4 * k * (k + order))
+    for k in range(24, 0, -1):
+        expansion = 1 + expansion * ((2 * k - 1) ** 2 - 4 * order) / (8 * k * far)
+    small, large = series * exp(-abs(near)), expansion / sqrt(2 * math.pi * far)
+    if order:
+        small, large = small * near / 2, select(x < 0, -large, large)
+    return select(is_small, small, large)
+
+
+def _i0e(x: Array) -> Array:
+    return _bessel(0, x)
+
+
+def _i1e(x: Array) -> Array:
+    return _bessel(1, x)
+
+
+def _i1e_slope(x: Array) -> Array:
+    at = select(x == 0, 1, x)
+    return select(x == 0, 0.5, _scaled_i0(at) - _scaled_i1(at) * (sign(at) + 1 / at))
+
+
+_lower_gamma = _in_float64(_igamma, _gamma_density)
+_upper_gamma = _in_float64(_igammac, lambda a, x: -_gamma_density(a, x))
+_lower_beta = _in_float64(_betainc, _beta_density)
+_scaled_i0: _Formula = _in_float64(_i0e, lambda x: _scaled_i1(x) - sign(x) * _scaled_i0(x))
+_scaled_i1: _Formula = _in_float64(_i1e, _i1e_slope)
+
+
+@eager_jit
+def igamma(a: ArrayLike, x: ArrayLike) -> Array:
+    """The regularised lower incomplete gamma function."""
+    return _lower_gamma(a, x)
+
+
+@eager_jit
+def igammac(a: ArrayLike, x: ArrayLike) -> Array:
+    """`1 - igamma(a, x)`, accurate in the tail."""
+    return _upper_gamma(a, x)
+
+
+@eager_jit
+def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
+    """The regularised incomplete beta function."""
+    return _lower_beta(a, b, x)
+
+
+@eager_jit
+def bessel_i0e(x: ArrayLike) -> Array:
+    """The modified Bessel function of order 0, times `exp(-abs(x))`."""
+    return _scaled_i0(x)
+
+
+@eager_jit
+def bessel_i1e(x: ArrayLike) -> Array:
+    """The modified Bessel function of order 1, times `exp(-abs(x))`."""
+    return _scaled_i1(x)
