@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from ml_dtypes import bfloat16
+
 from fuselet._core import dtypes as _dtypes
 from fuselet._core.dtypes import extended, float0, prng_key
 from fuselet._core.promotion import TypePromotionError, kind_of, result_type
 from fuselet._core.source import located
 from fuselet._core.typing import DTypeLike
 from fuselet.numpy import _types
-from fuselet.numpy._types import bfloat16, finfo, iinfo
+from fuselet.numpy._types import finfo, iinfo
 
 __all__ = [
     "TypePromotionError", "bfloat16", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo",

@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import WRAPPER_ASSIGNMENTS, partial
-from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -40,8 +39,8 @@ def named_after(function: Any) -> Callable[[_Leaf], _Leaf]:
         for name in WRAPPER_ASSIGNMENTS:
             with suppress(AttributeError, TypeError):
                 setattr(wrapper, name, getattr(function, name))
-        if isinstance(function, FunctionType):
-            vars(wrapper).update(vars(function))
+        if isinstance(attributes := getattr(function, "__dict__", None), dict):
+            vars(wrapper).update(attributes)
         wrapper.__wrapped__ = function
         return wrapper
 

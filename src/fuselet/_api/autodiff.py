@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fuselet._api import arguments
@@ -94,8 +95,8 @@ def _space(arrays: Sequence[Array], structure: PyTreeDef) -> Space:
 class Differentiated:
     """A function of pytrees and its primals, as a flat function for a `Jvp` interpreter."""
 
-    outputs: Space  # This and `aux` are set when the function has run.
-    aux: Any
+    outputs: Space  # This and `_aux` are set when the function has run.
+    _aux: tuple[PyTreeDef, list[Any]]
 
     def __init__(
         self,
@@ -113,6 +114,11 @@ class Differentiated:
         self.primals, structure = arguments.flatten_as(as_array, tuple(primals), self.names, advice)
         self.inputs = _space(self.primals, structure)
 
+    @cached_property
+    def aux(self) -> Any:
+        """It is built after the transformation, since a container may note where it was made."""
+        return self._aux[0].unflatten(self._aux[1])
+
     def names(self) -> list[str]:
         return arguments.leaf_names(self.function, self._given.items())
 
@@ -126,7 +132,7 @@ class Differentiated:
             result, aux = result
             assert isinstance(state.interpreter, forward.Jvp)
             leaves, structure = pytree.flatten(aux)
-            self.aux = structure.unflatten(state.interpreter.unpair(leaves)[0])
+            self._aux = structure, state.interpreter.unpair(leaves)[0]
         arrays, structure = arguments.flatten_results(self.function, result)
         self.outputs = _space(arrays, structure)
         return arrays

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
-
-import numpy as np
 
 from fuselet._api import arguments
 from fuselet._api.bodies import Static, flatten_arrays, name_of, trace, types_of
@@ -73,7 +72,9 @@ def checkpoint(
 
 
 def _array_if_possible(leaf: Any) -> Any:
-    return as_array(leaf) if isinstance(leaf, np.ndarray | np.generic | float) else leaf
+    with suppress(TypeError, OverflowError):
+        return as_array(leaf)
+    return leaf
 
 
 def _static_arguments(

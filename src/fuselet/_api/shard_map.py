@@ -34,14 +34,12 @@ def make_mesh(
     devices: Any = None,
 ) -> Mesh:
     """The job's ranks in row-major order, so that the last axis joins the closest ones."""
-    if axis_types is not None:
-        raise NotImplementedError(located("`axis_types` is not supported: use shard_map."))
     ranks = range(job.current.size) if devices is None else devices
     if math.prod(axis_shapes) != len(ranks):
         problem = f"a mesh of shape {tuple(axis_shapes)} does not fit {len(ranks)} ranks."
         advice = f"Use `mpiexec -n {math.prod(axis_shapes)}`, and call parallel.initialize() first."
         raise ValueError(located(f"{problem} {advice}"))
-    return Mesh(np.reshape(ranks, axis_shapes), axis_names)
+    return Mesh(np.reshape(ranks, axis_shapes), axis_names, axis_types)
 
 
 def shardings(option: str, mesh: Mesh, specs: Any, tree: Any) -> list[NamedSharding]:

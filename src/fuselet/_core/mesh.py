@@ -27,9 +27,13 @@ class Mesh:
 
     empty = are_all_axes_explicit = False
 
-    def __init__(self, devices: Any, axis_names: str | Sequence[str]) -> None:
+    def __init__(
+        self, devices: Any, axis_names: str | Sequence[str], axis_types: Any = None
+    ) -> None:
         grid = np.asarray(devices)
         ranks = [int(getattr(device, "process_index", device)) for device in grid.flat]
+        if axis_types is not None and len(ranks) > 1:  # On one device they change no value.
+            raise NotImplementedError(located("`axis_types` is not supported: use shard_map."))
         self.devices = np.reshape(ranks, grid.shape)
         self.axis_names = (axis_names,) if isinstance(axis_names, str) else tuple(axis_names)
         if not len(set(self.axis_names)) == len(self.axis_names) == grid.ndim:
@@ -64,6 +68,8 @@ class Mesh:
 
 class PartitionSpec:
     """For each axis of an array, the mesh axis or axes that split it, or None."""
+
+    UNCONSTRAINED: Any = ()  # It leaves the choice to fuselet, which does not split the axis.
 
     def __init__(self, *partitions: str | Sequence[str] | None) -> None:
         names = [(p,) if isinstance(p, str) else tuple(p or ()) for p in partitions]

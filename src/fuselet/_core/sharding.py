@@ -60,10 +60,10 @@ class SingleDeviceSharding(Sharding):
 
 
 def asks_nothing(option: Any) -> bool:
-    """Whether an option is None, or the sharding that a result gets anyway, as `typeof` gives."""
-    return option is None or (
-        isinstance(option, SingleDeviceSharding) and option.device is default_device()
-    )
+    """Whether an option is None, or a sharding that a result has anyway, as on one device."""
+    if isinstance(option, SingleDeviceSharding):
+        return option.device is default_device()
+    return option is None or (isinstance(option, Sharding) and option.num_devices == 1)
 
 
 def device_of(place: Any, argument: str) -> Device | None:
@@ -72,6 +72,8 @@ def device_of(place: Any, argument: str) -> Device | None:
         return place
     if isinstance(place, SingleDeviceSharding):
         return place.device
+    if asks_nothing(place):  # A mesh of one device.
+        return None
     problem = f"`{argument}` must be one device, such as devices()[0], not {place!r}."
     if isinstance(place, Sharding):
         advice = "Only device_put and shard_map take a sharding over several."

@@ -19,7 +19,6 @@ from fuselet._api import options
 from fuselet._api.abstract import ShapedArray
 from fuselet._core import dtypes, nodes
 from fuselet._core.promotion import TypePromotionError
-from fuselet._core.sharding import EmptyMesh
 from fuselet._core.source import is_users_file
 from fuselet._jax import flags, jaxprs, placement, primitives, tracing
 from fuselet._jax.placeholders import nothing, placeholders, refuse, unchanged
@@ -80,19 +79,18 @@ _CHECKIFY = {
 }
 _ZEROS = _of(primitives, "UndefinedPrimal Zero instantiate_zeros is_undefined_primal")
 _LAYOUT = placeholders("Arrays are always row-major.", "Layout")
-_MESHES = placeholders(SHARDING, "AbstractMesh auto_axes explicit_axes reshard set_mesh")
+_MESHES = {"reshard": placement.with_sharding_constraint, "set_mesh": placement.set_mesh}
 _REFERENCES = placeholders(_MUTABLE, "Ref new_ref")
 
 MODULES: dict[str, dict[str, Any]] = {
     "jax": {
         **_VERSION,
+        **_MESHES,
         **_REFERENCES,
         **_of(placement, "device_put make_array_from_callback make_array_from_process_local_data"),
-        **_of(placement, "make_array_from_single_device_arrays Shard"),
+        **_of(placement, "make_array_from_single_device_arrays jit Shard"),
         "debug_key_reuse": partial(options.scope, "debug_key_reuse"),
         "make_jaxpr": jaxprs.make_jaxpr,
-        "reshard": _MESHES["reshard"],
-        "set_mesh": _MESHES["set_mesh"],
     },
     "jax.api_util": {
         **_of(tracing, "flatten_fun flatten_fun_nokwargs safe_map"),
@@ -144,7 +142,7 @@ MODULES: dict[str, dict[str, Any]] = {
             "sync_global_devices": nothing,
         }.items()
     },
-    "jax.experimental.pjit": {"pjit": fuselet.jit},
+    "jax.experimental.pjit": {"pjit": placement.jit},
     "jax.experimental.sparse": placeholders("Use dense arrays, or ops.segment_sum.", "BCOO"),
     "jax.extend.backend": {"get_backend": placement.get_backend},
     "jax.extend.core": _CORE,
@@ -200,7 +198,12 @@ MODULES: dict[str, dict[str, Any]] = {
     "jax.scipy.optimize": placeholders("Use Optimistix, or optax.lbfgs.", "minimize"),
     "jax.scipy.special": placeholders(_SCIPY, "expi"),
     "jax.scipy.stats": placeholders(_SCIPY, "gaussian_kde"),
-    "jax.sharding": {**_MESHES, "AxisType": placement.AxisType, "get_abstract_mesh": EmptyMesh},
+    "jax.sharding": {
+        **_MESHES,
+        **placeholders(SHARDING, "AbstractMesh auto_axes explicit_axes"),
+        **_of(placement, "AxisType get_mesh"),
+        "get_abstract_mesh": placement.get_mesh,
+    },
     "jax.stages": {"CompilerOptions": dict[str, Any]},
     "jax.version": _VERSION,
     "jax._src.ad_util": {**_ZEROS, "stop_gradient_p": jaxprs.ELEMENTWISE["stop_gradient"]},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -10,14 +11,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from fuselet._api import devices, transfer
+from fuselet._api import jit as jit_module
 from fuselet._core import job, pytree
 from fuselet._core.array import Array, Concrete
 from fuselet._core.device import Device
-from fuselet._core.mesh import NamedSharding, PartitionSpec
+from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec
 from fuselet._core.sharding import EmptyMesh, Sharding, SingleDeviceSharding
 from fuselet._core.source import located
 from fuselet._core.types import Shape
-from fuselet._jax.placeholders import refuse
+from fuselet._jax.placeholders import refuse, unchanged
 
 SHARDING = (
     "Use shard_map or fuselet.parallel to compute on several devices, and fuselet.io to save."
@@ -77,6 +79,14 @@ def attach() -> None:
             "addressable_devices_indices_map": _indices,
         },
         Device: {"addressable_memories": lambda device: [SimpleNamespace(kind="device")]},
+        Mesh: {
+            "__enter__": _entered,
+            "__exit__": lambda mesh, *error: vars(mesh)["_scopes"].pop().__exit__(),
+            "abstract_mesh": property(unchanged),
+            "are_all_axes_auto": True,
+            "axis_sizes": property(lambda mesh: tuple(mesh.shape.values())),
+            "axis_types": property(lambda mesh: (AxisType.Auto,) * len(mesh.shape)),
+        },
         EmptyMesh: {"axis_sizes": (), "axis_types": (), "shape": {}, "size": 0},
     }
     for owner, added in members.items():
@@ -84,10 +94,65 @@ def attach() -> None:
             setattr(owner, name, member)
 
 
+def _plain(place: Any) -> Any:
+    """A mesh of one device stands for that device, whose arrays take the fast paths."""
+    place = _resolved(place)
+    return (
+        _only_device(place)
+        if isinstance(place, NamedSharding) and place.num_devices == 1
+        else place
+    )
+
+
+class _Meshes(threading.local):
+    current: Any = EmptyMesh()
+
+
+_meshes = _Meshes()
+
+
+def get_mesh() -> Any:
+    return _meshes.current
+
+
+class set_mesh:
+    """Make a mesh of one device current, from now on or for a block. It changes no value."""
+
+    def __init__(self, mesh: Mesh | None) -> None:
+        if mesh is not None and mesh.size > 1:
+            refuse("a current mesh of several devices", SHARDING)
+        self._before, _meshes.current = _meshes.current, mesh or EmptyMesh()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        _meshes.current = self._before
+
+
+def _entered(mesh: Mesh) -> Mesh:
+    vars(mesh).setdefault("_scopes", []).append(set_mesh(mesh))
+    return mesh
+
+
+@wraps(jit_module.jit)
+def jit(*fun: Any, **options: Any) -> Any:
+    for name in options.keys() & {"in_shardings", "out_shardings"}:
+        options[name] = pytree.tree_map(_resolved, options[name])
+    return jit_module.jit(*fun, **options)
+
+
+def _resolved(place: Any) -> Any:
+    """A `PartitionSpec` refers to the current mesh."""
+    place = place.sharding if isinstance(place, Format) else place
+    if isinstance(place, PartitionSpec) and not get_mesh().empty:
+        return NamedSharding(get_mesh(), place)
+    return place
+
+
 @wraps(transfer.device_put)
 def device_put(x: Any, device: Any = None, **options: Any) -> Any:
-    places = pytree.tree_map(lambda to: to.sharding if isinstance(to, Format) else to, device)
-    return transfer.device_put(x, places, **options)
+    return transfer.device_put(x, pytree.tree_map(_plain, device), **options)
 
 
 def make_array_from_callback(
@@ -119,7 +184,7 @@ def make_array_from_process_local_data(
 
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """On one device every constraint holds already."""
-    for sharding in pytree.flatten(shardings)[0]:
+    for sharding in map(_resolved, pytree.flatten(shardings)[0]):
         is_one = (
             isinstance(sharding, SingleDeviceSharding | NamedSharding) and sharding.num_devices == 1
         )

@@ -156,12 +156,12 @@ class Binding:
     def listed(self, results: Any) -> list[Any]:
         return list(results) if self.kind.multiple_results else [results]
 
-    def spread(self, operands: Sequence[Any], absent: Callable[[ShapedArray], Any]) -> list[Any]:
+    def spread(self, operands: Sequence[Any], absent: Callable[[ShapedArray], Any]) -> Any:
         """One item for each argument of the rules, from one for each operand of `Foreign`."""
         given = iter(operands)
-        return [absent(x) if x.dtype == dtypes.float0 else next(given) for x in self.avals]
+        return tuple(absent(x) if x.dtype == dtypes.float0 else next(given) for x in self.avals)
 
-    def arguments(self, operands: Sequence[Any]) -> list[Any]:
+    def arguments(self, operands: Sequence[Any]) -> Any:
         return self.spread(operands, zero_tangent)
 
     def kept(self, results: Sequence[Any], beside: Sequence[Any] | None = None) -> list[Any]:
@@ -271,8 +271,8 @@ class Foreign(Macro):
 
     def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         call = self.call
-        given = tuple(call.arguments(operands))
-        axes = tuple(call.spread([0 if flag else None for flag in mapped], lambda _: None))
+        given = call.arguments(operands)
+        axes = call.spread([0 if flag else None for flag in mapped], lambda _: None)
         if call.kind in fancy_batchers:
             both = fancy_batchers[call.kind](
                 AxisData(axis.name, axis.size), given, axes, **call.params
