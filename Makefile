@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LIBRARIES := $(VENV)-libraries
 HAS_DRIVER := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 CUDA := $(if $(HAS_DRIVER),cuda)
 COMMA := ,
@@ -11,7 +12,7 @@ SAMPLE ?= 0.15
 SIMULATED_SAMPLE ?= 0.02
 SIMULATED ?= tests/acceptance tests/test_arrays.py tests/test_jit.py tests/test_transforms.py
 
-.PHONY: train test test-full lint stubs check-stubs check-install docs
+.PHONY: train test test-full test-libraries lint stubs check-stubs check-install docs
 
 train: $(VENV)/.for-use
 	$(BIN)/python examples/train_gpt.py $(ARGS)
@@ -23,6 +24,10 @@ test: $(VENV)/.for-development
 # The whole suite on the default device, which is the GPU if there is one.
 test-full: $(VENV)/.for-development
 	FUSELET_DEVICE=$${FUSELET_DEVICE:-$(if $(HAS_DRIVER),gpu,cpu)} $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+# Scripts for Flax, Equinox and other libraries, in an environment that has no JAX.
+test-libraries: $(LIBRARIES)/.ready
+	FUSELET_DEVICE=$${FUSELET_DEVICE:-cpu} $(LIBRARIES)/bin/python -m pytest -q -n 2 --noconftest tests/libraries
 
 lint: $(VENV)/.for-development
 	$(BIN)/ruff check
@@ -57,3 +62,9 @@ $(VENV)/.for-development: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev$(if $(CUDA),$(COMMA)$(CUDA))]'
 	$(BIN)/python -m compileall -q src
 	@touch $@ $(VENV)/.for-use
+
+$(LIBRARIES)/.ready: pyproject.toml tests/libraries/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv --clear --without-pip $(LIBRARIES)
+	$(BIN)/python -m pip --python $(LIBRARIES)/bin/python install -q --no-compile \
+		-e '.$(if $(CUDA),[$(CUDA)])' ./stand-ins/jax ./stand-ins/jaxlib -r tests/libraries/requirements.txt
+	@touch $@

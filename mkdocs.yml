@@ -22,6 +22,7 @@ nav:
       - install.md
       - quick-start.md
       - porting.md
+      - libraries.md
       - transforms.md
       - control-flow.md
   - Models:

@@ -8,11 +8,11 @@ from typing import Any
 
 from fuselet._api import arguments
 from fuselet._api.bodies import flatten_arrays, name_of, trace, types_of
-from fuselet._control.call import Call
 from fuselet._control.custom_batch import CustomBatch
 from fuselet._control.scan.primitive import one_by_one
 from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Batched
+from fuselet._core.program import Program
 from fuselet._core.source import located
 
 __all__ = ["custom_vmap", "sequential_vmap"]
@@ -60,6 +60,10 @@ class custom_vmap:
         return structure.unflatten(primitive.bind(*captured, *arrays))
 
 
+def _looped(program: Program, label: str) -> CustomBatch:
+    return CustomBatch(program, label, lambda *call: one_by_one(_looped(program, label), *call))
+
+
 def sequential_vmap(f: Callable[..., Any]) -> Callable[..., Any]:
     """Make `vmap` run a function in a loop, once for each example."""
 
@@ -67,12 +71,7 @@ def sequential_vmap(f: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any) -> Any:
         arrays, given = flatten_arrays(args, "args")
         program, captured, structure = trace("sequential_vmap", f, *types_of(given, arrays))
-
-        def rule(operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
-            return one_by_one(primitive, operands, mapped, axis)
-
-        primitive: Call = CustomBatch(program, arguments.name_of(f), rule)
-        return structure.unflatten(primitive.bind(*captured, *arrays))
+        return structure.unflatten(_looped(program, arguments.name_of(f)).bind(*captured, *arrays))
 
     return call
 

@@ -1,10 +1,12 @@
 # Generated from the source by `make stubs`. Do not edit.
 from typing import Any
 
+from ml_dtypes import bfloat16
+
 from fuselet._core.dtypes import extended, float0, prng_key
 from fuselet._core.promotion import TypePromotionError
 from fuselet._core.typing import DTypeLike
-from fuselet.numpy._types import bfloat16, finfo, iinfo
+from fuselet.numpy._types import finfo, iinfo
 
 def canonicalize_dtype(dtype: DTypeLike | None, allow_extended_dtype: bool = False) -> Any:
     """The dtype that arrays get when `dtype` is asked for: 64 bits become 32 unless x64 is on."""

@@ -1,6 +1,7 @@
-"""The Python samples of README.md and docs/. Those of a page run in order, as one script.
+"""The Python samples of docs/. Those of a page run in order, as one script.
 
 A block of text straight after a sample is what it prints, whatever the files and line numbers.
+The sample of README.md needs Flax, so tests/libraries runs it.
 """
 
 import re
@@ -19,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 SAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
 PAGES = {
     path.name: path
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in sorted(ROOT.glob("docs/*.md"))
     if SAMPLE.search(path.read_text("utf-8"))
 }
 # The fixtures of the pages that need GPUs.

@@ -269,7 +269,63 @@ POOLS = [
     ).but(grad=False),
 ]
 
-CASES = [*ELEMENTWISE, *SHAPES, *REDUCTIONS, *PRODUCTS, *CONVOLUTIONS, *POOLS]
+
+def gathered(indices, numbers, sizes, **options):
+    def gather(lib, x, at):
+        return lib.lax.gather(x, at, lib.lax.GatherDimensionNumbers(*numbers), sizes, **options)
+
+    return expression("lax.gather", gather, floats(5, 4, 3), np.array(indices, np.int32))
+
+
+def scattered(name, indices, shape, numbers, **options):
+    def scatter(lib, x, at, updates):
+        layout = lib.lax.ScatterDimensionNumbers(*numbers)
+        return getattr(lib.lax, name)(x, at, updates, layout, unique_indices=True, **options)
+
+    operands = floats(5, 4), np.array(indices, np.int32), floats(*shape)
+    return expression(f"lax.{name}", scatter, *operands)
+
+
+def cube_root(lib, y):
+    def newton(f, x):
+        return lib.lax.fori_loop(0, 20, lambda _, x: x - f(x) / (3 * x * x), x)
+
+    return lib.lax.custom_root(lambda x: x**3 - y, y + 1, newton, lambda g, b: b / g(1 + 0 * y))
+
+
+CHANNELS_LAST = "NHWC", "HWIO", "NHWC"
+RARE = [
+    gathered([[0, 1], [3, 2]], ((1, 2), (0,), (0, 1)), (1, 2, 3)),
+    gathered([[-1], [9]], ((0, 2, 3), (), (1,)), (2, 2, 1), mode="clip"),
+    gathered([[-1], [1], [4]], ((1, 2, 3), (), (0,)), (2, 4, 3), mode="fill", fill_value=7),
+    gathered([[3], [0], [1], [1], [2]], ((1,), (1,), (1,), (0,), (0,)), (1, 1, 3)),
+    *[
+        scattered(f"scatter{kind}", [[3], [0], [7]], (3, 4), ((1,), (0,), (0,)))
+        for kind in ("", "_add", "_mul", "_min", "_max")
+    ],
+    scattered("scatter_add", [[4, 0], [0, 1]], (2, 2, 2), ((0, 2), (), (0, 1))),
+    scattered("scatter", [[4, 0]], (1, 2, 2), ((1, 2), (), (0, 1)), mode="clip"),
+    *[
+        case(f"lax.{name}", floats(4, low=0.3), floats(4, low=0.1, high=6)).but(tolerance=1e-4)
+        for name in ("igamma", "igammac")
+    ],
+    case("lax.betainc", 0.5, 3.0, floats(4, low=0.1, high=0.9)).but(tolerance=1e-4),
+    *[case(f"lax.bessel_{name}", X).but(tolerance=1e-4) for name in ("i0e", "i1e")],
+    expression("lax.custom_root", cube_root, floats(3, low=1)),
+    expression("lax.dtype", lambda lib, x: x.astype(lib.lax.dtype(np.dtype("int8"))), X),
+    case("lax.conv_general_dilated_patches", floats(2, 3, 6), (3,), (2,), "SAME"),
+    case(
+        "lax.conv_general_dilated_patches",
+        *(floats(2, 5, 4, 3), (2, 3), (1, 1), ((1, 0), (2, 2)), (2, 1), (1, 2), CHANNELS_LAST),
+    ),
+    case(
+        "lax.conv_general_dilated_local",
+        *(floats(2, 5, 4, 3), floats(4, 2, 18, 7), (1, 1), "VALID", (2, 3)),
+        dimension_numbers=CHANNELS_LAST,
+    ),
+]
+
+CASES = [*ELEMENTWISE, *SHAPES, *REDUCTIONS, *PRODUCTS, *CONVOLUTIONS, *POOLS, *RARE]
 ELSEWHERE = defined_in("lax", _control_branches, _control_loops, _control_maps, _parallel)
 
 

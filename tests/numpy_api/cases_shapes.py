@@ -1,5 +1,7 @@
 """Calls of the functions that create, convert, reshape, join and pad arrays, and of the methods."""
 
+import io
+
 import numpy as np
 
 from numpy_api.cases_elementwise import each
@@ -166,3 +168,12 @@ CASES = [
     expression("numpy.Array.T", lambda lib, x: (x.T, x.mT, x.real, x.imag, *x), X),
     *static([expression("numpy.Array.nbytes", lambda lib, x: (x.nbytes, x.itemsize), X)]),
 ]
+
+
+def saved_and_loaded(lib, x):
+    lib.numpy.save(file := io.BytesIO(), x)
+    file.seek(0)
+    return lib.numpy.load(file)
+
+
+CASES += static([expression("numpy.load", saved_and_loaded, x) for x in (X, X.astype(bfloat16))])

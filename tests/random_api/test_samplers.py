@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 from numpy.testing import assert_allclose
 
 import fuselet
@@ -162,3 +163,11 @@ def test_a_singular_covariance_gives_no_nan():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(random.key(0))
+
+
+@pytest.mark.parametrize(("n", "p"), [(50, 0.3), (400, 0.9), (10_000, 0.5)])
+def test_large_binomials_have_the_right_distribution(n, p):
+    draws = np.asarray(random.binomial(random.key(n), n, p, (20_000,)))
+    values = np.unique(draws)
+    shares = (draws[:, None] <= values).mean(0)
+    assert np.abs(shares - scipy.stats.binom.cdf(values, n, p)).max() < 1.63 / np.sqrt(draws.size)

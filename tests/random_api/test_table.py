@@ -124,7 +124,28 @@ DISCRETE = [
     ),
 ]
 
-CASES = [*KEYS, *CONTINUOUS, *DISCRETE]
+CHANCES = floats(6, low=0.05, high=0.95)
+DERIVED = [
+    *[
+        draw(name, SHAPES).but(tolerance=1e-4)
+        for name in ("chisquare", "t", "pareto", "lognormal", "rayleigh", "wald")
+    ],
+    draw("lognormal", shape=(5,)),
+    draw("f", SHAPES + 1, 4.0).but(tolerance=1e-4),
+    draw("maxwell", (4, 3)),
+    draw("double_sided_maxwell", 1.0, 2.0, (7,)),
+    draw("weibull_min", 2.0, SHAPES[0] + 1, (3, 6)),
+    draw("generalized_normal", 1.5, (9,)),
+    draw("ball", 3, 1.5, (4,)),
+    draw("triangular", -SHAPES, 0.0, 2.0),
+    draw("geometric", CHANCES, (5, 6)).but(grad=False),
+    draw("binomial", 12, CHANCES, (5, 6)).but(grad=False),
+    draw("binomial", np.array([-1, 0, 5, np.inf], np.float32), 0.3).but(grad=False),
+    draw("binomial", 3, np.array([0, 1, 1.5, np.nan], np.float32)).but(grad=False),
+    draw("multinomial", 9, WEIGHTS, shape=(4, 5)).but(grad=False),
+]
+
+CASES = [*KEYS, *CONTINUOUS, *DISCRETE, *DERIVED]
 
 
 @table(CASES)

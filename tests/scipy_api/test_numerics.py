@@ -10,6 +10,7 @@ import fuselet
 import fuselet.numpy as xp
 from fuselet import image, ops
 from fuselet.scipy import special, stats
+from fuselet.test_util import check_grads
 from parity import bfloat16
 
 
@@ -80,3 +81,25 @@ def test_a_weight_of_zero_in_logsumexp_has_its_slope():
     assert_allclose(value, 1 + np.log(2), rtol=1e-6)
     assert_array_equal(da, [1, 0, 0, 0])
     assert_allclose(db[:2], [0.5, np.e / 2], rtol=1e-6)
+
+
+def test_the_incomplete_functions_are_exact_in_float64():
+    a, x = np.meshgrid([1e-3, 0.5, 1, 3, 40, 2000], [0, 1e-6, 0.9, 1.1, 4, 45, 1990, np.inf])
+    shares = np.minimum(x / 4.1, 1)
+    with fuselet.enable_x64():
+        for name, operands in [
+            ("gammainc", (a, x)),
+            ("gammaincc", (a, x)),
+            ("betainc", (a, a[:, ::-1], shares)),
+            ("betaln", (a, 1e9 * a[:, ::-1])),
+            ("i0e", (-x,)),
+            ("i1e", (-x,)),
+        ]:
+            wanted = getattr(scipy.special, name)(*operands)
+            np.testing.assert_allclose(getattr(special, name)(*operands), wanted, 1e-9, 1e-300)
+
+
+def test_the_incomplete_functions_have_derivatives_in_whole_parameters():
+    with fuselet.enable_x64():
+        check_grads(special.gammainc, (np.array([1.0, 3.0]), np.array([6.0, 1.0])), 2, eps=1e-5)
+        check_grads(special.betainc, (2.0, 3.0, np.array([0.2, 0.8])), 1, eps=1e-5)

@@ -8,6 +8,7 @@ from parity import (
     case,
     check,
     check_signature,
+    expression,
     floats,
     integers,
     public_functions,
@@ -75,8 +76,100 @@ OPS = [
     case("ops.segment_max", ROWS[:3], np.arange(3, dtype=np.uint8), 4, True, True),
 ]
 
-CASES = [*SPECIAL, *IMAGE, *OPS]
-MODULES = "scipy.special", "scipy.stats.norm", "image", "ops"
+WIDE = np.array([-40, -19.5, -3, -0.01, 0.5, 7, 21, 80], np.float32)
+INTEGRALS = [
+    *[case(f"scipy.special.{name}", WIDE).but(tolerance=1e-4) for name in ("i0e", "i1e")],
+    *[case(f"scipy.special.{name}", X).but(tolerance=1e-4) for name in ("i0", "i1", "gamma")],
+    *[
+        case(f"scipy.special.{name}", POSITIVE, 5 * UNIT).but(tolerance=1e-4)
+        for name in ("gammainc", "gammaincc", "betaln", "beta", "rel_entr", "kl_div")
+    ],
+    case("scipy.special.betainc", 2.5, 0.7, UNIT).but(tolerance=1e-4),
+    case("scipy.special.betainc", POSITIVE, 9 * UNIT, UNIT).but(grad=False, tolerance=1e-4),
+    case("scipy.special.multigammaln", POSITIVE + 1, 3),
+    *[case(f"scipy.stats.uniform.{name}", X, -1.0, POSITIVE) for name in ("logpdf", "pdf", "cdf")],
+]
+
+
+def definite(size, *stack):
+    root = floats(*stack, size, size)
+    return root @ np.swapaxes(root, -1, -2) / size + np.eye(size, dtype=np.float32)
+
+
+def solved_by_lu(lib, a, b, trans=0):
+    return lib.scipy.linalg.lu_solve(lib.scipy.linalg.lu_factor(a), b, trans)
+
+
+def solved_by_cholesky(lib, a, b):
+    return lib.scipy.linalg.cho_solve(lib.scipy.linalg.cho_factor(a), b)
+
+
+def systems(size):
+    """Small sizes are unrolled, and large ones go to LAPACK."""
+    a, b = definite(size), floats(size, 2)
+    shuffled = np.roll(a, 1, 0)
+    return [
+        case("scipy.linalg.solve_triangular", a, b),
+        case("scipy.linalg.solve_triangular", a, b[:, 0], "T", True),
+        case(
+            "scipy.linalg.solve_triangular",
+            definite(size, 2) / 4,
+            floats(2, size, 3),
+            0,
+            True,
+            True,
+        ),
+        case("scipy.linalg.lu_factor", shuffled),
+        case("scipy.linalg.lu_factor", shuffled[:, 1:]).but(grad=False),
+        expression("scipy.linalg.lu_solve", solved_by_lu, shuffled, b),
+        expression("scipy.linalg.lu_solve", lambda *x: solved_by_lu(*x, 1), shuffled, b[:, 0]),
+        expression("scipy.linalg.cho_solve", solved_by_cholesky, a, b),
+        case("lax.linalg.lu", shuffled),
+        case("lax.linalg.lu_pivots_to_permutation", np.array([2, 2], np.int32), size),
+        case("lax.linalg.triangular_solve", a, b.T),
+        case("lax.linalg.triangular_solve", a, b.T, lower=True, transpose_a=True),
+        case("lax.linalg.triangular_solve", a, b[:, 0], left_side=True),
+    ]
+
+
+LINALG = [
+    one.but(tolerance=2e-4)
+    for one in [
+        *systems(3),
+        *systems(10),
+        case("lax.linalg.cholesky", definite(4)),
+        case("scipy.linalg.cholesky", definite(4)).but(grad=False),
+        expression(
+            "scipy.linalg.cho_factor",
+            lambda lib, a: lib.scipy.linalg.cho_factor(a, True)[0],
+            definite(3),
+        ),
+        case("scipy.linalg.solve", definite(4), floats(4)),
+        case("scipy.linalg.solve", definite(4), floats(4), assume_a="pos").but(grad=False),
+        case("scipy.linalg.inv", definite(3)),
+        case("scipy.linalg.det", definite(3)),
+        case("scipy.linalg.svd", X, compute_uv=False),
+        case("scipy.linalg.toeplitz", POSITIVE),
+        case("scipy.linalg.toeplitz", floats(3), floats(5)),
+        case("scipy.linalg.block_diag", X, POSITIVE, floats(1, 2)),
+        case("scipy.linalg.expm", floats(3, 3) / 4),
+        case("scipy.linalg.expm", -4 * definite(4)),
+        case("scipy.stats.multivariate_normal.logpdf", X, POSITIVE, definite(4)),
+        case("scipy.stats.multivariate_normal.pdf", POSITIVE, POSITIVE / 2, 2.0),
+    ]
+]
+
+CASES = [*SPECIAL, *IMAGE, *OPS, *INTEGRALS, *LINALG]
+MODULES = (
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.stats.norm",
+    "scipy.stats.uniform",
+    "scipy.stats.multivariate_normal",
+    "lax.linalg",
+    "image",
+    "ops",
+)
 
 
 @table(CASES)

@@ -52,8 +52,13 @@ class Space:
         """Check and flatten the tangents that a user gave."""
         leaves, structure = pytree.flatten(tree)
         if structure != self.structure:
-            problem = f"the {what}s have the tree structure {structure}, not {self.structure}."
-            raise error(located(problem))
+            # A `float0` primal is part of the structure, but users give it a tangent too.
+            primals, plain = pytree.flatten(self.structure.unflatten(self.types))
+            if structure != plain:
+                raise error(
+                    located(f"the {what}s have the tree structure {structure}, not {plain}.")
+                )
+            leaves = where_true(leaves, [isinstance(x, Type) for x in primals])
         return [_tangent(*pair, what, error) for pair in zip(leaves, self.types, strict=True)]
 
     def write(self, tangents: Tangents) -> Any:

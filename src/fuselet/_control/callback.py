@@ -108,7 +108,7 @@ class IoCallback(PureCallback):
 
 
 @dataclass(frozen=True)
-class _Bounds:
+class Bounds:
     size: int
     wraps: bool
     block: int
@@ -133,12 +133,12 @@ def check_index(index: Any, size: int, wraps: bool = True, block: int = 1) -> No
         if context().debug_bounds and index.size and index.dtype in dtypes.INTEGERS:
             axes = tuple(range(index.ndim))
             extremes = [Minimum(axes)(index), Maximum(axes)(index)] if axes else [index]
-            DebugCallback(_Bounds(size, wraps, block, users_line())).bind(*extremes)
+            DebugCallback(Bounds(size, wraps, block, users_line())).bind(*extremes)
         return
     values = np.asarray(index)
     if not values.size or not (isinstance(index, int) or values.dtype in dtypes.INTEGERS):
         return
-    if problem := _Bounds(size, wraps, block).problem(values.min(), values.max()):
+    if problem := Bounds(size, wraps, block).problem(values.min(), values.max()):
         if context().debug_bounds:
             raise IndexError(located(problem))
         warn(f"{problem} It is clamped, filled or dropped, as in JAX.", OutOfBoundsWarning)

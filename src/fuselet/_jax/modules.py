@@ -20,7 +20,7 @@ from fuselet._api.abstract import ShapedArray
 from fuselet._core import dtypes, nodes
 from fuselet._core.promotion import TypePromotionError
 from fuselet._core.source import is_users_file
-from fuselet._jax import flags, jaxprs, placement, primitives, tracing
+from fuselet._jax import checkify, flags, jaxprs, placement, primitives, tracing
 from fuselet._jax.placeholders import nothing, placeholders, refuse, unchanged
 from fuselet._jax.placement import SHARDING, in_one_process
 from fuselet._transforms.jvp import JvpTracer
@@ -29,7 +29,6 @@ from fuselet.numpy._types import ScalarType
 VERSION = 0, 10, 2  # The release whose interface fuselet follows. Libraries test it for features.
 
 _MUTABLE = "Pass arrays in and out of functions, as NNX's variables do by default."
-_CHECKS = "Use equinox.error_if, debug.callback, debug_nans or debug_bounds."
 _XLA = "Write the operation with arrays and lower it by mlir.lower_fun, or use fuselet.fusion."
 _SCIPY = "Call SciPy or NumPy through pure_callback."
 _TRACES = "Use jit, grad and vmap, or define a Primitive."
@@ -42,14 +41,6 @@ def _of(module: Any, names: str) -> dict[str, Any]:
 def _scalar_type(name: str) -> ScalarType:
     """A dtype that can be named and compared. Making an array of it raises."""
     return ScalarType(name, (), {"dtype": np.dtype(getattr(ml_dtypes, name))})
-
-
-def _check(pred: Any, msg: str, *args: Any, debug: bool = False, **kwargs: Any) -> None:
-    """Outside `checkify`, which is missing, JAX raises at once or refuses a traced condition."""
-    if not debug and isinstance(pred, fuselet.core.Tracer):
-        refuse("checkify.check of a traced value", _CHECKS)
-    if not debug and not pred:
-        raise ValueError(msg.format(*args, **kwargs))
 
 
 _VERSION = {"__version__": ".".join(map(str, VERSION)), "__version_info__": VERSION}
@@ -70,12 +61,11 @@ _CORE = {
     "pytype_aval_mappings": {np.ndarray: primitives.aval_of},
 }
 _CHECKIFY = {
-    **placeholders(_CHECKS, "Error ErrorCategory JaxException Out check_error checkify"),
-    **{f"{kind}_checks": frozenset({kind}) for kind in ("user", "nan", "index", "div")},
-    "float_checks": frozenset({"nan", "div"}),
-    "automatic_checks": frozenset({"nan", "div", "index"}),
-    "all_checks": frozenset({"nan", "div", "index", "user"}),
-    "check": _check,
+    **_of(checkify, "Error ErrorCategory JaxRuntimeError check check_error checkify debug_check"),
+    **_of(checkify, "all_checks automatic_checks div_checks float_checks index_checks"),
+    **_of(checkify, "nan_checks user_checks"),
+    "JaxException": checkify.JaxRuntimeError,
+    "Out": Any,
 }
 _ZEROS = _of(primitives, "UndefinedPrimal Zero instantiate_zeros is_undefined_primal")
 _LAYOUT = placeholders("Arrays are always row-major.", "Layout")

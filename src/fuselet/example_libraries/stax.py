@@ -75,7 +75,7 @@ def GeneralConv(
         (first, second), taps = random.split(key), iter(filter_shape)
         channels = {"I": shape[images.index("C")], "O": out_chan}
         w = weights(first, [channels.get(axis) or next(taps) for axis in filters])
-        b = biases(second, (out_chan, *[1] * (len(outputs) - outputs.index("C") - 1)))
+        b = biases(second, [out_chan if axis == "C" else 1 for axis in outputs])
         return _traced_shape(lambda x: convolve(x.astype(w.dtype), w), shape), (w, b)
 
     return init, lambda params, inputs, **_: convolve(inputs, params[0]) + params[1]

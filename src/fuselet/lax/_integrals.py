@@ -29,36 +29,39 @@ _Formula = Callable[..., Array]
 _LARGE = 20.0  # From here on, the asymptotic series of a Bessel function is exact in float64.
 
 
-def _in_float64(formula: _Formula, slope: _Formula) -> _Formula:
-    """A function of broadcast operands. `slope` is its derivative in the last of them."""
+def _slope(formula: _Formula, n: int, *operands: Array) -> Array:
+    def varied(x: Array) -> Array:
+        return formula(*operands[:n], x, *operands[n + 1 :])
 
-    def wide(function: _Formula, *operands: Array) -> Array:
-        with config.override(enable_x64=True):
-            return like(function(*[convert(x, dtypes.float64) for x in operands]), operands[0])
+    derivative: Array = jvp(varied, [operands[n]], [full(operands[n].type, 1)])[1]
+    return derivative
 
-    def along(n: int, *operands: Array) -> Array:
-        def varied(x: Array) -> Array:
-            return formula(*operands[:n], x, *operands[n + 1 :])
 
-        if n == len(operands) - 1:
-            return slope(*operands)
-        derivative: Array = jvp(varied, [operands[n]], [full(operands[n].type, 1)])[1]
-        return derivative
+def _with_slopes(formula: _Formula, last: _Formula | None = None) -> _Formula:
+    """Give a loop derivatives of all orders in reverse mode. `last` is that in the last operand."""
 
     def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Any]:
-        moving = [n for n, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero)]
-        terms = [tangents[n] * wide(partial(along, n), *primals) for n in moving]
-        return ruled(*primals), sum(terms[1:], terms[0])
+        slopes = [_with_slopes(partial(_slope, formula, n)) for n in range(len(primals))]
+        pairs = zip(tangents, [*slopes[:-1], last or slopes[-1]], strict=True)
+        with config.override(enable_x64=True):
+            terms = [
+                dx * slope(*primals) for dx, slope in pairs if not isinstance(dx, SymbolicZero)
+            ]
+            return ruled(*primals), sum(terms[1:], terms[0])
 
-    ruled: custom_jvp[Array] = custom_jvp(partial(wide, formula))
+    ruled: custom_jvp[Array] = custom_jvp(formula)
     ruled.defjvp(rule, symbolic_zeros=True)
+    return ruled
 
-    def apply(*values: ArrayLike) -> Array:
-        arrays = promote_inexact(*values)
-        shape = broadcast_shapes(formula.__name__.lstrip("_"), *[x.shape for x in arrays])
-        return ruled(*[broadcast_to(x, shape) for x in arrays])
 
-    return apply
+def in_float64(formula: _Formula, *values: ArrayLike) -> Array:
+    """As `rounded_once`, on broadcast operands, for a formula that needs float64."""
+    arrays = promote_inexact(*values)
+    shape = broadcast_shapes("a special function", *[x.shape for x in arrays])
+    with config.override(enable_x64=True):
+        return like(
+            formula(*[broadcast_to(convert(x, dtypes.float64), shape) for x in arrays]), arrays[0]
+        )
 
 
 def _summed(size: Array, step: Callable[..., tuple[Array, ...]], *start: Array) -> Array:
@@ -171,38 +174,38 @@ def _i1e_slope(x: Array) -> Array:
     return select(x == 0, 0.5, _scaled_i0(at) - _scaled_i1(at) * (sign(at) + 1 / at))
 
 
-_lower_gamma = _in_float64(_igamma, _gamma_density)
-_upper_gamma = _in_float64(_igammac, lambda a, x: -_gamma_density(a, x))
-_lower_beta = _in_float64(_betainc, _beta_density)
-_scaled_i0: _Formula = _in_float64(_i0e, lambda x: _scaled_i1(x) - sign(x) * _scaled_i0(x))
-_scaled_i1: _Formula = _in_float64(_i1e, _i1e_slope)
+_lower_gamma = _with_slopes(_igamma, _gamma_density)
+_upper_gamma = _with_slopes(_igammac, lambda a, x: -_gamma_density(a, x))
+_lower_beta = _with_slopes(_betainc, _beta_density)
+_scaled_i0: _Formula = _with_slopes(_i0e, lambda x: _scaled_i1(x) - sign(x) * _scaled_i0(x))
+_scaled_i1: _Formula = _with_slopes(_i1e, _i1e_slope)
 
 
 @eager_jit
 def igamma(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularised lower incomplete gamma function."""
-    return _lower_gamma(a, x)
+    return in_float64(_lower_gamma, a, x)
 
 
 @eager_jit
 def igammac(a: ArrayLike, x: ArrayLike) -> Array:
     """`1 - igamma(a, x)`, accurate in the tail."""
-    return _upper_gamma(a, x)
+    return in_float64(_upper_gamma, a, x)
 
 
 @eager_jit
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The regularised incomplete beta function."""
-    return _lower_beta(a, b, x)
+    return in_float64(_lower_beta, a, b, x)
 
 
 @eager_jit
 def bessel_i0e(x: ArrayLike) -> Array:
     """The modified Bessel function of order 0, times `exp(-abs(x))`."""
-    return _scaled_i0(x)
+    return in_float64(_scaled_i0, x)
 
 
 @eager_jit
 def bessel_i1e(x: ArrayLike) -> Array:
     """The modified Bessel function of order 1, times `exp(-abs(x))`."""
-    return _scaled_i1(x)
+    return in_float64(_scaled_i1, x)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fuselet import numpy as xp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
@@ -20,6 +22,8 @@ from fuselet.random._discrete import rademacher
 from fuselet.random._gamma import gamma, loggamma
 from fuselet.random._keys import subkeys
 from fuselet.random._rounding import drawing_dtype
+
+_ONE = np.float32(1)
 
 
 def _prepared(
@@ -102,7 +106,7 @@ def pareto(
 @eager_jit
 def lognormal(
     key: ArrayLike,
-    sigma: ArrayLike = 1.0,
+    sigma: ArrayLike = _ONE,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,

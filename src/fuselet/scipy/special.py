@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from fuselet._api.eager_jit import eager_jit
-from fuselet._core import config, dtypes
+from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
 from fuselet._core.source import located
@@ -17,10 +16,10 @@ from fuselet._primitives.bits import bit_and, bit_not
 from fuselet._primitives.elementwise import convert, equal, less, select, stop_gradient
 from fuselet._primitives.functions import exp, log, log1p, sqrt, square
 from fuselet._primitives.movement import full, iota
-from fuselet._primitives.promotion import like, promote_inexact
+from fuselet._primitives.promotion import like
 from fuselet.lax import _integrals, _softmax
 from fuselet.lax._formulas import rounded_once, with_slope
-from fuselet.lax._integrals import betainc
+from fuselet.lax._integrals import betainc, in_float64
 from fuselet.lax._softmax import logsumexp
 
 __all__ = [
@@ -203,14 +202,7 @@ def gamma(x: ArrayLike) -> Array:
         size = exp(functions.lgamma(x))
         return select(is_pole, math.nan, select(is_negative | (1 / x == -math.inf), -size, size))
 
-    return _in_float64(formula, x)
-
-
-def _in_float64(formula: Callable[..., Array], *operands: ArrayLike) -> Array:
-    """As `rounded_once`, for a formula that would lose too many digits in float32."""
-    arrays = promote_inexact(*operands)
-    with config.override(enable_x64=True):
-        return like(formula(*[convert(x, dtypes.float64) for x in arrays]), arrays[0])
+    return in_float64(formula, x)
 
 
 @eager_jit
@@ -226,7 +218,7 @@ def betaln(a: ArrayLike, b: ArrayLike) -> Array:
         gap = gap + small / (12 * n * (n + small))
         return select(is_far, functions.lgamma(small) + gap, _integrals.log_beta(a, b))
 
-    return _in_float64(formula, a, b)
+    return in_float64(formula, a, b)
 
 
 @eager_jit
@@ -237,7 +229,7 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
         signs = [sign(stop_gradient(gamma(select(x > 0, 1, x)))) for x in (a, b, a + b)]
         return signs[0] * signs[1] * signs[2] * exp(betaln(a, b))
 
-    return _in_float64(formula, a, b)
+    return in_float64(formula, a, b)
 
 
 @eager_jit
@@ -274,13 +266,13 @@ def i1e(x: ArrayLike) -> Array:
 @eager_jit
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of order 0."""
-    return _in_float64(lambda x: i0e(x) * exp(x * sign(x)), x)
+    return in_float64(lambda x: i0e(x) * exp(x * sign(x)), x)
 
 
 @eager_jit
 def i1(x: ArrayLike) -> Array:
     """The modified Bessel function of order 1."""
-    return _in_float64(lambda x: i1e(x) * exp(x * sign(x)), x)
+    return in_float64(lambda x: i1e(x) * exp(x * sign(x)), x)
 
 
 def _rel_entr(p: Array, q: Array) -> Array:

@@ -224,7 +224,7 @@ def logistic(
 
 def lognormal(
     key: ArrayLike,
-    sigma: ArrayLike = 1.0,
+    sigma: ArrayLike = ...,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,
