@@ -51,12 +51,21 @@ fuselet.numpy.ones(2)
 
 
 def test_every_setting_starts_from_its_variable():
-    names = [name for name in dir(config) if name not in ("update", "default_device")]
+    others = "read", "update", "default_device", "compilation_cache_max_size"
+    names = [name for name in dir(config) if name not in others]
     values = dict(zip(names, itertools.cycle(["1", "True", "yes", "on"])))
-    values |= {"default_matmul_precision": "highest", "debug_infs": "0", "deterministic": ""}
+    texts = {
+        "compilation_cache_dir": "folder",
+        "default_matmul_precision": "highest",
+        "legacy_prng_key": "warn",
+        "numpy_dtype_promotion": "strict",
+        "numpy_rank_promotion": "raise",
+    }
+    values |= texts | {"debug_infs": "0", "deterministic": ""}
     code = f"from fuselet import config; print([getattr(config, name) for name in {names}])"
-    process = python("-c", code, **{f"JAX_{name.upper()}": text for name, text in values.items()})
-    wanted = dict.fromkeys(names, True) | {"default_matmul_precision": "highest"}
+    variables = {f"JAX_{name.upper()}": text for name, text in values.items()}
+    process = python("-c", code, FUSELET_CACHE_DIR="", **variables)
+    wanted = dict.fromkeys(names, True) | texts
     wanted |= {"debug_infs": False, "deterministic": False}
     assert (process.stdout, process.stderr) == (f"{list(wanted.values())}\n", "")
 
@@ -104,10 +113,10 @@ def test_script_sees_fuselet_as_jax(tmp_path):
     script.write_text("""
 import sys, jax, jax.scipy.special, fuselet
 from jax.numpy import linalg
-assert jax.jit is fuselet.jit and jax.scipy.special is fuselet.scipy.special
+assert jax.grad is fuselet.grad and jax.scipy.special.erf is fuselet.scipy.special.erf
 assert linalg.__spec__.name == "fuselet.numpy.linalg" and "jaxlib" not in sys.modules
 try:
-    import jax._src
+    import jax.experimental.pallas
 except ModuleNotFoundError:
     print(__name__, sys.argv[1:], jax.__version__)
 """)
@@ -136,3 +145,29 @@ print(json.dumps(runpy.run_path({OPTAX_SCRIPT!r})["run"]()))
     assert got.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(got[name], values, rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+def test_only_the_alias_loads_the_adapter():
+    code = "import sys, fuselet.compat; print(any('fuselet._jax' in name for name in sys.modules))"
+    assert output("-c", code) == "False\n"
+
+
+def test_a_name_that_exists_only_to_be_imported_refuses_to_be_used():
+    code = """
+import pytest
+from fuselet.compat import alias_jax
+alias_jax()
+import jax
+from jax.experimental.sparse import BCOO
+assert not isinstance(jax.numpy.ones(1), BCOO | jax.Ref) and not hasattr(jax.core, "anything")
+pytest.raises(NotImplementedError, BCOO, 1).match("does not support BCOO. Use dense arrays")
+pytest.raises(NotImplementedError, jax.new_ref, 1).match("does not support new_ref")
+with pytest.raises(NotImplementedError, match="new rules for exp"):
+    jax.interpreters.ad.primitive_jvps[jax.lax.exp_p] = None
+bare = jax.extend.core.Primitive("bare")
+bare.def_abstract_eval(lambda x: x)
+pytest.raises(NotImplementedError, jax.jit(bare.bind), 1.0).match("bare has no lowering")
+pytest.raises(NotImplementedError, jax.grad(bare.bind), 1.0).match("ad.primitive_jvps")
+print("refused")
+"""
+    assert output("-c", code) == "refused\n"

@@ -56,7 +56,7 @@ def test_on_the_simulator(name):
 
 def test_the_stand_in_needs_no_runner():
     assert find_spec("jaxlib") is None
-    code = "import jax.numpy as jnp, flax.linen, fuselet; print(isinstance(jnp.ones(1), fuselet.Array))"
+    code = "import flax.linen, fuselet; print(isinstance(flax.linen.relu(1.0), fuselet.Array))"
     assert run("-c", code).strip() == "True"
 
 

@@ -180,6 +180,8 @@ class CallSite:
         model = self.unflatten(types)
         prefix = tuple(returned) if isinstance(returned, list) else returned
         try:
+            if not isinstance(prefix, tuple | None):
+                raise ValueError("it is no tuple")
             leaves = pytree.broadcast_prefix(prefix, model, lambda x: x is None)
             pytree.tree_map(_check_leaf, prefix, model, is_leaf=lambda x: x is None)
         except ValueError as error:

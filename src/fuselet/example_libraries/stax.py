@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fuselet import lax, nn, random
 from fuselet import numpy as xp
@@ -30,9 +30,17 @@ _Layer = tuple[Callable[..., Any], Callable[..., Any]]
 _Shape = Sequence[int]
 
 
+class _Plain(NamedTuple):
+    init: Callable[..., Any]
+    apply: Callable[..., Any]
+
+    def __repr__(self) -> str:
+        return "(init, apply)"
+
+
 def _plain(shape: Callable[[Any], Any], function: Callable[[Any], Any]) -> _Layer:
     """A layer without parameters."""
-    return lambda key, given: (shape(given), ()), lambda params, inputs, **_: function(inputs)
+    return _Plain(lambda key, given: (shape(given), ()), lambda params, x, **_: function(x))
 
 
 def _traced_shape(function: Callable[[Array], Array], shape: _Shape) -> tuple[int, ...]:
@@ -81,7 +89,9 @@ def GeneralConv(
     return init, lambda params, inputs, **_: convolve(inputs, params[0]) + params[1]
 
 
-Conv = partial(GeneralConv, ("NHWC", "HWIO", "NHWC"))
+def Conv(out_chan: int, filter_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """`GeneralConv` for images with two spatial axes and their channels last."""
+    return GeneralConv(("NHWC", "HWIO", "NHWC"), out_chan, filter_shape, *args, **kwargs)
 
 
 def BatchNorm(
@@ -113,12 +123,22 @@ def elementwise(fun: Callable[..., Any], **fun_kwargs: Any) -> _Layer:
     return _plain(lambda shape: shape, partial(fun, **fun_kwargs))
 
 
-Tanh, Exp, Relu, Sigmoid = map(elementwise, (xp.tanh, xp.exp, nn.relu, nn.sigmoid))
-Softplus, Elu, LeakyRelu = map(elementwise, (nn.softplus, nn.elu, nn.leaky_relu))
-Selu, Gelu, Softmax, LogSoftmax = map(elementwise, (nn.selu, nn.gelu, nn.softmax, nn.log_softmax))
-Identity = elementwise(lambda x: x)
-Flatten = _plain(lambda shape: (shape[0], math.prod(shape[1:])), lambda x: x.reshape(len(x), -1))
-FanInSum = _plain(lambda shapes: shapes[0], sum)
+Elu: _Layer = elementwise(nn.elu)
+Exp: _Layer = elementwise(xp.exp)
+Gelu: _Layer = elementwise(nn.gelu)
+LeakyRelu: _Layer = elementwise(nn.leaky_relu)
+LogSoftmax: _Layer = elementwise(nn.log_softmax)
+Relu: _Layer = elementwise(nn.relu)
+Selu: _Layer = elementwise(nn.selu)
+Sigmoid: _Layer = elementwise(nn.sigmoid)
+Softmax: _Layer = elementwise(nn.softmax)
+Softplus: _Layer = elementwise(nn.softplus)
+Tanh: _Layer = elementwise(xp.tanh)
+Identity: _Layer = elementwise(lambda x: x)
+Flatten: _Layer = _plain(
+    lambda shape: (shape[0], math.prod(shape[1:])), lambda x: x.reshape(len(x), -1)
+)
+FanInSum: _Layer = _plain(lambda shapes: shapes[0], sum)
 
 
 def _pooling(
@@ -146,9 +166,19 @@ def _pooling(
     return _plain(partial(_traced_shape, pool), pool)
 
 
-MaxPool = partial(_pooling, lax.max, -math.inf, False)
-SumPool = partial(_pooling, lax.add, 0.0, False)
-AvgPool = partial(_pooling, lax.add, 0.0, True)
+def MaxPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """The greatest element of each window. It also takes `strides`, `padding` and a layout, `spec`."""
+    return _pooling(lax.max, -math.inf, False, window_shape, *args, **kwargs)
+
+
+def SumPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """The sum of each window. It also takes `strides`, `padding` and a layout, `spec`."""
+    return _pooling(lax.add, 0.0, False, window_shape, *args, **kwargs)
+
+
+def AvgPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """The mean of each window. It also takes `strides`, `padding` and a layout, `spec`."""
+    return _pooling(lax.add, 0.0, True, window_shape, *args, **kwargs)
 
 
 def FanOut(num: int) -> _Layer:

@@ -1,63 +1,26 @@
 # Generated from the source by `make stubs`. Do not edit.
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
-from fuselet import lax, nn
-from fuselet import numpy as xp
-
-_Shape = Sequence[int]
 _Layer = tuple[Callable[..., Any], Callable[..., Any]]
+Elu: _Layer
+Exp: _Layer
+FanInSum: _Layer
+Flatten: _Layer
+Gelu: _Layer
+Identity: _Layer
+LeakyRelu: _Layer
+LogSoftmax: _Layer
+Relu: _Layer
+Selu: _Layer
+Sigmoid: _Layer
+Softmax: _Layer
+Softplus: _Layer
+Tanh: _Layer
+_Shape = Sequence[int]
 
-def _pooling(
-    reducer: Callable[..., Any],
-    start: float,
-    averages: bool,
-    window_shape: _Shape,
-    strides: _Shape | None = None,
-    padding: Any = "VALID",
-    spec: str | None = None,
-) -> _Layer: ...
-
-AvgPool = partial(_pooling, lax.add, 0.0, True)
-
-def _GeneralConv(
-    dimension_numbers: tuple[str, str, str],
-    out_chan: int,
-    filter_shape: _Shape,
-    strides: _Shape | None = None,
-    padding: Any = "VALID",
-    W_init: Any = None,
-    b_init: Any = None,
-) -> _Layer:
-    """A convolution and a bias, in the layouts that `dimension_numbers` names."""
-
-Conv = partial(_GeneralConv, ("NHWC", "HWIO", "NHWC"))
-
-def _elementwise(fun: Callable[..., Any], **fun_kwargs: Any) -> _Layer:
-    """A layer that applies a function which keeps the shape."""
-
-Softplus, Elu, LeakyRelu = map(_elementwise, (nn.softplus, nn.elu, nn.leaky_relu))
-Tanh, Exp, Relu, Sigmoid = map(_elementwise, (xp.tanh, xp.exp, nn.relu, nn.sigmoid))
-
-def _plain(shape: Callable[[Any], Any], function: Callable[[Any], Any]) -> _Layer:
-    """A layer without parameters."""
-
-FanInSum = _plain(lambda shapes: shapes[0], sum)
-Flatten = _plain(lambda shape: (shape[0], math.prod(shape[1:])), lambda x: x.reshape(len(x), -1))
-Selu, Gelu, Softmax, LogSoftmax = map(_elementwise, (nn.selu, nn.gelu, nn.softmax, nn.log_softmax))
-Identity = _elementwise(lambda x: x)
-Softplus, Elu, LeakyRelu = map(_elementwise, (nn.softplus, nn.elu, nn.leaky_relu))
-Selu, Gelu, Softmax, LogSoftmax = map(_elementwise, (nn.selu, nn.gelu, nn.softmax, nn.log_softmax))
-MaxPool = partial(_pooling, lax.max, -math.inf, False)
-Tanh, Exp, Relu, Sigmoid = map(_elementwise, (xp.tanh, xp.exp, nn.relu, nn.sigmoid))
-Selu, Gelu, Softmax, LogSoftmax = map(_elementwise, (nn.selu, nn.gelu, nn.softmax, nn.log_softmax))
-Tanh, Exp, Relu, Sigmoid = map(_elementwise, (xp.tanh, xp.exp, nn.relu, nn.sigmoid))
-Selu, Gelu, Softmax, LogSoftmax = map(_elementwise, (nn.selu, nn.gelu, nn.softmax, nn.log_softmax))
-Softplus, Elu, LeakyRelu = map(_elementwise, (nn.softplus, nn.elu, nn.leaky_relu))
-SumPool = partial(_pooling, lax.add, 0.0, False)
-Tanh, Exp, Relu, Sigmoid = map(_elementwise, (xp.tanh, xp.exp, nn.relu, nn.sigmoid))
+def AvgPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """The mean of each window. It also takes `strides`, `padding` and a layout, `spec`."""
 
 def BatchNorm(
     axis: int | _Shape = ...,
@@ -68,6 +31,9 @@ def BatchNorm(
     gamma_init: Any = ...,
 ) -> _Layer:
     """Standardise by the statistics of each batch, then scale and shift."""
+
+def Conv(out_chan: int, filter_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """`GeneralConv` for images with two spatial axes and their channels last."""
 
 def Dense(out_dim: int, W_init: Any = None, b_init: Any = None) -> _Layer:
     """A matmul and a bias. The initialisers default to Glorot's and a narrow normal one."""
@@ -91,6 +57,10 @@ def GeneralConv(
     b_init: Any = None,
 ) -> _Layer:
     """A convolution and a bias, in the layouts that `dimension_numbers` names."""
+
+def MaxPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer: ...
+def SumPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """The sum of each window. It also takes `strides`, `padding` and a layout, `spec`."""
 
 def elementwise(fun: Callable[..., Any], **fun_kwargs: Any) -> _Layer:
     """A layer that applies a function which keeps the shape."""
