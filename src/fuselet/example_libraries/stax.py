@@ -167,7 +167,7 @@ def _pooling(
 
 
 def MaxPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
-    """The greatest element of each window. It also takes `strides`, `padding` and a layout, `spec`."""
+    """The maximum of each window. It also takes `strides`, `padding` and a layout, `spec`."""
     return _pooling(lax.max, -math.inf, False, window_shape, *args, **kwargs)
 
 
