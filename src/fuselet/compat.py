@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from multiprocessing import spawn
@@ -35,6 +35,7 @@ def _own(name: str) -> ModuleType | None:
         return None
 
 
+@cache
 def _exists(name: str) -> bool:
     return _additions(name) is not None or _own(name) is not None
 

@@ -129,7 +129,8 @@ def kinds(step):
 
 def test_every_primitive_and_every_schedule_is_reached():
     listed = set(schedules())
-    unmet = {*primitives(), *listed} - BETWEEN_PROCESSES - {"EagerCall"}  # No `jit` has that one.
+    # No `jit` has an `EagerCall`, and only the adapter for JAX's libraries makes a `Macro`.
+    unmet = {*primitives(), *listed} - BETWEEN_PROCESSES - {"EagerCall", "Macro"}
     record = Stager.record
 
     def noting(stager, primitive, operands):

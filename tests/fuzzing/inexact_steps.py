@@ -36,7 +36,10 @@ def factorize(on, draw, x, y):
     kinds = [linalg.cholesky, linalg.det, linalg.inv, linalg.eigvalsh, linalg.svdvals]
     kinds += [lambda a: linalg.slogdet(a)[1], lambda a: abs(linalg.qr(a)[1]).max()]
     kinds += [lambda a: linalg.qr(on.lax.stop_gradient(a), mode="raw")[1]]
-    return on.xp.concatenate([function(matrix).ravel() for function in draw.sample(kinds, 3)])
+    results = [function(matrix).ravel() for function in draw.sample(kinds, 3)]
+    system = on.xp.kron(np.eye(1 + x.size % 2 * 2, dtype=np.float32), matrix)[::-1]  # 3 or 9 rows.
+    solvers = on.root.scipy.linalg
+    return on.xp.concatenate([*results, solvers.lu_solve(solvers.lu_factor(system), system[0] + 1)])
 
 
 def attention(on, *operands, **options):

@@ -318,6 +318,11 @@ def custom(on, draw, x, y):
     def on_host(a):
         root.debug.callback(lambda _: None, a)
         a = on.lax.stop_gradient(a)
+        if root.__name__ == "fuselet":  # JAX allows fewer transformations of these two.
+            copy = root.custom_batching.sequential_vmap(
+                lambda b: root.experimental.io_callback(np.copy, b, b)
+            )
+            a = copy(a)
         return root.pure_callback(np.negative, a, a, vmap_method="broadcast_all")
 
     kinds = [on.xp.negative, on_host, *[root.jit(backward)] * on.may_use_custom_vjp]

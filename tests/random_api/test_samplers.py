@@ -146,7 +146,7 @@ def test_a_singular_covariance_gives_no_nan():
         (lambda key: random.normal(0), TypeError, "random.key"),
         (lambda key: random.normal(random.split(key)), ValueError, "one key"),
         (lambda key: random.key(1.5), TypeError, "one integer"),
-        (lambda key: random.key(0, impl="rbg"), NotImplementedError, "impl"),
+        (lambda key: random.key(0, impl="philox"), NotImplementedError, "impl"),
         (lambda key: random.uniform(key, (), np.int32), ValueError, "floating-point"),
         (lambda key: random.randint(key, (), 0, 3, np.float32), TypeError, "integer dtype"),
         (lambda key: random.bernoulli(key, xp.ones(3), ()), ValueError, "broadcast"),
