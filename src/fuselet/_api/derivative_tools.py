@@ -12,7 +12,6 @@ from fuselet._api.bodies import flatten_arrays, name_of, types_of
 from fuselet._api.custom import CustomVJPPrimal, custom_vjp
 from fuselet._api.custom_site import incoming
 from fuselet._api.jit import jit
-from fuselet._api.registration import Partial
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array
 from fuselet._core.flags import merged, split_list, where_false, where_true
@@ -77,11 +76,10 @@ def custom_gradient(fun: Callable[..., Any]) -> custom_vjp[Any]:
             cotangents = rule(cotangent)
             return (cotangents,) if len(args) == 1 and type(cotangents) is not tuple else cotangents
 
-        converted, residuals = _converted(pullback, [result], lambda _: True)
-        return result, Partial(lambda saved, cotangent: converted(cotangent, *saved), residuals)
+        return result, _converted(pullback, [result], lambda _: True)
 
     function = custom_vjp(primal)
-    function.defvjp(forward, lambda pullback, cotangent: tuple(pullback(cotangent)))
+    function.defvjp(forward, lambda saved, cotangent: tuple(saved[0](cotangent, *saved[1])))
     return function
 
 

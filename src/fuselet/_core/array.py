@@ -5,7 +5,6 @@ Operators and NumPy-style methods are attached by `fuselet.numpy`, which owns pr
 
 from __future__ import annotations
 
-import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -342,6 +341,8 @@ def from_numpy(values: np.ndarray, device: Device | None = None) -> Concrete:
     type, twins = Type(values.shape, values.dtype), _uploads.twins
     if twins is None:
         return Concrete(type, device._upload(values), device)
+    import hashlib  # Only here, to keep the import of fuselet quick.
+
     key = type, device, hashlib.sha256(values.ravel().view(np.uint8).data).digest()
     if (first := twins.firsts.get(key)) is None or first.is_deleted():
         twins.firsts[key] = array = Concrete(type, device._upload(values), device)

@@ -14,7 +14,6 @@ from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
-from fuselet.lax._products import dot_general
 from fuselet.numpy._contraction import Labels, Term, contract, label_sizes
 
 
@@ -124,6 +123,8 @@ def einsum(
     arrays: Sequence[Any] = operands
     if not isinstance(subscripts, str):
         subscripts, arrays = _from_sublists((subscripts, *operands))
-    if _dot_general is None or _dot_general is dot_general:
+    # Flax passes `lax.dot_general`, which is known by its name since `lax` is imported on demand.
+    own = [getattr(_dot_general, name, None) for name in ("__module__", "__name__")]
+    if _dot_general is None or own == ["fuselet.lax._products", "dot_general"]:
         return _cached_einsum(subscripts, arrays, optimize, precision, preferred_element_type)
     return _einsum(subscripts, arrays, optimize, precision, preferred_element_type, _dot_general)

@@ -58,7 +58,9 @@ def GeneralConv(
 ) -> _Layer:
     """A convolution and a bias, in the layouts that `dimension_numbers` names."""
 
-def MaxPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer: ...
+def MaxPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
+    """The maximum of each window. It also takes `strides`, `padding` and a layout, `spec`."""
+
 def SumPool(window_shape: _Shape, *args: Any, **kwargs: Any) -> _Layer:
     """The sum of each window. It also takes `strides`, `padding` and a layout, `spec`."""
 
