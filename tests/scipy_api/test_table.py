@@ -132,12 +132,26 @@ def systems(size):
     ]
 
 
+BANDS = np.array([[0, 2, -1, 3], [0, 1, 4, 0.5], [1, -2, 1, 0]], np.float32)  # It needs pivoting.
 LINALG = [
     one.but(tolerance=2e-4)
     for one in [
         *systems(3),
         *systems(10),
         case("lax.linalg.cholesky", definite(4)),
+        *[
+            case(
+                "lax.linalg.ormqr",
+                floats(4, 3),
+                UNIT[0, :3],
+                floats(4, 4),
+                left=left,
+                transpose=flip,
+            ).but(grad=False)
+            for left in (True, False)
+            for flip in (True, False)
+        ],
+        case("lax.linalg.tridiagonal_solve", *BANDS, floats(4, 2)),
         case("scipy.linalg.cholesky", definite(4)).but(grad=False),
         expression(
             "scipy.linalg.cho_factor",

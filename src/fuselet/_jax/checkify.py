@@ -115,7 +115,7 @@ class Error:
         codes = np.asarray(self._code)
         for at in map(tuple, np.argwhere(codes)):  # It has axes if it came out of a `vmap`.
             site, values = self._each()[codes[at] - 1]
-            return str(site.describe(*[np.asarray(x)[at] for x in values]))
+            return str(site.describe(*[x[at] for x in values]))
         return None
 
     def throw(self) -> None:

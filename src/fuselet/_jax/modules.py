@@ -217,6 +217,7 @@ MODULES: dict[str, dict[str, Any]] = {
         "include_frame": lambda frame: is_users_file(frame.f_code.co_filename),
         "register_exclusion": nothing,
     },
+    "jax._src.xla_bridge": {"_backends": {}},
     "jax._src.tree_util": {"_registry": nodes.registry, **_of(tree_util, "flatten_one_level")},
 }
 

@@ -10,12 +10,22 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.elementwise import convert
+from fuselet._primitives.elementwise import convert, select
 from fuselet._primitives.matmul import swap_last
-from fuselet._primitives.movement import broadcast_to
+from fuselet._primitives.movement import broadcast_to, concatenate, iota, move_axis, zeros
 from fuselet._primitives.promotion import promote_inexact, widen
+from fuselet.lax._control_loops import scan
 
-__all__ = ["cholesky", "lu", "lu_pivots_to_permutation", "triangular_solve"]
+__all__ = [
+    "cholesky",
+    "lu",
+    "lu_pivots_to_permutation",
+    "ormqr",
+    "triangular_solve",
+    "tridiagonal_solve",
+]
+
+_Row = list[Array]
 
 
 def _matrices(name: str, x: Array, square: bool) -> Array:
@@ -74,6 +84,68 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
         problem = f"pivots are at most {permutation_size} int32 along an axis, not {swaps.type}."
         raise ValueError(located(problem))
     return triangular.permutation(swaps, permutation_size)
+
+
+@eager_jit
+def ormqr(
+    a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
+) -> Array:
+    """`Q @ c`, or `c @ Q`, where `Q` is the product of the reflectors in the columns of `a`."""
+    reflectors, scales, given = promote_inexact(a, taus, c)
+    x = _matrices("ormqr", given if left else swap_last(given), False)
+    if reflectors.shape[-2:-1] != x.shape[-2:-1] or scales.shape[-1] > min(reflectors.shape[-2:]):
+        raise ValueError(located(f"ormqr cannot apply {reflectors.type} to {given.type}."))
+    below = triangular.triangle(widen(reflectors[..., : scales.shape[-1]]), True, True)
+    row, column = (iota(dtypes.int32, below.shape[-2:], axis) for axis in (0, 1))
+    vectors = select(row == column, 1, below)
+
+    def reflect(x: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        vector, scale = step[0][..., None], step[1][..., None, None]
+        return x - vector * scale * (vector * x).sum(-2, keepdims=True), None
+
+    steps = move_axis(vectors, vectors.ndim - 1, 0), move_axis(widen(scales), scales.ndim - 1, 0)
+    result = convert(scan(reflect, x, steps, reverse=left != transpose)[0], given.dtype)
+    return result if left else swap_last(result)
+
+
+@eager_jit
+def tridiagonal_solve(
+    dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
+) -> Array:
+    """The `x` with `a @ x == b`, where row `i` of `a` holds `dl[i]`, `d[i]` and `du[i]`.
+
+    It eliminates one row after another, with partial pivoting.
+    """
+    if perturb_singular:
+        raise NotImplementedError(located("tridiagonal_solve does not support `perturb_singular`."))
+    *diagonals, given = promote_inexact(dl, d, du, b)
+    if any(x.shape != given.shape[:-1] for x in diagonals) or given.ndim < 2:
+        problem = f"tridiagonal_solve needs diagonals of shape {given.shape[:-1]} for {given.type}."
+        raise TypeError(located(problem))
+    parts = [x[..., None] for x in diagonals] + [given]
+    lower, middle, upper, rights = (move_axis(widen(x), given.ndim - 2, 0) for x in parts)
+    upper, zero = upper.at[-1].set(0), zeros(middle[0].type)
+
+    def eliminate(held: _Row, new: _Row) -> tuple[_Row, _Row]:
+        swaps, pairs = abs(new[0]) > abs(held[0]), list(zip(held, new, strict=True))
+        pivot, other = (
+            [select(swaps, y, x) for x, y in pairs],
+            [select(swaps, x, y) for x, y in pairs],
+        )
+        first, second, right = (
+            y - other[0] / pivot[0] * x for x, y in zip(pivot[1:], other[1:], strict=True)
+        )
+        return [first, second, zero, right], pivot
+
+    def substitute(known: _Row, row: _Row) -> tuple[_Row, Array]:
+        x = (row[3] - row[1] * known[0] - row[2] * known[1]) / row[0]
+        return [x, known[0]], x
+
+    later = [x[1:] for x in (lower, middle, upper, rights)]
+    last, rows = scan(eliminate, [middle[0], upper[0], zero, rights[0]], later)
+    end = last[3] / last[0]
+    xs = scan(substitute, [end, zeros(end.type)], rows, reverse=True)[1]
+    return convert(move_axis(concatenate([xs, end[None]], 0), 0, given.ndim - 2), given.dtype)
 
 
 def __dir__() -> list[str]:

@@ -11,6 +11,11 @@ def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
 def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     """The order of some rows after each one, in turn, is swapped with the row that it names."""
 
+def ormqr(
+    a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
+) -> Array:
+    """`Q @ c`, or `c @ Q`, where `Q` is the product of the reflectors in the columns of `a`."""
+
 def triangular_solve(
     a: ArrayLike,
     b: ArrayLike,
@@ -23,4 +28,16 @@ def triangular_solve(
 ) -> Array:
     """The `x` with `x @ a == b`, or with `left_side`, `a @ x == b`, from a triangle of `a`."""
 
-__all__ = ["cholesky", "lu", "lu_pivots_to_permutation", "triangular_solve"]
+def tridiagonal_solve(
+    dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
+) -> Array:
+    """The `x` with `a @ x == b`, where row `i` of `a` holds `dl[i]`, `d[i]` and `du[i]`."""
+
+__all__ = [
+    "cholesky",
+    "lu",
+    "lu_pivots_to_permutation",
+    "ormqr",
+    "triangular_solve",
+    "tridiagonal_solve",
+]
