@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 from numpy.testing import assert_allclose
 
 import fuselet
@@ -145,7 +146,7 @@ def test_a_singular_covariance_gives_no_nan():
         (lambda key: random.normal(0), TypeError, "random.key"),
         (lambda key: random.normal(random.split(key)), ValueError, "one key"),
         (lambda key: random.key(1.5), TypeError, "one integer"),
-        (lambda key: random.key(0, impl="rbg"), NotImplementedError, "impl"),
+        (lambda key: random.key(0, impl="philox"), NotImplementedError, "impl"),
         (lambda key: random.uniform(key, (), np.int32), ValueError, "floating-point"),
         (lambda key: random.randint(key, (), 0, 3, np.float32), TypeError, "integer dtype"),
         (lambda key: random.bernoulli(key, xp.ones(3), ()), ValueError, "broadcast"),
@@ -170,3 +171,11 @@ def test_bernoulli_compares_a_uniform_number_with_its_probability():
     edges = [np.float32(x) for x in (0, -0.0, -1, 1, 2, np.inf, np.nan, 1e-30, 1 - 2**-24)]
     for p in (drawn, np.nextafter(drawn, 1), np.nextafter(drawn, 0), *edges):
         np.testing.assert_array_equal(random.bernoulli(key, p, (64,)), drawn < p)
+
+
+@pytest.mark.parametrize(("n", "p"), [(50, 0.3), (400, 0.9), (10_000, 0.5)])
+def test_large_binomials_have_the_right_distribution(n, p):
+    draws = np.asarray(random.binomial(random.key(n), n, p, (20_000,)))
+    values = np.unique(draws)
+    shares = (draws[:, None] <= values).mean(0)
+    assert np.abs(shares - scipy.stats.binom.cdf(values, n, p)).max() < 1.63 / np.sqrt(draws.size)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fuselet._api import arguments
@@ -51,8 +52,13 @@ class Space:
         """Check and flatten the tangents that a user gave."""
         leaves, structure = pytree.flatten(tree)
         if structure != self.structure:
-            problem = f"the {what}s have the tree structure {structure}, not {self.structure}."
-            raise error(located(problem))
+            # A `float0` primal is part of the structure, but users give it a tangent too.
+            primals, plain = pytree.flatten(self.structure.unflatten(self.types))
+            if structure != plain:
+                raise error(
+                    located(f"the {what}s have the tree structure {structure}, not {plain}.")
+                )
+            leaves = where_true(leaves, [isinstance(x, Type) for x in primals])
         return [_tangent(*pair, what, error) for pair in zip(leaves, self.types, strict=True)]
 
     def write(self, tangents: Tangents) -> Any:
@@ -62,8 +68,11 @@ class Space:
         return self.structure.unflatten(leaves)
 
 
-def zero_tangent(type: Type) -> Any:
-    return zeros(type) if type.dtype in dtypes.FLOATS else arguments.float0_zeros(type.shape)
+def zero_tangent(like: Any) -> Any:
+    """The zero for a `Type`, or for anything else with a shape and a dtype."""
+    if like.dtype not in dtypes.FLOATS:
+        return arguments.float0_zeros(like.shape)
+    return zeros(like if isinstance(like, Type) else type_of(like))
 
 
 def _exactly(array: Array, type: Type) -> Array:
@@ -91,8 +100,8 @@ def _space(arrays: Sequence[Array], structure: PyTreeDef) -> Space:
 class Differentiated:
     """A function of pytrees and its primals, as a flat function for a `Jvp` interpreter."""
 
-    outputs: Space  # This and `aux` are set when the function has run.
-    aux: Any
+    outputs: Space  # This and `_aux` are set when the function has run.
+    _aux: tuple[PyTreeDef, list[Any]]
 
     def __init__(
         self,
@@ -110,6 +119,11 @@ class Differentiated:
         self.primals, structure = arguments.flatten_as(as_array, tuple(primals), self.names, advice)
         self.inputs = _space(self.primals, structure)
 
+    @cached_property
+    def aux(self) -> Any:
+        """It is built after the transformation, since a container may note where it was made."""
+        return self._aux[0].unflatten(self._aux[1])
+
     def names(self) -> list[str]:
         return arguments.leaf_names(self.function, self._given.items())
 
@@ -123,7 +137,7 @@ class Differentiated:
             result, aux = result
             assert isinstance(state.interpreter, forward.Jvp)
             leaves, structure = pytree.flatten(aux)
-            self.aux = structure.unflatten(state.interpreter.unpair(leaves)[0])
+            self._aux = structure, state.interpreter.unpair(leaves)[0]
         arrays, structure = arguments.flatten_results(self.function, result)
         self.outputs = _space(arrays, structure)
         return arrays

@@ -13,7 +13,7 @@ from fuselet._control.sharing import evaluate_shared
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.config import context
-from fuselet._core.errors import OutOfBoundsWarning
+from fuselet._core.errors import JaxRuntimeError, OutOfBoundsWarning
 from fuselet._core.primitive import Axis, Batched, Tangents
 from fuselet._core.source import Source, located, users_line, warn
 from fuselet._core.types import Type
@@ -73,8 +73,8 @@ class PureCallback(_Callback):
         results = self.function(*operands)
         given = [Type(result.shape, result.dtype) for result in results]
         if given != list(self.results):
-            raise RuntimeError(
-                f"pure_callback: the callback returned {given}, but result_shape_dtypes promised "
+            raise JaxRuntimeError(
+                f"{self.name}: the callback returned {given}, but result_shape_dtypes promised "
                 f"{list(self.results)}."
             )
         return results
@@ -96,8 +96,19 @@ class PureCallback(_Callback):
         return self.replace(results=results).bind(*operands), [True] * len(results)
 
 
+class IoCallback(PureCallback):
+    """Compute results on the host, exactly once and in program order."""
+
+    @property
+    def has_effects(self) -> bool:
+        return True
+
+    def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
+        raise ValueError(located("IO callbacks do not support JVP. Use lax.stop_gradient."))
+
+
 @dataclass(frozen=True)
-class _Bounds:
+class Bounds:
     size: int
     wraps: bool
     block: int
@@ -122,12 +133,12 @@ def check_index(index: Any, size: int, wraps: bool = True, block: int = 1) -> No
         if context().debug_bounds and index.size and index.dtype in dtypes.INTEGERS:
             axes = tuple(range(index.ndim))
             extremes = [Minimum(axes)(index), Maximum(axes)(index)] if axes else [index]
-            DebugCallback(_Bounds(size, wraps, block, users_line())).bind(*extremes)
+            DebugCallback(Bounds(size, wraps, block, users_line())).bind(*extremes)
         return
     values = np.asarray(index)
     if not values.size or not (isinstance(index, int) or values.dtype in dtypes.INTEGERS):
         return
-    if problem := _Bounds(size, wraps, block).problem(values.min(), values.max()):
+    if problem := Bounds(size, wraps, block).problem(values.min(), values.max()):
         if context().debug_bounds:
             raise IndexError(located(problem))
         warn(f"{problem} It is clamped, filled or dropped, as in JAX.", OutOfBoundsWarning)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuselet._core.device import Device, default_device
@@ -23,6 +23,7 @@ class Sharding:
 
     mesh = EmptyMesh()
     spec: tuple[Any, ...] = ()
+    memory_kind = "device"
     is_fully_addressable = True
     is_fully_replicated = True
 
@@ -46,6 +47,12 @@ class SingleDeviceSharding(Sharding):
     """The whole array on one device."""
 
     device: Device
+    memory_kind: str = field(default="device", kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.memory_kind not in (None, "device"):
+            advice = 'Use cuda.offload, or put the array on devices("cpu")[0].'
+            raise NotImplementedError(located(f"there is no {self.memory_kind} memory. {advice}"))
 
     @property
     def device_set(self) -> set[Device]:
@@ -53,10 +60,10 @@ class SingleDeviceSharding(Sharding):
 
 
 def asks_nothing(option: Any) -> bool:
-    """Whether an option is None, or the sharding that a result gets anyway, as `typeof` gives."""
-    return option is None or (
-        isinstance(option, SingleDeviceSharding) and option.device is default_device()
-    )
+    """Whether an option is None, or a sharding that a result has anyway, as on one device."""
+    if isinstance(option, SingleDeviceSharding):
+        return option.device is default_device()
+    return option is None or (isinstance(option, Sharding) and option.num_devices == 1)
 
 
 def device_of(place: Any, argument: str) -> Device | None:
@@ -65,6 +72,8 @@ def device_of(place: Any, argument: str) -> Device | None:
         return place
     if isinstance(place, SingleDeviceSharding):
         return place.device
+    if asks_nothing(place):  # A mesh of one device.
+        return None
     problem = f"`{argument}` must be one device, such as devices()[0], not {place!r}."
     if isinstance(place, Sharding):
         advice = "Only device_put and shard_map take a sharding over several."
