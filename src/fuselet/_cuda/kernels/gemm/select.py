@@ -169,7 +169,8 @@ def _is_small(batch: int, m: int, k: int, n: int, tuning: Tuning) -> bool:
 
 
 def is_small(step: GemmStep, tuning: Tuning) -> bool:
-    fits = _is_small(*step.a.shape, step.b.shape[2], tuning)
+    batch, m, k = step.a.shape
+    fits = _is_small(batch, m, k, step.b.shape[2], tuning)
     is_near = step.out.pointer.buffer.type.size < 2**31
     return fits and is_near and small.supports(step.a, step.b, step.tf32)
 
