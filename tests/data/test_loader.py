@@ -45,6 +45,37 @@ def test_batches_come_in_order_as_device_arrays(depth):
     assert not loader_threads()
 
 
+class Counting:
+    def __iter__(self):
+        return ((n, [n, -n]) for n in range(7))
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+def test_an_iterable_is_read_in_its_own_order(depth):
+    loader = data.DataLoader(Counting(), 3, num_prefetch=depth)
+    assert order(loader) == order(loader) == [[0, 1, 2], [3, 4, 5], [6]]
+    assert [rows.tolist() for _, rows in loader.epoch(5, start=2)] == [[[6, -6]]]
+    assert order(data.DataLoader(Counting(), 3, drop_last=True)) == [[0, 1, 2], [3, 4, 5]]
+
+
+@pytest.mark.parametrize("source", [list, iter])
+def test_a_collate_function_makes_the_batch(source):
+    def packed(texts):
+        ends = np.cumsum([0, *map(len, texts)]).tolist()
+        return {"bytes": np.frombuffer("".join(texts).encode(), np.uint8), "ends": ends}
+
+    first, last = data.DataLoader(source(["ab", "c", "def"]), 2, False, collate_fn=packed)
+    assert (first["bytes"].tolist(), first["ends"].tolist()) == ([97, 98, 99], [0, 2, 3])
+    assert (last["bytes"].dtype, last["ends"].dtype) == (np.uint8, np.int32)
+
+
+def test_bytes_stay_bytes():
+    columns = np.uint8([[255], [1]]), np.int8([3, 4])
+    for dataset in data.TensorDataset(*columns), list(zip(*columns, strict=True)):
+        ((pixels, labels),) = data.DataLoader(dataset, shuffle=False)
+        assert (pixels.dtype, pixels.tolist(), labels.dtype) == (np.uint8, [[255], [1]], np.int32)
+
+
 def test_last_batch_can_be_dropped_and_a_data_set_be_empty():
     assert order(data.DataLoader(numbers(5), 2, False, True)) == [[0, 1], [2, 3]]
     assert list(data.DataLoader(numbers(0), key=random.key(0))) == []
@@ -138,7 +169,10 @@ def test_the_thread_has_the_settings_of_the_caller():
     [
         (lambda: data.DataLoader(numbers()), "needs a key"),
         (lambda: data.DataLoader(numbers(), 0, False), "at least 1"),
-        (lambda: data.DataLoader(iter([1]), 1, False), "__len__ and __getitem__"),
+        (lambda: data.DataLoader(7, 1, False), "__len__ and __getitem__"),
+        (lambda: data.DataLoader(iter([1]), key=random.key(0)), "no indices to shuffle"),
+        (lambda: len(data.DataLoader(iter([1]))), "has no length"),
+        (lambda: [list(x) for x in [data.DataLoader(iter([1]))] * 2], "only one pass"),
         (lambda: data.TensorDataset(np.ones(2), np.ones(3)), "equally long"),
         (lambda: data.TensorDataset(), "equally long"),
         (lambda: list(data.DataLoader(Items(np.ones), 2, False)), r"item 1 has \(1,\)"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
@@ -62,15 +62,28 @@ class RandomDataset(TensorDataset):
         super().__init__(inputs, state.randint(num_classes, size=size, dtype=np.int32))
 
 
-def collate(dataset: Dataset, indices: np.ndarray) -> Any:
+def is_indexed(dataset: object) -> TypeGuard[Dataset]:
+    return hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+
+
+def gathered(dataset: Dataset, indices: np.ndarray) -> Any:
     """Some items as one tree of host arrays, with a new first axis and the device's dtypes."""
     # Arrays give all their rows at once, unless a subclass has its own way to make an item.
     if (
         isinstance(dataset, TensorDataset)
         and type(dataset).__getitem__ is TensorDataset.__getitem__
     ):
-        return tree.map(_narrowed, dataset[indices])
-    items = [dataset[index] for index in indices.tolist()]
+        return as_batch(dataset[indices])
+    return stacked([dataset[index] for index in indices.tolist()], indices)
+
+
+def as_batch(collated: Any) -> Any:
+    """A tree with its leaves as host arrays of the device's dtypes."""
+    return tree.map(lambda x: _narrowed(np.asarray(x)), collated, is_leaf=_is_list_of_numbers)
+
+
+def stacked(items: Sequence[Any], indices: np.ndarray) -> Any:
+    """Like `gathered`, for items that have been read."""
 
     def stack(*leaves: Any) -> np.ndarray:
         arrays = [np.asarray(leaf) for leaf in leaves]
@@ -78,11 +91,15 @@ def collate(dataset: Dataset, indices: np.ndarray) -> Any:
             if array.shape != arrays[0].shape:
                 raise ValueError(
                     f"item {indices[0]} of the data set has an array of shape {arrays[0].shape} "
-                    f"where item {index} has {array.shape}. Pad or crop them to one shape."
+                    f"where item {index} has {array.shape}. Pad them in a `collate_fn`."
                 )
         return _narrowed(np.stack(arrays))
 
-    return tree.map(stack, *items, is_leaf=lambda x: type(x) is list and _shape_of(x) is not None)
+    return tree.map(stack, *items, is_leaf=_is_list_of_numbers)
+
+
+def _is_list_of_numbers(x: Any) -> bool:
+    return type(x) is list and _shape_of(x) is not None
 
 
 def _shape_of(value: Any) -> tuple[int, ...] | None:
@@ -96,7 +113,7 @@ def _shape_of(value: Any) -> tuple[int, ...] | None:
 def _narrowed(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "OSU":
         raise TypeError(f"items must hold arrays and numbers, not values like {values.flat[0]!r}.")
-    if values.dtype.kind not in "iu":
+    if values.dtype.kind not in "iu" or values.dtype == np.uint8:
         return values.astype(dtypes.canonical(values.dtype), copy=False)
     narrow = values.astype(np.int32, copy=False)
     if not np.can_cast(values.dtype, np.int32) and (lost := values[narrow != values]).size:
