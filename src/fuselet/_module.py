@@ -305,6 +305,10 @@ def changed(module: _Module, **changes: Any) -> _Module:
     return cast(_Module, module_of(type(module), fields_of(module) | changes, module.training))
 
 
+def with_children(module: Module, children: Sequence[Any]) -> Any:
+    return _assemble(module._layout, children)
+
+
 def with_fields(module: Module, values: Sequence[Any]) -> Module:
     """A module laid out like another, with any values in the order of `fields_of`."""
     old = module._layout

@@ -61,6 +61,11 @@ OPTIMIZERS = {
     "mask_function": lambda o: o.adamw(
         0.02, weight_decay=0.5, mask=lambda p: {name: x.ndim < 2 for name, x in p.items()}
     ),
+    "masked": lambda o: o.chain(o.masked(o.adamw(0.5), {"w": True, "b": False}), o.sgd(-0.01)),
+    "masked_function": lambda o: o.chain(
+        o.masked(o.ema(0.8), lambda p: {name: x.ndim < 2 for name, x in p.items()}), o.sgd(0.05)
+    ),
+    "ema": lambda o: o.chain(o.adam(0.02), o.ema(0.9, debias=False)),
     "amsgrad": lambda o: o.amsgrad(0.02, b2=0.9),
     "rmsprop": lambda o: o.rmsprop(0.02, initial_scale=0.5),
     "rmsprop_centered": lambda o: o.rmsprop(0.01, 0.95, 1e-3, 0, False, True, 0.5, True),

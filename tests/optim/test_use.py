@@ -206,3 +206,21 @@ def test_float16_parameters_move_as_float32_ones_do(make):
             yield np.asarray(moves, np.float32)
 
     np.testing.assert_allclose([*updates(xp.float16)], [*updates(xp.float32)], 2e-3, 1e-7)
+
+
+def test_masks_and_averages_of_modules():
+    keys = fl.random.split(fl.random.key(0))
+    model = layers.Sequential([layers.Linear(2, 2, key=key) for key in keys])
+    ones, last = fl.tree.map(np.ones_like, model), fl.tree.map(lambda x: False, model)
+    last = layers.tree_at(lambda m: m[1].weight, last, True)
+    optimizer = optim.masked(optim.adamw(0.5, weight_decay=0), last)
+    updates, state = fl.jit(optimizer.update)(ones, optimizer.init(model), model)
+    means = {name: round(float(x.mean()), 3) for name, x in updates.state_dict().items()}
+    assert means == {"0.weight": 1, "0.bias": 1, "1.weight": -0.5, "1.bias": 1}
+    assert [x.shape for x in fl.tree.leaves(state) if x.ndim] == [(2, 2)] * 2
+
+    average, given = optim.ema(0.5), [{"w": np.float16([w]), "n": np.int32(w)} for w in (3, 6)]
+    _, state = average.update(given[0], average.init(given[0]))
+    mean, state = average.update(given[1], state)
+    assert (mean["w"].tolist(), mean["w"].dtype, mean["n"]) == ([5], np.float16, 6)
+    assert state.ema["w"].dtype == np.float32

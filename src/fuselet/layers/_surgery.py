@@ -8,7 +8,15 @@ from typing import Any, TypeVar
 from fuselet._core import pytree
 from fuselet._core.nodes import node_of
 from fuselet._core.source import located
-from fuselet._module import check_untied, fields_of, is_module, module_of, modules_in, with_fields
+from fuselet._module import (
+    check_untied,
+    fields_of,
+    is_module,
+    module_of,
+    modules_in,
+    with_children,
+    with_fields,
+)
 
 _Tree = TypeVar("_Tree")
 _Path = tuple[Any, ...]
@@ -48,6 +56,11 @@ def _marked(node: Any, path: _Path, paths: dict[int, _Path], alive: list[Any]) -
     return copy
 
 
+def _is_mask(module: Any) -> bool:
+    """Whether flags stand for its arrays. They must not turn into static fields."""
+    return {type(leaf) for leaf in pytree.flatten(module)[0]} == {bool}
+
+
 def _replaced(node: Any, path: _Path, change: Callable[[Any], Any]) -> Any:
     if not path:
         return change(node)
@@ -55,6 +68,8 @@ def _replaced(node: Any, path: _Path, change: Callable[[Any], Any]) -> Any:
     assert opened is not None
     parts, rebuild = opened
     parts[path[0]] = _replaced(parts[path[0]], path[1:], change)
+    if is_module(node) and path[0] < (count := len(node._children)) and _is_mask(node):
+        return with_children(node, parts[:count])
     return rebuild(parts)
 
 

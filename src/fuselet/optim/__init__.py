@@ -27,13 +27,13 @@ from fuselet.optim._schedules import (
     piecewise_constant_schedule,
     warmup_cosine_decay_schedule,
 )
-from fuselet.optim._transformations import add_decayed_weights, scale_by_learning_rate
+from fuselet.optim._transformations import add_decayed_weights, ema, masked, scale_by_learning_rate
 
 __all__ = [
     "GradientTransformation", "MultiSteps", "OptState", "Schedule", "adam", "adamw",
     "add_decayed_weights", "amsgrad", "apply_updates", "chain", "clip_by_global_norm",
     "clip_grad_norm", "constant_schedule", "cosine_decay_schedule", "cosine_onecycle_schedule",
-    "exponential_decay", "get_lr", "global_norm", "inject_hyperparams", "join_schedules",
-    "linear_schedule", "num_steps", "piecewise_constant_schedule", "reduce_on_plateau", "rmsprop",
-    "scale_by_learning_rate", "set_lr", "sgd", "warmup_cosine_decay_schedule",
+    "ema", "exponential_decay", "get_lr", "global_norm", "inject_hyperparams", "join_schedules",
+    "linear_schedule", "masked", "num_steps", "piecewise_constant_schedule", "reduce_on_plateau",
+    "rmsprop", "scale_by_learning_rate", "set_lr", "sgd", "warmup_cosine_decay_schedule",
 ]  # fmt: skip

@@ -13,8 +13,22 @@ from fuselet import numpy as jnp
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet.optim._base import GradientTransformation, Rate, incremented, stateless, zero_count
-from fuselet.optim._leaves import cast_like, cast_to, filled_like, map_state, map_updates
+from fuselet.optim._base import (
+    GradientTransformation,
+    Rate,
+    incremented,
+    stateless,
+    tolerant_update,
+    zero_count,
+)
+from fuselet.optim._leaves import (
+    cast_like,
+    cast_to,
+    filled_like,
+    map_state,
+    map_trainable,
+    map_updates,
+)
 
 
 class RateState(NamedTuple):
@@ -33,6 +47,15 @@ class MomentState(NamedTuple):
     mu: Any
     nu: Any
     nu_max: Any = None
+
+
+class EmaState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    ema: Any
+
+
+class MaskedState(NamedTuple):
+    inner_state: Any
 
 
 def _is_zero(value: ArrayLike) -> bool:
@@ -75,6 +98,63 @@ def _unbiased(means: Any, decay: Any, count: Array) -> Any:
     return tree.map(lambda mean: mean / weight, means)
 
 
+def _flags(mask: Any, params: Any) -> Any:
+    # A module of booleans is callable too, but it is not a leaf.
+    is_function = callable(mask) and tree.structure(mask).node_data() is None
+    return mask(params) if is_function else mask
+
+
+def masked(inner: GradientTransformation, mask: Any) -> GradientTransformation:
+    """Apply `inner` where `mask` is true. Other updates pass through unchanged, and have no state.
+
+    The mask is a tree prefix of the parameters that holds booleans, or a function that makes one.
+    """
+    link = tolerant_update(inner)
+
+    def chosen(flags: Any, whole: Any) -> Any:
+        return tree.map(lambda on, part: part if on else None, flags, whole)
+
+    def init(params: Any) -> MaskedState:
+        return MaskedState(inner.init(chosen(_flags(mask, params), params)))
+
+    def update(updates: Any, state: MaskedState, params: Any = None, **extra: Any) -> Any:
+        flags = _flags(mask, updates if params is None else params)
+        own = None if params is None else chosen(flags, params)
+        changed, after = link(chosen(flags, updates), state.inner_state, own, **extra)
+        merged = tree.map(lambda on, new, old: new if on else old, flags, changed, updates)
+        return merged, MaskedState(after)
+
+    return GradientTransformation(init, update)
+
+
+def ema(
+    decay: ArrayLike, debias: bool = True, accumulator_dtype: DTypeLike | None = None
+) -> GradientTransformation:
+    """The exponential moving average of the updates. Given parameters instead, it averages those.
+
+    `debias` corrects for the average's start at zero.
+    """
+    _check_decays(decay=decay)
+    if debias:
+        _check_correctable(decay=decay)
+
+    def init(params: Any) -> EmaState:
+        return EmaState(zero_count(), filled_like(params, 0, accumulator_dtype))
+
+    def update(updates: Any, state: EmaState, params: Any = None, **_: Any) -> tuple[Any, Any]:
+        count, means = incremented(state.count), _averaged(updates, state.ema, decay, 1)
+        results = _unbiased(means, decay, count) if debias else means
+
+        def averaged(given: Any, mean: Array | None) -> Any:
+            return given if mean is None else jnp.asarray(mean, jnp.result_type(given))
+
+        # What is not trained passes through, so that an average of parameters is a whole model.
+        whole = map_trainable(averaged, updates, results, frozen=lambda given: given)
+        return whole, cast_like(EmaState(count, cast_to(means, accumulator_dtype)), state)
+
+    return GradientTransformation(init, update)
+
+
 def scale_by_learning_rate(learning_rate: Rate) -> GradientTransformation:
     """Multiply by minus the rate, which is a number or a schedule of the steps taken so far."""
     _check_rate("learning_rate", learning_rate)
@@ -101,10 +181,7 @@ def add_decayed_weights(weight_decay: Rate = 0.0, mask: Any = None) -> GradientT
         if params is None:
             advice = "Call update(grads, state, params)."
             raise ValueError(located(f"weight decay needs the parameters. {advice}"))
-        # A module of booleans is callable too, but it is not a leaf.
-        is_function = callable(mask) and tree.structure(mask).node_data() is None
-        chosen = mask(params) if is_function else mask
-        flags = tree.broadcast(True if mask is None else chosen, params)
+        flags = tree.broadcast(True if mask is None else _flags(mask, params), params)
         return map_updates(lambda g, p, on: g + factor * p if on else g, updates, params, flags)
 
     if not callable(weight_decay):

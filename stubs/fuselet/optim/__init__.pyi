@@ -79,6 +79,9 @@ def cosine_onecycle_schedule(
 ) -> Schedule:
     """A cosine up from `peak_value / div_factor`, then down to `final_div_factor` times less."""
 
+def ema(
+    decay: ArrayLike, debias: bool = True, accumulator_dtype: DTypeLike | None = None
+) -> GradientTransformation: ...
 def exponential_decay(
     init_value: ArrayLike,
     transition_steps: int,
@@ -110,6 +113,7 @@ def linear_schedule(
 ) -> Schedule:
     """A straight line between two values, which starts at step `transition_begin`."""
 
+def masked(inner: GradientTransformation, mask: Any) -> GradientTransformation: ...
 def num_steps(state: OptState) -> Array:
     """How many steps the optimiser has taken. Gradients that were only accumulated do not count."""
 
@@ -187,12 +191,14 @@ __all__ = [
     "constant_schedule",
     "cosine_decay_schedule",
     "cosine_onecycle_schedule",
+    "ema",
     "exponential_decay",
     "get_lr",
     "global_norm",
     "inject_hyperparams",
     "join_schedules",
     "linear_schedule",
+    "masked",
     "num_steps",
     "piecewise_constant_schedule",
     "reduce_on_plateau",
