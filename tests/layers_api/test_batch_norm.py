@@ -19,15 +19,18 @@ def step(layer, x, state, cotangent):
 @pytest.mark.parametrize(
     "options", [{}, {"eps": 0.1, "momentum": 0.3, "affine": False}, {"track_running_stats": False}]
 )
-def test_training_and_then_inference_match_pytorch(options):
-    theirs = torch.nn.BatchNorm2d(3, **options)
+@pytest.mark.parametrize(
+    ("kind", "space"), [("BatchNorm2d", (2, 5)), ("BatchNorm1d", (5,)), ("BatchNorm1d", ())]
+)
+def test_training_and_then_inference_match_pytorch(kind, space, options):
+    theirs = getattr(torch.nn, kind)(3, **options)
     for seed, parameter in enumerate(theirs.parameters()):
         parameter.data = torch.tensor(normal(3, seed=seed))
-    ours = layers.BatchNorm2d(3, **options)
+    ours = getattr(layers, kind)(3, **options)
     ours = ours.load_state_dict({name: x.detach() for name, x in theirs.named_parameters()})
     state = layers.State(ours)
     for seed, training in enumerate([True, True, False]):
-        x, cotangent = 2 * normal(4, 3, 2, 5, seed=seed) + 1, normal(4, 3, 2, 5, seed=9)
+        x, cotangent = 2 * normal(4, 3, *space, seed=seed) + 1, normal(4, 3, *space, seed=9)
         tensor = torch.tensor(x, requires_grad=True)
         theirs.train(training).zero_grad()
         expected = theirs(tensor)

@@ -22,6 +22,24 @@ SAME_ARGUMENTS = [
     ("Conv2d", (4, 4, 3, 1, 1, 1, 4, False), IMAGES),
     ("Conv2d", (4, 6, (2, 3), 1, "same"), IMAGES),
     ("Conv2d", (4, 6, 1, 1, "valid"), IMAGES[1:]),
+    ("Conv1d", (3, 4, 3, 2, 1), ROWS),
+    ("Conv1d", (3, 6, 2, 1, "same", 3, 3), ROWS[1:]),
+    ("Conv3d", (2, 4, (1, 2, 3), (1, 2, 1), 1), (2, 2, 3, 4, 5)),
+    ("ConvTranspose2d", (4, 6, 2, 2), IMAGES),
+    ("ConvTranspose2d", (4, 6, (3, 4), (2, 3), (1, 4), (1, 2), 2), IMAGES),
+    ("ConvTranspose2d", (4, 3, 3, 1, 0, 1, 1, False, 2), IMAGES[1:]),
+    ("GroupNorm", (2, 4), IMAGES),
+    ("GroupNorm", (1, 3, 0.1, False), ROWS),
+    ("GroupNorm", (2, 8), (3, 8)),
+    ("Upsample", (None, 2), IMAGES),
+    ("Upsample", ((10, 4),), IMAGES),
+    ("Upsample", ((10, 4), None, "nearest-exact"), IMAGES),
+    ("Upsample", (None, 1.5, "linear"), ROWS),
+    ("Upsample", ((3, 20), None, "bilinear"), IMAGES),
+    ("Upsample", (None, (2, 3), "bilinear", True), IMAGES),
+    ("Upsample", ((1, 5), None, "bilinear", True), IMAGES),
+    ("Upsample", (None, 2, "bicubic"), IMAGES),
+    ("Upsample", (None, 2, "trilinear"), (1, 2, 2, 3, 4)),
     ("MaxPool2d", (2,), IMAGES),
     ("MaxPool2d", (3, 2, 1), IMAGES),
     ("MaxPool2d", ((3, 2), (1, 2), (1, 0)), IMAGES[1:]),
@@ -48,7 +66,7 @@ SAME_ARGUMENTS = [
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(("name", "arguments", "shape"), SAME_ARGUMENTS, ids=str)
 def test_layers_that_pytorch_has(name, arguments, shape):
-    options = {"key": key()} if name in ("Linear", "Conv2d") else {}
+    options = {"key": key()} if name.startswith(("Linear", "Conv")) else {}
     ours = getattr(layers, name)(*arguments, **options)
     compare(ours, getattr(torch.nn, name)(*arguments), normal(*shape))
 
@@ -97,6 +115,36 @@ def test_scaled_gates():
 
 def test_clamped_values_keep_their_gradient_at_the_limit():
     compare(layers.ClampedSwiGLU(**CLAMPS), clamped, np.float32([1, 1, 2, -1, 1, -1, 1, -2]))
+
+
+@pytest.mark.parametrize("kind", [bool, np.float32])
+def test_attention_takes_a_mask_and_a_scale(kind):
+    mask = (normal(2, 1, 3, 5) + np.float32([9, 0, 0, 0, 0])).clip(0).astype(kind)
+    compare(
+        lambda *x: nn.scaled_dot_product_attention(*x, mask=mask, scale=0.7),
+        lambda *x: F.scaled_dot_product_attention(*x, torch.tensor(mask), scale=0.7),
+        *(normal(2, 2, length, 8, seed=seed) for seed, length in enumerate([3, 5, 5])),
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: layers.Conv3d(2, 2, (3, 3), key=key()), "one or three integers"),
+        (lambda: layers.Conv1d(2, 2, 3, key=key())(normal(*ROWS)), r"x\[..., in, length\]"),
+        (lambda: layers.ConvTranspose2d(2, 2, 3, 2, 0, 2, key=key()), "below the stride"),
+        (lambda: layers.ConvTranspose2d(4, 2, 1, 1, 4, key=key())(normal(*IMAGES)), "nothing"),
+        (lambda: layers.GroupNorm(3, 4), "must divide"),
+        (lambda: layers.GroupNorm(3, 6)(normal(*IMAGES)), "3 equal groups"),
+        (lambda: layers.Upsample(), "either `size` or `scale_factor`"),
+        (lambda: layers.Upsample(2, mode="bilinaer"), "bilinear"),
+        (lambda: layers.Upsample(2, align_corners=True), "needs a linear mode"),
+        (lambda: layers.Upsample(None, (2, 2))(normal(*ROWS)), "does not suit"),
+    ],
+)
+def test_a_wrong_geometry_is_explained(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
 
 
 def test_functional_norms_and_bias():
@@ -205,7 +253,10 @@ def test_leading_axes_and_vmap_agree():
         (lambda: layers.LayerNorm(3)(normal(3, 1)), r"must end in \(3,\)"),
         (lambda: layers.Conv2d(3, 4, 3, groups=2, key=key()), "groups=2 must divide"),
         (lambda: layers.Conv2d(3, 4, 3, 2, "same", key=key()), "with stride 1"),
-        (lambda: layers.Conv2d(3, 4, 3, key=key())(normal(1, 8, 8, 3)), r"x\[..., in, H, W\]"),
+        (
+            lambda: layers.Conv2d(3, 4, 3, key=key())(normal(1, 8, 8, 3)),
+            r"x\[..., in, height, width\]",
+        ),
         (lambda: layers.Conv2d(3, 4, 3, key=key())(normal(3, 2, 8)), "does not fit"),
         (lambda: layers.MaxPool2d(2, padding=2), "more than half"),
         (lambda: layers.MaxPool2d(2)(normal(4, 4)), "images must be"),

@@ -8,7 +8,7 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import layers, nn, parallel, random
-from layers_api.against_torch import F, assert_close, compare, normal
+from layers_api.against_torch import F, assert_close, compare, normal, torch
 
 REDUCTIONS = pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 LABELS = np.int32([[0, 4, -100], [2, 2, 1]])
@@ -36,6 +36,42 @@ def test_losses_of_classes(name, options, reduction):
     options = {**options, "reduction": reduction}
     ours, theirs = partial(getattr(nn, name), **options), classes_last(getattr(F, name), **options)
     compare(ours, theirs, 30 * normal(2, 3, 5), LABELS)
+
+
+WEIGHTS = np.float32([0.5, 0, 2, 1, 3])
+
+
+@REDUCTIONS
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("nll_loss", {}), ("cross_entropy", {}), ("cross_entropy", {"label_smoothing": 0.2})],
+)
+def test_class_weights(name, options, reduction):
+    options = {**options, "reduction": reduction}
+    ours = partial(getattr(nn, name), weight=WEIGHTS, **options)
+    theirs = classes_last(getattr(F, name), weight=torch.tensor(WEIGHTS), **options)
+    compare(ours, theirs, 30 * normal(2, 3, 5), LABELS)
+
+    logits = normal(2, 3, 5)
+    logits[0, 2], logits[..., 1] = np.nan, -np.inf  # An ignored row, and a class without weight.
+    loss, gradient = fl.value_and_grad(lambda x: ours(x, LABELS).sum())(logits)
+    assert np.isfinite(loss) and np.isfinite(gradient).all()
+
+
+@REDUCTIONS
+@pytest.mark.parametrize("weight", [None, WEIGHTS])
+def test_probabilities_as_targets(weight, reduction):
+    options = {"label_smoothing": 0.1, "reduction": reduction}
+    theirs = partial(F.cross_entropy, weight=weight if weight is None else torch.tensor(weight))
+    ours = partial(nn.cross_entropy, weight=weight, **options)
+    compare(ours, partial(theirs, **options), 9 * normal(6, 5), abs(normal(6, 5, seed=2)))
+
+
+def test_a_masked_logit_without_probability_has_no_loss():
+    logits, targets = np.float32([[0, -np.inf, 0]]), np.float32([[1, 0, 0]])
+    loss, gradient = fl.value_and_grad(nn.cross_entropy)(logits, targets)
+    assert_close(loss, np.log(np.float32(2)))
+    assert_close(gradient, np.float32([[-0.5, 0, 0.5]]))
 
 
 def test_any_class_can_be_ignored():

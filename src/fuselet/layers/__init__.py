@@ -27,17 +27,27 @@ from fuselet.layers._activations import (
     Tanh,
 )
 from fuselet.layers._attention import DotProductAttention, RotaryEmbedding
-from fuselet.layers._batch_norm import BatchNorm2d
+from fuselet.layers._batch_norm import BatchNorm1d, BatchNorm2d
 from fuselet.layers._feed_forward import FeedForward, LayerNormLinear, LayerNormMLP
 from fuselet.layers._gpt import GPT, GPTConfig
 from fuselet.layers._grouped import GroupedLinear
-from fuselet.layers._images import AdaptiveAvgPool2d, AvgPool2d, Conv2d, MaxPool2d
+from fuselet.layers._images import (
+    AdaptiveAvgPool2d,
+    AvgPool2d,
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose2d,
+    MaxPool2d,
+    Upsample,
+)
 from fuselet.layers._kv_cache import KVCache
 from fuselet.layers._linear import Bias, Embedding, Linear
 from fuselet.layers._multihead import MultiHeadAttention, MultiheadAttention
 from fuselet.layers._needs import MakeExtraOutput
-from fuselet.layers._normalization import L2Normalization, LayerNorm, RMSNorm
+from fuselet.layers._normalization import GroupNorm, L2Normalization, LayerNorm, RMSNorm
 from fuselet.layers._plain import ConstantScale, Dropout, Flatten, Identity, Quantize, Reshape
+from fuselet.layers._recurrent import GRU, LSTM
 from fuselet.layers._sequential import AddExtraInput, Lambda, Sequential
 from fuselet.layers._state import State, StatefulLayer
 from fuselet.layers._surgery import combine, partition, tree_at
@@ -49,22 +59,29 @@ __all__ = [
     "GELU",
     "GLU",
     "GPT",
+    "GRU",
+    "LSTM",
     "QGEGLU",
     "QGELU",
     "AdaptiveAvgPool2d",
     "AddExtraInput",
     "AvgPool2d",
+    "BatchNorm1d",
     "BatchNorm2d",
     "Bias",
     "ClampedSwiGLU",
     "ConstantScale",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose2d",
     "DotProductAttention",
     "Dropout",
     "Embedding",
     "FeedForward",
     "Flatten",
     "GPTConfig",
+    "GroupNorm",
     "GroupedLinear",
     "Identity",
     "KVCache",
@@ -102,6 +119,7 @@ __all__ = [
     "TransformerBlock",
     "TransformerEncoderLayer",
     "TransformerLayer",
+    "Upsample",
     "combine",
     "field",
     "inference_mode",

@@ -21,7 +21,8 @@ from fuselet.nn._linear import as_floats
 @eager_jit
 def _statistics(images: Array, axis_name: Hashable) -> tuple[Array, Array, int]:
     """The mean and the biased variance of each channel, and its number of values."""
-    mean, variance = images.mean((0, 1, 2)), images.var((0, 1, 2))
+    axes = tuple(range(images.ndim - 1))
+    mean, variance = images.mean(axes), images.var(axes)
     count = images.size // images.shape[-1]
     if axis_name is None:
         return mean, variance, count
@@ -44,14 +45,7 @@ def _moving_average(running: Array, batch: Array, momentum: float, correction: f
     return like((1 - momentum) * running + momentum * correction * batch, running)
 
 
-class BatchNorm2d(StatefulLayer):
-    """Normalises each channel of images `[..., channels, height, width]`: `y, state = f(x, state)`.
-
-    In training it uses the batch's mean and biased variance, and moves the running ones by
-    `momentum` towards that mean and the unbiased variance. After `eval` it uses the running ones.
-    With `axis_name`, the batch also spans that axis of `vmap`.
-    """
-
+class _BatchNorm(StatefulLayer):
     weight: Array | None
     bias: Array | None
     num_features: int
@@ -86,18 +80,18 @@ class BatchNorm2d(StatefulLayer):
         size = self.num_features
         return {"running_mean": jnp.zeros(size), "running_var": jnp.ones(size)}
 
+    def _rank(self, x: Array) -> int:
+        """The number of axes after the channels, once the shape has been checked."""
+        raise NotImplementedError
+
     def __call__(self, x: ArrayLike, state: State | None = None) -> tuple[Array, Any]:
-        x = as_floats(x)
-        if x.shape[-3:-2] != (self.num_features,):
-            raise ValueError(
-                located(f"BatchNorm2d needs x[..., {self.num_features}, H, W], not {x.type}.")
-            )
-        images = widen(channels_last(x))
+        x, name = as_floats(x), type(self).__name__
+        images = widen(channels_last(x, self._rank(x)))
         if not self.track_running_stats:
             mean, variance, _ = _statistics(images, self.axis_name)
         elif not isinstance(state, State):
             raise TypeError(
-                located("BatchNorm2d needs a state: pass `state=`, first `layers.State(model)`.")
+                located(f"{name} needs a state: pass `state=`, first `layers.State(model)`.")
             )
         elif self.training:
             mean, variance, count = _statistics(images, self.axis_name)
@@ -109,9 +103,40 @@ class BatchNorm2d(StatefulLayer):
 
     def _updated(self, old: Entry, mean: Array, variance: Array, count: int) -> Entry:
         if count < 2:
-            raise ValueError(located("BatchNorm2d needs more than one value per channel to train."))
+            name = type(self).__name__
+            raise ValueError(located(f"{name} needs more than one value per channel to train."))
         unbiased = count / (count - 1)
         return {
             "running_mean": _moving_average(old["running_mean"], mean, self.momentum, 1.0),
             "running_var": _moving_average(old["running_var"], variance, self.momentum, unbiased),
         }
+
+
+class BatchNorm2d(_BatchNorm):
+    """Normalises each channel of images `[..., channels, height, width]`: `y, state = f(x, state)`.
+
+    In training it uses the batch's mean and biased variance, and moves the running ones by
+    `momentum` towards that mean and the unbiased variance. After `eval` it uses the running ones.
+    With `axis_name`, the batch also spans that axis of `vmap`.
+    """
+
+    __init__ = _BatchNorm.__init__  # Otherwise type checkers would derive one from the fields.
+
+    def _rank(self, x: Array) -> int:
+        if x.shape[-3:-2] != (self.num_features,):
+            raise ValueError(
+                located(f"BatchNorm2d needs x[..., {self.num_features}, H, W], not {x.type}.")
+            )
+        return 2
+
+
+class BatchNorm1d(_BatchNorm):
+    """`BatchNorm2d` for `x[batch, channels]` or `x[batch, channels, length]`."""
+
+    __init__ = _BatchNorm.__init__
+
+    def _rank(self, x: Array) -> int:
+        if x.ndim > 3 or x.shape[1:2] != (self.num_features,):
+            shapes = f"x[batch, {self.num_features}] or x[batch, {self.num_features}, length]"
+            raise ValueError(located(f"BatchNorm1d needs {shapes}, not {x.type}."))
+        return x.ndim - 2

@@ -12,6 +12,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import Module, field
 from fuselet._primitives.promotion import widen
+from fuselet.layers._parameters import check_sizes
 from fuselet.nn._normalization import scaled_by_rms
 
 
@@ -79,6 +80,34 @@ class RMSNorm(_Scaled):
 
     def __call__(self, x: ArrayLike) -> Array:
         return scaled_by_rms(x, self.shape, self._gain(), self.eps)
+
+
+class GroupNorm(Module):
+    """Normalises each example of `x[batch, channels, *space]` over each group of its channels."""
+
+    weight: Array | None
+    bias: Array | None
+    num_groups: int
+    eps: float
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike = jnp.float32,
+    ) -> None:
+        check_sizes(num_groups=num_groups, num_channels=num_channels)
+        if num_channels % num_groups:
+            raise ValueError(located(f"{num_groups=} must divide {num_channels=}."))
+        self.weight = jnp.ones(num_channels, dtype) if affine else None
+        self.bias = jnp.zeros(num_channels, dtype) if affine else None
+        self.num_groups, self.eps = num_groups, eps
+
+    def __call__(self, x: ArrayLike) -> Array:
+        return nn.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
 class L2Normalization(Module):

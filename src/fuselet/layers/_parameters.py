@@ -24,6 +24,7 @@ def weight_and_bias(
     weight_init: Initializer | None,
     dtype: DTypeLike,
     key: Array,
+    biases: int | None = None,
 ) -> tuple[Array, Array | None]:
     """A weight `[out, in, *window]` and a bias, by default uniform within ±1/√fan_in."""
     outputs, inputs, *window = shape
@@ -34,4 +35,5 @@ def weight_and_bias(
     else:  # Initialisers take the last two axes as the inputs and the outputs.
         weight = weight_init(weight_key, (*window, inputs, outputs), dtype)
         weight = weight.transpose(-1, -2, *range(len(window)))
-    return weight, random.uniform(bias_key, (outputs,), dtype, -bound, bound) if use_bias else None
+    bias_shape = (biases or outputs,)
+    return weight, random.uniform(bias_key, bias_shape, dtype, -bound, bound) if use_bias else None

@@ -49,7 +49,16 @@ from fuselet.nn._gated import (
     srelu,
     swiglu,
 )
-from fuselet.nn._images import adaptive_avg_pool2d, avg_pool2d, conv2d, max_pool2d
+from fuselet.nn._images import (
+    adaptive_avg_pool2d,
+    avg_pool2d,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose2d,
+    max_pool2d,
+)
+from fuselet.nn._interpolate import interpolate
 from fuselet.nn._linear import dropout, embedding, linear
 from fuselet.nn._losses import (
     accuracy,
@@ -59,7 +68,7 @@ from fuselet.nn._losses import (
     mse_loss,
     nll_loss,
 )
-from fuselet.nn._normalization import l2_normalize, layer_norm, rms_norm
+from fuselet.nn._normalization import group_norm, l2_normalize, layer_norm, rms_norm
 from fuselet.nn._scaled import (
     BlockScaleConfig,
     get_scaled_dot_general_config,
@@ -78,7 +87,10 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "celu",
     "clamped_swiglu",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose2d",
     "cross_entropy",
     "dot_product_attention",
     "dropout",
@@ -89,12 +101,14 @@ __all__ = [
     "gelu",
     "get_scaled_dot_general_config",
     "glu",
+    "group_norm",
     "hard_sigmoid",
     "hard_silu",
     "hard_swish",
     "hard_tanh",
     "identity",
     "initializers",
+    "interpolate",
     "l1_loss",
     "l2_normalize",
     "layer_norm",

@@ -187,15 +187,25 @@ def scaled_dot_product_attention(
     causal: bool = False,
     dropout_p: float = 0.0,
     *,
+    mask: ArrayLike | None = None,
+    scale: float | None = None,
     key: ArrayLike | None = None,
 ) -> Array:
-    """Flash attention on arrays that are `[batch, heads, length, channels]`."""
+    """Flash attention on arrays that are `[batch, heads, length, channels]`.
+
+    `mask` broadcasts to `[batch, heads, queries, keys]`. It is True where a key is visible, or
+    holds floats that are added to the scores. `scale` defaults to `channels ** -0.5`.
+    """
     arrays = [xp.asarray(x) for x in (q, k, v)]
     if any(x.ndim != 4 for x in arrays):
         given = ", ".join(str(x.type) for x in arrays)
         raise complaint(f"q, k and v must be [batch, heads, length, channels], not {given}.")
     q, k, v = (x.swapaxes(1, 2) for x in arrays)
-    out: Array = attention(q, k, v, causal=causal, dropout=dropout_p, key=key)
+    is_added = mask is not None and xp.issubdtype(xp.result_type(mask), xp.floating)
+    mask, bias = (None, mask) if is_added else (mask, None)
+    out: Array = attention(
+        q, k, v, scale=scale, causal=causal, mask=mask, bias=bias, dropout=dropout_p, key=key
+    )
     return out.swapaxes(1, 2)
 
 

@@ -13,9 +13,9 @@ from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.promotion import widen
-from fuselet.lax._softmax import finite_maximum
+from fuselet.lax._softmax import finite_maximum, log_softmax
 from fuselet.nn._activations import softplus
-from fuselet.nn._linear import as_floats
+from fuselet.nn._linear import as_floats, parameter
 
 
 def _reduced(losses: Array, reduction: str) -> Array:
@@ -23,13 +23,21 @@ def _reduced(losses: Array, reduction: str) -> Array:
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
-def reduced_over_kept(losses: Array, labels: Array, ignore_index: int, reduction: str) -> Array:
-    """As `_reduced`, without the rows whose label is `ignore_index`."""
+def reduced_over_kept(
+    losses: Array, labels: Array, ignore_index: int, reduction: str, shares: Array | None = None
+) -> Array:
+    """As `_reduced`, without the rows whose label is `ignore_index`.
+
+    A row counts towards the mean's divisor with its share, which is 1 by default.
+    """
     kept = labels != ignore_index
     losses = jnp.where(kept, losses, 0)
     if reduction != "mean":
         return _reduced(losses, reduction)
-    return losses.sum() / jnp.maximum(kept.sum(), 1)
+    if shares is None:
+        return losses.sum() / jnp.maximum(kept.sum(), 1)
+    total = jnp.where(kept, shares, 0).sum()
+    return losses.sum() / jnp.where(total == 0, 1, total)
 
 
 def frozen_where_ignored(logits: Array, labels: Array, ignore_index: int) -> Array:
@@ -71,6 +79,29 @@ def _picked(scores: Array, labels: Array, ignore_index: int) -> Array:
     return jnp.where(labels < 0, math.nan, picked)
 
 
+def _weighted(losses: Array, shares: Array) -> Array:
+    """The product, in which a class without a share has no loss even if its logit is -inf."""
+    return jnp.where((shares == 0) & jnp.isinf(losses), 0, losses) * shares
+
+
+def _class_weights(weight: ArrayLike, scores: Array) -> Array:
+    return parameter("weight", weight, scores.shape[-1:], scores)
+
+
+def _shares(weight: ArrayLike, scores: Array, labels: Array) -> Array:
+    """The weight of each row's class."""
+    return jnp.take(_class_weights(weight, scores), labels, mode="clip")
+
+
+def _soft_cross_entropy(
+    logits: ArrayLike, targets: ArrayLike, smoothing: float, weight: ArrayLike | None
+) -> Array:
+    x, shares = _alike("cross_entropy with probabilities as targets", logits, targets)
+    shares = (1 - smoothing) * shares + smoothing / x.shape[-1]
+    shares = shares if weight is None else shares * _class_weights(weight, x)
+    return _weighted(-log_softmax(x), shares).sum(-1)
+
+
 @eager_jit
 def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
     """The squared error. `reduction` is "mean", "sum" or "none"."""
@@ -99,11 +130,20 @@ def binary_cross_entropy_with_logits(
 
 @eager_jit
 def nll_loss(
-    log_probs: ArrayLike, targets: ArrayLike, ignore_index: int = -100, reduction: str = "mean"
+    log_probs: ArrayLike,
+    targets: ArrayLike,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    *,
+    weight: ArrayLike | None = None,
 ) -> Array:
-    """Minus the log-probability of each target. Targets are treated as in `cross_entropy`."""
+    """Minus the log-probability of each target. The other arguments are `cross_entropy`'s."""
     x, labels = labelled("nll_loss", log_probs, targets)
-    return reduced_over_kept(-_picked(x, labels, ignore_index), labels, ignore_index, reduction)
+    losses, shares = -_picked(x, labels, ignore_index), None
+    if weight is not None:
+        shares = _shares(weight, x, labels)
+        losses = _weighted(jnp.where(labels == ignore_index, 0, losses), shares)
+    return reduced_over_kept(losses, labels, ignore_index, reduction, shares)
 
 
 @eager_jit
@@ -113,23 +153,38 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
     reduction: str = "mean",
+    *,
+    weight: ArrayLike | None = None,
 ) -> Array:
     """The cross entropy of `softmax(logits[..., classes])` and the class numbers `targets[...]`.
 
     Targets equal to `ignore_index` have no loss and no gradient, and the mean does not count them;
     if all are ignored, it is 0. Any other target that is out of range gives NaN.
+
+    `weight[classes]` scales each class's loss, and the mean then divides by the targets' total
+    weight. Float targets of the logits' shape are probabilities, and their mean is over the rows.
     """
     check_smoothing(label_smoothing)
+    logits, targets = as_array(logits), as_array(targets)
+    if targets.ndim == logits.ndim > 0 and jnp.issubdtype(targets.dtype, jnp.floating):
+        return _reduced(_soft_cross_entropy(logits, targets, label_smoothing, weight), reduction)
     x, labels = labelled("cross_entropy", logits, targets)
     # Both terms are relative to the largest logit. Adding that back would round a small loss away.
     top = finite_maximum(x, [x.ndim - 1])
     shifted = frozen_where_ignored(x, labels, ignore_index) - top[..., None]
     expected = _picked(x, labels, ignore_index) - top
-    if label_smoothing:
+    if label_smoothing and weight is None:
         expected = (1 - label_smoothing) * expected + label_smoothing * shifted.mean(-1)
     total = jnp.exp(shifted).sum(-1)
-    losses = jnp.log(jnp.where(total == 0, 1, total)) - expected  # An ignored row may be all -inf.
-    return reduced_over_kept(losses, labels, ignore_index, reduction)
+    log_total = jnp.log(jnp.where(total == 0, 1, total))  # An ignored row may be all -inf.
+    if weight is None:
+        return reduced_over_kept(log_total - expected, labels, ignore_index, reduction)
+    kept, shares = labels != ignore_index, _shares(weight, x, labels)
+    losses = _weighted(jnp.where(kept, log_total - expected, 0), (1 - label_smoothing) * shares)
+    if label_smoothing:
+        each = jnp.where(kept[..., None], log_total[..., None] - shifted, 0)
+        losses += label_smoothing * _weighted(each, _class_weights(weight, x)).mean(-1)
+    return reduced_over_kept(losses, labels, ignore_index, reduction, shares)
 
 
 @eager_jit

@@ -9,6 +9,7 @@ from fuselet.lax._products import DotDimensionNumbers
 from fuselet.nn import initializers as initializers
 from fuselet.nn._activations import hard_swish, swish
 from fuselet.nn._images import Sizes
+from fuselet.nn._interpolate import Factors, Mode
 from fuselet.nn._scaled import BlockScaleConfig
 
 def accuracy(logits: ArrayLike, targets: ArrayLike, ignore_index: int = -100) -> Array:
@@ -68,6 +69,17 @@ def clamped_swiglu(
     linear_offset: float = 1.0,
     interleave: int | None = None,
 ) -> Array: ...
+def conv1d(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """`conv2d` for sequences `x[..., in, length]`."""
+
 def conv2d(
     x: ArrayLike,
     weight: ArrayLike,
@@ -79,12 +91,37 @@ def conv2d(
 ) -> Array:
     """Correlate images `x[..., in, H, W]` with `weight[out, in / groups, height, width]`."""
 
+def conv3d(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """`conv2d` for volumes `x[..., in, depth, height, width]`."""
+
+def conv_transpose2d(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Array:
+    """The transpose of `conv2d` with the same geometry, for `weight[in, out / groups, H, W]`."""
+
 def cross_entropy(
     logits: ArrayLike,
     targets: ArrayLike,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
     reduction: str = "mean",
+    *,
+    weight: ArrayLike | None = None,
 ) -> Array:
     """The cross entropy of `softmax(logits[..., classes])` and the class numbers `targets[...]`."""
 
@@ -162,6 +199,15 @@ def get_scaled_dot_general_config(
 def glu(x: ArrayLike, axis: int = -1) -> Array:
     """The first half of an axis, times the sigmoid of the second."""
 
+def group_norm(
+    x: ArrayLike,
+    num_groups: int,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-05,
+) -> Array:
+    """Normalise each example of `x[batch, channels, *space]` over each group of its channels."""
+
 def hard_sigmoid(x: ArrayLike) -> Array:
     """`relu6(x + 3) / 6`."""
 
@@ -173,6 +219,15 @@ def hard_tanh(x: ArrayLike) -> Array:
 
 def identity(x: ArrayLike) -> Array:
     """`x` itself."""
+
+def interpolate(
+    x: ArrayLike,
+    size: Sizes | None = None,
+    scale_factor: Factors | None = None,
+    mode: Mode = "nearest",
+    align_corners: bool = False,
+) -> Array:
+    """`x[batch, channels, *space]` at a new `size`, or at its own times `scale_factor`."""
 
 def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
     """The absolute error, whose derivative at 0 is 0. `reduction` is "mean", "sum" or "none"."""
@@ -231,9 +286,14 @@ def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Arr
     """The squared error. `reduction` is "mean", "sum" or "none"."""
 
 def nll_loss(
-    log_probs: ArrayLike, targets: ArrayLike, ignore_index: int = -100, reduction: str = "mean"
+    log_probs: ArrayLike,
+    targets: ArrayLike,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    *,
+    weight: ArrayLike | None = None,
 ) -> Array:
-    """Minus the log-probability of each target. Targets are treated as in `cross_entropy`."""
+    """Minus the log-probability of each target. The other arguments are `cross_entropy`'s."""
 
 def one_hot(
     x: Any, num_classes: int, *, dtype: DTypeLike | None = None, axis: int | Hashable = -1
@@ -295,6 +355,8 @@ def scaled_dot_product_attention(
     causal: bool = False,
     dropout_p: float = 0.0,
     *,
+    mask: ArrayLike | None = None,
+    scale: float | None = None,
     key: ArrayLike | None = None,
 ) -> Array:
     """Flash attention on arrays that are `[batch, heads, length, channels]`."""
@@ -375,7 +437,10 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "celu",
     "clamped_swiglu",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose2d",
     "cross_entropy",
     "dot_product_attention",
     "dropout",
@@ -386,12 +451,14 @@ __all__ = [
     "gelu",
     "get_scaled_dot_general_config",
     "glu",
+    "group_norm",
     "hard_sigmoid",
     "hard_silu",
     "hard_swish",
     "hard_tanh",
     "identity",
     "initializers",
+    "interpolate",
     "l1_loss",
     "l2_normalize",
     "layer_norm",
