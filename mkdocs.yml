@@ -30,6 +30,8 @@ nav:
       - training.md
       - attention.md
       - transformers.md
+      - finetuning.md
+      - mixed-precision.md
       - experts.md
   - Scale:
       - low-precision.md

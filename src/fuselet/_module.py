@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from fuselet._layout import Layout, layout_of, snapshot
 
 _Tree = TypeVar("_Tree")
 _Module = TypeVar("_Module", bound="Module")
+FROZEN = "frozen_fields"  # The setting in which `freeze` lists a module's fields.
+_PYTORCH_KEYWORDS = {"bias": "use_bias", "elementwise_affine": "use_weight", "dim": "axis"}
 _LINE = 100  # Columns of a `repr`.
 
 
@@ -73,6 +76,7 @@ class Module:
 
     __slots__ = ("__dict__", "__weakref__", "_children", "_layout")
     _keeps_dtypes = False  # Whether `astype` skips it.
+    _sets_precision = False  # Whether it obeys the `compute_dtype` that `mixed_precision` adds.
     _may_repeat = False  # Whether it may hold a parameter twice, as a view of other layers may.
     if TYPE_CHECKING:
         _children: tuple[Any, ...] = field(init=False)
@@ -86,6 +90,8 @@ class Module:
             if declared in vars(cls):  # A default would hide the field from `__getattr__`.
                 delattr(cls, declared)
         cls.__init__ = _sealing(cls.__init__, written)  # type: ignore[method-assign]
+        if hasattr(cls, "forward") and not any("__call__" in vars(base) for base in cls.__mro__):
+            cls.__call__ = _refuse_call  # type: ignore[method-assign]
         nodes.register(cls, _NODE)
 
     if not TYPE_CHECKING:  # Or a type checker would accept every attribute.
@@ -194,11 +200,20 @@ def _declared(kind: Any) -> dict[str, dataclasses.Field[Any]]:
     return {declared.name: declared for declared in dataclasses.fields(kind)}
 
 
+def _refuse_call(self: Module, *args: Any, **kwargs: Any) -> Never:
+    name = type(self).__name__
+    raise TypeError(located(f"{name} defines `forward`. To call it, name that method `__call__`."))
+
+
 def _sealing(initialise: Callable[..., None], written: bool) -> Callable[..., None]:
     """A constructor that seals the module when the outermost one returns."""
 
     @functools.wraps(initialise)
     def __init__(self: Module, /, *args: Any, **kwargs: Any) -> None:
+        for theirs in kwargs.keys() & _PYTORCH_KEYWORDS:
+            taken, ours = inspect.signature(initialise).parameters, _PYTORCH_KEYWORDS[theirs]
+            if ours in taken and theirs not in taken:
+                raise TypeError(located(f"{type(self).__name__} takes `{ours}=`, not `{theirs}=`."))
         initialise(self, *args, **kwargs)
         if type(self).__init__ is __init__:  # A base class's constructor leaves that to this one.
             _seal(self)
@@ -316,6 +331,26 @@ def with_fields(module: Module, values: Sequence[Any]) -> Module:
     return _assemble(Layout(old.kind, old.names, settings, old.training), values[: len(old.names)])
 
 
+def map_modules(change: Callable[[str, Any], Any], tree: _Tree, prefix: str = "") -> _Tree:
+    """A copy of a pytree in which each module, innermost first, is `change(path, module)`."""
+
+    def visit(keys: KeyPath, node: Any) -> Any:
+        if not is_module(node):
+            return node
+        path = ".".join(filter(None, [prefix, keystr(keys, simple=True, separator=".")]))
+        fields = zip(node._layout.names, node._children, strict=True)
+        inner = [map_modules(change, x, f"{path}.{name}".lstrip(".")) for name, x in fields]
+        return change(path, _assemble(node._layout, inner))
+
+    nodes, structure = pytree.flatten_with_path(tree, is_module)
+    return structure.unflatten(visit(keys, node) for keys, node in nodes)
+
+
+def without_fields(module: _Module, *names: str) -> _Module:
+    kept = {name: value for name, value in fields_of(module).items() if name not in names}
+    return cast(_Module, module_of(type(module), kept, module.training))
+
+
 def inference_mode(tree: _Tree, value: bool = True) -> _Tree:
     """A copy of a pytree with every module in inference mode, or with `False` in training mode."""
 
@@ -336,11 +371,11 @@ def trainable(tree: Any) -> Any:
     def mask(node: Any) -> Any:
         if not is_module(node):
             return True
-        declared = _declared(type(node))
+        declared = _declared(type(node)).items()
+        fixed = {name for name, x in declared if not x.metadata.get("trainable", True)}
+        fixed.update(node._layout.settings.get(FROZEN, ()))
         children = [
-            trainable(child)
-            if name not in declared or declared[name].metadata.get("trainable", True)
-            else pytree.tree_map(lambda _: False, child)
+            pytree.tree_map(lambda _: False, child) if name in fixed else trainable(child)
             for name, child in zip(node._layout.names, node._children, strict=True)
         ]
         return _assemble(node._layout, children)

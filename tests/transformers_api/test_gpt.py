@@ -130,6 +130,7 @@ def test_a_folder_of_shards_loads_and_must_fit_its_config(tmp_path, monkeypatch)
     draw = np.random.default_rng(0).random
     weights = {f"{name}.weight": draw(shape, np.float32) for name, shape in shapes.items()}
     biases = {f"{name}.bias": np.zeros(shape[-1], np.float32) for name, shape in shapes.items()}
+    del biases["wte.bias"], biases["wpe.bias"]
     io.save(tmp_path / "1.safetensors", weights)
     io.save(tmp_path / "2.safetensors", biases)
     places = dict.fromkeys(weights, "1.safetensors") | dict.fromkeys(biases, "2.safetensors")
@@ -143,9 +144,9 @@ def test_a_folder_of_shards_loads_and_must_fit_its_config(tmp_path, monkeypatch)
 
     model = load(activation_function="gelu_pytorch_tanh")
     np.testing.assert_array_equal(model.blocks[1].mlp.up.weight.T, weights["h.1.mlp.c_fc.weight"])
-    with pytest.raises(ValueError, match="more layers than its n_layer=1"):
+    with pytest.raises(ValueError, match="has the weight h.1.* 1 layers have no place"):
         load(n_layer=1)
-    with pytest.raises(ValueError, match=r"c_fc.weight .* is \(4, 16\), but .* \(4, 8\)"):
+    with pytest.raises(ValueError, match=r"c_fc.weight as \(4, 16\), but .* \(4, 8\)"):
         load(n_inner=8)
     (tmp_path / "model.safetensors.index.json").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(FileNotFoundError, match="pickles"):

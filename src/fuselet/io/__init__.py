@@ -4,7 +4,15 @@ A save replaces the old file only once the new one is whole. Loading never runs 
 """
 
 from fuselet.io._checkpoints import load_checkpoint, save_checkpoint
-from fuselet.io._gpt2 import load_gpt2
+from fuselet.io._pretrained import load_gpt2, load_pretrained, save_pretrained
 from fuselet.io._trees import load, save
 
-__all__ = ["load", "load_checkpoint", "load_gpt2", "save", "save_checkpoint"]
+__all__ = [
+    "load",
+    "load_checkpoint",
+    "load_gpt2",
+    "load_pretrained",
+    "save",
+    "save_checkpoint",
+    "save_pretrained",
+]

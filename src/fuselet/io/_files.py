@@ -40,6 +40,9 @@ def write(path: PathLike, contents: Contents) -> None:
 @contextmanager
 def reading(path: PathLike) -> Iterator[Contents]:
     """A file's contents, whose arrays can be read inside the block. The suffix is ignored."""
+    if Path(path).expanduser().is_dir():
+        advice = "Name a file in it, or use io.load_pretrained for a model with a config.json."
+        raise IsADirectoryError(located(f"{os.fspath(path)} is a folder. {advice}"))
     with Path(path).expanduser().open("rb") as file:
         start = file.read(32)
         file.seek(0)

@@ -40,7 +40,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
         raise ValueError(f"safetensors reserves the name {_METADATA}. Rename that leaf.")
     # With the widest dtypes first, every array is aligned for readers that map the file.
     ordered = sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize)
-    header: dict[str, Any] = {_METADATA: {_NOTES: notes}}
+    header: dict[str, Any] = {_METADATA: {_NOTES: notes, "format": "pt"}}  # `transformers` asks.
     end = 0
     for name, (shape, dtype, *_) in ordered:
         start, end = end, end + math.prod(shape) * dtype.itemsize

@@ -29,6 +29,8 @@ from fuselet.layers._activations import (
 from fuselet.layers._attention import DotProductAttention, RotaryEmbedding
 from fuselet.layers._batch_norm import BatchNorm1d, BatchNorm2d
 from fuselet.layers._feed_forward import FeedForward, LayerNormLinear, LayerNormMLP
+from fuselet.layers._finetuning import add_lora, freeze, merge_lora, mixed_precision, unfreeze
+from fuselet.layers._generation import generate
 from fuselet.layers._gpt import GPT, GPTConfig
 from fuselet.layers._grouped import GroupedLinear
 from fuselet.layers._images import (
@@ -42,7 +44,8 @@ from fuselet.layers._images import (
     Upsample,
 )
 from fuselet.layers._kv_cache import KVCache
-from fuselet.layers._linear import Bias, Embedding, Linear
+from fuselet.layers._linear import Bias, Embedding, Linear, LoRA
+from fuselet.layers._llama import Llama, LlamaConfig
 from fuselet.layers._multihead import MultiHeadAttention, MultiheadAttention
 from fuselet.layers._needs import MakeExtraOutput
 from fuselet.layers._normalization import GroupNorm, L2Normalization, LayerNorm, RMSNorm
@@ -92,6 +95,9 @@ __all__ = [
     "LayerNormMLP",
     "LeakyReLU",
     "Linear",
+    "Llama",
+    "LlamaConfig",
+    "LoRA",
     "LogSoftmax",
     "MakeExtraOutput",
     "MaxPool2d",
@@ -120,12 +126,18 @@ __all__ = [
     "TransformerEncoderLayer",
     "TransformerLayer",
     "Upsample",
+    "add_lora",
     "combine",
     "field",
+    "freeze",
+    "generate",
     "inference_mode",
     "is_array",
     "is_inexact_array",
+    "merge_lora",
+    "mixed_precision",
     "partition",
     "trainable",
     "tree_at",
+    "unfreeze",
 ]

@@ -17,6 +17,7 @@ from fuselet.layers._kv_cache import KVCache
 from fuselet.layers._parameters import check_sizes
 from fuselet.nn._attention_context import check_context
 from fuselet.nn._linear import check_probability
+from fuselet.nn._rope_scaling import RopeScaling
 
 Window = int | tuple[int, int] | None
 Context = tuple[Any, str] | None  # The `context_axis` and `context_comm` of `nn.attention`.
@@ -30,6 +31,7 @@ class RotaryEmbedding(Module):
     fraction: float = 1.0
     interleaved: bool = False
     interpolation: float = 1.0
+    scaling: RopeScaling | None = None
 
     def __call__(self, x: ArrayLike, positions: ArrayLike | None = None) -> Array:
         return nn.rope(x, positions, **fields_of(self))

@@ -18,9 +18,8 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import is_exact
 from fuselet._primitives.promotion import like, widen
-from fuselet.layers._parameters import check_sizes, weight_and_bias
+from fuselet.layers._parameters import check_sizes, in_compute_dtype, weight_and_bias
 from fuselet.moe._rows import take, take_rows
-from fuselet.nn._linear import as_floats
 from fuselet.nn.initializers import Initializer
 from fuselet.quant import _context
 from fuselet.quant._linear import project
@@ -97,7 +96,7 @@ class GroupedLinear(LinearBase):
     def __call__(
         self, x: ArrayLike, group_sizes: ArrayLike, bias_scale: ArrayLike | None = None
     ) -> Array:
-        x, sizes = as_floats(x), jnp.asarray(group_sizes)
+        x, sizes = in_compute_dtype(self, x), jnp.asarray(group_sizes)
         scale = None if bias_scale is None else as_array(bias_scale)
         self._check(x, sizes, scale)
         spans, now = spans_of(sizes, len(x)), _context.current()

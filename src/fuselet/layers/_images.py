@@ -11,7 +11,7 @@ from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import Module
-from fuselet.layers._parameters import check_sizes, weight_and_bias
+from fuselet.layers._parameters import check_sizes, in_compute_dtype, weight_and_bias
 from fuselet.nn._images import (
     Sizes,
     convolution_padding,
@@ -32,6 +32,7 @@ def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:
 
 class _Conv(Module):
     _RANK: ClassVar[int]
+    _sets_precision = True
 
     weight: Array
     bias: Array | None
@@ -66,7 +67,7 @@ class _Conv(Module):
 
     def __call__(self, x: ArrayLike) -> Array:
         geometry = self.stride, self.padding, self.dilation, self.groups
-        return convolved(self._RANK, x, self.weight, self.bias, *geometry)
+        return convolved(self._RANK, in_compute_dtype(self, x), self.weight, self.bias, *geometry)
 
 
 class Conv1d(_Conv):
@@ -98,6 +99,8 @@ class ConvTranspose2d(Module):
 
     A stride enlarges the image, and `output_padding` adds rows and columns at its end.
     """
+
+    _sets_precision = True
 
     weight: Array
     bias: Array | None
@@ -134,7 +137,7 @@ class ConvTranspose2d(Module):
 
     def __call__(self, x: ArrayLike) -> Array:
         geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        return nn.conv_transpose2d(x, self.weight, self.bias, *geometry)
+        return nn.conv_transpose2d(in_compute_dtype(self, x), self.weight, self.bias, *geometry)
 
 
 class Upsample(Module):

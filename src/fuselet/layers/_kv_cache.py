@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -27,8 +27,9 @@ from fuselet._module import Module, changed, field
 from fuselet._primitives.packing import largest
 from fuselet.layers._parameters import check_sizes
 
-_NO_SEQUENCE = -1
-_ADVICE = "Call `cache = cache.pre_step({id: new_tokens})` before each step."
+_Cache = TypeVar("_Cache", bound="KVCache")
+_NO_SEQUENCE, _OVERFLOWED = -1, -2  # In place of an id.
+_ADVICE = "Call `cache = cache.pre_step({id: new_tokens})`, or `advance`, before each step."
 
 
 class KVCache(Module):
@@ -49,6 +50,7 @@ class KVCache(Module):
     is_paged: bool = field(static=True)
     step_shape: tuple[int, int] | None = field(static=True, default=None)
     _stepped: frozenset[int] = field(static=True, default=frozenset())  # Layers written this step.
+    _owns_all_pages: bool = field(static=True, default=False)  # Each row does, after `advance`.
 
     @classmethod
     def create(
@@ -147,7 +149,44 @@ class KVCache(Module):
             lengths=jnp.asarray(after),
             step_shape=shape,
             _stepped=frozenset(),
+            _owns_all_pages=False,
         )
+
+    def advance(self, new_tokens: ArrayLike = 1, length: int = 1) -> Self:
+        """`pre_step` for a fixed set of sequences. It also works under `jit` and in loops.
+
+        Each row adds `new_tokens`, one number or one for each row, from an input `[batch, length]`.
+        An empty cache starts a sequence in every row. Call it at the end of a loop's body, so that
+        the carry keeps its structure. A traced row that outgrows the cache gives NaN from then on.
+        """
+        cache, counts = self._reserved(), jnp.asarray(new_tokens)
+        assert cache.step_shape is not None
+        batch, limit = cache.step_shape[0], self.max_sequence_length
+        if counts.shape not in ((), (batch,)) or not jnp.issubdtype(counts.dtype, jnp.integer):
+            wanted = f"one integer or {batch} of them, not {counts.type}"
+            raise ValueError(located(f"`new_tokens` must be {wanted}."))
+        known = np.zeros(1) if isinstance(counts, Tracer) else np.asarray(counts)
+        if not 0 <= known.min() <= known.max() <= length:
+            raise ValueError(located(f"`new_tokens` must be from 0 to {length=}, not {counts}."))
+        counts = jnp.broadcast_to(jnp.clip(counts.astype(jnp.int32), 0, min(length, limit)), batch)
+        counts = jnp.pad(counts, (0, self.max_batch_size - batch))
+        after = cache.lengths + counts
+        if not isinstance(after, Tracer) and (longest := np.asarray(after).max()) > limit:
+            problem = f"a sequence would have {longest} tokens"
+            raise ValueError(located(f"{problem}, but the cache's max_sequence_length is {limit}."))
+        ids = jnp.where(after > limit, _OVERFLOWED, cache.sequence_ids)
+        cache = in_step(cache, jnp.minimum(after, limit) - counts, counts, (batch, length))
+        return changed(cache, sequence_ids=ids)
+
+    def _reserved(self) -> Self:
+        """The same sequences, each with the pages for its greatest length."""
+        if self.step_shape is None:
+            return with_every_row(self)
+        if self.page_table is None or getattr(self, "_owns_all_pages", False):
+            return self
+        _, lengths, table = self._host_tables()
+        most = self.max_sequence_length * (np.arange(len(lengths)) < self.step_shape[0])
+        return changed(self, page_table=self._allocated(table.copy(), lengths, most))
 
     def reset(self) -> Self:
         """An empty cache, with all its pages free."""
@@ -176,6 +215,9 @@ class KVCache(Module):
         offsets = jnp.where(places < self.lengths[: len(k), None], places % self.page_size, 2**30)
 
         def appended(pools: tuple[Array, ...], x: Array) -> tuple[Array, ...]:
+            if getattr(self, "_owns_all_pages", False):
+                has_overflowed = self.sequence_ids[: len(k), None, None, None] == _OVERFLOWED
+                x = jnp.where(has_overflowed, jnp.nan, x)
             slots, dtype = pools[layer].at[pages, offsets], pools[layer].dtype
             stored = _saturated(x, dtype) if dtype in dtypes.BYTE_FLOATS else x.astype(dtype)
             pool = slots.set(stored, mode="drop", unique_indices=True)
@@ -291,13 +333,26 @@ def _saturated(x: Array, dtype: DType) -> Array:
     return jnp.where(jnp.isfinite(x), jnp.clip(x, -largest(dtype), largest(dtype)), x).astype(dtype)
 
 
-def in_lockstep(cache: KVCache, held: ArrayLike, count: int) -> KVCache:
-    """A traceable `pre_step`: every row owns all its pages, has `held` tokens and adds `count`."""
-    table, before = cache.page_table, jnp.full(cache.max_batch_size, held, jnp.int32)
+def with_every_row(cache: _Cache) -> _Cache:
+    """An empty cache in which row i holds sequence i, and has all the pages that it can need."""
+    table, rows = cache.page_table, cache.max_batch_size
+    if table is not None and table.size > cache.num_pages:
+        problem = f"{rows} rows of full length need {table.size} pages"
+        raise ValueError(located(f"{problem}, but num_pages is {cache.num_pages}."))
+    if table is not None:
+        table = jnp.arange(table.size, dtype=jnp.int32).reshape(table.shape)
+    ids = jnp.arange(rows, dtype=jnp.int32)
+    return changed(cache, page_table=table, sequence_ids=ids, step_shape=(rows, 1))
+
+
+def in_step(cache: _Cache, held: ArrayLike, added: ArrayLike, shape: tuple[int, int]) -> _Cache:
+    """A cache whose rows have their pages, hold `held` tokens and now get `added` more."""
+    before = jnp.full(cache.max_batch_size, held, jnp.int32)
     return changed(
         cache,
-        page_table=None if table is None else jnp.arange(table.size).reshape(table.shape),
         lengths_before_step=before,
-        lengths=before + count,
-        step_shape=(cache.max_batch_size, count),
+        lengths=before + added,
+        step_shape=shape,
+        _stepped=frozenset(),
+        _owns_all_pages=True,
     )

@@ -1,4 +1,4 @@
-"""Linear, bias and embedding layers."""
+"""Linear, bias and embedding layers, and the low-rank adapter of a linear one."""
 
 from __future__ import annotations
 
@@ -16,9 +16,33 @@ from fuselet._fused import Parts, by_part, interleaved
 from fuselet._module import Module, field
 from fuselet._primitives.promotion import like, widen
 from fuselet.layers._parallel import TensorParallel, parallel_linear
-from fuselet.layers._parameters import check_sizes, weight_and_bias
+from fuselet.layers._parameters import check_sizes, in_compute_dtype, weight_and_bias
 from fuselet.nn._linear import as_floats, padding_row, parameter
 from fuselet.nn.initializers import Initializer
+
+
+class LoRA(Module):
+    """A low-rank adapter, `scale * x @ a.T @ b.T`, which `add_lora` puts in a `Linear`'s `lora`."""
+
+    a: Array
+    b: Array
+    scale: float
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        rank: int = 8,
+        alpha: float | None = None,
+        *,
+        key: Array,
+    ) -> None:
+        self.a, _ = weight_and_bias((rank, in_features), False, None, jnp.float32, key)
+        self.b = jnp.zeros((out_features, rank), jnp.float32)
+        self.scale = 1.0 if alpha is None else alpha / rank
+
+    def __call__(self, x: ArrayLike) -> Array:
+        return nn.linear(nn.linear(x, self.a), self.scale * self.b)
 
 
 class Linear(quant.LinearBase):
@@ -83,9 +107,7 @@ class Linear(quant.LinearBase):
     def part(self, name: str) -> tuple[Array, Array | None]:
         """The weight and the bias of one of the slices that `split` names."""
         parts = self._row_orders.get("weight", ())
-        start, weight, bias = 0, by_part(self.weight, parts), by_part(self.bias, parts)
-        if isinstance(weight, quant.QuantizedArray):
-            weight = weight.dequantize()
+        start, weight, bias = 0, by_part(self._whole_weight(), parts), by_part(self.bias, parts)
         for other, size in self.split or ():
             if other == name:
                 rows = slice(start, start + size)
@@ -93,15 +115,34 @@ class Linear(quant.LinearBase):
             start += size
         raise KeyError(located(f"this Linear has no part {name!r}: its split is {self.split}."))
 
+    def _whole_weight(self) -> Array:
+        """The weight as an array, with its adapter's share."""
+        is_quantized = isinstance(self.weight, quant.QuantizedArray)
+        weight: Array = self.weight.dequantize() if is_quantized else self.weight
+        if (lora := self._adapter) is None:
+            return weight
+        change = jnp.matmul(lora.scale * lora.b, lora.a, precision="highest")
+        return (widen(weight) + change).astype(weight.dtype)
+
+    @property
+    def _adapter(self) -> LoRA | None:
+        lora: LoRA | None = getattr(self, "lora", None)
+        if lora is not None and hasattr(self, "parallel"):
+            advice = "Call merge_lora before tensor_parallel, or train with data_parallel."
+            raise ValueError(located(f"a tensor-parallel Linear takes no LoRA. {advice}"))
+        return lora
+
     def __call__(self, x: ArrayLike) -> Any:
+        x, lora = in_compute_dtype(self, x), self._adapter
         if hasattr(self, "parallel"):
-            y, bias = parallel_linear(self, as_floats(x))
+            y, bias = parallel_linear(self, x)
             if self.return_bias:
                 return y, bias
             return y if bias is None else y + bias
+        y = self.project(x, None if self.return_bias else self.bias)
+        y = y if lora is None else y + like(lora(x), y)
         if not self.return_bias:
-            return self.project(x, self.bias)
-        y = self.project(x)
+            return y
         return y, None if self.bias is None else self.bias.astype(y.dtype)
 
 
@@ -125,6 +166,8 @@ class Embedding(Module):
     The row `padding_idx` starts at zero and gets no gradient. Rows longer than `max_norm` are
     returned scaled down to it; the table stays as it is, and gradients pass through unscaled.
     """
+
+    _sets_precision = True
 
     weight: Array
     padding_idx: int | None = field(static=True)
@@ -151,9 +194,13 @@ class Embedding(Module):
 
     def __call__(self, indices: ArrayLike) -> Array:
         rows = nn.embedding(self.weight, indices, self.padding_idx)
-        if self.max_norm is None:
-            return rows
-        fixed = lax.stop_gradient(widen(rows))
-        norms = jnp.linalg.vector_norm(fixed, axis=-1, keepdims=True)
-        # The second term is zero, and carries the gradient.
-        return like(fixed * jnp.minimum(self.max_norm / norms, 1) + (widen(rows) - fixed), rows)
+        if self.max_norm is not None:
+            fixed = lax.stop_gradient(widen(rows))
+            norms = jnp.linalg.vector_norm(fixed, axis=-1, keepdims=True)
+            zero = widen(rows) - fixed  # It carries the gradient.
+            rows = like(fixed * jnp.minimum(self.max_norm / norms, 1) + zero, rows)
+        return in_compute_dtype(self, rows) if hasattr(self, "compute_dtype") else rows
+
+    def attend(self, x: ArrayLike) -> Array:
+        """`x @ weight.T`: the logits of a head that is tied to this table."""
+        return nn.linear(in_compute_dtype(self, x), self.weight)

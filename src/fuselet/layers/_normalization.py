@@ -78,6 +78,8 @@ class RMSNorm(_Scaled):
     With `zero_centered_gamma` the gain is `1 + weight`, and the weight starts at zero.
     """
 
+    __init__ = _Scaled.__init__  # Otherwise type checkers would derive one from the fields.
+
     def __call__(self, x: ArrayLike) -> Array:
         return scaled_by_rms(x, self.shape, self._gain(), self.eps)
 

@@ -1,4 +1,4 @@
-"""What the constructors of layers share: checking sizes and initialising weights."""
+"""What layers with weights share: checking sizes, initialising, and mixed precision."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import numbers
 from fuselet import random
 from fuselet._core.array import Array
 from fuselet._core.source import located
-from fuselet._core.typing import DTypeLike
+from fuselet._core.typing import ArrayLike, DTypeLike
+from fuselet._module import Module
+from fuselet.nn._linear import as_floats
 from fuselet.nn.initializers import Initializer
 
 
@@ -16,6 +18,12 @@ def check_sizes(**sizes: int) -> None:
     for name, size in sizes.items():
         if not isinstance(size, numbers.Integral) or size < 1:
             raise ValueError(located(f"`{name}` must be a positive integer, not {size!r}."))
+
+
+def in_compute_dtype(layer: Module, x: ArrayLike) -> Array:
+    """An activation as floats, of the dtype that `mixed_precision` gave the layer if it did."""
+    x, dtype = as_floats(x), layer._layout.settings.get("compute_dtype")
+    return x if dtype is None else x.astype(dtype)
 
 
 def weight_and_bias(

@@ -12,8 +12,8 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import Module
 from fuselet._primitives.promotion import like, widen
-from fuselet.layers._parameters import check_sizes
-from fuselet.nn._linear import as_floats, check_probability
+from fuselet.layers._parameters import check_sizes, in_compute_dtype
+from fuselet.nn._linear import check_probability
 
 Carry: TypeAlias = tuple[Array, ...]  # The output comes first.
 _PARAMETERS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
@@ -59,6 +59,7 @@ def _scanned(
 
 class _Recurrent(Module):
     _GATES: ClassVar[int]
+    _sets_precision = True
 
     def __init__(
         self,
@@ -99,7 +100,7 @@ class _Recurrent(Module):
         lengths: ArrayLike | None,
         key: Array | None,
     ) -> tuple[Array, Carry]:
-        x, name, directions = as_floats(x), type(self).__name__, 1 + self.bidirectional
+        x, name, directions = in_compute_dtype(self, x), type(self).__name__, 1 + self.bidirectional
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
             axes = "batch, time" if self.batch_first else "time, batch"
             raise ValueError(located(f"{name} needs x[{axes}, {self.input_size}], not {x.type}."))

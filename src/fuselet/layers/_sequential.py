@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, overload
+from typing import Any, Never, overload
 
 from fuselet import random
 from fuselet._core.array import Array
@@ -63,8 +63,8 @@ class Sequential(Module):
     ['0.bias', '0.weight']
     """
 
-    def __init__(self, layers: Iterable[Callable[..., Any]] = ()) -> None:
-        if not isinstance(layers, Iterable):
+    def __init__(self, layers: Iterable[Callable[..., Any]] = (), *more: Never) -> None:
+        if more or not isinstance(layers, Iterable):
             raise TypeError(located("Sequential takes one list of layers: Sequential([a, b])."))
         for position, layer in enumerate(layers):
             if isinstance(layer, type) and issubclass(layer, Module):

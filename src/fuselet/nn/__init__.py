@@ -69,6 +69,7 @@ from fuselet.nn._losses import (
     nll_loss,
 )
 from fuselet.nn._normalization import group_norm, l2_normalize, layer_norm, rms_norm
+from fuselet.nn._rope_scaling import Llama3Scaling, RopeScaling, YarnScaling
 from fuselet.nn._scaled import (
     BlockScaleConfig,
     get_scaled_dot_general_config,
@@ -79,6 +80,9 @@ from fuselet.nn._statistics import logmeanexp, one_hot, standardize
 
 __all__ = [
     "BlockScaleConfig",
+    "Llama3Scaling",
+    "RopeScaling",
+    "YarnScaling",
     "accuracy",
     "adaptive_avg_pool2d",
     "alibi_slopes",

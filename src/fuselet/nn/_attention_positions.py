@@ -8,6 +8,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
+from fuselet.nn._rope_scaling import RopeScaling
 
 
 def alibi_slopes(num_heads: int) -> Array:
@@ -32,12 +33,14 @@ def rope(
     fraction: float = 1.0,
     interleaved: bool = False,
     interpolation: float = 1.0,
+    scaling: RopeScaling | None = None,
 ) -> Array:
     """Rotary position embedding (RoPE) of `x[..., length, heads, channels]`.
 
     Of the first `d = fraction * channels`, pair k is rotated by the angle
     `position / interpolation * base ** (-2 * k / d)`. It is channels `k` and `k + d / 2`, or `2k`
     and `2k + 1` if `interleaved`. `positions[..., length]` count from zero by default.
+    A `scaling`, such as `Llama3Scaling` or `YarnScaling`, slows some pairs further.
     """
     x = xp.asarray(x)
     if x.ndim < 3 or x.dtype not in dtypes.FLOATS:
@@ -56,8 +59,12 @@ def rope(
 
     wide = dtypes.widened(x.dtype)
     frequencies = base ** (xp.arange(rotary // 2, dtype=wide) * (-2 / max(rotary, 1)))
+    if scaling is not None:
+        frequencies *= xp.asarray(scaling._speeds(base, rotary), wide)
     angles = (places.astype(wide) / interpolation)[..., None, None] * frequencies
     cosine, sine = xp.cos(angles), xp.sin(angles)
+    if scaling is not None and scaling._gain != 1:
+        cosine, sine = cosine * scaling._gain, sine * scaling._gain
     head, rest = xp.split(x, [rotary], -1) if rotary < x.shape[-1] else (x, None)
     paired = head.reshape(*x.shape[:-1], rotary // 2, 2) if interleaved else head
     if interleaved:

@@ -13,6 +13,7 @@ from fuselet import numpy as jnp
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
+from fuselet._module import is_module
 from fuselet.optim._base import (
     GradientTransformation,
     Rate,
@@ -64,6 +65,9 @@ def _is_zero(value: ArrayLike) -> bool:
 
 
 def _check_rate(name: str, rate: Any) -> None:
+    if is_module(rate) or isinstance(rate, dict | list):
+        advice = "Write `optimizer = optim.adamw(1e-3)` and then `state = optimizer.init(model)`."
+        raise TypeError(located(f"{name} must be a number or a schedule, not parameters. {advice}"))
     if not (callable(rate) or isinstance(rate, numbers.Real | Array | np.ndarray)):
         raise TypeError(
             located(f"{name} must be a number or a schedule, not {type(rate).__name__}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
@@ -15,7 +16,7 @@ from fuselet._core.dtypes import DType
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet._module import Module, field
+from fuselet._module import Module, changed, field
 from fuselet._primitives.elementwise import stop_gradient
 from fuselet.lax._arguments import as_dtype
 from fuselet.quant._layouts import as_scalar, as_wide_floats, swizzle_scales
@@ -43,6 +44,15 @@ class Quantizer:
     def transposed(self, q: QuantizedArray) -> QuantizedArray | None:
         """The same values blocked along the other matrix axis, if transposing is enough."""
         return None
+
+    def update_quantized(self, x: ArrayLike, old: QuantizedArray, **options: Any) -> QuantizedArray:
+        """`x` in this format, with the shape, axis and dtype of `old`. `options` are `quantize`'s.
+
+        Under `jit`, a donated `old` gives the result its memory.
+        """
+        if jnp.shape(x) != old.shape:
+            raise ValueError(located(f"the new values must be {old.shape}, not {jnp.shape(x)}."))
+        return changed(quantize(x, self, axis=old.axis, **options), dtype=old.dtype)
 
 
 class QuantizedArray(Module):

@@ -34,6 +34,8 @@ class LinearBase(Module):
     `init_state` may give one the field `scaling`, and `quantize_model` the field `copies`.
     """
 
+    _sets_precision = True
+
     weight: Any  # An Array, or a QuantizedArray.
 
     def project(self, x: ArrayLike, bias: ArrayLike | None = None) -> Array:

@@ -1,5 +1,4 @@
 # Generated from the source by `make stubs`. Do not edit.
-import os
 from typing import Any, overload
 
 from fuselet._core.typing import DTypeLike
@@ -7,6 +6,7 @@ from fuselet.io._checkpoints import _Model
 from fuselet.io._files import PathLike
 from fuselet.io._trees import _Tree
 from fuselet.layers._gpt import GPT
+from fuselet.layers._llama import Llama
 
 @overload
 def load(
@@ -21,8 +21,11 @@ def load_checkpoint(
 ) -> tuple[_Model, Any, dict[str, Any]]:
     """`(model, opt_state, {"epoch": ..., "extra": ...})`, in the structures of the arguments."""
 
-def load_gpt2(folder: str | os.PathLike[str], *, dtype: DTypeLike = ...) -> GPT:
-    """The `GPT` in a folder's `config.json` and `model.safetensors`, in inference mode."""
+def load_gpt2(folder: PathLike, *, dtype: DTypeLike = ...) -> GPT:
+    """`load_pretrained` for a folder that must hold a GPT-2."""
+
+def load_pretrained(folder: PathLike, *, dtype: DTypeLike = ...) -> GPT | Llama:
+    """The `GPT` or `Llama` in a folder's `config.json` and safetensors files, in inference mode."""
 
 def save(path: PathLike, tree: Any) -> None: ...
 def save_checkpoint(
@@ -30,4 +33,17 @@ def save_checkpoint(
 ) -> None:
     """As `save`. `extra` is any nest of dicts, lists and tuples of arrays, numbers and strings."""
 
-__all__ = ["load", "load_checkpoint", "load_gpt2", "save", "save_checkpoint"]
+def save_pretrained(
+    folder: PathLike, model: GPT | Llama, *, dtype: DTypeLike | None = None
+) -> None:
+    """Write the `config.json` and `model.safetensors` that `transformers` loads."""
+
+__all__ = [
+    "load",
+    "load_checkpoint",
+    "load_gpt2",
+    "load_pretrained",
+    "save",
+    "save_checkpoint",
+    "save_pretrained",
+]

@@ -10,6 +10,7 @@ from fuselet.nn import initializers as initializers
 from fuselet.nn._activations import hard_swish, swish
 from fuselet.nn._images import Sizes
 from fuselet.nn._interpolate import Factors, Mode
+from fuselet.nn._rope_scaling import Llama3Scaling, RopeScaling, YarnScaling
 from fuselet.nn._scaled import BlockScaleConfig
 
 def accuracy(logits: ArrayLike, targets: ArrayLike, ignore_index: int = -100) -> Array:
@@ -326,6 +327,7 @@ def rope(
     fraction: float = 1.0,
     interleaved: bool = False,
     interpolation: float = 1.0,
+    scaling: RopeScaling | None = None,
 ) -> Array:
     """Rotary position embedding (RoPE) of `x[..., length, heads, channels]`."""
 
@@ -429,6 +431,9 @@ def tanh(x: ArrayLike, /) -> Array:
 
 __all__ = [
     "BlockScaleConfig",
+    "Llama3Scaling",
+    "RopeScaling",
+    "YarnScaling",
     "accuracy",
     "adaptive_avg_pool2d",
     "alibi_slopes",

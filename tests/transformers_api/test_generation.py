@@ -1,0 +1,108 @@
+"""Uneven prompts, stop tokens and top-p, and the KV cache in a loop of the user's."""
+
+import numpy as np
+import pytest
+
+import fuselet as fl
+import fuselet.numpy as jnp
+from fuselet import lax, layers, random
+from transformers_api import formulas
+
+PROMPTS = [[5, 7, 9, 1], [2], [8, 8, 3]]
+NEW = 5
+
+
+@pytest.fixture(scope="module")
+def model():
+    config = layers.LlamaConfig(23, 16, 16, 2, 1, 16, num_kv_heads=1)
+    return formulas.randomised(layers.Llama(config, key=random.key(0))).eval()
+
+
+@pytest.fixture(scope="module")
+def greedy(model):
+    """Each prompt's tokens, from a loop that has no cache."""
+    rows, run = [list(row) for row in PROMPTS], fl.jit(layers.Llama.__call__)
+    for _ in range(NEW):
+        best = np.asarray(run(model, np.array([(row * 9)[:9] for row in rows]))).argmax(-1)
+        rows = [[*row, int(own[len(row) - 1])] for row, own in zip(rows, best, strict=True)]
+    return rows
+
+
+def lists(rows):
+    return [row.tolist() for row in rows]
+
+
+class Wrapped(layers.Module):
+    """A model that has only the public methods."""
+
+    inner: layers.Llama
+
+    def __call__(self, tokens, cache):
+        return self.inner(tokens, cache=cache)
+
+    def create_cache(self, batch, length):
+        return self.inner.create_cache(batch, length)
+
+
+def test_uneven_prompts(model, greedy):
+    assert lists(model.generate(PROMPTS, NEW, 0, page_size=4)) == greedy
+    assert lists(layers.generate(Wrapped(model), PROMPTS, NEW, 0)) == greedy
+    assert lists(model.generate(PROMPTS, 0, 0)) == PROMPTS
+
+
+@pytest.mark.parametrize("stopping_rows", [1, 3])
+def test_rows_end_at_a_stop_token_and_the_loop_with_the_last(model, greedy, stopping_rows):
+    added = [row[-NEW:] for row in greedy]
+    stops, seen = [new[1] for new in added[:stopping_rows]], []
+    counts = [next((n + 1 for n, x in enumerate(new) if x in stops), NEW) for new in added]
+    rows = model.generate(PROMPTS, NEW, 0, stop_tokens=stops, on_tokens=seen.append)
+    assert lists(rows) == [[*x, *new[:n]] for x, new, n in zip(PROMPTS, added, counts, strict=True)]
+    assert len(seen) == max(counts)
+    padded = fl.jit(lambda model: model.generate(PROMPTS, NEW, 0, stop_tokens=stops))(model)
+    assert lists(padded) == [(row + row[-1:] * 9)[:9] for row in lists(rows)]
+
+
+@pytest.mark.parametrize("top_k", [0, 5])
+def test_top_p_keeps_the_fewest_tokens_that_reach_it(model, top_k):
+    logits = np.asarray(model(np.array([[4]])))[0, 0] / 2
+    order = np.argsort(-logits)[: top_k or None]
+    chances = np.exp(logits[order]) / np.exp(logits[order]).sum()
+    kept = order[: np.searchsorted(chances.cumsum(), 0.6) + 1]
+    drawn = model.generate(np.full((500, 1), 4), 1, 2.0, top_k, top_p=0.6, key=random.key(0))
+    assert 1 < len(kept) < len(order) and set(drawn[:, 1].tolist()) == set(kept.tolist())
+
+
+@pytest.mark.parametrize("page_size", [None, 4])
+@pytest.mark.parametrize("on_host", [False, True])
+def test_a_cache_is_carried_by_scan(model, greedy, page_size, on_host):
+    lengths, cache = np.array([4, 1, 3]), model.create_cache(3, 9, page_size=page_size)
+    cache = cache.pre_step(dict(enumerate(lengths))) if on_host else cache.advance(lengths, 4)
+    logits, cache = model(np.array([(row * 4)[:4] for row in PROMPTS]), cache=cache)
+
+    def step(carry, _):
+        cache, tokens = carry
+        logits, cache = model(tokens[:, None], cache=cache)
+        return (cache.advance(), logits[:, 0].argmax(-1)), (tokens, jnp.isnan(logits).any((1, 2)))
+
+    start = cache.advance(), logits[np.arange(3), lengths - 1].argmax(-1)
+    _, (tokens, spoiled) = lax.scan(step, start, length=7)
+    assert tokens[:NEW].T.tolist() == [row[-NEW:] for row in greedy]
+    np.testing.assert_array_equal(spoiled, lengths + np.arange(7)[:, None] >= 9)
+
+
+def test_bad_input_is_named(model):
+    cache = model.create_cache(2, 4)
+    cases = {
+        "prompt 1 must be": lambda: model.generate([[1], []], 2, 0),
+        "must be integers": lambda: model.generate([[1.5], [2, 3]], 2, 0),
+        "`top_p` must be": lambda: model.generate(PROMPTS, 2, 0, top_p=0),
+        "`stop_tokens` must be": lambda: model.generate(PROMPTS, 2, 0, stop_tokens="end"),
+        "create_cache": lambda: layers.generate(model.norm, PROMPTS, 2, 0),
+        "would have 5 tokens": lambda: cache.advance(4, 4).advance(),
+        "from 0 to length=1": lambda: cache.advance(2),
+        "one integer or 2": lambda: cache.advance(np.ones(3, int)),
+        "need 4 pages": lambda: model.create_cache(2, 4, page_size=2, num_pages=3).advance(),
+    }
+    for message, call in cases.items():
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
