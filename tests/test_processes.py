@@ -171,3 +171,32 @@ pytest.raises(NotImplementedError, jax.grad(bare.bind), 1.0).match("ad.primitive
 print("refused")
 """
     assert output("-c", code) == "refused\n"
+
+
+def test_checkify_finds_errors_in_loops_indices_and_custom_rules():
+    code = """
+from fuselet.compat import alias_jax
+alias_jax()
+import jax, jax.numpy as jnp
+from jax.experimental import checkify
+
+def count(limit):
+    def goes_on(n):
+        checkify.check(n != limit, "reached {}", n)
+        return n < 3
+    return jax.lax.while_loop(goes_on, lambda n: n + 1, 0)
+
+def message(f, *args):
+    return jax.jit(checkify.checkify(f, checkify.all_checks))(*args)[0].get() or "none"
+
+assert [message(count, n)[:9] for n in (0, 3, 4)] == ["reached 0", "reached 3", "none"]
+assert "index 5 is out" in message(lambda i: jnp.ones(3)[i], 5)
+assert message(lambda i: jnp.ones(3)[i], -3) == "none"
+assert "division by zero" in message(lambda x: 1 / x, 0.0)
+nested = lambda n: checkify.check_error(checkify.checkify(count)(n)[0])
+assert message(nested, 2).startswith("reached 2")
+halved = jax.custom_jvp(lambda x: x)
+halved.defjvps(lambda dx, y, x: dx / 2)
+print(jax.grad(lambda x: checkify.checkify(halved, checkify.nan_checks)(x)[1])(1.0))
+"""
+    assert output("-c", code) == "0.5\n"
