@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from weakref import ref
 
 from fuselet._api.abstract import ShapedArray, type_of
+from fuselet._api.jit import Jitted
 from fuselet._core import pytree
 from fuselet._core.array import Array
 from fuselet._core.interpreter import Interpreter, evaluator, pushed, state
@@ -47,10 +49,11 @@ def valid_jaxtype(value: Any) -> bool:
 
 
 def attach() -> None:
-    """Give arrays and interpreters the private members that libraries read."""
+    """Give arrays, `jit` functions and interpreters the private members that libraries read."""
     members = (
         (Array, "aval", aval_of),
         (Tracer, "_trace", lambda tracer: tracer._interpreter),
+        (Jitted, "__signature__", lambda jitted: inspect.signature(jitted._function)),
         (Interpreter, "main", lambda interpreter: interpreter),
     )
     for owner, name, read in members:
