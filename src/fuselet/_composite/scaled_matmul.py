@@ -16,6 +16,7 @@ from fuselet._primitives.elementwise import convert
 from fuselet._primitives.matmul import matmul, swap_last
 from fuselet._primitives.movement import reshape
 from fuselet._primitives.packing import repeated
+from fuselet._primitives.precision import is_exact
 
 
 def decoded(data: Array, scales: Array) -> Array:
@@ -41,12 +42,13 @@ class ScaledMatmul(Composite, Operation):
     dtype: DType
     fast: bool = False  # Whether FP8 fast accumulation, in reduced precision, is allowed.
     blackwell: bool = False  # Whether MXFP8 and NVFP4 may go to tensor cores that have them.
+    exact: bool = False  # Whether a float32 operand must not be rounded to TF32.
 
     def type(self, a: Type, b: Type, *scales: Type) -> Type:
         return Type((*a.shape[:-1], b.shape[-2]), self.dtype)
 
     def decompose(self, *operands: Array) -> Sequence[Array]:
-        exact = not {x.dtype for x in operands[:2]} & dtypes.BYTE_FLOATS
+        exact = self.exact or not {x.dtype for x in operands[:2]} & dtypes.BYTE_FLOATS
         return [self.via(lambda a, b: matmul(a, swap_last(b), dtypes.float32, exact), operands)]
 
     def via(self, multiply: Callable[[Array, Array], Array], operands: Sequence[Array]) -> Array:
@@ -61,4 +63,5 @@ class ScaledMatmul(Composite, Operation):
 def scaled_dot(
     a: Array, b: Array, a_scales: Array, b_scales: Array, dtype: DType, fast: bool = False
 ) -> Array:
-    return ScaledMatmul(dtype, fast, context().blackwell_formats)(a, b, a_scales, b_scales)
+    exact = dtypes.float32 in (a.dtype, b.dtype) and is_exact(None)
+    return ScaledMatmul(dtype, fast, context().blackwell_formats, exact)(a, b, a_scales, b_scales)
