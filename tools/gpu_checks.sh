@@ -9,7 +9,8 @@ set -u
 [ $# -gt 0 ] || { echo "usage: $0 FOLDER [CHECK ...]" >&2; exit 2; }
 mkdir -p "$1" && out=$(cd "$1" && pwd) && shift && cd "$(dirname "$0")/.." || exit 2
 python=${PYTHON:-python3}
-pytest="-m pytest -q -p no:cacheprovider --tb=short"
+# Each test is named as it ends, so that a run that is cut off still shows which ones failed.
+pytest="-m pytest -v -p no:cacheprovider --tb=short"
 export FUSELET_DEVICE="${FUSELET_DEVICE:-gpu}" PYTHONUNBUFFERED=1
 
 # The seconds that it may take, and Python's arguments.
