@@ -8,6 +8,7 @@ from fuselet.nn import (
     _attention_positions,
     _gated,
     _images,
+    _interpolate,
     _linear,
     _losses,
     _normalization,
@@ -118,7 +119,7 @@ INITIALIZERS = [
 ]
 
 # JAX lacks these modules' functions. Their tests are in layers_api and transformers_api.
-OURS = _gated, _images, _linear, _losses, _normalization
+OURS = _gated, _images, _interpolate, _linear, _losses, _normalization
 ELSEWHERE = defined_in("nn", _attention, _attention_positions, *OURS)
 SCALED = {"nn.scaled_matmul", "nn.scaled_dot_general", "nn.get_scaled_dot_general_config"}
 

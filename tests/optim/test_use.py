@@ -189,7 +189,7 @@ def test_keywords_that_a_maker_passes_on_are_injected():
 
 
 def test_pytorchs_arguments_are_refused_at_once():
-    with pytest.raises(TypeError, match="learning_rate must be a number or a schedule, not list"):
+    with pytest.raises(TypeError, match="learning_rate must be a number or a schedule, not param"):
         optim.adam([xp.ones(1)])
     with pytest.raises(ValueError, match="b1 must be one number"):
         optim.adam(1e-3, (0.9, 0.999))
