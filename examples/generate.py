@@ -1,4 +1,4 @@
-"""Let the published GPT-2 go on from a prompt, and print its text as it comes.
+"""Let a published model, by default GPT-2, go on from a prompt, and print its text as it comes.
 
 Needs `pip install '.[examples]'`. The first run downloads 550 MB from the Hugging Face hub.
 """
@@ -6,37 +6,15 @@ Needs `pip install '.[examples]'`. The first run downloads 550 MB from the Huggi
 import argparse
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import CompiledTokenizer, Tokenizer
+from hub import folder_of, read_tokenizer
+from tokenizers.decoders import DecodeStream
 
 import fuselet as fl
 from fuselet import io, random
 
 END_OF_TEXT = "<|endoftext|>"
-FILES = "config.json", "tokenizer.json", "model.safetensors"
-
-
-def folder_of(model: str) -> Path:
-    """A folder with the model's files: the one that was named, or a download from the hub."""
-    if not Path(model).is_dir():
-        try:
-            paths = [hf_hub_download(model, name) for name in FILES]
-        except (OSError, ValueError) as error:
-            raise OSError(f"{model} is no folder, and the hub did not give it: {error}") from None
-        return Path(paths[0]).parent
-    if missing := [name for name in FILES if not Path(model, name).is_file()]:
-        raise FileNotFoundError(f"the folder {model} lacks {', '.join(missing)}.")
-    return Path(model)
-
-
-def read_tokenizer(path: Path) -> CompiledTokenizer:
-    try:
-        return Tokenizer.from_file(str(path)).compile()
-    except Exception as error:  # The library raises nothing more specific.
-        raise ValueError(f"{path} is not a tokenizer: {error}.") from None
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -55,16 +33,16 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     folder = folder_of(args.model)
-    tokenizer = read_tokenizer(folder / "tokenizer.json")
-    model = io.load_gpt2(folder, dtype=args.dtype)
+    tokenizer = read_tokenizer(folder)
+    model = io.load_pretrained(folder, dtype=args.dtype)
     prompt = np.array([tokenizer.encode(args.prompt or END_OF_TEXT).ids])
 
     # A character may take several tokens, so the stream holds text back until it is whole.
-    stream = tokenizer.decode_stream(skip_special_tokens=False)
+    stream = DecodeStream(skip_special_tokens=False)
     times: list[float] = []
 
     def show(tokens: np.ndarray) -> None:
-        text = (stream.step(int(tokens[0])) or "").replace(END_OF_TEXT, "\n\n")
+        text = (stream.step(tokenizer, int(tokens[0])) or "").replace(END_OF_TEXT, "\n\n")
         print(text if times else args.prompt + text, end="", flush=True)
         times.append(time.perf_counter())
 

@@ -50,7 +50,7 @@ def test_greedy_tokens_with_a_cache(model, page_size):
 
 
 def run_example(*arguments):
-    pytest.importorskip("tokenizers", minversion="1.0")
+    pytest.importorskip("tokenizers")
     command = [sys.executable, EXAMPLE, *map(str, arguments)]
     environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
     return subprocess.run(command, capture_output=True, text=True, env=environment)
