@@ -8,6 +8,8 @@ import itertools
 import json
 import shutil
 import sys
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +56,12 @@ def windows_of(documents: list[list[int]], end: list[int], length: int) -> np.nd
     return tokens[starts[:, None] + np.arange(length + 1)]
 
 
+def batches_after(steps: int, loader: data.DataLoader) -> Generator[tuple[fl.Array], None, None]:
+    first, skipped = divmod(steps, len(loader))
+    for epoch in itertools.count(first):
+        yield from loader.epoch(epoch, skipped if epoch == first else 0)
+
+
 def loss_of(model: Model, batch: fl.Array, key: fl.Array) -> fl.Array:
     return model.compute_loss(batch[:, :-1], batch[:, 1:], key=key)
 
@@ -78,19 +86,18 @@ def train(model: Model, windows: np.ndarray, args: argparse.Namespace) -> Model:
 
     key, size = random.key(args.seed), min(args.batch, len(windows))
     loader = data.DataLoader(data.TensorDataset(windows), size, drop_last=True, key=key)
-    first, skipped = divmod(done, len(loader))
-    epochs = (loader.epoch(n, skipped * (n == first)) for n in itertools.count(first))
     bar = tqdm(range(done + 1, args.steps + 1), initial=done, total=args.steps, unit="step")
-    for count, (batch,) in zip(bar, itertools.chain.from_iterable(epochs), strict=False):
-        model, state, loss = step(model, state, batch, random.fold_in(key, count))
-        saves = count % args.save_every == 0 or count == args.steps
-        if saves or count % 10 == 1:
-            if not np.isfinite(loss := float(loss)):
-                raise ValueError(f"the loss is {loss} at step {count}. Try a lower --rate.")
-            bar.set_postfix(loss=f"{loss:.3f}")
-        if saves:
-            own = layers.partition(model, learns)[0]
-            io.save_checkpoint(checkpoint, own, state, extra={"steps": count})
+    with bar, closing(batches_after(done, loader)) as batches:
+        for count, (batch,) in zip(bar, batches, strict=False):
+            model, state, loss = step(model, state, batch, random.fold_in(key, count))
+            saves = count % args.save_every == 0 or count == args.steps
+            if saves or count % 10 == 1:
+                if not np.isfinite(loss := float(loss)):
+                    raise ValueError(f"the loss is {loss} at step {count}. Try a lower --rate.")
+                bar.set_postfix(loss=f"{loss:.3f}")
+            if saves:
+                own = layers.partition(model, learns)[0]
+                io.save_checkpoint(checkpoint, own, state, extra={"steps": count})
     return model
 
 
