@@ -19,8 +19,17 @@ def order(batches):
     return [batch[0].tolist() for batch in batches]
 
 
+EARLIER = set()
+
+
+@pytest.fixture(autouse=True)
+def note_earlier_threads():
+    """Another test's loader lives for as long as a cached program's callback holds its iterator."""
+    EARLIER.update(threading.enumerate())
+
+
 def loader_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "fuselet-loader"]
+    return [x for x in set(threading.enumerate()) - EARLIER if x.name == "fuselet-loader"]
 
 
 class Items:
