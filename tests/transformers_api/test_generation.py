@@ -5,7 +5,7 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as jnp
-from fuselet import lax, layers, random
+from fuselet import lax, layers, nn, random
 from transformers_api import formulas
 
 PROMPTS = [[5, 7, 9, 1], [2], [8, 8, 3]]
@@ -90,6 +90,46 @@ def test_a_cache_is_carried_by_scan(model, greedy, page_size, on_host):
     np.testing.assert_array_equal(spoiled, lengths + np.arange(7)[:, None] >= 9)
 
 
+@pytest.mark.parametrize(("counts", "length"), [([6, 3], 6), ([4, 3], 3)])
+def test_a_traced_step_that_does_not_fit_gives_nan(model, counts, length):
+    @fl.jit
+    def step(counts):
+        cache = model.create_cache(2, 4).advance(counts, length)
+        return model(np.ones((2, length), int), cache=cache)
+
+    logits, cache = step(np.array(counts))
+    assert np.isnan(logits[0, 0]).all() and np.isfinite(logits[1]).all()
+    assert cache.pre_step({1: 1}).lengths.tolist() == [4, 0]
+    with pytest.raises(ValueError, match="sequence 0 outgrew"):
+        cache.pre_step({0: 0})
+
+
+@pytest.mark.parametrize("page_size", [None, 4])
+def test_generation_over_an_fp8_cache(model, greedy, page_size):
+    rows = model.generate(PROMPTS, NEW, 0, page_size=page_size, cache_dtype=jnp.float8_e4m3fn)
+    assert [row.tolist() for row in rows] == greedy
+
+
+@pytest.mark.parametrize("page_size", [None, 8])
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float8_e5m2])
+def test_an_fp8_cache_scales_each_token_and_head(dtype, page_size):
+    rng = np.random.default_rng(0)
+    k, v = rng.normal(size=(2, 2, 21, 2, 16)) * 10.0 ** rng.integers(-9, 9, (2, 2, 21, 2, 1))
+    v[0, 3] = 0
+    cache = layers.KVCache.create(1, 2, 24, 2, 16, dtype=dtype, page_size=page_size)
+    cache = cache.pre_step({0: 21, 1: 21}).step(0, k, v)
+    for stored, x in zip(cache.to_dense(0), (k, v), strict=True):
+        error = np.abs(stored[:, :21] - x)
+        assert (error <= float(jnp.finfo(dtype).eps) / 2 * np.abs(x).max(-1, keepdims=True)).all()
+
+    q, k, v = rng.normal(size=(3, 2, 21, 2, 16)) * np.reshape([1e4, 1e-4, 1e5], (3, 1, 1, 1, 1))
+    cache = cache.reset().pre_step({0: 20, 1: 20}).step(0, k[:, :20], v[:, :20])
+    cache = cache.pre_step({0: 1, 1: 1}).step(0, k[:, 20:], v[:, 20:])
+    wanted = nn.attention(q[:, 20:], *(x[:, :21] for x in cache.to_dense(0)))
+    np.testing.assert_allclose(cache.attend(0, q[:, 20:]), wanted, atol=1)
+    np.testing.assert_allclose(wanted, nn.attention(q[:, 20:], k, v), atol=3e4)
+
+
 def test_bad_input_is_named(model):
     cache = model.create_cache(2, 4)
     cases = {
@@ -99,6 +139,7 @@ def test_bad_input_is_named(model):
         "`stop_tokens` must be": lambda: model.generate(PROMPTS, 2, 0, stop_tokens="end"),
         "create_cache": lambda: layers.generate(model.norm, PROMPTS, 2, 0),
         "would have 5 tokens": lambda: cache.advance(4, 4).advance(),
+        "would have 6 tokens": lambda: cache.advance(6, 6),
         "from 0 to length=1": lambda: cache.advance(2),
         "one integer or 2": lambda: cache.advance(np.ones(3, int)),
         "need 4 pages": lambda: model.create_cache(2, 4, page_size=2, num_pages=3).advance(),

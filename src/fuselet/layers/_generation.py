@@ -18,14 +18,14 @@ from fuselet._core.array import Array
 from fuselet._core.interpreter import evaluator, state
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
-from fuselet._core.typing import ArrayLike
+from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import changed, inference_mode
 from fuselet._primitives.promotion import widen
 from fuselet.layers._kv_cache import KVCache, in_step, with_every_row
 
 Prompts: TypeAlias = ArrayLike | Sequence[ArrayLike | Sequence[int]]
 Listener: TypeAlias = Callable[[np.ndarray], Any]
-_Pools: TypeAlias = tuple[tuple[Array, ...], tuple[Array, ...]]  # A cache's keys and values.
+_Pools: TypeAlias = dict[str, tuple[Array, ...]]  # The fields of a cache that a step writes.
 _MIN_TEMPERATURE = 1e-20  # Below this, sampling is greedy, since logits could overflow.
 _listener: ContextVar[Listener] = ContextVar("on_tokens")
 
@@ -42,7 +42,7 @@ class _Options(NamedTuple):
     new_tokens: int
     top_k: int
     stop_tokens: tuple[int, ...]
-    page_size: int | None
+    cache: tuple[tuple[str, Any], ...]  # The keywords for `create_cache`.
 
 
 def generate(
@@ -56,6 +56,7 @@ def generate(
     stop_tokens: int | Sequence[int] = (),
     key: Array | None = None,
     page_size: int | None = None,
+    cache_dtype: DTypeLike | None = None,
     on_tokens: Listener | None = None,
 ) -> Any:
     """Each prompt followed by up to `max_new_tokens` more tokens, from one compiled loop.
@@ -66,8 +67,9 @@ def generate(
 
     Temperature 0 is greedy decoding. Any other needs a `key`, and draws from the `top_k` likeliest
     tokens (0 for all), and of those from the fewest whose probability reaches `top_p`. With a
-    `page_size` the KV cache is paged. `on_tokens` is called with each step's tokens `[batch]` as
-    soon as they exist, in which a finished row repeats its stop token.
+    `page_size` the KV cache is paged, and an FP8 `cache_dtype` halves its size. `on_tokens` is
+    called with each step's tokens `[batch]` as soon as they exist, in which a finished row repeats
+    its stop token.
 
     Any pytree serves as the model if `model(tokens, cache=cache)` gives the logits and the cache,
     and `model.create_cache(batch, length)` gives an empty `KVCache`.
@@ -89,7 +91,9 @@ def generate(
     result, draws = prompt, temperature >= _MIN_TEMPERATURE
     if max_new_tokens:
         sampling = _Sampling(temperature, top_p if top_p < 1 else None, key) if draws else None
-        options = _Options(max_new_tokens, top_k * draws, stops, page_size)
+        keywords = ("page_size", page_size), ("dtype", cache_dtype)
+        cache = tuple(pair for pair in keywords if pair[1] is not None)
+        options = _Options(max_new_tokens, top_k * draws, stops, cache)
         result = _listening(
             partial(_generate, model, prompt, lengths, sampling, options), on_tokens
         )
@@ -177,8 +181,7 @@ def _generate(
     on_tokens: Listener | None,
 ) -> Array:
     model, (batch, length), count = inference_mode(model), prompt.shape, options.new_tokens
-    paging = {} if options.page_size is None else {"page_size": options.page_size}
-    empty = with_every_row(model.create_cache(batch, length + count, **paging))
+    empty = with_every_row(model.create_cache(batch, length + count, **dict(options.cache)))
     given = length if lengths is None else lengths
 
     def has_stopped(tokens: Array) -> Array:
@@ -194,15 +197,15 @@ def _generate(
 
     # The lengths follow from the step. Carrying them would cost a kernel and a copy per token.
     def decode(carry: tuple[_Pools, Array], step: Array) -> tuple[tuple[_Pools, Array], Array]:
-        (keys, values), before = carry
-        cache = in_step(changed(empty, keys=keys, values=values), step + (given - 1), 1, (batch, 1))
+        pools, before = carry
+        cache = in_step(changed(empty, **pools), step + (given - 1), 1, (batch, 1))
         logits, cache = _next_logits(model, before[:, None], cache, None)
         chosen = drawn(logits, step, before)
-        return ((cache.keys, cache.values), chosen), chosen
+        return (_pools(cache), chosen), chosen
 
     logits, cache = _next_logits(model, prompt, in_step(empty, 0, given, (batch, length)), lengths)
     first = drawn(logits, 0, None)
-    start = (cache.keys, cache.values), first
+    start = _pools(cache), first
     if options.stop_tokens:
         new = _until(lambda carry: has_stopped(carry[1]).all(), decode, start, count)
     else:
@@ -213,6 +216,10 @@ def _generate(
     places = jnp.arange(length + count)
     skipped = jnp.where(places < lengths[:, None], 0, length - lengths[:, None])
     return jnp.take_along_axis(both, places + skipped, 1, mode="clip")
+
+
+def _pools(cache: KVCache) -> _Pools:
+    return {"keys": cache.keys, "values": cache.values, "scales": cache.scales}
 
 
 def _until(

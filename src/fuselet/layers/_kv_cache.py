@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -28,7 +28,9 @@ from fuselet._primitives.packing import largest
 from fuselet.layers._parameters import check_sizes
 
 _Cache = TypeVar("_Cache", bound="KVCache")
-_NO_SEQUENCE, _OVERFLOWED = -1, -2  # In place of an id.
+_NO_SEQUENCE = -1  # In place of an id.
+_LEAST_SCALE = float(np.finfo(np.float32).tiny)
+_LATER_FIELDS = {"scales": (), "_stepped": frozenset(), "_overflowed": None}
 _ADVICE = "Call `cache = cache.pre_step({id: new_tokens})`, or `advance`, before each step."
 
 
@@ -37,6 +39,7 @@ class KVCache(Module):
 
     Token t of row b is at `keys[layer][page_table[b, t // page_size], t % page_size]`. `lengths`
     count each row's tokens with those of the current step, and `lengths_before_step` without.
+    An FP8 cache also has `scales`, one for the key and one for the value of each token and head.
     Donate the cache to a jitted step, and it is updated in place.
     """
 
@@ -49,8 +52,20 @@ class KVCache(Module):
     max_sequence_length: int = field(static=True)
     is_paged: bool = field(static=True)
     step_shape: tuple[int, int] | None = field(static=True, default=None)
+    scales: tuple[Array, ...] = field(trainable=False, default=())
     _stepped: frozenset[int] = field(static=True, default=frozenset())  # Layers written this step.
-    _owns_all_pages: bool = field(static=True, default=False)  # Each row does, after `advance`.
+    _overflowed: Array | None = None  # A flag for each row, from the first `advance` on.
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # A cache from the first release's pickles lacks these fields.
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if name not in _LATER_FIELDS:
+                    raise
+                return _LATER_FIELDS[name]
 
     @classmethod
     def create(
@@ -81,7 +96,7 @@ class KVCache(Module):
         pages = table[0] * table[1] if num_pages is None else num_pages
         check_sizes(num_pages=pages)
 
-        def pools(channels: int) -> tuple[Array, ...]:
+        def pools(channels: int, dtype: DTypeLike = dtype) -> tuple[Array, ...]:
             shape = pages, size, num_kv_heads, channels
             return tuple(jnp.zeros(shape, dtype) for _ in range(num_layers))
 
@@ -94,6 +109,7 @@ class KVCache(Module):
             lengths=jnp.zeros(max_batch_size, jnp.int32),
             max_sequence_length=max_sequence_length,
             is_paged=page_size is not None,
+            scales=pools(2, jnp.float32) if jnp.dtype(dtype) in dtypes.BYTE_FLOATS else (),
         )
 
     @property
@@ -132,6 +148,11 @@ class KVCache(Module):
         ids, lengths, table = self._host_tables()
         shape = self._checked_step(new_tokens, shape)
         rows = {id: row for row, id in enumerate(ids.tolist()) if id in new_tokens}
+        if self._overflowed is not None:
+            for id in ids[np.asarray(self._overflowed)].tolist():
+                if id in new_tokens:
+                    problem = f"sequence {id} outgrew the cache in a traced `advance`"
+                    raise ValueError(located(f"{problem}. Leave it out of this step."))
         new_ids, before, after = np.full_like(ids, _NO_SEQUENCE), *np.zeros((2, len(ids)), np.int32)
         new_table = np.zeros_like(table)
         for row, (id, count) in enumerate(new_tokens.items()):
@@ -149,7 +170,7 @@ class KVCache(Module):
             lengths=jnp.asarray(after),
             step_shape=shape,
             _stepped=frozenset(),
-            _owns_all_pages=False,
+            _overflowed=None,
         )
 
     def advance(self, new_tokens: ArrayLike = 1, length: int = 1) -> Self:
@@ -168,21 +189,25 @@ class KVCache(Module):
         known = np.zeros(1) if isinstance(counts, Tracer) else np.asarray(counts)
         if not 0 <= known.min() <= known.max() <= length:
             raise ValueError(located(f"`new_tokens` must be from 0 to {length=}, not {counts}."))
-        counts = jnp.broadcast_to(jnp.clip(counts.astype(jnp.int32), 0, min(length, limit)), batch)
+        counts = jnp.broadcast_to(counts.astype(jnp.int32), batch)
         counts = jnp.pad(counts, (0, self.max_batch_size - batch))
         after = cache.lengths + counts
         if not isinstance(after, Tracer) and (longest := np.asarray(after).max()) > limit:
             problem = f"a sequence would have {longest} tokens"
             raise ValueError(located(f"{problem}, but the cache's max_sequence_length is {limit}."))
-        ids = jnp.where(after > limit, _OVERFLOWED, cache.sequence_ids)
-        cache = in_step(cache, jnp.minimum(after, limit) - counts, counts, (batch, length))
-        return changed(cache, sequence_ids=ids)
+        overflowed = (after > limit) | (counts < 0) | (counts > length)
+        if cache._overflowed is not None:
+            overflowed |= cache._overflowed
+        # Such a row's step stays inside its pages, and `step` fills it with NaN.
+        counts = jnp.clip(counts, 0, min(length, limit))
+        before = jnp.minimum(cache.lengths, limit - counts)
+        return changed(in_step(cache, before, counts, (batch, length)), _overflowed=overflowed)
 
     def _reserved(self) -> Self:
         """The same sequences, each with the pages for its greatest length."""
         if self.step_shape is None:
             return with_every_row(self)
-        if self.page_table is None or getattr(self, "_owns_all_pages", False):
+        if self.page_table is None or self._overflowed is not None:
             return self
         _, lengths, table = self._host_tables()
         most = self.max_sequence_length * (np.arange(len(lengths)) < self.step_shape[0])
@@ -204,9 +229,7 @@ class KVCache(Module):
             if x.shape != (*k.shape[:2], *pool.shape[2:]):
                 wanted = f"[batch, length, {pool.shape[2]} heads, {pool.shape[3]} channels]"
                 raise ValueError(located(f"this cache takes {name}{wanted}, not {x.type}."))
-        # A pickled cache may lack the field.
-        stepped: frozenset[int] = getattr(self, "_stepped", frozenset())
-        if layer in stepped:
+        if layer in self._stepped:
             problem = f"layer {layer} of this cache has had its step, whose tokens would be lost"
             raise ValueError(located(f"{problem}. {_ADVICE}"))
         places, rows = self.positions(*k.shape[:2]), jnp.arange(len(k))[:, None]
@@ -215,16 +238,19 @@ class KVCache(Module):
         offsets = jnp.where(places < self.lengths[: len(k), None], places % self.page_size, 2**30)
 
         def appended(pools: tuple[Array, ...], x: Array) -> tuple[Array, ...]:
-            if getattr(self, "_owns_all_pages", False):
-                has_overflowed = self.sequence_ids[: len(k), None, None, None] == _OVERFLOWED
-                x = jnp.where(has_overflowed, jnp.nan, x)
-            slots, dtype = pools[layer].at[pages, offsets], pools[layer].dtype
-            stored = _saturated(x, dtype) if dtype in dtypes.BYTE_FLOATS else x.astype(dtype)
-            pool = slots.set(stored, mode="drop", unique_indices=True)
+            slots = pools[layer].at[pages, offsets]
+            pool = slots.set(x.astype(pools[layer].dtype), mode="drop", unique_indices=True)
             return (*pools[:layer], pool, *pools[layer + 1 :])
 
+        if self._overflowed is not None:
+            k, v = (jnp.where(self._overflowed[rows, None, None], jnp.nan, x) for x in (k, v))
+        scales = self.scales
+        if scales:
+            (k, k_scale), (v, v_scale) = (_scaled(x, self.keys[0].dtype) for x in (k, v))
+            scales = appended(scales, jnp.concatenate([k_scale, v_scale], -1))
         keys, values = appended(self.keys, k), appended(self.values, v)
-        return changed(self, keys=keys, values=values, _stepped=stepped | {layer})
+        stepped = self._stepped | {layer}
+        return changed(self, keys=keys, values=values, scales=scales, _stepped=stepped)
 
     def attend(self, layer: int | None, q: ArrayLike, **options: Any) -> Array:
         """`nn.attention` of a step's queries over one layer, in the cache's dtype unless FP8.
@@ -237,13 +263,11 @@ class KVCache(Module):
         if taken := {"q_lengths", "kv_lengths", "align", "page_table"} & options.keys():
             raise ValueError(located(f"the cache itself decides {sorted(taken)}: leave them out."))
         self._check_input(*q.shape[:2])
-        k, v, rows = self.keys[layer], self.values[layer], slice(len(q))
+        (k, v), rows = self._pools(layer, q.dtype), slice(len(q))
         if self.page_table is None:
             k, v = k[rows], v[rows]
         else:
             options["page_table"] = self.page_table[rows]
-        if k.dtype in dtypes.BYTE_FLOATS:
-            k, v = k.astype(q.dtype), v.astype(q.dtype)
         y: Array = nn.attention(
             q.astype(k.dtype),
             k,
@@ -258,13 +282,23 @@ class KVCache(Module):
     def to_dense(self, layer: int) -> tuple[Array, Array]:
         """A layer's keys and values as `[batch, max_sequence_length, heads, channels]`.
 
-        Rows are in the order of the latest `pre_step`, with zeros after each one's tokens.
+        Rows are in the order of the latest `pre_step`, with zeros after each one's tokens. An FP8
+        cache gives float32.
         """
         layer, places = self._checked_layer(layer), jnp.arange(self.max_sequence_length)
         pages = self._table()[:, places // self.page_size]
         is_token = (places < self.lengths[:, None])[..., None, None]
-        k, v = (pools[layer][pages, places % self.page_size] for pools in (self.keys, self.values))
+        k, v = (pool[pages, places % self.page_size] for pool in self._pools(layer, jnp.float32))
         return jnp.where(is_token, k, 0), jnp.where(is_token, v, 0)
+
+    def _pools(self, layer: int, dtype: DTypeLike) -> tuple[Array, Array]:
+        """A layer's keys and values. Those in FP8 are scaled back, into `dtype`."""
+        k, v = self.keys[layer], self.values[layer]
+        if k.dtype not in dtypes.BYTE_FLOATS:
+            return k, v
+        scales = self.scales[layer] if self.scales else jnp.ones(2)
+        k, v = k.astype(jnp.float32) * scales[..., :1], v.astype(jnp.float32) * scales[..., 1:]
+        return k.astype(dtype), v.astype(dtype)
 
     def _table(self) -> Array:
         if self.page_table is None:
@@ -328,9 +362,11 @@ class KVCache(Module):
         return layer
 
 
-def _saturated(x: Array, dtype: DType) -> Array:
-    """An outlier is stored as the largest value, but an infinity stays visible."""
-    return jnp.where(jnp.isfinite(x), jnp.clip(x, -largest(dtype), largest(dtype)), x).astype(dtype)
+def _scaled(x: Array, dtype: DType) -> tuple[Array, Array]:
+    """Head vectors that fill the range of `dtype`, and their scales. An infinity becomes NaN."""
+    x = x.astype(jnp.float32)
+    scale = jnp.maximum(jnp.abs(x).max(-1, keepdims=True) / largest(dtype), _LEAST_SCALE)
+    return x / scale, scale
 
 
 def with_every_row(cache: _Cache) -> _Cache:
@@ -354,5 +390,4 @@ def in_step(cache: _Cache, held: ArrayLike, added: ArrayLike, shape: tuple[int, 
         lengths=before + added,
         step_shape=shape,
         _stepped=frozenset(),
-        _owns_all_pages=True,
     )

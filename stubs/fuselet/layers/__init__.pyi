@@ -84,6 +84,7 @@ def generate(
     stop_tokens: int | Sequence[int] = ...,
     key: Array | None = None,
     page_size: int | None = None,
+    cache_dtype: DTypeLike | None = None,
     on_tokens: Listener | None = None,
 ) -> Any:
     """Each prompt followed by up to `max_new_tokens` more tokens, from one compiled loop."""
