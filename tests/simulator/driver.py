@@ -3,6 +3,7 @@
 import ctypes
 import threading
 from collections import Counter
+from importlib import import_module
 
 import numpy as np
 
@@ -42,6 +43,9 @@ class Driver(Streams):
 
     def bus_id(self):
         return "simulated"
+
+    def library(self, name):
+        return import_module(f"simulator.{name}").Library(self)
 
     def is_current(self):
         return contexts.stack[-1:] == [self]

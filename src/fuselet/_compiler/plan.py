@@ -182,6 +182,17 @@ class GemmStep(Step):
 
 
 @dataclass(frozen=True)
+class LibraryStep(Step):
+    """Call a routine of a library that loads at first use, such as cuSOLVER or cuFFT."""
+
+    library: str
+    routine: str
+    options: tuple[Any, ...]  # Sizes, dtypes and flags, from which the call is prepared.
+    pointers: tuple[Pointer, ...]
+    capturable: bool = True  # False if it waits for the GPU, and so splits the CUDA graph.
+
+
+@dataclass(frozen=True)
 class Copy(Step):
     """Copy bytes within the device."""
 
@@ -315,6 +326,8 @@ def step_name(step: Step) -> str:
         return f"matmul {sizes} {orders}{extras}"
     if isinstance(step, Launch):
         return step.kernel.title
+    if isinstance(step, LibraryStep):
+        return f"{step.library} {step.routine}"
     if isinstance(step, WhileStep) and step.trip_count:
         return f"loop of {step.trip_count} iterations"
     kind = step.kind if isinstance(step, Collective) else type(step).__name__

@@ -44,7 +44,7 @@ _ALIGNMENT = 16  # Extern kernels and the widest vector loads assume this alignm
 
 def _assumed_aligned(step: Step) -> Iterator[Pointer]:
     """The pointers whose buffers a step needs to be aligned."""
-    if isinstance(step, plan.GemmStep) and step.scales:
+    if isinstance(step, plan.LibraryStep) or (isinstance(step, plan.GemmStep) and step.scales):
         yield from pointers(step)
     elif isinstance(step, Launch) and not step.kernel.any_alignment:
         yield from (x for x in pointers(step) if x.buffer.type.nbytes > _ALIGNMENT)

@@ -15,7 +15,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from fuselet._compiler.plan import Launch, Target, TensorMap
-from fuselet._cuda.libraries import toolkit
+from fuselet._cuda.libraries import nvmath, toolkit
 from fuselet._cuda.libraries.errors import CudaError, OutOfMemoryError
 from fuselet._cuda.libraries.older import planned_target
 
@@ -113,6 +113,10 @@ class Driver:
         """The GPU's address on the PCI bus, by which NVML knows it."""
         text: bytes = _check(cu.cuDeviceGetPCIBusId(32, self._device))
         return text.split(b"\0")[0].decode()
+
+    def library(self, name: str) -> Any:
+        """A library that loads at first use, such as "cufft", with handles for this GPU."""
+        return nvmath.load(name)
 
     # Contexts. Each thread has a stack of them, whose top is the current one.
 

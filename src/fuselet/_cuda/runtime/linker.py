@@ -26,12 +26,16 @@ _BYTE, _INDEX = Type((), dtypes.uint8), Type((), dtypes.int32)
 
 
 def is_capturable(step: Step) -> bool:
-    """Whether a step can be part of a graph: it calls neither Python nor NCCL.
+    """Whether a step can be part of a graph: it calls neither Python nor NCCL, and never waits.
 
     NCCL needs all ranks to capture in the same call and replay the same graph, but each rank
     captures when its own arrays move. NCCL's nodes are also not allowed in a conditional node.
     """
-    return not any(isinstance(inner, plan.Host | plan.Collective) for inner in walk([step]))
+    return not any(
+        isinstance(inner, plan.Host | plan.Collective)
+        or (isinstance(inner, plan.LibraryStep) and not inner.capturable)
+        for inner in walk([step])
+    )
 
 
 def is_kernel(step: Step) -> bool:
@@ -60,7 +64,13 @@ class Linker:
         parts = [part for parts in self._lowered.values() for part in parts]
         runtime.kernels.start([part.kernel for part in parts if isinstance(part, Launch)])
         calls = (part for part in parts if isinstance(part, gemm_call.LibraryCall))
-        self._workspace_bytes = max((call.algorithm.workspace_bytes for call in calls), default=0)
+        self._routines = {
+            id(step): runtime.routine(step.library, step.routine, step.options)
+            for step in walk(steps)
+            if isinstance(step, plan.LibraryStep)
+        }
+        needs = (*(call.algorithm for call in calls), *self._routines.values())
+        self._workspace_bytes = max((need.workspace_bytes for need in needs), default=0)
         self._workspaces: dict[tuple[int, ...], Pointer] = {}
 
     def sequence(self, steps: Sequence[Step], first: int = 0, path: tuple[int, ...] = ()) -> Run:
@@ -81,6 +91,8 @@ class Linker:
             case GemmStep():
                 parts = self._lowered[id(step)]
                 return chain([self._gemm_part(part, path) for part in parts])
+            case plan.LibraryStep():
+                return self._routine(step, path)
             case plan.Copy():
                 return self._copy(step)
             case plan.Clear():
@@ -121,19 +133,28 @@ class Linker:
 
         return run
 
-    def _gemm_part(self, part: gemm_call.LibraryCall | Launch, path: tuple[int, ...]) -> Run:
-        if isinstance(part, Launch):
-            return self._launch(part)
-        step, gemm, algorithm = part
+    def _workspace(self, path: tuple[int, ...]) -> Pointer:
+        """The scratch memory that the library calls of one stream share."""
         while path and path[-1] == 0:  # A body's stream 0 is the stream of its loop or branch.
             path = path[:-1]
         if path not in self._workspaces:
             self._workspaces[path] = self._layout.scratch(self._workspace_bytes)
+        return self._workspaces[path]
+
+    def _routine(self, step: plan.LibraryStep, path: tuple[int, ...]) -> Run:
+        queue = self._routines[id(step)].queue
+        slots = [self._layout.find(pointer) for pointer in (*step.pointers, self._workspace(path))]
+        return lambda at, stream: queue(*[at[slot] + offset for slot, offset in slots], stream)
+
+    def _gemm_part(self, part: gemm_call.LibraryCall | Launch, path: tuple[int, ...]) -> Run:
+        if isinstance(part, Launch):
+            return self._launch(part)
+        step, gemm, algorithm = part
         beta, out = int(step.addend is not None), step.out.pointer
         launch = self._runtime.tuner.launcher(gemm, algorithm, beta)
         addend = step.addend.pointer if step.addend else out
         pointers = step.b.pointer, step.a.pointer, addend, out, step.bias or out
-        slots = [self._layout.find(pointer) for pointer in (*pointers, self._workspaces[path])]
+        slots = [self._layout.find(pointer) for pointer in (*pointers, self._workspace(path))]
         slots += map(self._layout.find, step.scales[::-1])
 
         def run(addresses: list[int], stream: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import wait
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from fuselet._cuda.runtime.profile import Observer
 if TYPE_CHECKING:
     from fuselet._cuda.libraries.cublaslt import Blas
     from fuselet._cuda.libraries.driver import Driver
+    from fuselet._cuda.libraries.nvmath import Routine
     from fuselet._cuda.libraries.nvrtc import Compiler
 
 
@@ -35,6 +36,8 @@ class Runtime:
         self.transfers = Transfers(gpu)
         self.kernels = KernelCache(gpu, compiler, disk)
         self.tuner = Autotuner(gpu, blas, self.arena, disk)
+        self._libraries: dict[str, Any] = {}
+        self._routines: dict[tuple[Any, ...], Routine] = {}
         self.replays = os.environ.get("FUSELET_GRAPHS") != "0" and not self.allocator.separate
         self.observer: Observer | None = None  # Not None while profiling.
         self.graph_hits = self.graph_misses = 0
@@ -50,6 +53,15 @@ class Runtime:
     def finish_warming(self) -> None:
         """Starting cuBLASLt may wait for the whole GPU, which would break a capture."""
         wait([self._warming])
+
+    def routine(self, library: str, name: str, options: tuple[Any, ...]) -> Routine:
+        """The call that a `LibraryStep` describes. Hold the GPU's lock."""
+        if library not in self._libraries:
+            self._libraries[library] = self.gpu.driver.library(library)
+        key = library, name, options
+        if key not in self._routines:
+            self._routines[key] = getattr(self._libraries[library], name)(*options)
+        return self._routines[key]
 
     def destroy_dead_graphs(self) -> None:
         while self.dead_graphs:
