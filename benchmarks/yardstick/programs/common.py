@@ -8,24 +8,30 @@ import numpy as np
 from jax_style import dense, f32, lax, nn, reseed, xp
 from sizes import TINY
 
-WORKLOADS, TOLERANCE = {}, {}
 rng = np.random.default_rng(0)
 
 
-def workload(tolerance=0.03):
-    """Register a builder, with how far its results may lie from JAX's."""
+def registry():
+    """A suite's builders, how far each one's results may lie from JAX's, and their decorator."""
+    builders, tolerances = {}, {}
 
-    def register(build):
-        def seeded():
-            global rng
-            rng = np.random.default_rng(0)
-            reseed()
-            return build()
+    def workload(tolerance=0.03):
+        def register(build):
+            def seeded():
+                global rng
+                rng = np.random.default_rng(0)
+                reseed()
+                return build()
 
-        WORKLOADS[build.__name__], TOLERANCE[build.__name__] = seeded, tolerance
-        return build
+            builders[build.__name__], tolerances[build.__name__] = seeded, tolerance
+            return build
 
-    return register
+        return register
+
+    return builders, tolerances, workload
+
+
+WORKLOADS, TOLERANCE, workload = registry()
 
 
 def size(full, tiny):
