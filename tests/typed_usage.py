@@ -4,7 +4,7 @@ from typing import Any, assert_type
 
 import fuselet as fl
 import fuselet.numpy as xp
-from fuselet import Array
+from fuselet import Array, io, layers, optim, quant
 
 
 @fl.jit
@@ -36,3 +36,44 @@ def usage(x: Array) -> None:
     assert_type(fl.jvp(loss, (x,), (x,), has_aux=True), tuple[Any, Any, Any])
     assert_type(fl.nn.dot_product_attention(x, x, x), Array)
     assert_type(fl.nn.dot_product_attention(x, x, x, return_residual=True), tuple[Array, Array])
+
+
+def arrays(x: Array) -> None:
+    assert_type(xp.where(x > 0, x, 0), Array)
+    assert_type(xp.where(x > 0), tuple[Array, ...])
+    assert_type(xp.linspace(0, 1, 5), Array)
+    assert_type(xp.linspace(0, 1, retstep=True), tuple[Array, Array])
+    assert_type(xp.unique(x), Array)
+    assert_type(xp.unique(x, return_counts=True), tuple[Array, ...])
+    assert_type(xp.average(x), Array)
+    assert_type(fl.device_put(x), Array)
+    assert_type(fl.lax.pmean(x, "devices"), Array)
+    assert_type(fl.lax.map(scale, x), Array)
+    assert_type(fl.lax.scan(lambda total, row: (total, x), x, x), tuple[Array, Array])
+    assert_type(fl.nn.attention(x, x, x, causal=True), Array)
+    assert_type(fl.nn.attention(x, x, x, return_lse=True), tuple[Array, Array])
+    assert_type(quant.is_fp8_available(), bool)
+    xp.pad(x, 1, mode="reflect")
+    xp.pad(x, 1, mode="mirror")  # type: ignore[arg-type]
+    xp.searchsorted(x, x, side="rigth")  # type: ignore[arg-type]
+    fl.nn.cross_entropy(x, x, reduction="average")  # type: ignore[arg-type]
+    fl.random.gumbel(x, mode="best")  # type: ignore[arg-type]
+
+
+def models(x: Array, key: Array, cache: layers.KVCache) -> None:
+    linear = layers.Linear(8, 3, key=key)
+    assert_type(linear(x), Array)
+    assert_type(layers.Linear(8, 3, return_bias=False, key=key)(x), Array)
+    assert_type(layers.Linear(8, 3, return_bias=True, key=key)(x), tuple[Array, Any])
+    assert_type(layers.LayerNormMLP(8, 32, activation="swiglu", key=key)(x), Array)
+    extras = layers.LayerNormLinear(8, 3, return_layernorm_output=True, key=key)
+    assert_type(extras(x), tuple[Any, ...])
+    layers.LayerNormMLP(8, 32, activation="swigl", key=key)  # type: ignore[arg-type]
+    block = layers.TransformerLayer(8, 32, 2, normalization="rmsnorm", key=key)
+    assert_type(block(x), Array)
+    assert_type(block(x, cache=cache), tuple[Array, layers.KVCache])
+    assert_type(layers.Sequential([linear, xp.tanh])(x), Array | Any)
+    assert_type(io.load_pretrained("folder")(x), Array)
+    assert_type(io.load("model.safetensors", linear)(x), Array)
+    assert_type(optim.apply_updates(linear, linear)(x), Array)
+    assert_type(optim.adamw(1e-3), optim.GradientTransformation)

@@ -1,7 +1,8 @@
-"""Overloads for the functions whose result depends on a flag, made from their one signature.
+"""Overloads for the functions whose result depends on an argument, made from their one signature.
 
 An overload lists only what differs: some parameters' annotations, and the result's. A parameter
 that is named loses its default, unless its annotation admits that; None removes the parameter.
+A result of `Array | Any` is nearly always an array, and is not an error to use as anything else.
 """
 
 from __future__ import annotations
@@ -11,10 +12,13 @@ import copy
 
 Overload = tuple[dict[str, str | None], str]
 
-# What the annotations below may use, besides the names of the function's own module.
+# What the annotations below may use, ahead of the names of the function's own module.
 VOCABULARY = {
     "Array": ("fuselet._core.array", "Array"),
+    "Any": ("typing", "Any"),
+    "ArrayLike": ("fuselet._core.typing", "ArrayLike"),
     "Literal": ("typing", "Literal"),
+    "np": ("numpy", None),
     "overload": ("typing", "overload"),
     "_R": ("fuselet._api.jit", "_R"),
 }
@@ -24,10 +28,62 @@ def _by_flag(flag: str, plain: str, flagged: str) -> list[Overload]:
     return [({flag: "Literal[False]"}, plain), ({flag: "Literal[True]"}, flagged), ({}, "Any")]
 
 
+def _by_leaf(parameter: str, leaf: str = "Array", tree: str = "Any") -> list[Overload]:
+    """For a function of a pytree, which is most often one array."""
+    return [({parameter: "ArrayLike"}, leaf), ({}, tree)]
+
+
+_PAIR = "tuple[Array, Array]"
+_AVAILABLE = "fp8", "bf16", "fp8_block_scaling", "mxfp8", "nvfp4"
+_COLLECTIVES = (
+    "all_gather",
+    "all_to_all",
+    "pcast",
+    "pmax",
+    "pmean",
+    "pmin",
+    "ppermute",
+    "psum_scatter",
+)
+_UNIQUE = "return_index", "return_inverse", "return_counts"
+
 OVERLOADS: dict[str, list[Overload]] = {
-    "fuselet.nn._attention.dot_product_attention": _by_flag(
-        "return_residual", "Array", "tuple[Array, Array]"
-    ),
+    "fuselet.nn._attention.attention": _by_flag("return_lse", "Array", _PAIR),
+    "fuselet.nn._attention.dot_product_attention": _by_flag("return_residual", "Array", _PAIR),
+    "fuselet.quant._matmul.matmul": _by_flag("return_amax", "Array", _PAIR),
+    "fuselet.quant._operands.attention": [({}, "Array | Any")],
+    **{
+        f"fuselet.quant._context.is_{x}_available": _by_flag(
+            "return_reason", "bool", "tuple[bool, str]"
+        )
+        for x in _AVAILABLE
+    },
+    "fuselet.numpy._calculus.gradient": [({"axis": "int"}, "Array"), ({}, "Array | Any")],
+    "fuselet.numpy._creation.indices": _by_flag("sparse", "Array", "tuple[Array, ...]"),
+    "fuselet.numpy._creation.linspace": _by_flag("retstep", "Array", _PAIR),
+    "fuselet.numpy._selecting.where": [
+        ({"x": "ArrayLike", "y": "ArrayLike"}, "Array"),
+        ({"x": None, "y": None}, "tuple[Array, ...]"),
+    ],
+    "fuselet.numpy._sets.unique": [
+        (dict.fromkeys(_UNIQUE, "Literal[False]"), "Array"),
+        ({}, "tuple[Array, ...]"),
+    ],
+    **{f"fuselet.numpy._shapes.atleast_{n}d": [({}, "Array | Any")] for n in (1, 2, 3)},
+    "fuselet.numpy._statistics.average": _by_flag("returned", "Array", _PAIR),
+    "fuselet.numpy._types.result_type": [({}, "np.dtype")],
+    "fuselet._core.promotion.promote_types": [({}, "np.dtype")],
+    "fuselet.lax._conversion.dtype": [({}, "np.dtype")],
+    **{f"fuselet.lax._parallel.{name}": _by_leaf("x") for name in _COLLECTIVES},
+    "fuselet.lax._parallel.psum": [({"x": "Array"}, "Array"), ({}, "Any")],
+    "fuselet.lax._windows.reduce": _by_leaf("operands"),
+    "fuselet.lax._windows.reduce_window": _by_leaf("operand"),
+    "fuselet.lax._control_maps.map": [({"f": "Callable[[Any], _R]"}, "_R")],
+    "fuselet.lax._control_loops.scan": [
+        ({"f": "Callable[[_Carry, Any], tuple[_Carry, _R]]"}, "tuple[_Carry, _R]")
+    ],
+    "fuselet._api.transfer.device_put": _by_leaf("x"),
+    "fuselet._api.transfer.device_get": [({"x": "Array"}, "np.ndarray"), ({}, "Any")],
     "fuselet._api.autodiff.jvp": _by_flag("has_aux", "tuple[Any, Any]", "tuple[Any, Any, Any]"),
     "fuselet._api.autodiff.linearize": _by_flag(
         "has_aux", "tuple[Any, Pushforward]", "tuple[Any, Pushforward, Any]"
@@ -55,7 +111,10 @@ OVERLOADS: dict[str, list[Overload]] = {
 
 def overloaded(module: str, function: ast.FunctionDef) -> list[ast.FunctionDef]:
     variants = OVERLOADS.get(f"{module}.{function.name}")
-    return [_variant(function, *variant) for variant in variants] if variants else [function]
+    made = [_variant(function, *variant) for variant in variants or []] or [function]
+    for variant in made if len(made) > 1 else []:
+        variant.decorator_list = [_expression("overload")]
+    return made
 
 
 def _expression(text: str) -> ast.expr:
@@ -66,7 +125,7 @@ def _variant(
     function: ast.FunctionDef, changes: dict[str, str | None], result: str
 ) -> ast.FunctionDef:
     function = copy.deepcopy(function)
-    function.returns, function.decorator_list = _expression(result), [_expression("overload")]
+    function.returns = _expression(result)
     signature = function.args
     positional = signature.posonlyargs + signature.args
     defaults = dict(zip(positional[::-1], signature.defaults[::-1], strict=False))

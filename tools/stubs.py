@@ -103,7 +103,7 @@ class Stub:
                 return name
             self.imports.add("import builtins")
             return f"builtins.{name}"
-        origin = definition(module, name) if name in bindings(module) else VOCABULARY[name]
+        origin = VOCABULARY.get(name) or definition(module, name)
         if origin not in self.local:
             while name in self.taken:
                 name = f"_{name}"

@@ -8,6 +8,7 @@ from typing import Any
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes, errors
 from fuselet._core.array import Array, as_array
+from fuselet._core.choices import OutOfRange
 from fuselet._core.integers import ceiling
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.source import located
@@ -67,7 +68,7 @@ def _segments(
     is_sorted: bool,
     unique: bool,
     bucket_size: int | None,
-    mode: str | None,
+    mode: OutOfRange | None,
 ) -> Array:
     one_of("a segment reduction", "mode", mode, [None, "fill", "drop", "clip", "promise_in_bounds"])
     if count is None:
@@ -89,7 +90,7 @@ def segment_sum(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """The sum of the rows of each segment. Rows whose ids are out of range are dropped.
@@ -110,7 +111,7 @@ def segment_prod(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the product. An empty segment gives 1."""
@@ -126,7 +127,7 @@ def segment_max(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the maximum. An empty segment gives the dtype's least value."""
@@ -142,7 +143,7 @@ def segment_min(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the minimum. An empty segment gives the dtype's greatest value."""

@@ -3,6 +3,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, overload
 
+import numpy as np
+
 from fuselet import ad_checkpoint as ad_checkpoint
 from fuselet import checkpoint_policies as checkpoint_policies
 from fuselet import compat as compat
@@ -76,6 +78,7 @@ from fuselet._core.device import Device
 from fuselet._core.dtypes import float0
 from fuselet._core.mesh import Mesh, NamedSharding
 from fuselet._core.mesh import PartitionSpec as P
+from fuselet._core.typing import ArrayLike
 
 def block_until_ready(x: _Tree) -> _Tree:
     """Wait until the arrays of a tree have been computed, and return the tree."""
@@ -113,9 +116,21 @@ def default_backend() -> str:
 def device_count(backend: str | None = None) -> int:
     """How many devices a backend has. In a job of several processes, each has one."""
 
+@overload
+def device_get(x: Array) -> np.ndarray:
+    """The same tree, with NumPy arrays in place of arrays. Keys stay as they are."""
+
+@overload
 def device_get(x: Any) -> Any:
     """The same tree, with NumPy arrays in place of arrays. Keys stay as they are."""
 
+@overload
+def device_put(
+    x: ArrayLike, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
+) -> Array:
+    """Put the leaves of a tree on a device, as arrays. NumPy arrays are always copied."""
+
+@overload
 def device_put(
     x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
 ) -> Any:

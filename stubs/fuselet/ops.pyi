@@ -2,6 +2,7 @@
 from typing import Any
 
 from fuselet._core.array import Array
+from fuselet._core.choices import OutOfRange
 from fuselet._core.typing import ArrayLike
 
 def segment_max(
@@ -11,7 +12,7 @@ def segment_max(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the maximum. An empty segment gives the dtype's least value."""
@@ -23,7 +24,7 @@ def segment_min(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the minimum. An empty segment gives the dtype's greatest value."""
@@ -35,7 +36,7 @@ def segment_prod(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the product. An empty segment gives 1."""
@@ -47,7 +48,7 @@ def segment_sum(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     bucket_size: int | None = None,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """The sum of the rows of each segment. Rows whose ids are out of range are dropped."""

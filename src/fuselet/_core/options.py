@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+from typing import Any, get_args
 
 from fuselet._core.sharding import asks_nothing
 from fuselet._core.source import located
 
 
-def one_of(function: str, name: str, value: Any, choices: Collection[Any]) -> None:
-    """Refuse a value of the option `name` that is not among the choices."""
-    if value not in tuple(choices):  # A dict would raise on an unhashable value.
+def one_of(function: str, name: str, value: Any, choices: Any) -> None:
+    """Refuse a value of the option `name` that is not in `choices`, a collection or a `Literal`."""
+    choices = get_args(choices) or tuple(choices)  # A dict would raise on an unhashable value.
+    if value not in choices:
         shown = ", ".join(map(repr, choices))
         raise ValueError(located(f"{function}: {name} must be one of {shown}, not {value!r}."))
 

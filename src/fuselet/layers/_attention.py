@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, overload
 
 from fuselet import lax, nn, quant, random
 from fuselet import numpy as jnp
 from fuselet._core.array import Array, as_array
+from fuselet._core.choices import ContextExchange, Layout, SoftmaxType
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -20,7 +21,7 @@ from fuselet.nn._linear import check_probability
 from fuselet.nn._rope_scaling import RopeScaling
 
 Window = int | tuple[int, int] | None
-Context = tuple[Any, str] | None  # The `context_axis` and `context_comm` of `nn.attention`.
+Context = tuple[Any, ContextExchange] | None  # `nn.attention`'s `context_axis` and `context_comm`.
 
 
 class RotaryEmbedding(Module):
@@ -55,8 +56,8 @@ class DotProductAttention(Module):
         causal: bool = True,
         window: Window = None,
         scale: float | None = None,
-        softmax_type: str = "vanilla",
-        layout: str = "bshd",
+        softmax_type: SoftmaxType = "vanilla",
+        layout: Layout = "bshd",
         context: Context = None,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
@@ -65,9 +66,8 @@ class DotProductAttention(Module):
         if num_heads % num_kv_heads:
             raise ValueError(located(f"{num_heads=} must be a multiple of {num_kv_heads=}."))
         check_probability(dropout)
-        softmax_types = "vanilla", "off-by-one", "learnable"
-        one_of("DotProductAttention", "softmax_type", softmax_type, softmax_types)
-        one_of("DotProductAttention", "layout", layout, ("bshd", "sbhd", "thd"))
+        one_of("DotProductAttention", "softmax_type", softmax_type, SoftmaxType)
+        one_of("DotProductAttention", "layout", layout, Layout)
         self.sinks = jnp.zeros(num_heads, dtype) if softmax_type == "learnable" else None
         self.num_heads, self.num_kv_heads, self.head_dim = num_heads, num_kv_heads, head_dim
         self.dropout, self.causal, self.window, self.scale = dropout, causal, window, scale
@@ -84,6 +84,30 @@ class DotProductAttention(Module):
             raise ValueError(located(f"{self.num_kv_heads} key heads do not divide over {ranks}."))
         return self.num_heads // ranks, self.num_kv_heads // ranks
 
+    @overload
+    def __call__(
+        self,
+        q: ArrayLike,
+        k: ArrayLike,
+        v: ArrayLike,
+        *,
+        cache: None = None,
+        layer: int | None = None,
+        key: Array | None = None,
+        **options: Any,
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self,
+        q: ArrayLike,
+        k: ArrayLike,
+        v: ArrayLike,
+        *,
+        cache: KVCache,
+        layer: int | None = None,
+        key: Array | None = None,
+        **options: Any,
+    ) -> tuple[Array, KVCache]: ...
     def __call__(
         self,
         q: ArrayLike,

@@ -7,17 +7,18 @@ into the neighbouring kernels.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Generic, Literal, overload
 
 from fuselet import nn, random
 from fuselet import numpy as jnp
 from fuselet._core.array import Array
+from fuselet._core.choices import Activation, Normalization
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import Module
 from fuselet.layers import _activations as activations
-from fuselet.layers._linear import Linear
+from fuselet.layers._linear import NO_EXTRAS, Extras, Linear
 from fuselet.layers._normalization import LayerNorm, RMSNorm
 from fuselet.layers._parallel import TensorParallel, split_linear
 from fuselet.layers._parameters import check_sizes
@@ -48,7 +49,7 @@ _GATED: dict[str, Callable[..., Module]] = {
 def norm_named(
     name: str, size: int, eps: float, zero_centered_gamma: bool, dtype: DTypeLike
 ) -> LayerNorm | RMSNorm:
-    one_of("a layer", "normalization", name, _NORMS)
+    one_of("a layer", "normalization", name, Normalization)
     check_sizes(size=size)
     norm: LayerNorm | RMSNorm = _NORMS[name](
         size, eps, zero_centered_gamma=zero_centered_gamma, dtype=dtype
@@ -58,7 +59,7 @@ def norm_named(
 
 def projection(
     inputs: int, outputs: int, use_bias: bool, weight_init: Initializer | None, **options: Any
-) -> Linear:
+) -> Linear[Any]:
     """A `Linear` with Transformer Engine's initialisation: N(0, 0.023²), and a bias of zero."""
     weight_init = weight_init or nn.initializers.normal(0.023)
     linear = Linear(inputs, outputs, use_bias, weight_init=weight_init, **options)
@@ -67,7 +68,7 @@ def projection(
 
 def _activation(name: str, options: Mapping[str, Any] | None) -> tuple[Any, int]:
     """The layer of an activation, and how many inputs it takes for each output."""
-    one_of("a layer", "activation", name, _PLAIN | _GATED)
+    one_of("a layer", "activation", name, Activation)
     try:
         return (_PLAIN | _GATED)[name](**(options or {})), 2 if name in _GATED else 1
     except TypeError as error:
@@ -89,7 +90,7 @@ def _followed_by(result: Any, last: Array) -> tuple[Any, ...]:
     return (*result, last) if isinstance(result, tuple) else (result, last)
 
 
-class LayerNormLinear(Module):
+class LayerNormLinear(Module, Generic[Extras]):
     """`linear(norm(x))`, where `normalization` is `"layernorm"` or `"rmsnorm"`.
 
     The result is `y`, followed by the bias with `return_bias`, and then by `norm(x)` with
@@ -103,11 +104,11 @@ class LayerNormLinear(Module):
         eps: float = 1e-5,
         use_bias: bool = True,
         *,
-        normalization: str = "layernorm",
+        normalization: Normalization = "layernorm",
         zero_centered_gamma: bool = False,
-        return_layernorm_output: bool = False,
+        return_layernorm_output: Extras = NO_EXTRAS,
         weight_init: Initializer | None = None,
-        return_bias: bool = False,
+        return_bias: Extras = NO_EXTRAS,
         split: Mapping[str, int] | None = None,
         parallel: TensorParallel | None = None,
         dtype: DTypeLike = jnp.float32,
@@ -120,13 +121,19 @@ class LayerNormLinear(Module):
         )
         self.return_layernorm_output = return_layernorm_output
 
+    @overload
+    def __call__(self: LayerNormLinear[Literal[False]], x: ArrayLike) -> Array: ...
+    @overload
+    def __call__(self: LayerNormLinear[Literal[True]], x: ArrayLike) -> tuple[Any, ...]: ...
+    @overload
+    def __call__(self, x: ArrayLike) -> Any: ...
     def __call__(self, x: ArrayLike) -> Any:
         normed = self.norm(x)
         y = self.linear(normed)
         return _followed_by(y, normed) if self.return_layernorm_output else y
 
 
-class LayerNormMLP(Module):
+class LayerNormMLP(Module, Generic[Extras]):
     """`down(activation(up(norm(x))))`. It returns the same extras as `LayerNormLinear`.
 
     `activation` names a function of `nn`, such as `"gelu"` or `"swiglu"`, and `activation_params`
@@ -140,14 +147,14 @@ class LayerNormMLP(Module):
         eps: float = 1e-5,
         use_bias: bool = True,
         *,
-        activation: str = "gelu",
+        activation: Activation = "gelu",
         activation_params: Mapping[str, Any] | None = None,
-        normalization: str = "layernorm",
+        normalization: Normalization = "layernorm",
         zero_centered_gamma: bool = False,
-        return_layernorm_output: bool = False,
+        return_layernorm_output: Extras = NO_EXTRAS,
         weight_init: Initializer | None = None,
         output_init: Initializer | None = None,
-        return_bias: bool = False,
+        return_bias: Extras = NO_EXTRAS,
         parallel: TensorParallel | None = None,
         dtype: DTypeLike = jnp.float32,
         key: Array,
@@ -166,6 +173,12 @@ class LayerNormMLP(Module):
             vars(self).update(split_mlp(vars(self), parallel))
         self.return_layernorm_output = return_layernorm_output
 
+    @overload
+    def __call__(self: LayerNormMLP[Literal[False]], x: ArrayLike) -> Array: ...
+    @overload
+    def __call__(self: LayerNormMLP[Literal[True]], x: ArrayLike) -> tuple[Any, ...]: ...
+    @overload
+    def __call__(self, x: ArrayLike) -> Any: ...
     def __call__(self, x: ArrayLike) -> Any:
         normed = self.norm(x)
         y = self.down(self.activation(self.up(normed)))
@@ -180,7 +193,7 @@ class FeedForward(Module):
         d_model: int,
         d_ff: int,
         dropout: float = 0.0,
-        activation: str = "gelu",
+        activation: Activation = "gelu",
         *,
         dtype: DTypeLike = jnp.float32,
         key: Array,
@@ -192,5 +205,4 @@ class FeedForward(Module):
         self.down = Linear(d_ff, d_model, dtype=dtype, key=second)
 
     def __call__(self, x: ArrayLike, *, key: Array | None = None) -> Array:
-        y: Array = self.down(self.dropout(self.activation(self.up(x)), key=key))
-        return y
+        return self.down(self.dropout(self.activation(self.up(x)), key=key))

@@ -7,6 +7,7 @@ from typing import ClassVar
 from fuselet import nn
 from fuselet import numpy as jnp
 from fuselet._core.array import Array
+from fuselet._core.choices import Padding
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -37,7 +38,7 @@ class _Conv(Module):
     weight: Array
     bias: Array | None
     stride: Shape
-    padding: Shape | str
+    padding: Shape | Padding
     dilation: Shape
     groups: int
 
@@ -47,7 +48,7 @@ class _Conv(Module):
         out_channels: int,
         kernel_size: Sizes,
         stride: Sizes = 1,
-        padding: Sizes | str = 0,
+        padding: Sizes | Padding = 0,
         dilation: Sizes = 1,
         groups: int = 1,
         use_bias: bool = True,

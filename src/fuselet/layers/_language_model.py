@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -27,6 +27,14 @@ class LanguageModel(Module):
         blocks: list[Any]
         norm: Any
 
+    @overload
+    def __call__(
+        self, tokens: ArrayLike, *, cache: None = None, key: Array | None = None
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self, tokens: ArrayLike, *, cache: KVCache, key: Array | None = None
+    ) -> tuple[Array, KVCache]: ...
     def __call__(
         self, tokens: ArrayLike, *, cache: KVCache | None = None, key: Array | None = None
     ) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from fuselet import lax, nn, quant, random
 from fuselet import numpy as jnp
@@ -19,6 +19,15 @@ from fuselet.layers._parallel import TensorParallel, parallel_linear
 from fuselet.layers._parameters import check_sizes, in_compute_dtype, weight_and_bias
 from fuselet.nn._linear import as_floats, padding_row, parameter
 from fuselet.nn.initializers import Initializer
+
+# Whether a layer was made to return more than its output, which decides the type of a call.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Extras = typing_extensions.TypeVar("Extras", bound=Literal[False, True], default=Literal[False])
+else:
+    Extras = TypeVar("Extras")
+NO_EXTRAS: Any = False
 
 
 class LoRA(Module):
@@ -45,7 +54,7 @@ class LoRA(Module):
         return nn.linear(nn.linear(x, self.a), self.scale * self.b)
 
 
-class Linear(quant.LinearBase):
+class Linear(quant.LinearBase, Generic[Extras]):
     """`x @ weight.T + bias`, with `weight[out_features, in_features]`. It follows `autocast`.
 
     With `return_bias`, a call returns `x @ weight.T` and the bias separately. `split` names
@@ -69,7 +78,7 @@ class Linear(quant.LinearBase):
         use_bias: bool = True,
         *,
         weight_init: Initializer | None = None,
-        return_bias: bool = False,
+        return_bias: Extras = NO_EXTRAS,
         split: Mapping[str, int] | None = None,
         parallel: TensorParallel | None = None,
         dtype: DTypeLike = jnp.float32,
@@ -132,6 +141,12 @@ class Linear(quant.LinearBase):
             raise ValueError(located(f"a tensor-parallel Linear takes no LoRA. {advice}"))
         return lora
 
+    @overload
+    def __call__(self: Linear[Literal[False]], x: ArrayLike) -> Array: ...
+    @overload
+    def __call__(self: Linear[Literal[True]], x: ArrayLike) -> tuple[Array, Any]: ...
+    @overload
+    def __call__(self, x: ArrayLike) -> Any: ...
     def __call__(self, x: ArrayLike) -> Any:
         x, lora = in_compute_dtype(self, x), self._adapter
         if hasattr(self, "parallel"):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 from fuselet import lax, random
 from fuselet import numpy as jnp
 from fuselet._core.array import Array
+from fuselet._core.choices import HeadNormalization, Normalization, SoftmaxType
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -49,14 +50,14 @@ class MultiheadAttention(Module):
         causal: bool = False,
         window: Window = None,
         cross: bool = False,
-        input_norm: str | None = None,
+        input_norm: Normalization | None = None,
         eps: float = 1e-5,
         zero_centered_gamma: bool = False,
-        qk_norm: str | None = None,
+        qk_norm: HeadNormalization | None = None,
         qk_norm_eps: float = 1e-6,
         qk_norm_before_rope: bool = False,
         rope: RotaryEmbedding | None = None,
-        softmax_type: str = "vanilla",
+        softmax_type: SoftmaxType = "vanilla",
         weight_init: Initializer | None = None,
         output_init: Initializer | None = None,
         parallel: TensorParallel | None = None,
@@ -107,6 +108,30 @@ class MultiheadAttention(Module):
         if parallel is not None:
             vars(self).update(split_heads(vars(self), parallel))
 
+    @overload
+    def __call__(
+        self,
+        x: ArrayLike,
+        memory: ArrayLike | None = None,
+        *,
+        causal: bool | None = None,
+        positions: ArrayLike | None = None,
+        cache: None = None,
+        key: Array | None = None,
+        **options: Any,
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self,
+        x: ArrayLike,
+        memory: ArrayLike | None = None,
+        *,
+        causal: bool | None = None,
+        positions: ArrayLike | None = None,
+        cache: KVCache,
+        key: Array | None = None,
+        **options: Any,
+    ) -> tuple[Array, KVCache]: ...
     def __call__(
         self,
         x: ArrayLike,
@@ -134,7 +159,7 @@ class MultiheadAttention(Module):
         if self.q_norm is not None and not self.qk_norm_before_rope:
             q, k = self.q_norm(q), self.k_norm(k)
         options = options if causal is None else options | {"causal": causal}
-        result = self.core(q, k, v, cache=cache, key=key, **options)
+        result: Any = self.core(q, k, v, cache=cache, key=key, **options)
         return self.out(result) if cache is None else (self.out(result[0]), result[1])
 
     def _token_positions(self, length: int) -> tuple[Array, int] | None:

@@ -15,6 +15,7 @@ from fuselet import numpy as jnp
 from fuselet._api.custom import custom_jvp
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
+from fuselet._core.choices import OverlapFormat, OverlapMethod
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -37,13 +38,13 @@ class Overlap:
     With `quantization="fp8"`, the forward pass sends FP8 with a scale for each token.
     """
 
-    method: str = "ring_exchange"
+    method: OverlapMethod = "ring_exchange"
     num_splits: int | None = None
-    quantization: str = "none"
+    quantization: OverlapFormat = "none"
 
     def __post_init__(self) -> None:
-        one_of("Overlap", "method", self.method, ("ring_exchange", "pipeline"))
-        one_of("Overlap", "quantization", self.quantization, ("none", "fp8"))
+        one_of("Overlap", "method", self.method, OverlapMethod)
+        one_of("Overlap", "quantization", self.quantization, OverlapFormat)
         if self.num_splits is not None:
             one_of("Overlap with `num_splits`", "method", self.method, ("pipeline",))
             check_sizes(num_splits=self.num_splits)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fuselet import lax
 from fuselet._core.array import Array
+from fuselet._core.choices import WeightSplit
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._fused import Parts, by_part, interleaved
@@ -24,18 +25,18 @@ class TensorParallel:
     """
 
     axis_name: str
-    mode: str = "column"
+    mode: WeightSplit = "column"
     sequence_parallel: bool = False
     overlap: Overlap | None = None
     _parts: Parts = ()
 
     def __post_init__(self) -> None:
-        one_of("TensorParallel", "mode", self.mode, ("column", "row"))
+        one_of("TensorParallel", "mode", self.mode, WeightSplit)
         if self.overlap and not self.sequence_parallel:
             raise ValueError(located("`overlap` needs `sequence_parallel=True`."))
 
 
-def split_linear(layer: Any, parallel: TensorParallel, mode: str, *parts: int) -> Any:
+def split_linear(layer: Any, parallel: TensorParallel, mode: WeightSplit, *parts: int) -> Any:
     """A column- or row-parallel copy of a `Linear`. `parts` describes a fused weight, like QKV."""
     if hasattr(layer, "parallel") or hasattr(layer, "copies") or not is_array(layer.weight):
         raise ValueError(located("only a layer that is neither split nor quantised can be split."))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 from fuselet import nn
 from fuselet._core.array import Array, as_array
@@ -14,6 +14,8 @@ from fuselet._core.typing import ArrayLike
 from fuselet._module import Module
 from fuselet.nn._linear import check_probability
 from fuselet.quant._operands import rounded
+
+_Value = TypeVar("_Value")
 
 
 class Dropout(Module):
@@ -58,7 +60,7 @@ class Reshape(Module):
 class Identity(Module):
     """Returns its input."""
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: _Value) -> _Value:
         return x
 
 

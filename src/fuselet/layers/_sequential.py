@@ -79,6 +79,14 @@ class Sequential(Module):
         """The layers, in the order in which they are applied."""
         return tuple(layer for name, layer in fields_of(self).items() if name.isdigit())
 
+    @overload
+    def __call__(
+        self, x: Any, *extra_inputs: Any, state: None = None, key: Array | None = None
+    ) -> Array | Any: ...  # Plain functions among the layers may give something else.
+    @overload
+    def __call__(
+        self, x: Any, *extra_inputs: Any, state: Any, key: Array | None = None
+    ) -> tuple[Any, ...]: ...
     def __call__(
         self, x: Any, *extra_inputs: Any, state: Any = None, key: Array | None = None
     ) -> Any:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 from fuselet import nn, random
 from fuselet import numpy as jnp
 from fuselet._core.array import Array
+from fuselet._core.choices import (
+    Activation,
+    HeadNormalization,
+    LayerType,
+    Normalization,
+    SoftmaxType,
+)
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -57,10 +64,10 @@ class TransformerLayer(Module):
         attention_dropout: float = 0.1,
         drop_path_rate: float = 0.0,
         causal: bool = True,
-        layer_type: str = "encoder",
-        activation: str = "gelu",
+        layer_type: LayerType = "encoder",
+        activation: Activation = "gelu",
         activation_params: Mapping[str, Any] | None = None,
-        normalization: str = "layernorm",
+        normalization: Normalization = "layernorm",
         zero_centered_gamma: bool = False,
         output_layernorm: bool = False,
         residual_post_layernorm: bool = False,
@@ -69,11 +76,11 @@ class TransformerLayer(Module):
         head_dim: int | None = None,
         num_kv_heads: int | None = None,
         window: Window = None,
-        qk_norm: str | None = None,
+        qk_norm: HeadNormalization | None = None,
         qk_norm_eps: float = 1e-6,
         qk_norm_before_rope: bool = False,
         rope: RotaryEmbedding | None = None,
-        softmax_type: str = "vanilla",
+        softmax_type: SoftmaxType = "vanilla",
         weight_init: Initializer | None = None,
         output_init: Initializer | None = None,
         parallel: TensorParallel | None = None,
@@ -81,7 +88,7 @@ class TransformerLayer(Module):
         dtype: DTypeLike = jnp.float32,
         key: Array,
     ) -> None:
-        one_of("TransformerLayer", "layer_type", layer_type, ("encoder", "decoder"))
+        one_of("TransformerLayer", "layer_type", layer_type, LayerType)
         check_probability(hidden_dropout)
         check_probability(drop_path_rate)
         if parallel_attention_mlp and (output_layernorm or residual_post_layernorm):
@@ -137,6 +144,28 @@ class TransformerLayer(Module):
         self.residual_post_layernorm = residual_post_layernorm
         self.parallel_attention_mlp = parallel_attention_mlp
 
+    @overload
+    def __call__(
+        self,
+        x: ArrayLike,
+        memory: ArrayLike | None = None,
+        *,
+        cache: None = None,
+        key: Array | None = None,
+        memory_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self,
+        x: ArrayLike,
+        memory: ArrayLike | None = None,
+        *,
+        cache: KVCache,
+        key: Array | None = None,
+        memory_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> tuple[Array, KVCache]: ...
     def __call__(
         self,
         x: ArrayLike,
@@ -159,7 +188,7 @@ class TransformerLayer(Module):
             return residual + self._dropped(branch, layout, key)
 
         normed = x if self.attention_norm is None else self.attention_norm(x)
-        branch = self.attention(normed, cache=cache, key=keys[0], **options)
+        branch: Any = self.attention(normed, cache=cache, key=keys[0], **options)
         if cache is not None:
             branch, cache = branch
         x = joined(x, normed, branch, keys[1])

@@ -10,6 +10,7 @@ from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
+from fuselet._core.choices import MapType
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
@@ -18,9 +19,9 @@ from fuselet._primitives.promotion import like, widen
 from fuselet.moe._rows import inverse, take_rows
 
 
-def _checked_map(routing_map: ArrayLike, map_type: str) -> Array:
+def _checked_map(routing_map: ArrayLike, map_type: MapType) -> Array:
     routes = as_array(routing_map)
-    one_of("routing", "map_type", map_type, ("mask", "index"))
+    one_of("routing", "map_type", map_type, MapType)
     if routes.ndim != 2:
         raise ValueError(located(f"a routing map has a row for each token, not {routes.type}."))
     if map_type == "index" and routes.dtype not in dtypes.INTEGERS:
@@ -28,7 +29,7 @@ def _checked_map(routing_map: ArrayLike, map_type: str) -> Array:
     return routes
 
 
-def _rows_for(routes: Array, wanted: int | None, map_type: str) -> int:
+def _rows_for(routes: Array, wanted: int | None, map_type: MapType) -> int:
     if wanted is not None:
         if not isinstance(wanted, numbers.Integral) or wanted < 0:
             raise ValueError(located(f"num_out_tokens must be a whole number, not {wanted!r}."))
@@ -42,7 +43,7 @@ def _rows_for(routes: Array, wanted: int | None, map_type: str) -> int:
     return int(count)
 
 
-def _row_ids(routes: Array, rows: int, map_type: str) -> Array:
+def _row_ids(routes: Array, rows: int, map_type: MapType) -> Array:
     """The row of each choice, in order of expert and then of token, or -1."""
     if map_type == "mask":
         chosen = routes != 0
@@ -56,7 +57,7 @@ def _row_ids(routes: Array, rows: int, map_type: str) -> Array:
 
 
 @eager_jit
-def _permute(x: Array, routes: Array, rows: int, map_type: str) -> tuple[Array, Array]:
+def _permute(x: Array, routes: Array, rows: int, map_type: MapType) -> tuple[Array, Array]:
     if x.shape[:1] != routes.shape[:1]:
         raise ValueError(located(f"the tokens {x.type} do not fit the routing map {routes.type}."))
     ids = _row_ids(routes, rows, map_type)
@@ -68,7 +69,7 @@ def permute(
     routing_map: ArrayLike,
     num_out_tokens: int | None = None,
     *,
-    map_type: str = "mask",
+    map_type: MapType = "mask",
 ) -> tuple[Array, Array]:
     """A copy of each token for each of its experts, in order of expert, and the `row_id_map`.
 
@@ -135,7 +136,9 @@ def unpermute(
 
 
 @eager_jit
-def tokens_per_expert(routing_map: ArrayLike, num_experts: int, *, map_type: str = "mask") -> Array:
+def tokens_per_expert(
+    routing_map: ArrayLike, num_experts: int, *, map_type: MapType = "mask"
+) -> Array:
     """How many tokens chose each expert, as int32: the `group_sizes` of the permuted rows."""
     routes = _checked_map(routing_map, map_type)
     if map_type == "index":

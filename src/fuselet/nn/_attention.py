@@ -13,6 +13,7 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._composite.attention.options import Operands
 from fuselet._core import dtypes
 from fuselet._core.array import Array
+from fuselet._core.choices import ContextExchange
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.elementwise import stop_gradient
@@ -109,7 +110,7 @@ def attention(
     dropout: float = 0.0,
     key: ArrayLike | None = None,
     context_axis: Hashable = None,
-    context_comm: str = "p2p",
+    context_comm: ContextExchange = "p2p",
     return_lse: bool = False,
 ) -> Any:
     """`dot_product_attention` with more options, on the same kernels. `v` may have its own size.

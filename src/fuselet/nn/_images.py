@@ -17,6 +17,7 @@ from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import integers
+from fuselet._core.choices import Padding
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike
@@ -61,7 +62,9 @@ def _check_fit(x: Array, reach: Sequence[int], padding: Sequence[Pair]) -> None:
         )
 
 
-def convolution_padding(padding: Sizes | str, reach: Sequence[int], stride: Shape) -> list[Pair]:
+def convolution_padding(
+    padding: Sizes | Padding, reach: Sequence[int], stride: Shape
+) -> list[Pair]:
     """The zeros before and after each axis, for a window that spans `reach`."""
     if not isinstance(padding, str):
         return [(n, n) for n in per_axis("padding", padding, len(reach), 0)]
@@ -93,7 +96,7 @@ def convolved(
     weight: ArrayLike,
     bias: ArrayLike | None,
     stride: Sizes,
-    padding: Sizes | str,
+    padding: Sizes | Padding,
     dilation: Sizes,
     groups: int,
 ) -> Array:
@@ -129,7 +132,7 @@ def conv1d(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     stride: Sizes = 1,
-    padding: Sizes | str = 0,
+    padding: Sizes | Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Array:
@@ -142,7 +145,7 @@ def conv2d(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     stride: Sizes = 1,
-    padding: Sizes | str = 0,
+    padding: Sizes | Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Array:
@@ -158,7 +161,7 @@ def conv3d(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     stride: Sizes = 1,
-    padding: Sizes | str = 0,
+    padding: Sizes | Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Array:

@@ -9,6 +9,7 @@ from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._control.callback import check_index
 from fuselet._core.array import Array, as_array
+from fuselet._core.choices import Reduction
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -18,13 +19,17 @@ from fuselet.nn._activations import softplus
 from fuselet.nn._linear import as_floats, parameter
 
 
-def _reduced(losses: Array, reduction: str) -> Array:
-    one_of("a loss", "reduction", reduction, ["mean", "sum", "none"])
+def _reduced(losses: Array, reduction: Reduction) -> Array:
+    one_of("a loss", "reduction", reduction, Reduction)
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
 def reduced_over_kept(
-    losses: Array, labels: Array, ignore_index: int, reduction: str, shares: Array | None = None
+    losses: Array,
+    labels: Array,
+    ignore_index: int,
+    reduction: Reduction,
+    shares: Array | None = None,
 ) -> Array:
     """As `_reduced`, without the rows whose label is `ignore_index`.
 
@@ -103,14 +108,14 @@ def _soft_cross_entropy(
 
 
 @eager_jit
-def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
+def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: Reduction = "mean") -> Array:
     """The squared error. `reduction` is "mean", "sum" or "none"."""
     x, y = _alike("mse_loss", pred, target)
     return _reduced(jnp.square(x - y), reduction)
 
 
 @eager_jit
-def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
+def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: Reduction = "mean") -> Array:
     """The absolute error, whose derivative at 0 is 0. `reduction` is "mean", "sum" or "none"."""
     x, y = _alike("l1_loss", pred, target)
     return _reduced((x - y) * jnp.sign(x - y), reduction)
@@ -118,7 +123,7 @@ def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Arra
 
 @eager_jit
 def binary_cross_entropy_with_logits(
-    logits: ArrayLike, targets: ArrayLike, reduction: str = "mean"
+    logits: ArrayLike, targets: ArrayLike, reduction: Reduction = "mean"
 ) -> Array:
     """`softplus(logits) - logits * targets` for targets from 0 to 1, without its cancellation."""
     x, y = _alike("binary_cross_entropy_with_logits", logits, targets)
@@ -133,7 +138,7 @@ def nll_loss(
     log_probs: ArrayLike,
     targets: ArrayLike,
     ignore_index: int = -100,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     *,
     weight: ArrayLike | None = None,
 ) -> Array:
@@ -152,7 +157,7 @@ def cross_entropy(
     targets: ArrayLike,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     *,
     weight: ArrayLike | None = None,
 ) -> Array:

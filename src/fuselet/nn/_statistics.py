@@ -14,6 +14,7 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import Axes, as_axes, as_axis
+from fuselet._core.choices import Variance
 from fuselet._core.config import context
 from fuselet._core.options import one_of
 from fuselet._core.source import located
@@ -89,14 +90,14 @@ def standardize(
     epsilon: ArrayLike = 1e-5,
     where: ArrayLike | None = None,
     *,
-    algorithm: str = "fast",
+    algorithm: Variance = "fast",
 ) -> Array:
     """`(x - mean) / sqrt(variance + epsilon)`, with statistics from the entries in `where`.
 
     Both algorithms take the variance around the entries' own mean, so neither cancels. They differ
     only if `mean` is given: "stable" is then `mean((x - mean)**2)`, "fast" `mean(x**2) - mean**2`.
     """
-    one_of("standardize", "algorithm", algorithm, ["fast", "stable"])
+    one_of("standardize", "algorithm", algorithm, Variance)
     model, *_ = promote_inexact(*[v for v in (x, mean, variance, epsilon) if v is not None])
     wide, mask = widen(model), _mask(where)
     axes = as_axes(axis, wide.ndim)

@@ -13,6 +13,7 @@ from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_axis, as_shape
+from fuselet._core.choices import Indexing
 from fuselet._core.dtypes import DType
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.promotion import common_kind, default_int, inexact
@@ -297,10 +298,10 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None
 
 
 def meshgrid(
-    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: Indexing = "xy"
 ) -> list[Array]:
     """Coordinate grids from vectors. With "xy" indexing, the first two axes are swapped."""
-    one_of("meshgrid", "indexing", indexing, ("xy", "ij"))
+    one_of("meshgrid", "indexing", indexing, Indexing)
     one_of("meshgrid", "copy", copy, (True,))
     vectors = list(map(as_array, xi))
     if any(x.ndim != 1 for x in vectors):

@@ -10,6 +10,7 @@ import numpy as np
 from fuselet._api.eager_jit import eager_shortcut
 from fuselet._api.transfer import device_put
 from fuselet._core.array import Array
+from fuselet._core.choices import Order
 from fuselet._core.members import NumpyMembers
 from fuselet._core.options import unsupported
 from fuselet._core.source import located
@@ -141,7 +142,7 @@ def item(self: Array, *args: int) -> Any:
 
 
 @eager_shortcut
-def reshape(self: Array, *args: Any, order: str = "C", out_sharding: Any = None) -> Array:
+def reshape(self: Array, *args: Any, order: Order = "C", out_sharding: Any = None) -> Array:
     """The same elements under a shape, given as a tuple or size by size."""
     shape = args[0] if len(args) == 1 else args
     return _shapes.reshape(self, shape, order, out_sharding=out_sharding)

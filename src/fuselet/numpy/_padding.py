@@ -13,6 +13,7 @@ from fuselet._composite.extension import Borders, Extend
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import integers, is_sequence
+from fuselet._core.choices import PadMode
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.types import Shape
@@ -79,7 +80,7 @@ def _ends(x: Array, axis: int, lengths: Sequence[int | None] = (1, 1)) -> tuple[
 
 
 def _statistics_of_ends(
-    x: Array, axis: int, mode: str, lengths: Sequence[int | None]
+    x: Array, axis: int, mode: PadMode, lengths: Sequence[int | None]
 ) -> list[Array]:
     if any(length is not None and length < 1 for length in lengths):
         raise ValueError(located(f"stat_length must be positive, not {lengths}."))
@@ -116,7 +117,7 @@ def _pad_with_number(x: Array, widths: Sequence[Shape], value: Any) -> Array:
 def _pad(
     x: Array,
     widths: Sequence[Shape],
-    mode: str,
+    mode: PadMode,
     values: Sequence[Sequence[ArrayLike]],
     option: Any,
 ) -> Array:
@@ -142,7 +143,7 @@ def _pad(
 
 
 def pad(
-    array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any
+    array: ArrayLike, pad_width: Any, mode: PadMode | Callable[..., Any] = "constant", **kwargs: Any
 ) -> Array:
     """Add borders, in any of NumPy's modes. A function as the mode returns each padded row."""
     x = as_array(array)

@@ -12,6 +12,7 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.axes import Axes, as_axes
+from fuselet._core.choices import Interpolation
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -30,8 +31,6 @@ from fuselet.numpy._logic import isinf, isnan, logical_not
 from fuselet.numpy._reductions import count_nonzero
 from fuselet.numpy._shapes import expand_dims, moveaxis, ravel
 
-_METHODS = "linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf"
-
 
 def _as_rows(x: Array, axes: Sequence[int]) -> Array:
     """The array with these axes joined into a last one."""
@@ -45,7 +44,7 @@ def _ranked(ordered: Array, ranks: Array, count: Array) -> Array:
     return sorting.take_along(widen(ordered), within, ordered.ndim - 1)
 
 
-def _between(ordered: Array, shares: Array, count: Array, method: str) -> Array:
+def _between(ordered: Array, shares: Array, count: Array, method: Interpolation) -> Array:
     position = mul(shares, like(sub(count, 1), shares))
     below = arithmetic.floor(position)
     low, high = (_ranked(ordered, rank, count) for rank in (below, arithmetic.ceil(position)))
@@ -75,7 +74,7 @@ def _quantile(
     q: ArrayLike,
     weights: ArrayLike | None,
     axis: Axes,
-    method: str,
+    method: Interpolation,
     keepdims: bool,
     whole: float,
     skip_nan: bool,
@@ -114,13 +113,13 @@ def _checked(
     out: None,
     overwrite_input: bool,
     axis: Axes,
-    method: str,
+    method: Interpolation,
     keepdims: bool,
     whole: float,
     skip_nan: bool,
 ) -> Array:
     unsupported("a quantile", out=out, overwrite_input=overwrite_input or None)
-    one_of("a quantile", "method", method, _METHODS if weights is None else _METHODS[-1:])
+    one_of("a quantile", "method", method, Interpolation if weights is None else ["inverted_cdf"])
     return _quantile(a, asarray(q), weights, axis, method, keepdims, whole, skip_nan)
 
 
@@ -130,7 +129,7 @@ def quantile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
@@ -145,7 +144,7 @@ def nanquantile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
@@ -160,7 +159,7 @@ def percentile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
@@ -179,7 +178,7 @@ def nanpercentile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,

@@ -13,6 +13,7 @@ from fuselet._control.callback import check_index
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_shape
+from fuselet._core.choices import ChooseMode, Order, OutOfRange, TakeMode
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
@@ -84,14 +85,14 @@ def take(
     indices: ArrayLike,
     axis: int | None = None,
     out: None = None,
-    mode: str | None = None,
+    mode: TakeMode | None = None,
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
     fill_value: ArrayLike | None = None,
 ) -> Array:
     """Slices at positions along an axis. Out of range they are fillers, or "clip" or "wrap"."""
     unsupported("take", out=out)
-    one_of("take", "mode", mode, (None, "fill", "clip", "wrap"))
+    one_of("take", "mode", "fill" if mode is None else mode, TakeMode)
     x, axis = with_axis(a, axis)
     size, index = x.shape[axis], as_array(indices)
     if size == 0 and index.size:
@@ -148,7 +149,7 @@ def put_along_axis(
     axis: int | None,
     inplace: bool = True,
     *,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
 ) -> Array:
     """The counterpart of `take_along_axis` for writing. It needs `inplace=False`."""
     if inplace:
@@ -231,14 +232,14 @@ def unravel_index(indices: ArrayLike, shape: Sequence[int]) -> tuple[Array, ...]
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike],
     dims: Sequence[int],
-    mode: str = "raise",
-    order: str = "C",
+    mode: ChooseMode = "raise",
+    order: Order = "C",
     *,
     dtype: DTypeLike | None = None,
 ) -> Array:
     """The flat positions of coordinates in a shape. The mode "raise" needs concrete ones."""
-    one_of("ravel_multi_index", "mode", mode, ("raise", "clip", "wrap"))
-    one_of("ravel_multi_index", "order", order, "CF")
+    one_of("ravel_multi_index", "mode", mode, ChooseMode)
+    one_of("ravel_multi_index", "order", order, Order)
     if len(multi_index) != len(as_shape(dims)):
         raise ValueError(located(f"{len(multi_index)} coordinates do not fit the shape {dims}."))
     flat: Array = Literal(0, default_int())

@@ -9,6 +9,7 @@ import numpy as np
 
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
+from fuselet._core.choices import Membership
 from fuselet._core.options import one_of
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
@@ -43,10 +44,10 @@ def isin(
     assume_unique: bool = False,
     invert: bool = False,
     *,
-    method: str = "auto",
+    method: Membership = "auto",
 ) -> Array:
     """Where an element is among `test_elements`."""
-    one_of("isin", "method", method, ("auto", "compare_all", "binary_search", "sort"))
+    one_of("isin", "method", method, Membership)
     x, members = exactly_promoted(element, ravel(test_elements))
     if method == "compare_all" or members.size <= (_COMPARISONS if method == "auto" else 0):
         found = _reductions.any(elementwise.equal(expand_dims(x, -1), members), -1)

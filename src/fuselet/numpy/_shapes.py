@@ -9,6 +9,7 @@ from typing import Any
 from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes, as_axis, as_shape, integers
+from fuselet._core.choices import Order
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.source import located
 from fuselet._core.types import Shape
@@ -34,7 +35,7 @@ def _inferred(shape: ShapeLike, x: Array) -> Shape:
 def reshape(
     a: ArrayLike,
     shape: ShapeLike,
-    order: str = "C",
+    order: Order = "C",
     *,
     copy: bool | None = None,
     out_sharding: Any = None,
@@ -45,14 +46,14 @@ def reshape(
         unsupported("reshape", out_sharding=out_sharding)
     if order != "C":
         unsupported("reshape", order=order if order in ("A", "K") else None)
-        one_of("reshape", "order", order, "CF")
+        one_of("reshape", "order", order, Order)
         return transpose(movement.reshape(transpose(x), _inferred(shape, x)[::-1]))
     result = movement.reshape(x, _inferred(shape, x))
     return array(result) if copy else result
 
 
 @eager_shortcut
-def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
+def ravel(a: ArrayLike, order: Order = "C", *, out_sharding: Any = None) -> Array:
     """All the elements, as a vector."""
     x = as_array(a)
     return reshape(x, (x.size,), order, out_sharding=out_sharding)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
+from fuselet._core.choices import Extent
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -18,13 +19,13 @@ from fuselet.numpy._positions import gather_axis
 def _slide(
     a: ArrayLike,
     v: ArrayLike,
-    mode: str,
+    mode: Extent,
     flip: bool,
     precision: PrecisionLike,
     dtype: DTypeLike | None,
 ) -> Array:
     """Dot products of the shorter vector with each window of the longer."""
-    one_of("convolve or correlate", "mode", mode, ("full", "same", "valid"))
+    one_of("convolve or correlate", "mode", mode, Extent)
     x, y = promote_inexact(a, v)
     if x.ndim != 1 or y.ndim != 1 or not x.size or not y.size:
         raise ValueError(
@@ -52,7 +53,7 @@ def _slide(
 def convolve(
     a: ArrayLike,
     v: ArrayLike,
-    mode: str = "full",
+    mode: Extent = "full",
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
@@ -65,7 +66,7 @@ def convolve(
 def correlate(
     a: ArrayLike,
     v: ArrayLike,
-    mode: str = "valid",
+    mode: Extent = "valid",
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,

@@ -13,6 +13,7 @@ from fuselet._control.barrier import Barrier
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
+from fuselet._core.choices import Search, Side
 from fuselet._core.options import one_of
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
@@ -29,7 +30,6 @@ from fuselet.numpy._joining import unstack
 from fuselet.numpy._logic import exactly_promoted
 from fuselet.numpy._selecting import take
 
-_SEARCHES = "scan", "scan_unrolled", "sort", "compare_all"
 _MANY_QUERIES = 1 << 18  # These are worth a launch that packs the first levels of their search,
 _PACKED_LEVELS = 15  # as far as they fit in L1.
 
@@ -115,14 +115,14 @@ def _cut_after(x: Array, kth: int, axis: int) -> Sequence[Array]:
 def searchsorted(
     a: ArrayLike,
     v: ArrayLike,
-    side: str = "left",
+    side: Side = "left",
     sorter: ArrayLike | None = None,
     *,
-    method: str = "scan",
+    method: Search = "scan",
 ) -> Array:
     """Where to insert values to keep a vector sorted. All methods but "compare_all" bisect."""
-    one_of("searchsorted", "side", side, ("left", "right"))
-    one_of("searchsorted", "method", method, _SEARCHES)
+    one_of("searchsorted", "side", side, Side)
+    one_of("searchsorted", "method", method, Search)
     table, queries = map(sorting.sort_key, exactly_promoted(a, v))
     if table.ndim != 1:
         raise ValueError(
@@ -163,7 +163,7 @@ def _as_heap(table: Array, bits: int, levels: int) -> Array:
 
 @eager_jit
 def digitize(
-    x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
+    x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: Search | None = None
 ) -> Array:
     """The bin of each value, given edges that rise or fall."""
     edges = as_array(bins)

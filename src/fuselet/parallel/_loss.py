@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from fuselet import lax, nn
 from fuselet import numpy as jnp
 from fuselet._core.array import Array
+from fuselet._core.choices import Reduction
 from fuselet._core.typing import ArrayLike
 from fuselet.nn._losses import check_smoothing, frozen_where_ignored, labelled, reduced_over_kept
 
@@ -24,7 +25,7 @@ def cross_entropy(
 
     `targets` number all the classes. It gives each token's loss, or with `reduce_loss` their mean.
     """
-    reduction = "mean" if reduce_loss else "none"
+    reduction: Reduction = "mean" if reduce_loss else "none"
     if axis_name is None:
         return nn.cross_entropy(logits, targets, label_smoothing, ignore_index, reduction)
     check_smoothing(label_smoothing)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from fuselet._core import pytree
+from fuselet._core.choices import ContextExchange
 from fuselet._core.mesh import PartitionSpec
 from fuselet._core.source import located
 from fuselet._module import changed, fields_of
@@ -80,7 +81,7 @@ def partition_specs(tree: _Tree) -> _Tree:
     return pytree.tree_map(specs, tree, is_leaf=is_layer)
 
 
-def context_parallel(model: _Tree, axis_name: Hashable, comm: str = "p2p") -> _Tree:
+def context_parallel(model: _Tree, axis_name: Hashable, comm: ContextExchange = "p2p") -> _Tree:
     """The model with attention over sequences that `shard_sequence` has sharded along an axis.
 
     `comm` is `nn.attention`'s `context_comm`.

@@ -13,6 +13,7 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis, as_shape
+from fuselet._core.choices import Resolution
 from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -52,7 +53,9 @@ def permutation(
 
 
 @eager_jit
-def _weighted(key: ArrayLike, p: ArrayLike, draws: int, replace: bool, mode: str | None) -> Array:
+def _weighted(
+    key: ArrayLike, p: ArrayLike, draws: int, replace: bool, mode: Resolution | None
+) -> Array:
     # A running sum in a narrow float would stall, and never reach most positions.
     weights = widen(lax.stop_gradient(*promote_inexact(p)))
     if not replace:
@@ -70,7 +73,7 @@ def choice(
     replace: bool = True,
     p: ArrayLike | None = None,
     axis: int = 0,
-    mode: str | None = None,
+    mode: Resolution | None = None,
 ) -> Array:
     """Draws from an axis of an array, or from `arange(a)`; in proportion to `p` if given."""
     a, shape, key = as_array(a), as_shape(shape), single_key(key)

@@ -13,6 +13,7 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.axes import as_shape
+from fuselet._core.choices import Resolution
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -173,13 +174,13 @@ def gumbel(
     key: ArrayLike,
     shape: Sequence[int] = (),
     dtype: DTypeLike | None = None,
-    mode: str | None = None,
+    mode: Resolution | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
     """Standard Gumbel floats. The modes "high" and "highest" reach further into the upper tail."""
     unsupported("gumbel", out_sharding=out_sharding)
-    one_of("gumbel", "mode", mode, [None, "low", "high", "highest"])
+    one_of("gumbel", "mode", "low" if mode is None else mode, Resolution)
     shape, wide = as_shape(shape), drawing_dtype(dtype)
     if mode in (None, "low"):
         waits = neg(log(_positive(key, shape, wide)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ml_dtypes import finfo
 
@@ -13,6 +13,7 @@ from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
+from fuselet._core.choices import Resolution
 from fuselet._core.dtypes import DType
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.promotion import default_int
@@ -89,7 +90,7 @@ def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
     shape: Sequence[int] | None = None,
-    mode: str = "low",
+    mode: Literal["low", "high"] = "low",
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -133,7 +134,7 @@ def categorical(
     axis: int = -1,
     shape: Sequence[int] | None = None,
     replace: bool = True,
-    mode: str | None = None,
+    mode: Resolution | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -157,7 +158,7 @@ def _categorical(
     axis: int,
     shape: Sequence[int] | None,
     replace: bool,
-    mode: str | None,
+    mode: Resolution | None,
 ) -> Array:
     logits = widen(lax.stop_gradient(as_array(logits)))
     axis = as_axis(axis, logits.ndim)

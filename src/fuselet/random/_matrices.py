@@ -9,6 +9,7 @@ from typing import Any
 from fuselet import numpy as jnp
 from fuselet._core.array import Array
 from fuselet._core.axes import as_shape
+from fuselet._core.choices import MatrixRoot
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -18,7 +19,7 @@ from fuselet.random._continuous import normal
 from fuselet.random._rounding import drawing_dtype, rounded
 
 
-def _root(cov: Array, method: str) -> Array:
+def _root(cov: Array, method: MatrixRoot) -> Array:
     """A matrix whose product with its own transpose is `cov`."""
     if method == "cholesky":
         return jnp.linalg.cholesky(cov)
@@ -36,13 +37,13 @@ def multivariate_normal(
     cov: ArrayLike,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
-    method: str = "cholesky",
+    method: MatrixRoot = "cholesky",
     *,
     out_sharding: Any = None,
 ) -> Array:
     """Normal vectors with a given mean and covariance. "svd" and "eigh" allow a singular one."""
     unsupported("multivariate_normal", out_sharding=out_sharding)
-    one_of("multivariate_normal", "method", method, ["cholesky", "svd", "eigh"])
+    one_of("multivariate_normal", "method", method, MatrixRoot)
     mean, cov = promote_inexact(mean, cov)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         shown = f"{mean.type} and {cov.type}"

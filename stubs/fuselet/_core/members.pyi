@@ -4,6 +4,7 @@ from typing import Any
 
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
+from fuselet._core.choices import Order, Search, Side, TakeMode
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
 from fuselet.numpy._at import Indexer
@@ -134,7 +135,7 @@ class NumpyMembers:
         out_sharding: Any = None,
     ) -> Array:
         """Sum products over the last axis of `a` and the last but one of `b`, or its only one."""
-    def flatten(a: Any, order: str = "C", *, out_sharding: Any = None) -> Array:
+    def flatten(a: Any, order: Order = "C", *, out_sharding: Any = None) -> Array:
         """All the elements, as a vector."""
     @property
     def imag(self) -> Array: ...
@@ -189,7 +190,7 @@ class NumpyMembers:
         """The product along some axes. Booleans and narrow integers become the default integer."""
     def ptp(a: Any, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
         """The distance from the least element to the greatest."""
-    def ravel(a: Any, order: str = "C", *, out_sharding: Any = None) -> Array:
+    def ravel(a: Any, order: Order = "C", *, out_sharding: Any = None) -> Array:
         """All the elements, as a vector."""
     @property
     def real(self) -> Array: ...
@@ -202,17 +203,17 @@ class NumpyMembers:
         out_sharding: Any = None,
     ) -> Array:
         """Repeat each element. Traced `repeats` need `total_repeat_length`, the size of the result."""
-    def reshape(self: Any, *args: Any, order: str = "C", out_sharding: Any = None) -> Array:
+    def reshape(self: Any, *args: Any, order: Order = "C", out_sharding: Any = None) -> Array:
         """The same elements under a shape, given as a tuple or size by size."""
     def round(a: Any, decimals: int = 0, out: None = None) -> Array:
         """Round to a number of decimal places, and halves to even."""
     def searchsorted(
         a: Any,
         v: ArrayLike,
-        side: str = "left",
+        side: Side = "left",
         sorter: ArrayLike | None = None,
         *,
-        method: str = "scan",
+        method: Search = "scan",
     ) -> Array:
         """Where to insert values to keep a vector sorted. All methods but "compare_all" bisect."""
     def sort(
@@ -258,7 +259,7 @@ class NumpyMembers:
         indices: ArrayLike,
         axis: int | None = None,
         out: None = None,
-        mode: str | None = None,
+        mode: TakeMode | None = None,
         unique_indices: bool = False,
         indices_are_sorted: bool = False,
         fill_value: ArrayLike | None = None,

@@ -1,7 +1,10 @@
 # Generated from the source by `make stubs`. Do not edit.
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, overload
 
+import numpy as np
+
+from fuselet._api.jit import _R
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import Precision, PrecisionLike
@@ -39,6 +42,19 @@ def acosh(x: ArrayLike) -> Array:
 def add(x: ArrayLike, y: ArrayLike) -> Array:
     """`x + y`."""
 
+@overload
+def all_gather(
+    x: ArrayLike,
+    axis_name: Hashable,
+    *,
+    axis_index_groups: _Groups = None,
+    axis: int = 0,
+    tiled: bool = False,
+    to: str = "varying",
+) -> Array:
+    """All ranks' values of a pytree, stacked along a new `axis`, or joined along it if `tiled`."""
+
+@overload
 def all_gather(
     x: Any,
     axis_name: Hashable,
@@ -50,6 +66,19 @@ def all_gather(
 ) -> Any:
     """All ranks' values of a pytree, stacked along a new `axis`, or joined along it if `tiled`."""
 
+@overload
+def all_to_all(
+    x: ArrayLike,
+    axis_name: Hashable,
+    split_axis: int,
+    concat_axis: int,
+    *,
+    axis_index_groups: _Groups = None,
+    tiled: bool = False,
+) -> Array:
+    """Send each rank its part along `split_axis`, and lay those that arrive along `concat_axis`."""
+
+@overload
 def all_to_all(
     x: Any,
     axis_name: Hashable,
@@ -311,7 +340,7 @@ def dot_general(
 ) -> Array:
     """Sum products over pairs of axes: `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`."""
 
-def dtype(x: Any) -> Any:
+def dtype(x: Any) -> np.dtype:
     """The dtype of an array, a number or a dtype."""
 
 def dynamic_index_in_dim(
@@ -482,7 +511,7 @@ def logistic(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
 def lt(x: ArrayLike, y: ArrayLike) -> Array:
     """`x < y`."""
 
-def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
+def map(f: Callable[[Any], _R], xs: Any, *, batch_size: int | None = None) -> _R:
     """Apply `f` to each slice of `xs` along the first axis, in turn, and stack the results."""
 
 def max(x: ArrayLike, y: ArrayLike) -> Array:
@@ -519,15 +548,35 @@ def padtype_to_pads(
 ) -> list[tuple[int, int]]:
     """The padding before and after each axis that "VALID", "SAME" or "SAME_LOWER" stands for."""
 
+@overload
+def pcast(x: ArrayLike, axis_name: Hashable, *, to: str) -> Array:
+    """With `to="varying"`, make a shared pytree each rank's own: its gradient is not summed."""
+
+@overload
 def pcast(x: Any, axis_name: Hashable, *, to: str) -> Any:
     """With `to="varying"`, make a shared pytree each rank's own: its gradient is not summed."""
 
+@overload
+def pmax(x: ArrayLike, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Array:
+    """The elementwise maximum of a pytree over all ranks."""
+
+@overload
 def pmax(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
     """The elementwise maximum of a pytree over all ranks."""
 
+@overload
+def pmean(x: ArrayLike, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Array:
+    """The mean of a pytree over all ranks. Narrow types are summed in float32."""
+
+@overload
 def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
     """The mean of a pytree over all ranks. Narrow types are summed in float32."""
 
+@overload
+def pmin(x: ArrayLike, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Array:
+    """The elementwise minimum of a pytree over all ranks."""
+
+@overload
 def pmin(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
     """The elementwise minimum of a pytree over all ranks."""
 
@@ -537,12 +586,34 @@ def population_count(x: ArrayLike) -> Array:
 def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y` for floating-point `x`. The exponent may be an integer."""
 
+@overload
+def ppermute(x: ArrayLike, axis_name: Hashable, perm: Sequence[tuple[int, int]]) -> Array:
+    """Send a pytree from the first rank of each pair to the second. Other ranks get zeros."""
+
+@overload
 def ppermute(x: Any, axis_name: Hashable, perm: Sequence[tuple[int, int]]) -> Any:
     """Send a pytree from the first rank of each pair to the second. Other ranks get zeros."""
 
+@overload
+def psum(x: Array, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Array:
+    """The sum of a pytree over all ranks. The sum of a Python number is a Python number."""
+
+@overload
 def psum(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
     """The sum of a pytree over all ranks. The sum of a Python number is a Python number."""
 
+@overload
+def psum_scatter(
+    x: ArrayLike,
+    axis_name: Hashable,
+    *,
+    scatter_dimension: int = 0,
+    axis_index_groups: _Groups = None,
+    tiled: bool = False,
+) -> Array:
+    """Each rank's own entry of the sum along `scatter_dimension`, or its block if `tiled`."""
+
+@overload
 def psum_scatter(
     x: Any,
     axis_name: Hashable,
@@ -567,6 +638,17 @@ def ragged_dot(
 def reciprocal(x: ArrayLike) -> Array:
     """`1 / x`."""
 
+@overload
+def reduce(
+    operands: ArrayLike,
+    init_values: Any,
+    computation: Computation,
+    dimensions: Sequence[int],
+    out_sharding: Any = None,
+) -> Array:
+    """Reduce some axes of an array, or of a pytree of arrays, with an associative function."""
+
+@overload
 def reduce(
     operands: Any,
     init_values: Any,
@@ -588,6 +670,20 @@ def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over some axes, in the operand's dtype."""
 
+@overload
+def reduce_window(
+    operand: ArrayLike,
+    init_value: Any,
+    computation: Computation,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Array:
+    """Reduce each window of an array, or of a pytree of arrays, starting from `init_value`."""
+
+@overload
 def reduce_window(
     operand: Any,
     init_value: Any,
@@ -622,14 +718,14 @@ def rsqrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`1 / sqrt(x)`."""
 
 def scan(
-    f: Callable[[_Carry, Any], tuple[_Carry, Any]],
+    f: Callable[[_Carry, Any], tuple[_Carry, _R]],
     init: _Carry,
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
     _split_transpose: bool = False,
-) -> tuple[_Carry, Any]:
+) -> tuple[_Carry, _R]:
     """Run `carry, y = f(carry, x)` along the first axis of `xs`; return the carry and all `y`s."""
 
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:

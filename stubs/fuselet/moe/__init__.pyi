@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuselet._core.array import Array
+from fuselet._core.choices import MapType
 from fuselet._core.typing import ArrayLike
 
 def permute(
@@ -10,7 +11,7 @@ def permute(
     routing_map: ArrayLike,
     num_out_tokens: int | None = None,
     *,
-    map_type: str = "mask",
+    map_type: MapType = "mask",
 ) -> tuple[Array, Array]:
     """A copy of each token for each of its experts, in order of expert, and the `row_id_map`."""
 
@@ -27,7 +28,9 @@ def sort_chunks_by_index_with_probs(
 ) -> tuple[Array, Array]:
     """As `sort_chunks_by_index`, with one probability for each row moved along."""
 
-def tokens_per_expert(routing_map: ArrayLike, num_experts: int, *, map_type: str = "mask") -> Array:
+def tokens_per_expert(
+    routing_map: ArrayLike, num_experts: int, *, map_type: MapType = "mask"
+) -> Array:
     """How many tokens chose each expert, as int32: the `group_sizes` of the permuted rows."""
 
 def unpermute(

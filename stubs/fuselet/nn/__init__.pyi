@@ -4,6 +4,7 @@ from typing import Any, Literal, overload
 
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
+from fuselet._core.choices import ContextExchange, Padding, Reduction, Variance
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet.lax._products import DotDimensionNumbers
 from fuselet.nn import initializers as initializers
@@ -22,6 +23,7 @@ def adaptive_avg_pool2d(x: ArrayLike, output_size: Sizes = 1) -> Array:
 def alibi_slopes(num_heads: int) -> Array:
     """The slopes of ALiBi for each head: a geometric series, in float32."""
 
+@overload
 def attention(
     q: ArrayLike,
     k: ArrayLike,
@@ -44,7 +46,63 @@ def attention(
     dropout: float = 0.0,
     key: ArrayLike | None = None,
     context_axis: Hashable = None,
-    context_comm: str = "p2p",
+    context_comm: ContextExchange = "p2p",
+    return_lse: Literal[False] = False,
+) -> Array:
+    """`dot_product_attention` with more options, on the same kernels. `v` may have its own size."""
+
+@overload
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    window: int | tuple[int, int] | None = None,
+    align: Literal["top_left", "bottom_right"] = "top_left",
+    mask: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    alibi_slopes: ArrayLike | None = None,
+    sinks: ArrayLike | None = None,
+    q_lengths: ArrayLike | None = None,
+    kv_lengths: ArrayLike | None = None,
+    cu_seqlens_q: ArrayLike | None = None,
+    cu_seqlens_kv: ArrayLike | None = None,
+    page_table: ArrayLike | None = None,
+    layout: Literal["bshd", "sbhd", "thd"] = "bshd",
+    dropout: float = 0.0,
+    key: ArrayLike | None = None,
+    context_axis: Hashable = None,
+    context_comm: ContextExchange = "p2p",
+    return_lse: Literal[True],
+) -> tuple[Array, Array]:
+    """`dot_product_attention` with more options, on the same kernels. `v` may have its own size."""
+
+@overload
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    window: int | tuple[int, int] | None = None,
+    align: Literal["top_left", "bottom_right"] = "top_left",
+    mask: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    alibi_slopes: ArrayLike | None = None,
+    sinks: ArrayLike | None = None,
+    q_lengths: ArrayLike | None = None,
+    kv_lengths: ArrayLike | None = None,
+    cu_seqlens_q: ArrayLike | None = None,
+    cu_seqlens_kv: ArrayLike | None = None,
+    page_table: ArrayLike | None = None,
+    layout: Literal["bshd", "sbhd", "thd"] = "bshd",
+    dropout: float = 0.0,
+    key: ArrayLike | None = None,
+    context_axis: Hashable = None,
+    context_comm: ContextExchange = "p2p",
     return_lse: bool = False,
 ) -> Any:
     """`dot_product_attention` with more options, on the same kernels. `v` may have its own size."""
@@ -55,7 +113,7 @@ def avg_pool2d(
     """The mean of each window of the last two axes, counting the zeros of the padding."""
 
 def binary_cross_entropy_with_logits(
-    logits: ArrayLike, targets: ArrayLike, reduction: str = "mean"
+    logits: ArrayLike, targets: ArrayLike, reduction: Reduction = "mean"
 ) -> Array:
     """`softplus(logits) - logits * targets` for targets from 0 to 1, without its cancellation."""
 
@@ -75,7 +133,7 @@ def conv1d(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     stride: Sizes = 1,
-    padding: Sizes | str = 0,
+    padding: Sizes | Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Array:
@@ -86,7 +144,7 @@ def conv2d(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     stride: Sizes = 1,
-    padding: Sizes | str = 0,
+    padding: Sizes | Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Array:
@@ -97,7 +155,7 @@ def conv3d(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     stride: Sizes = 1,
-    padding: Sizes | str = 0,
+    padding: Sizes | Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Array:
@@ -120,7 +178,7 @@ def cross_entropy(
     targets: ArrayLike,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     *,
     weight: ArrayLike | None = None,
 ) -> Array:
@@ -230,7 +288,7 @@ def interpolate(
 ) -> Array:
     """`x[batch, channels, *space]` at a new `size`, or at its own times `scale_factor`."""
 
-def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
+def l1_loss(pred: ArrayLike, target: ArrayLike, reduction: Reduction = "mean") -> Array:
     """The absolute error, whose derivative at 0 is 0. `reduction` is "mean", "sum" or "none"."""
 
 def l2_normalize(x: ArrayLike, axis: int | Sequence[int] = -1, eps: float = 1e-06) -> Array:
@@ -283,14 +341,14 @@ def max_pool2d(
 def mish(x: ArrayLike) -> Array:
     """`x * tanh(softplus(x))`."""
 
-def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: str = "mean") -> Array:
+def mse_loss(pred: ArrayLike, target: ArrayLike, reduction: Reduction = "mean") -> Array:
     """The squared error. `reduction` is "mean", "sum" or "none"."""
 
 def nll_loss(
     log_probs: ArrayLike,
     targets: ArrayLike,
     ignore_index: int = -100,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     *,
     weight: ArrayLike | None = None,
 ) -> Array:
@@ -419,7 +477,7 @@ def standardize(
     epsilon: ArrayLike = 1e-05,
     where: ArrayLike | None = None,
     *,
-    algorithm: str = "fast",
+    algorithm: Variance = "fast",
 ) -> Array:
     """`(x - mean) / sqrt(variance + epsilon)`, with statistics from the entries in `where`."""
 

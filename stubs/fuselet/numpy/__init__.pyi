@@ -1,8 +1,9 @@
 # Generated from the source by `make stubs`. Do not edit.
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
+import numpy as np
 from numpy import (
     complexfloating,
     dtype,
@@ -29,6 +30,19 @@ from numpy import (
 
 from fuselet._core.array import Array as ndarray
 from fuselet._core.axes import Axes
+from fuselet._core.choices import (
+    ChooseMode,
+    Extent,
+    Indexing,
+    Interpolation,
+    Membership,
+    Order,
+    OutOfRange,
+    PadMode,
+    Search,
+    Side,
+    TakeMode,
+)
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
@@ -271,15 +285,37 @@ def atan(x: ArrayLike, /) -> ndarray:
 def atanh(x: ArrayLike, /) -> ndarray:
     """The inverse hyperbolic tangent."""
 
-def atleast_1d(*arys: ArrayLike) -> Any:
+def atleast_1d(*arys: ArrayLike) -> ndarray | Any:
     """Each array with at least one axis."""
 
-def atleast_2d(*arys: ArrayLike) -> Any:
+def atleast_2d(*arys: ArrayLike) -> ndarray | Any:
     """Each array with at least two axes. A vector becomes a row."""
 
-def atleast_3d(*arys: ArrayLike) -> Any:
+def atleast_3d(*arys: ArrayLike) -> ndarray | Any:
     """Each array with at least three axes. A matrix gains a last one."""
 
+@overload
+def average(
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike | None = None,
+    returned: Literal[False] = False,
+    keepdims: builtins.bool = False,
+) -> ndarray:
+    """The weighted mean, and with `returned` the sum of the weights."""
+
+@overload
+def average(
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike | None = None,
+    *,
+    returned: Literal[True],
+    keepdims: builtins.bool = False,
+) -> tuple[ndarray, ndarray]:
+    """The weighted mean, and with `returned` the sum of the weights."""
+
+@overload
 def average(
     a: ArrayLike,
     axis: Axes = None,
@@ -362,7 +398,7 @@ def conjugate(x: ArrayLike, /) -> ndarray:
 def convolve(
     a: ArrayLike,
     v: ArrayLike,
-    mode: str = "full",
+    mode: Extent = "full",
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
@@ -386,7 +422,7 @@ def corrcoef(
 def correlate(
     a: ArrayLike,
     v: ArrayLike,
-    mode: str = "valid",
+    mode: Extent = "valid",
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
@@ -471,7 +507,7 @@ def diff(
     """Differences of neighbours along an axis, taken `n` times."""
 
 def digitize(
-    x: ArrayLike, bins: ArrayLike, right: builtins.bool = False, *, method: str | None = None
+    x: ArrayLike, bins: ArrayLike, right: builtins.bool = False, *, method: Search | None = None
 ) -> ndarray:
     """The bin of each value, given edges that rise or fall."""
 
@@ -615,9 +651,16 @@ def geomspace(
 ) -> ndarray:
     """`num` values from `start` to `stop` with equal ratios between neighbours."""
 
+@overload
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: int, edge_order: int | None = None
+) -> ndarray:
+    """The slopes of samples along each axis, given the steps or the coordinates of each."""
+
+@overload
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None
-) -> Any:
+) -> ndarray | Any:
     """The slopes of samples along each axis, given the steps or the coordinates of each."""
 
 def histogram(
@@ -646,6 +689,19 @@ def identity(n: int, dtype: DTypeLike | None = None) -> ndarray:
 def imag(val: ArrayLike, /) -> ndarray:
     """The imaginary part: zeros."""
 
+@overload
+def indices(
+    dimensions: Sequence[int], dtype: DTypeLike | None = None, sparse: Literal[False] = False
+) -> ndarray:
+    """The coordinates of each position of a shape: stacked, or with `sparse` as a tuple."""
+
+@overload
+def indices(
+    dimensions: Sequence[int], dtype: DTypeLike | None = None, *, sparse: Literal[True]
+) -> tuple[ndarray, ...]:
+    """The coordinates of each position of a shape: stacked, or with `sparse` as a tuple."""
+
+@overload
 def indices(
     dimensions: Sequence[int], dtype: DTypeLike | None = None, sparse: builtins.bool = False
 ) -> Any:
@@ -697,7 +753,7 @@ def isin(
     assume_unique: builtins.bool = False,
     invert: builtins.bool = False,
     *,
-    method: str = "auto",
+    method: Membership = "auto",
 ) -> ndarray:
     """Where an element is among `test_elements`."""
 
@@ -731,6 +787,35 @@ def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
 def lexsort(keys: ndarray | Sequence[ArrayLike], axis: int = -1) -> ndarray:
     """The positions that sort by the last key, then by the one before it, and so on."""
 
+@overload
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: builtins.bool = True,
+    retstep: Literal[False] = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> ndarray:
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` their distance."""
+
+@overload
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: builtins.bool = True,
+    *,
+    retstep: Literal[True],
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    device: Any = None,
+) -> tuple[ndarray, ndarray]:
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` their distance."""
+
+@overload
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -829,7 +914,10 @@ def median(
     """The middle element along some axes, or the mean of the two in the middle."""
 
 def meshgrid(
-    *xi: ArrayLike, copy: builtins.bool = True, sparse: builtins.bool = False, indexing: str = "xy"
+    *xi: ArrayLike,
+    copy: builtins.bool = True,
+    sparse: builtins.bool = False,
+    indexing: Indexing = "xy",
 ) -> list[ndarray]:
     """Coordinate grids from vectors. With "xy" indexing, the first two axes are swapped."""
 
@@ -925,7 +1013,7 @@ def nanpercentile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: builtins.bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: builtins.bool = False,
     *,
     weights: ArrayLike | None = None,
@@ -949,7 +1037,7 @@ def nanquantile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: builtins.bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: builtins.bool = False,
     *,
     weights: ArrayLike | None = None,
@@ -1025,7 +1113,7 @@ def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> ndarray:
     """The matrix of all products of an element of `a` with one of `b`."""
 
 def pad(
-    array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any
+    array: ArrayLike, pad_width: Any, mode: PadMode | Callable[..., Any] = "constant", **kwargs: Any
 ) -> ndarray:
     """Add borders, in any of NumPy's modes. A function as the mode returns each padded row."""
 
@@ -1038,7 +1126,7 @@ def percentile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: builtins.bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: builtins.bool = False,
     *,
     weights: ArrayLike | None = None,
@@ -1073,7 +1161,7 @@ def prod(
 ) -> ndarray:
     """The product along some axes. Booleans and narrow integers become the default integer."""
 
-def promote_types(a: Any, b: Any) -> Any:
+def promote_types(a: Any, b: Any) -> np.dtype:
     """The least dtype above two others, which may have 64 bits even if arrays may not."""
 
 def ptp(
@@ -1088,7 +1176,7 @@ def put_along_axis(
     axis: int | None,
     inplace: builtins.bool = True,
     *,
-    mode: str | None = None,
+    mode: OutOfRange | None = None,
 ) -> ndarray:
     """The counterpart of `take_along_axis` for writing. It needs `inplace=False`."""
 
@@ -1098,7 +1186,7 @@ def quantile(
     axis: Axes = None,
     out: None = None,
     overwrite_input: builtins.bool = False,
-    method: str = "linear",
+    method: Interpolation = "linear",
     keepdims: builtins.bool = False,
     *,
     weights: ArrayLike | None = None,
@@ -1111,14 +1199,14 @@ def rad2deg(x: ArrayLike, /) -> ndarray:
 def radians(x: ArrayLike, /) -> ndarray:
     """Degrees as radians."""
 
-def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> ndarray:
+def ravel(a: ArrayLike, order: Order = "C", *, out_sharding: Any = None) -> ndarray:
     """All the elements, as a vector."""
 
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike],
     dims: Sequence[int],
-    mode: str = "raise",
-    order: str = "C",
+    mode: ChooseMode = "raise",
+    order: Order = "C",
     *,
     dtype: DTypeLike | None = None,
 ) -> ndarray:
@@ -1143,7 +1231,7 @@ def repeat(
 def reshape(
     a: ArrayLike,
     shape: ShapeLike,
-    order: str = "C",
+    order: Order = "C",
     *,
     copy: builtins.bool | None = None,
     out_sharding: Any = None,
@@ -1153,7 +1241,7 @@ def reshape(
 def resize(a: ArrayLike, new_shape: int | Sequence[int]) -> ndarray:
     """The flattened array, repeated or cut off to fill a new shape."""
 
-def result_type(*args: Any) -> Any:
+def result_type(*args: Any) -> np.dtype:
     """The dtype that an operation on these arrays, numbers or dtypes gives."""
 
 def rint(x: ArrayLike, /) -> ndarray:
@@ -1171,10 +1259,10 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> ndarray:
 def searchsorted(
     a: ArrayLike,
     v: ArrayLike,
-    side: str = "left",
+    side: Side = "left",
     sorter: ArrayLike | None = None,
     *,
-    method: str = "scan",
+    method: Search = "scan",
 ) -> ndarray:
     """Where to insert values to keep a vector sorted. All methods but "compare_all" bisect."""
 
@@ -1269,7 +1357,7 @@ def take(
     indices: ArrayLike,
     axis: int | None = None,
     out: None = None,
-    mode: str | None = None,
+    mode: TakeMode | None = None,
     unique_indices: builtins.bool = False,
     indices_are_sorted: builtins.bool = False,
     fill_value: ArrayLike | None = None,
@@ -1348,6 +1436,22 @@ def union1d(
 ) -> ndarray:
     """The distinct elements of two arrays together, in order."""
 
+@overload
+def unique(
+    ar: ArrayLike,
+    return_index: Literal[False] = False,
+    return_inverse: Literal[False] = False,
+    return_counts: Literal[False] = False,
+    axis: int | None = None,
+    *,
+    equal_nan: builtins.bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+    sorted: builtins.bool = True,
+) -> ndarray:
+    """The distinct elements or slices, in order. Under `jit` it needs a static `size`."""
+
+@overload
 def unique(
     ar: ArrayLike,
     return_index: builtins.bool = False,
@@ -1359,7 +1463,7 @@ def unique(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
     sorted: builtins.bool = True,
-) -> Any:
+) -> tuple[ndarray, ...]:
     """The distinct elements or slices, in order. Under `jit` it needs a static `size`."""
 
 def unravel_index(indices: ArrayLike, shape: Sequence[int]) -> tuple[ndarray, ...]:
@@ -1419,15 +1523,22 @@ def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[ndarray]:
 def vstack(tup: ndarray | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
     """Join along the first axis, taking vectors as rows."""
 
+@overload
 def where(
     condition: ArrayLike,
-    x: ArrayLike | None = None,
-    y: ArrayLike | None = None,
+    x: ArrayLike,
+    y: ArrayLike,
     /,
     *,
     size: int | None = None,
     fill_value: Any = None,
-) -> Any:
+) -> ndarray:
+    """`x` where the condition holds and `y` elsewhere. With neither, it is `nonzero`."""
+
+@overload
+def where(
+    condition: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
+) -> tuple[ndarray, ...]:
     """`x` where the condition holds and `y` elsewhere. With neither, it is `nonzero`."""
 
 def zeros(

@@ -3,6 +3,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from fuselet._core.array import Array
+from fuselet._core.choices import ContextExchange
 from fuselet._core.mesh import Mesh
 from fuselet._core.typing import ArrayLike
 from fuselet.layers._overlap import Overlap
@@ -22,7 +23,7 @@ def all_gather_matmul(
 def all_reduce(x: ArrayLike, axis_name: Hashable) -> Array:
     """The sum over the ranks. In `shard_map`, a cotangent that they share passes back unchanged."""
 
-def context_parallel(model: _Tree, axis_name: Hashable, comm: str = "p2p") -> _Tree:
+def context_parallel(model: _Tree, axis_name: Hashable, comm: ContextExchange = "p2p") -> _Tree:
     """The model with attention over sequences that `shard_sequence` has sharded along an axis."""
 
 def cross_entropy(

@@ -1,6 +1,6 @@
 # Generated from the source by `make stubs`. Do not edit.
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, Literal, overload
 
 from fuselet._core.array import Array
 from fuselet._core.device import Device
@@ -27,7 +27,7 @@ from fuselet.quant._recipes import (
 )
 from fuselet.quant._state import ScalingState
 
-def attention(q: ArrayLike, k: ArrayLike, v: ArrayLike, **options: Any) -> Any:
+def attention(q: ArrayLike, k: ArrayLike, v: ArrayLike, **options: Any) -> Array | Any:
     """`nn.attention`, in FP8 if the active recipe has `fp8_dpa`."""
 
 def calibrate(fun: Callable[..., Any], model: _Model, *args: Any) -> tuple[Any, _Model]:
@@ -60,20 +60,85 @@ def init_state(model: _Model, recipe: Recipe, *, key: Array | None = None) -> _M
 def initial_weight(weight: Array) -> Array | QuantizedArray:
     """What a `LinearBase` keeps of a new weight: all of it, except in `quantized_model_init`."""
 
+@overload
+def is_bf16_available(
+    return_reason: Literal[False] = False, *, device: Device | None = None
+) -> bool:
+    """Whether tensor cores multiply bfloat16; with `return_reason`, also why not."""
+
+@overload
+def is_bf16_available(
+    return_reason: Literal[True], *, device: Device | None = None
+) -> tuple[bool, str]:
+    """Whether tensor cores multiply bfloat16; with `return_reason`, also why not."""
+
+@overload
 def is_bf16_available(return_reason: bool = False, *, device: Device | None = None) -> Any:
     """Whether tensor cores multiply bfloat16; with `return_reason`, also why not."""
 
+@overload
+def is_fp8_available(
+    return_reason: Literal[False] = False, *, device: Device | None = None
+) -> bool:
+    """Whether tensor cores multiply FP8 with one scale; with `return_reason`, also why not."""
+
+@overload
+def is_fp8_available(
+    return_reason: Literal[True], *, device: Device | None = None
+) -> tuple[bool, str]:
+    """Whether tensor cores multiply FP8 with one scale; with `return_reason`, also why not."""
+
+@overload
 def is_fp8_available(return_reason: bool = False, *, device: Device | None = None) -> Any:
     """Whether tensor cores multiply FP8 with one scale; with `return_reason`, also why not."""
 
+@overload
+def is_fp8_block_scaling_available(
+    return_reason: Literal[False] = False, *, device: Device | None = None
+) -> bool:
+    """Whether tensor cores multiply FP8 blocks of 128; with `return_reason`, also why not."""
+
+@overload
+def is_fp8_block_scaling_available(
+    return_reason: Literal[True], *, device: Device | None = None
+) -> tuple[bool, str]:
+    """Whether tensor cores multiply FP8 blocks of 128; with `return_reason`, also why not."""
+
+@overload
 def is_fp8_block_scaling_available(
     return_reason: bool = False, *, device: Device | None = None
 ) -> Any:
     """Whether tensor cores multiply FP8 blocks of 128; with `return_reason`, also why not."""
 
+@overload
+def is_mxfp8_available(
+    return_reason: Literal[False] = False, *, device: Device | None = None
+) -> bool:
+    """Whether tensor cores multiply MXFP8; with `return_reason`, also why not."""
+
+@overload
+def is_mxfp8_available(
+    return_reason: Literal[True], *, device: Device | None = None
+) -> tuple[bool, str]:
+    """Whether tensor cores multiply MXFP8; with `return_reason`, also why not."""
+
+@overload
 def is_mxfp8_available(return_reason: bool = False, *, device: Device | None = None) -> Any:
     """Whether tensor cores multiply MXFP8; with `return_reason`, also why not."""
 
+@overload
+def is_nvfp4_available(
+    return_reason: Literal[False] = False, *, device: Device | None = None
+) -> bool:
+    """Whether tensor cores multiply NVFP4; with `return_reason`, also why not."""
+
+@overload
+def is_nvfp4_available(
+    return_reason: Literal[True], *, device: Device | None = None
+) -> tuple[bool, str]:
+    """Whether tensor cores multiply NVFP4; with `return_reason`, also why not."""
+
+@overload
 def is_nvfp4_available(return_reason: bool = False, *, device: Device | None = None) -> Any:
     """Whether tensor cores multiply NVFP4; with `return_reason`, also why not."""
 
@@ -87,6 +152,37 @@ def linear(
 ) -> Array:
     """`x @ weight.T + bias` with quantised matmuls, forward and backward, in the dtype of `x`."""
 
+@overload
+def matmul(
+    a: ArrayLike | QuantizedArray,
+    b: ArrayLike | QuantizedArray,
+    c: ArrayLike | None = None,
+    *,
+    scales: MatmulScales | Mapping[str, ArrayLike] | None = None,
+    alpha: ArrayLike = 1.0,
+    beta: ArrayLike = 0.0,
+    out_dtype: DTypeLike | None = None,
+    return_amax: Literal[False] = False,
+    fast_accum: bool = False,
+) -> Array:
+    """`alpha * a @ b + beta * c` in float32, for `a[..., M, K]` and `b[..., K, N]`."""
+
+@overload
+def matmul(
+    a: ArrayLike | QuantizedArray,
+    b: ArrayLike | QuantizedArray,
+    c: ArrayLike | None = None,
+    *,
+    scales: MatmulScales | Mapping[str, ArrayLike] | None = None,
+    alpha: ArrayLike = 1.0,
+    beta: ArrayLike = 0.0,
+    out_dtype: DTypeLike | None = None,
+    return_amax: Literal[True],
+    fast_accum: bool = False,
+) -> tuple[Array, Array]:
+    """`alpha * a @ b + beta * c` in float32, for `a[..., M, K]` and `b[..., K, N]`."""
+
+@overload
 def matmul(
     a: ArrayLike | QuantizedArray,
     b: ArrayLike | QuantizedArray,

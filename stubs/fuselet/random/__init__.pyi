@@ -1,8 +1,9 @@
 # Generated from the source by `make stubs`. Do not edit.
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from fuselet._core.array import Array
+from fuselet._core.choices import MatrixRoot, Resolution
 from fuselet._core.typing import ArrayLike, DTypeLike
 
 def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
@@ -23,7 +24,7 @@ def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
     shape: Sequence[int] | None = None,
-    mode: str = "low",
+    mode: Literal["low", "high"] = "low",
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -64,7 +65,7 @@ def categorical(
     axis: int = -1,
     shape: Sequence[int] | None = None,
     replace: bool = True,
-    mode: str | None = None,
+    mode: Resolution | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -96,7 +97,7 @@ def choice(
     replace: bool = True,
     p: ArrayLike | None = None,
     axis: int = 0,
-    mode: str | None = None,
+    mode: Resolution | None = None,
 ) -> Array:
     """Draws from an axis of an array, or from `arange(a)`; in proportion to `p` if given."""
 
@@ -179,7 +180,7 @@ def gumbel(
     key: ArrayLike,
     shape: Sequence[int] = ...,
     dtype: DTypeLike | None = None,
-    mode: str | None = None,
+    mode: Resolution | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -258,7 +259,7 @@ def multivariate_normal(
     cov: ArrayLike,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
-    method: str = "cholesky",
+    method: MatrixRoot = "cholesky",
     *,
     out_sharding: Any = None,
 ) -> Array:
