@@ -107,6 +107,8 @@ def random_mix(seed, dtype, longest, sizes, *, few_queries=False, dropout=True):
             room = np.diff(offsets)
         if maybe():
             mix.indices[f"{side}_lengths"] = rng.integers(room // 2, room + 1)
+    if maybe():
+        mix.settings["softcap"] = 1.5
     return mix
 
 
@@ -118,6 +120,8 @@ def reference(mix):
     (batch, queries, heads, size), keys = q.shape, k.shape[1]
     k, v = (np.repeat(x, heads // x.shape[2], 2) for x in (k, v))
     scores = np.einsum("bthd,bshd->bhts", q, k) * given.get("scale", size**-0.5)
+    if cap := given.get("softcap"):
+        scores = cap * np.tanh(scores / cap)
     scores += given.get("bias", 0)
 
     visible = np.zeros(scores.shape, bool)

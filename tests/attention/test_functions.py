@@ -162,6 +162,21 @@ def test_transformations_agree_with_those_of_the_plain_composition(name):
     assert_close(found, expected, 1e-4)
 
 
+def test_a_soft_cap_in_both_modes_of_differentiation_and_in_a_layer():
+    def capped(q):
+        return nn.attention(q, K, V, bias=BIAS, softcap=0.5)
+
+    def written_out(q):
+        scores = jax.numpy.einsum("bthd,bshd->bhts", q, K.repeat(2, 2)) / 8**0.5
+        weights = jax.nn.softmax(0.5 * jax.numpy.tanh(scores / 0.5) + BIAS)
+        return jax.numpy.einsum("bhts,bshd->bthd", weights, V.repeat(2, 2))
+
+    assert_close(fuselet.vjp(capped, Q)[1](Q[::-1]), jax.vjp(written_out, Q)[1](Q[::-1]), 1e-4)
+    assert_close(fuselet.jvp(capped, [Q], [Q[::-1]]), jax.jvp(written_out, [Q], [Q[::-1]]), 1e-4)
+    layer = fuselet.layers.DotProductAttention(4, 8, num_kv_heads=2, causal=False, softcap=0.5)
+    assert_close(layer(Q, K, V, bias=BIAS), written_out(Q).reshape(2, 20, -1), 1e-4)
+
+
 def test_gradients_through_slopes_sinks_scale_and_the_log_sum_exp():
     def with_options(q, slopes, sinks, scale):
         return nn.attention(q, K, V, alibi_slopes=slopes, sinks=sinks, scale=scale, return_lse=True)
@@ -194,6 +209,7 @@ def test_gradients_through_slopes_sinks_scale_and_the_log_sum_exp():
         (lambda: nn.attention(Q, K, V, sinks=normal(2)), "sinks needs a value for each of 4"),
         (lambda: nn.attention(Q, K, V, dropout=0.1), "needs a random key"),
         (lambda: nn.attention(Q, K, V, window=(-2, 0)), "-1 for no limit"),
+        (lambda: nn.attention(Q, K, V, softcap=0), "softcap must be a positive"),
         (lambda: nn.attention(Q, K, V, align="left"), "align must be"),
         (lambda: nn.attention(Q, K, V, layout="thd"), "needs 3 axes"),
         (lambda: nn.attention(Q[0], K[0], V[0], layout="thd"), "needs cu_seqlens_q"),

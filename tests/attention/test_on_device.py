@@ -62,6 +62,13 @@ def test_large_mixes(cuda_device, monkeypatch, seed):
     assert_as_accurate_as_the_composition(mix, monkeypatch)
 
 
+@pytest.mark.parametrize(("dtype", "few"), [(bfloat16, False), (float32, False), (float16, True)])
+def test_a_soft_cap(cuda_device, monkeypatch, dtype, few):
+    mix = random_mix(1, dtype, 150, (64,), few_queries=few)
+    mix.settings["softcap"] = 1.5
+    assert_as_accurate_as_the_composition(mix, monkeypatch)
+
+
 def test_highest_precision_keeps_six_digits(cuda_device):
     mix = random_mix(8, float32, 150, (64,))
     found = mix.results()

@@ -16,6 +16,7 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import Module, fields_of
 from fuselet.layers._kv_cache import KVCache
 from fuselet.layers._parameters import check_sizes
+from fuselet.nn._attention_call import as_soft_cap
 from fuselet.nn._attention_context import check_context
 from fuselet.nn._linear import check_probability
 from fuselet.nn._rope_scaling import RopeScaling
@@ -58,6 +59,7 @@ class DotProductAttention(Module):
         scale: float | None = None,
         softmax_type: SoftmaxType = "vanilla",
         layout: Layout = "bshd",
+        softcap: float | None = None,
         context: Context = None,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
@@ -72,6 +74,8 @@ class DotProductAttention(Module):
         self.num_heads, self.num_kv_heads, self.head_dim = num_heads, num_kv_heads, head_dim
         self.dropout, self.causal, self.window, self.scale = dropout, causal, window, scale
         self.softmax_type, self.layout = softmax_type, layout
+        if as_soft_cap(softcap):
+            self.softcap = softcap
         if context is not None:
             check_context(*context)
             self.context = context
@@ -145,6 +149,7 @@ class DotProductAttention(Module):
         is_off_by_one = self.softmax_type == "off-by-one"
         return {
             "scale": self.scale,
+            "softcap": getattr(self, "softcap", None),
             "causal": self.causal,
             "window": self.window,
             "layout": self.layout,

@@ -58,6 +58,7 @@ class MultiheadAttention(Module):
         qk_norm_before_rope: bool = False,
         rope: RotaryEmbedding | None = None,
         softmax_type: SoftmaxType = "vanilla",
+        softcap: float | None = None,
         weight_init: Initializer | None = None,
         output_init: Initializer | None = None,
         parallel: TensorParallel | None = None,
@@ -82,6 +83,7 @@ class MultiheadAttention(Module):
             causal=causal,
             window=window,
             softmax_type=softmax_type,
+            softcap=softcap,
             context=context,
             dtype=dtype,
         )

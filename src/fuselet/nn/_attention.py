@@ -22,6 +22,7 @@ from fuselet.nn._attention_call import (
     as_lengths,
     as_mask,
     as_pages,
+    as_soft_cap,
     attend,
     check_heads,
     complaint,
@@ -94,6 +95,7 @@ def attention(
     v: ArrayLike,
     *,
     scale: float | None = None,
+    softcap: float | None = None,
     causal: bool = False,
     window: int | tuple[int, int] | None = None,
     align: Literal["top_left", "bottom_right"] = "top_left",
@@ -119,6 +121,7 @@ def attention(
     `causal` keeps keys j <= p, and `window=(l, r)` keeps p - l <= j <= p + r, with -1 for no limit.
     `alibi_slopes[heads]` add `-slope * |p - j|` to the scores, and `sinks[heads]` add `exp(sink)`
     to the softmax's denominator. `dropout` acts on the probabilities, and needs a random `key`.
+    `softcap` turns each scaled product x into `softcap * tanh(x / softcap)`, before any bias.
 
     In the layout `"thd"`, sequences are packed at the offsets `cu_seqlens_q[batch + 1]` and
     `cu_seqlens_kv`; give lengths too if there is padding between them. `return_lse` adds the
@@ -139,7 +142,7 @@ def attention(
             "scale": scale, "causal": causal, "window": window, "mask": mask, "bias": bias,
             "alibi_slopes": alibi_slopes, "sinks": sinks, "q_lengths": q_lengths,
             "kv_lengths": kv_lengths, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_kv": cu_seqlens_kv,
-            "page_table": page_table, "dropout": dropout, "key": key,
+            "page_table": page_table, "dropout": dropout, "key": key, "softcap": softcap,
             "align": None if align == "top_left" else align,
         }  # fmt: skip
         alone = partial(attention, return_lse=True)
@@ -175,7 +178,8 @@ def attention(
             q_lengths=as_lengths("q_lengths", q_lengths, q.shape[:1]),
             kv_lengths=as_lengths("kv_lengths", kv_lengths, q.shape[:1]),
         )
-    out, lse = attend(operands, scale, pages=pages, dropout=float(dropout), **rules)
+    rules |= {"dropout": float(dropout), "score_map": as_soft_cap(softcap)}
+    out, lse = attend(operands, scale, pages=pages, **rules)
     out = _laid_out(out, layout)
     return (out, _laid_out(lse.swapaxes(1, 2), layout)) if return_lse else out
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import reduce
+from numbers import Real
 from typing import Any, NamedTuple
 
 import fuselet.numpy as xp
 from fuselet._composite.attention.options import HEAD_MULTIPLE, LARGEST_HEAD, Operands, Options
 from fuselet._composite.attention.paged import PagedAttention, gather_pages
 from fuselet._composite.attention.primitives import Attention
+from fuselet._composite.attention.score_map import ScoreMap, soft_cap
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.config import context
@@ -80,6 +82,14 @@ def as_lengths(name: str, value: ArrayLike | None, shape: Shape) -> Array | None
     if lengths.shape != shape or lengths.dtype not in dtypes.INTEGERS:
         raise complaint(f"{name} must be integers of shape {shape}, not {lengths.type}.")
     return convert(lengths, dtypes.int32)
+
+
+def as_soft_cap(cap: float | None) -> ScoreMap | None:
+    if cap is None:
+        return None
+    if not (isinstance(cap, Real) and 1e-30 < cap < 1e30):
+        raise complaint(f"softcap must be a positive, finite Python number or None, not {cap!r}.")
+    return soft_cap(float(cap))
 
 
 class Pages(NamedTuple):

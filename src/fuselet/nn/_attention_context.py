@@ -25,7 +25,7 @@ from fuselet.nn._attention_call import complaint
 Attended = tuple[Array, Array]  # The output, and the log-sum-exp of the scores.
 Attend = Callable[..., Attended]
 
-_EVERYWHERE = {"scale", "causal", "sinks", "dropout", "key"}
+_EVERYWHERE = {"scale", "softcap", "causal", "sinks", "dropout", "key"}
 _OPTIONS = {
     "p2p": _EVERYWHERE,
     "all_gather": _EVERYWHERE,

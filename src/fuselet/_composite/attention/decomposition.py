@@ -83,6 +83,7 @@ class Decomposition:
         q, k, v = self.operands.q, self.operands.k, self.operands.v
         probabilities, _ = self._softmax
         dscores = mul(add(self._pairs(dq, k), self._pairs(q, dk)), self.options.scale)
+        dscores = self._sloped(dscores)
         dscores = self._masked(dscores if dbias is None else add(dscores, dbias))
         dlse = reduce_sum(mul(probabilities, dscores), (3,))
         dprobabilities = self._masked(mul(probabilities, sub(dscores, expanded(dlse))))
@@ -106,7 +107,7 @@ class Decomposition:
             delta = reduce_sum(transpose(terms, SWAP_ROWS_AND_HEADS), (3,))
         delta = delta if dlse is None else sub(delta, dlse)
         dscores = self._masked(mul(probabilities, sub(dprobabilities, expanded(delta))))
-        dqk = mul(dscores, self.options.scale)
+        dqk = mul(self._sloped(dscores), self.options.scale)
         return [
             self._over_keys(dqk, k, self.dtype),
             self._over_queries(dqk, q),
@@ -139,7 +140,8 @@ class Decomposition:
     def _weights(self) -> tuple[Array, Array, Array, Array]:
         """`exp(scores - peak)`, and each row's peak, sum (1 if empty) and whether it is empty."""
         bias, slopes, sinks = self.operands.bias, self.operands.slopes, self.operands.sinks
-        scores = mul(self._pairs(self.operands.q, self.operands.k), self.options.scale)
+        function = self.options.score_map
+        scores = function(self._products) if function else self._products
         if bias is not None:
             scores = add(scores, convert(bias, self.wide))
         if slopes is not None:
@@ -155,6 +157,16 @@ class Decomposition:
         row_sum = row_sum if sinks is None else add(row_sum, exp(sub(expanded(sinks), peak)))
         empty = equal(row_sum, 0)
         return weights, peak, select(empty, 1, row_sum), empty
+
+    @cached_property
+    def _products(self) -> Array:
+        return mul(self._pairs(self.operands.q, self.operands.k), self.options.scale)
+
+    def _sloped(self, changes: Array) -> Array:
+        """Multiply by the derivative of the map of the scores."""
+        if not (function := self.options.score_map):
+            return changes
+        return self._masked(mul(changes, function.with_slope(self._products)[1]))
 
     def _masked(self, pairs: Array, hidden: float = 0) -> Array:
         """Replace the values of masked (query, key) pairs, even NaN, by `hidden`."""

@@ -37,6 +37,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from fuselet._composite.attention.score_map import ScoreMap
+
 T = TypeVar("T")
 
 HEAD_MULTIPLE = 8  # The kernels move head vectors 16 bytes at a time.
@@ -85,6 +87,7 @@ class Options:
     exact: bool = False  # Whether float32 matmuls must not use TF32.
     deterministic: bool = False
     fused: bool = True  # If False, the decomposition is compiled, which materialises the scores.
+    score_map: ScoreMap | None = None  # It takes the scaled products, before any bias.
 
     @property
     def arity(self) -> int:

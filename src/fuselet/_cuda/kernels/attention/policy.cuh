@@ -24,6 +24,11 @@ struct Span {
   }
 };
 
+// The value of a function, and that of its derivative.
+struct Sloped {
+  float value, slope;
+};
+
 // An array [batch, row, head, channel] whose channels are contiguous. Strides count elements.
 template <class T>
 struct Tensor {
@@ -162,17 +167,21 @@ struct Policy {
   // the score is the bare product, and scaling it is part of the exponent's multiply-add.
   float score(float product, int query, int key) const {
     if constexpr (!Options::changes_scores) return product;
-    float logit = product * call.scale;
+    float logit = Options::Map::of(product * call.scale).value;
     if constexpr (Options::has_bias) {
       const float bias = widen(*call.bias.at<typename Options::Bias>(
           batch, head, min(query, call.queries - 1), min(key, call.keys - 1)));
-      logit = fmaf(product, call.scale, bias);  // Spelled out, so that all kernels round alike.
+      // Spelled out, so that all kernels round alike.
+      logit = Options::has_map ? logit + bias : fmaf(product, call.scale, bias);
       if (bias == -infinity()) logit = bias;  // It hides the pair, even if the product is NaN.
     }
     if constexpr (Options::has_slopes)
       logit = fmaf(-call.slopes[batch * call.heads + head], fabsf(position(query) - key), logit);
     return as_score(logit);
   }
+
+  // The derivative of the map of the scores.
+  float slope(float product) const { return Options::Map::of(product * call.scale).slope; }
 
   // Always positive.
   float exponent_scale() const {

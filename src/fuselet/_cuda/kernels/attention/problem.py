@@ -15,6 +15,7 @@ from fuselet._composite.attention.options import Operands, Options
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.kernels.attention.score_map import map_source
 from fuselet._cuda.launch import Arguments, address, constants, integers, launch
 
 _VECTORS = ("slopes", "sinks", "q_lengths", "kv_lengths", "spans")
@@ -103,7 +104,8 @@ class Problem:
     @property
     def changes_scores(self) -> bool:
         """Whether a score is anything but a positive multiple of `q . k`."""
-        return bool(self.operands.bias or self.operands.slopes) or not self.options.scale > 0
+        changed = self.operands.bias or self.operands.slopes or self.options.score_map
+        return bool(changed) or not self.options.scale > 0
 
     @property
     def options_source(self) -> str:
@@ -112,14 +114,16 @@ class Problem:
         flags = {f"has_{name}": name in options.extras for name in ("bias", "mask", *_VECTORS)} | {
             "has_left": options.left is not None,
             "has_right": options.right is not None,
+            "has_map": options.score_map is not None,
             "has_dropout": options.dropout > 0,
             "has_bias_gradient": self.dbias is not None,
             "bottom_right": options.bottom_right,
             "changes_scores": self.changes_scores,
             "exact": self.is_exact,
         }
-        return constants(
+        return map_source(options.score_map, self.dtype) + constants(
             "Options",
+            Map="ScoreMap",
             Element=c_type(self.dtype),
             Bias=c_type(bias.dtype) if bias else "f32",
             head_size=self.head_size,

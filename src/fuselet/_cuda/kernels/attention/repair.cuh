@@ -132,7 +132,7 @@ inline float gradient_weight(const Policy<Options>& policy, const BackwardTensor
   if (probability == 0.0f) return 0.0f;
   const float gradient = dot<Options::value_size>(tensors.dout.at(batch, query, head),
                                                   tensors.v.at(batch, key, key_head));
-  return policy.call.scale *
+  return policy.call.scale * policy.slope(product) *
          policy.score_gradient(probability, gradient, tensors.delta[at], query, key);
 }
 

@@ -65,6 +65,7 @@ inline void query_gradient(const Parameters& call,
         visit(r, c, scores.values[r][c], mine.first + scores.row(r), start + scores.column(c));
       });
     };
+    const auto products = scores;
     if constexpr (Options::changes_scores)
       each_pair([&](int, int, float& x, int query, int key) { x = policy.score(x, query, key); });
     if (policy.needs_mask(mine, {start, start + KEYS}))
@@ -75,6 +76,7 @@ inline void query_gradient(const Parameters& call,
     each_pair([&](int r, int c, float& x, int query, int key) {
       differentiate(policy, query, key, lse2[r], delta[r], x, gradients.values[r][c]);
       policy.add_bias_gradient(query, key, gradients.values[r][c]);
+      gradients.values[r][c] *= policy.slope(products.values[r][c]);
     });
     add_weighted_rows<Options>(dq, gradients, k.from(stage));
   }
@@ -146,6 +148,7 @@ inline void key_gradients(const Parameters& call,
         visit(r, c, scores.values[r][c], start + scores.column(c), mine.first + scores.row(r));
       });
     };
+    const auto products = scores;
     if constexpr (Options::changes_scores)
       each_pair([&](int, int, float& x, int query, int key) { x = policy.score(x, query, key); });
     if (policy.needs_mask({start, start + QUERIES}, mine))
@@ -158,6 +161,7 @@ inline void key_gradients(const Parameters& call,
     each_pair([&](int r, int c, float& x, int query, int key) {
       const int at = stage + scores.column(c);
       differentiate(policy, query, key, lse2[at], delta[at], x, gradients.values[r][c]);
+      gradients.values[r][c] *= policy.slope(products.values[r][c]);
     });
     if constexpr (DV) add_weighted_rows<Options>(dv, scores, dout.from(stage));
     if constexpr (DK) add_weighted_rows<Options>(dk, gradients, q.from(stage));

@@ -298,6 +298,9 @@ struct Backward {
                             shared.dout[stage].rows(), false);
     wgmma_wait<1>();
     pin(scores);
+    float slopes[QUERIES / 2];
+#pragma unroll
+    for (int i = 0; i < QUERIES / 2; ++i) slopes[i] = policy.slope(scores[i]);
     make_probabilities(scores, policy, shared.lse2[stage], query, key);
 
     pack_kept(probabilities, scores, policy, query, key);
@@ -312,6 +315,8 @@ struct Backward {
     wgmma_wait<1>();
     pin(gradients);
     make_dscores(gradients, scores, policy, shared.delta[stage], query, key, place.owns_scores());
+#pragma unroll
+    for (int i = 0; i < QUERIES / 2; ++i) gradients[i] *= slopes[i];
     pack_fragment<T>(dscores, gradients);
     pin(dscores);
     share_dscores(dscores, place);
