@@ -3,6 +3,8 @@
 usage: python -m fuselet script.py [arguments]   run a script in which `import jax` gives fuselet
        python -m fuselet -m module [arguments]   the same for a module
        python -m fuselet                         show versions and devices, and run a self-test
+
+--fp8 before the script or -m runs its large matmuls in FP8.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ import fuselet
 from fuselet import compat
 from fuselet import numpy as xp
 from fuselet._api import installation
+from fuselet.quant._context import autocast_process
 
 
 def _self_test() -> float:
@@ -47,6 +50,9 @@ def _main(arguments: list[str]) -> None:
             _report()
         case ["-h" | "--help", *_]:
             print(__doc__)
+        case ["--fp8", _, *_]:
+            autocast_process()
+            _main(arguments[1:])
         case ["-m", module, *_]:
             compat.alias_jax()
             sys.argv = arguments[1:]

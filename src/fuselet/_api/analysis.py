@@ -72,7 +72,7 @@ def planned(traced: Traced, device: Device) -> tuple[plan.Plan, str]:
     name, target = "an H100", plan.Target()
     if isinstance(gpu := device._local or device, CudaDevice):
         name, target = gpu.device_kind, gpu.target
-    program, donated = expanded(traced._program), traced._donated
+    program, donated = expanded(traced._program.finished()), traced._donated
     if program.named_axes or any(traced.shardings):
         program, donated, _ = for_one_rank(program, donated, traced.shardings)
     program = speculative(program, donated) or program

@@ -6,7 +6,7 @@ program is planned, and the cache of plans sees only fuselet's primitives.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,24 +42,36 @@ def holds(program: Program, kind: type[Primitive]) -> bool:
     return program.derive(("holds", id(kind)), search)
 
 
-def expanded(program: Program) -> Program:
-    """The same function without macros."""
+def replaced(
+    program: Program, kind: type[Primitive], rule: Callable[..., Sequence[Array]]
+) -> Program:
+    """The program with `rule(primitive, *operands)` for each primitive of a class, at any depth."""
+    made: dict[Program, Program] = {}
 
     def inside(field: Any) -> Any:
-        if isinstance(field, Program):
-            return expanded(field)
-        return tuple(map(inside, field)) if type(field) is tuple else field
+        if not isinstance(field, Program):
+            return tuple(map(inside, field)) if type(field) is tuple else field
+        if field not in made and holds(field, kind):
+            whole = stage_closed(lambda *xs: field.interpret(xs, apply), field.input_types)
+            made[field] = without_dead_code(whole)
+        return made.get(field, field)
 
     def apply(equation: Equation, operands: list[Array]) -> Sequence[Array]:
         primitive = equation.primitive
-        if isinstance(primitive, Macro):
-            return expanded(primitive.expansion())(*operands)
+        if isinstance(primitive, kind):
+            return rule(primitive, *operands)
         if primitive.programs:
             primitive = primitive.replace(**{k: inside(x) for k, x in primitive.parameters.items()})
         return primitive.bind(*operands)
 
+    result: Program = inside(program)
+    return result
+
+
+def expanded(program: Program) -> Program:
+    """The same function without macros."""
+
     def make() -> Program:
-        whole = stage_closed(lambda *xs: program.interpret(xs, apply), program.input_types)
-        return without_dead_code(whole)
+        return replaced(program, Macro, lambda macro, *xs: expanded(macro.expansion())(*xs))
 
     return program.derive("expanded", make) if holds(program, Macro) else program

@@ -62,6 +62,7 @@ class Device(ABC):
 
     def _executable(self, program: Program, donated: Mapping[int, int]) -> Executable:
         """As `_compile`, with the checks of values that the settings ask for."""
+        program = program.finished()
         if context().checks_values:
             return Registry.compile_checked(self, program)
         return self._compile(program, donated)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -112,6 +112,11 @@ class Primitive(Record):
     def named_axes(self) -> frozenset[Hashable]:
         """The mapped axes whose `vmap` must see it even if no operand is mapped."""
         return frozenset().union(*(program.named_axes for program in self.programs))
+
+    @property
+    def passes(self) -> frozenset[Callable[[Program], Program]]:
+        """The rewrites that must see the whole program around it, before any device runs that."""
+        return frozenset().union(*(program.passes for program in self.programs))
 
     def bind(self, *operands: Array) -> Sequence[Array]:
         """Apply the primitive under the current interpreter."""

@@ -69,6 +69,14 @@ class Program:
         return frozenset().union(*(equation.primitive.named_axes for equation in self.equations))
 
     @cached_property
+    def passes(self) -> frozenset[Callable[[Program], Program]]:
+        return frozenset().union(*(equation.primitive.passes for equation in self.equations))
+
+    def finished(self) -> Program:
+        """The program that a device runs, after the `passes` that its primitives ask for."""
+        return next(iter(self.passes))(self).finished() if self.passes else self
+
+    @cached_property
     def producers(self) -> dict[Variable, Equation]:
         return {y: equation for equation in self.equations for y in equation.outputs}
 

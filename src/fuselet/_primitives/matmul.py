@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array
+from fuselet._core.config import context
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._core.primitive import Operation, Tangents
@@ -20,6 +21,7 @@ from fuselet._primitives.elementwise import convert
 from fuselet._primitives.movement import move_axis, reshape, transpose, without
 
 AxisPairs = tuple[Sequence[int], Sequence[int]]
+Maker = Callable[[DType, bool], "Matmul"]  # It takes the fields `dtype` and `exact`.
 
 _MIN_CHUNK_K = 64
 _MAX_CHUNKS = 64
@@ -60,19 +62,25 @@ class Matmul(Operation):
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         return product_rule(self, primals, tangents)
 
+    def maker(self, gradient: int | None = None) -> Maker:
+        """Makes its kin, in which a `gradient` may take the place of operand 0 or 1."""
+        return Matmul
+
     def cotangents(self, cotangent: Array, a: Any, b: Any) -> Tangents:
         if isinstance(a, Type):
-            return [matmul(cotangent, swap_last(known_factor(self.name, b)), a.dtype, self.exact)]
-        return [None, matmul(swap_last(a), cotangent, b.dtype, self.exact)]
+            other = swap_last(known_factor(self.name, b))
+            return [matmul(cotangent, other, a.dtype, self.exact, self.maker(0))]
+        return [None, matmul(swap_last(a), cotangent, b.dtype, self.exact, self.maker(1))]
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         a, b = operands
         contracted = (a.ndim - 1,), (b.ndim - 2,)
         own = a.ndim - mapped[0] - 2  # How many batch axes the matmul had already.
+        options = self.dtype, self.exact, self.maker()
         if all(mapped):
-            return dot_general(a, b, contracted, (range(own + 1),) * 2, self.dtype, self.exact)
+            return dot_general(a, b, contracted, (range(own + 1),) * 2, *options)
         shared = range(mapped[0], mapped[0] + own), range(mapped[1], mapped[1] + own)
-        result = dot_general(a, b, contracted, shared, self.dtype, self.exact)
+        result = dot_general(a, b, contracted, shared, *options)
         return move_axis(result, own + mapped[1], 0)
 
 
@@ -80,18 +88,30 @@ def swap_last(x: Array) -> Array:
     return move_axis(x, x.ndim - 1, x.ndim - 2)
 
 
-def matmul(a: Array, b: Array, dtype: DType, exact: bool = False) -> Array:
+def users_matmul() -> Maker:
+    """The primitive for a product that a user wrote, which `quant.autocast` may want to round."""
+    scope = context().quantization
+    return scope.matmuls() if scope and scope.matmuls else Matmul
+
+
+def matmul(a: Array, b: Array, dtype: DType, exact: bool = False, make: Maker = Matmul) -> Array:
     """Multiply matrices, or stacks of them, of any two dtypes."""
     if a.dtype != b.dtype and not {a.dtype, b.dtype} <= dtypes.BYTE_FLOATS:
         common = max(a.dtype, b.dtype, key=lambda kind: (kind in dtypes.FLOATS, kind.itemsize))
         if a.dtype.itemsize == b.dtype.itemsize and {a.dtype, b.dtype} <= dtypes.FLOATS:
             common = dtypes.float32
         a, b = convert(a, common), convert(b, common)
-    return Matmul(dtype, exact)(a, b)
+    return make(dtype, exact)(a, b)
 
 
 def dot_general(
-    a: Array, b: Array, contracted: AxisPairs, batch: AxisPairs, dtype: DType, exact: bool = False
+    a: Array,
+    b: Array,
+    contracted: AxisPairs,
+    batch: AxisPairs,
+    dtype: DType,
+    exact: bool = False,
+    make: Maker = Matmul,
 ) -> Array:
     """Sum over pairs of axes. The result has the batch axes, then `a`'s others, then `b`'s."""
     for kind, (left, right) in (("contracted", contracted), ("batch", batch)):
@@ -111,4 +131,4 @@ def dot_general(
     first = as_matrices(a, batch[0], rows, contracted[0])
     second = as_matrices(b, batch[1], contracted[1], columns)
     shape = [a.shape[axis] for axis in (*batch[0], *rows)] + [b.shape[axis] for axis in columns]
-    return reshape(matmul(first, second, dtype, exact), shape)
+    return reshape(matmul(first, second, dtype, exact, make), shape)

@@ -67,7 +67,8 @@ def dot_general(
     unsupported("dot_general", out_sharding=out_sharding)
     a, b, dtype = factors(lhs, rhs, preferred_element_type)
     contracted, batch = paired_axes(dimension_numbers, a.type, b.type)
-    return matmul.dot_general(a, b, contracted, batch, dtype, is_exact(precision))
+    options = dtype, is_exact(precision), matmul.users_matmul()
+    return matmul.dot_general(a, b, contracted, batch, *options)
 
 
 @eager_jit

@@ -16,7 +16,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, movement
 from fuselet._primitives.elementwise import convert
-from fuselet._primitives.matmul import dot_general
+from fuselet._primitives.matmul import dot_general, users_matmul
 from fuselet._primitives.movement import broadcast_in_dim, reshape, without
 from fuselet._primitives.precision import PrecisionLike, is_exact
 from fuselet._primitives.promotion import promote
@@ -120,7 +120,7 @@ def contract(
 
     def dot(a: Array, b: Array, pairs: Any) -> Array:
         if own_dot is None:
-            return dot_general(a, b, pairs[0], pairs[1], working, exact)
+            return dot_general(a, b, pairs[0], pairs[1], working, exact, users_matmul())
         numbers = tuple((tuple(left), tuple(right)) for left, right in pairs)
         return as_array(own_dot(a, b, numbers, precision, preferred_element_type=working))
 

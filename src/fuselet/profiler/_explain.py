@@ -18,6 +18,7 @@ from fuselet._core.array import Concrete
 from fuselet._core.interpreter import choose_device
 from fuselet._cuda.memory.allocator import readable
 from fuselet.profiler._table import printable, table
+from fuselet.quant._plain_matmuls import described
 
 
 class PlannedStep(NamedTuple):
@@ -42,6 +43,8 @@ class Explanation:
     steps: tuple[PlannedStep, ...]
     peak_bytes: int  # Arguments, constants, results and temporaries.
     temporary_bytes: int
+    # Under `quant.autocast(matmuls=True)`: each product's source, sizes and precision.
+    products: tuple[tuple[str, str, str], ...] = ()
 
     @property
     def bytes_moved(self) -> int:
@@ -59,6 +62,9 @@ class Explanation:
         )
         rows, notes = zip((("runs", "bytes", "step", "source"), ""), *_folded(shown), strict=True)
         lines = [repr(self), "", *self._totals("kind"), "", *self._totals("source"), ""]
+        if self.products:
+            counted = [(str(count), *row) for row, count in Counter(self.products).items()]
+            lines += [*table([("count", "source", "product", "precision"), *counted], "><<<"), ""]
         listed = table(rows, ">><<")
         for line, note in zip(listed, notes, strict=True):
             lines += [line, " " * listed[0].index("step") + note] if note.strip() else [line]
@@ -156,5 +162,6 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     device = traced._device or choose_device([x for x in leaves if isinstance(x, Concrete)])
     made, name = planned(traced, device)
     steps, peak = tuple(_listed(made.steps)), plan.peak_bytes(made)
-    print(explanation := Explanation(arguments.name_of(f), name, steps, peak, made.arena_bytes))
+    sizes, products = (peak, made.arena_bytes), described(traced._program)
+    print(explanation := Explanation(arguments.name_of(f), name, steps, *sizes, products))
     return explanation

@@ -10,6 +10,7 @@ from fuselet._api.options import checked_device
 from fuselet._core import config
 from fuselet._core.device import Device, default_device
 from fuselet._core.source import located
+from fuselet.quant._plain_matmuls import Marker
 from fuselet.quant._recipes import Float8CurrentScaling, MXFP8BlockScaling, Recipe
 
 _Capability = tuple[int, int]
@@ -82,6 +83,7 @@ class Autocast(NamedTuple):
     advancing: bool = False  # Whether amaxes update the states directly, without being summed.
     initial: Recipe | None = None  # The recipe that quantises newly created weights.
     fp8_attention: bool = False  # Read by `nn.attention`, and set only by `quant.attention`.
+    matmuls: Marker | None = None  # Read by `@`, `einsum` and `dot_general`.
 
 
 def current() -> Autocast:
@@ -97,15 +99,30 @@ def changed(**changes: Any) -> Iterator[None]:
 
 @contextmanager
 def autocast(
-    recipe: Recipe | None = None, *, enabled: bool = True, amax_axis_name: Hashable = None
+    recipe: Recipe | None = None,
+    *,
+    enabled: bool = True,
+    amax_axis_name: Hashable = None,
+    matmuls: bool = False,
 ) -> Iterator[None]:
     """Run `quant.linear` and its layers in FP8 or FP4. It can be nested, or used as a decorator.
 
     It is read while tracing, and `jit` keeps one program for each recipe. The backward pass follows
     the recipe that its forward pass saw. Amaxes are shared over the axis `amax_axis_name`.
+
+    With `matmuls`, so does every large product of activations and weights that is written as `@`,
+    `einsum` or `dot_general`, except for output heads. `profiler.explain` lists the choices.
     """
-    with changed(recipe=checked_recipe(recipe) if enabled else None, amax_axis_name=amax_axis_name):
+    recipe = checked_recipe(recipe) if enabled else None
+    marker = Marker(recipe) if recipe and matmuls else None
+    with changed(recipe=recipe, amax_axis_name=amax_axis_name, matmuls=marker):
         yield
+
+
+def autocast_process() -> None:
+    """Make `autocast` with `matmuls` every thread's default, for `python -m fuselet --fp8`."""
+    recipe = Float8CurrentScaling()
+    config.update(quantization=Autocast(recipe, matmuls=Marker(recipe)))
 
 
 @contextmanager
