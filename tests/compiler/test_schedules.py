@@ -115,4 +115,6 @@ def schedules_of(device, name):
 @pytest.mark.parametrize("name", CASES)
 def test_the_cases_reach_what_they_are_for(cuda_device, name):
     wanted = CASES[name][2].items()
+    if ("clustered", True) in wanted and cuda_device.target.capability < (9, 0):
+        pytest.skip("this GPU has no clusters")
     assert any(wanted <= each._asdict().items() for each in schedules_of(cuda_device, name))

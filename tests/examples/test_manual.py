@@ -7,6 +7,7 @@ The sample of README.md needs Flax, so tests/libraries runs it.
 import re
 import sys
 import types
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,9 @@ def run(request, tmp_path, monkeypatch, capsys):
         for sample in SAMPLE.finditer(text):
             lines_before = "\n" * text.count("\n", 0, sample.start(1))  # For tracebacks.
             capsys.readouterr()
-            exec(compile(lines_before + sample[1], str(PAGES[page]), "exec"), vars(script))
+            # What a sample prints is that of a user's settings.
+            with fl.default_matmul_precision("default") if sample[2] else nullcontext():
+                exec(compile(lines_before + sample[1], str(PAGES[page]), "exec"), vars(script))
             if sample[2]:
                 assert without_places(capsys.readouterr().out) == without_places(sample[2])
         return script

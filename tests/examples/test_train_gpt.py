@@ -80,7 +80,8 @@ def test_resuming_gives_the_same_bits_on_any_bytes(run, monkeypatch):
             patch.setattr(io, "save_checkpoint", save_and_stop)
             run(*options, "--overwrite", text=text)
         assert checkpoint.read_bytes() != saved
-        assert run(*options, "--resume", text=text).out.endswith(whole)
+        ending = whole[whole.index("Held-out loss") :]  # The GPU's free memory comes before it.
+        assert run(*options, "--resume", text=text).out.endswith(ending)
     assert checkpoint.read_bytes() == saved and not re.search("[\0-\b\x1b]", whole)
 
 
