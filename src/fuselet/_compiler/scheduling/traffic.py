@@ -111,8 +111,8 @@ def _multiplies(call: ExternCall) -> float:
             return result.size * k
         case Convolution(windows=windows), [_, (*filter, _)]:
             return result.size * math.prod(filter) / math.prod(x.spread for x in windows)
-        case FilterGradient(), [_, (*pixels, _)]:
-            return result.size * math.prod(pixels)
+        case FilterGradient(), [image, (*pixels, _)]:
+            return math.prod(result.shape[-len(image) :]) * math.prod(pixels)  # It may be in parts.
         case FusedAttention(options=options), [queries, (_, keys, *_), *_]:
             seen = keys if options.right is None else min(keys / 2, (options.left or keys) + 1)
             matmuls = 5 if isinstance(call.primitive, AttentionBackward) else 2
