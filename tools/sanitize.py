@@ -18,7 +18,7 @@ import numpy as np
 
 import fuselet as fl
 import fuselet.numpy as xp
-from fuselet import lax, nn, quant
+from fuselet import lax, layers, nn, quant
 from fuselet._compiler.plan import Launch, Scalar, walk
 from fuselet._compiler.tuning import Tuning
 from fuselet._cuda.backend import compile_program
@@ -71,6 +71,11 @@ def convolve_groups(x, weight):
 
 def decoding(x, up, down):
     return nn.standardize(nn.gelu(nn.standardize(x) @ up)) @ down.T + 1
+
+
+def over_an_fp8_cache(x):
+    cache = layers.KVCache.create(1, 2, 900, 2, 48, dtype=xp.float8_e4m3fn, page_size=20)
+    return cache.advance(x.shape[1], x.shape[1]).step(0, x, x).advance().attend(0, x[:, :1])
 
 
 def differentiated():
@@ -128,6 +133,7 @@ def run_every_kind(share):
     programs += [(xp.sort, normal(2, n, dtype=xp.float32)) for n in (999, 400_001)]
     programs.append((decoding, normal(768), normal(768, 264), normal(96, 264)))
     programs.append((nn.dot_product_attention, normal(1, 1, 4, 64), *[normal(1, 900, 4, 64)] * 2))
+    programs.append((over_an_fp8_cache, normal(2, 777, 2, 48)))
     programs += [(quant.fused_relu2_quantize, normal(n, m), 64.0) for n, m in ((128, 64), (37, 48))]
     for rows, depth, width in (5, 1100, 2000), (40, 2051, 1030):
         codes = normal(depth, width, dtype=xp.int8)

@@ -63,6 +63,7 @@ from fuselet._cuda.rewrites import (
     fast_math,
     fp8,
     matmul,
+    quantised_cache,
     reduction,
     scatter,
 )
@@ -170,6 +171,7 @@ class CudaBackend:
         self.target = target
         self.early_rules: Rules = (
             *fp8.lowering_rules(target),
+            *quantised_cache.RULES,
             *depthwise.rules(target),
             *convolution.early_rules(target),
         )

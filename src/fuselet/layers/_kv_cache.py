@@ -263,10 +263,9 @@ class KVCache(Module):
         if taken := {"q_lengths", "kv_lengths", "align", "page_table"} & options.keys():
             raise ValueError(located(f"the cache itself decides {sorted(taken)}: leave them out."))
         self._check_input(*q.shape[:2])
-        (k, v), rows = self._pools(layer, q.dtype), slice(len(q))
-        if self.page_table is None:
-            k, v = k[rows], v[rows]
-        else:
+        rows = slice(len(q))
+        k, v = self._pools(layer, q.dtype, rows if self.page_table is None else slice(None))
+        if self.page_table is not None:
             options["page_table"] = self.page_table[rows]
         y: Array = nn.attention(
             q.astype(k.dtype),
@@ -291,12 +290,14 @@ class KVCache(Module):
         k, v = (pool[pages, places % self.page_size] for pool in self._pools(layer, jnp.float32))
         return jnp.where(is_token, k, 0), jnp.where(is_token, v, 0)
 
-    def _pools(self, layer: int, dtype: DTypeLike) -> tuple[Array, Array]:
+    def _pools(
+        self, layer: int, dtype: DTypeLike, pages: slice = slice(None)
+    ) -> tuple[Array, Array]:
         """A layer's keys and values. Those in FP8 are scaled back, into `dtype`."""
-        k, v = self.keys[layer], self.values[layer]
+        k, v = self.keys[layer][pages], self.values[layer][pages]
         if k.dtype not in dtypes.BYTE_FLOATS:
             return k, v
-        scales = self.scales[layer] if self.scales else jnp.ones(2)
+        scales = self.scales[layer][pages] if self.scales else jnp.ones(2)
         k, v = k.astype(jnp.float32) * scales[..., :1], v.astype(jnp.float32) * scales[..., 1:]
         return k.astype(dtype), v.astype(dtype)
 

@@ -5,6 +5,7 @@
 // softmax. A block merges the parts of its warps, and a second kernel those of the blocks.
 #pragma once
 
+#include "attention/cache.cuh"
 #include "attention/sm80/softmax.cuh"
 
 namespace attention::sm80 {
@@ -76,7 +77,8 @@ inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& t
     }
     suspect |= may_be_spoiled<Options>(part.sums);
   }
-  if (!suspect) return;
+  // A quantised cache has one query and no mask, so no key that it loads is hidden.
+  if (is_quantised<Options> || !suspect) return;
   // With a policy of its own, the lengths that only a repair needs are not waited for above.
   const Policy<Options> afresh(policy.call, policy.batch, policy.head);
   repair_output(afresh, tensors, {query, query + 1});
@@ -85,12 +87,13 @@ inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& t
 // `parts` is [batch, head, query, split], and is used only if the keys are SPLIT.
 template <class Options, int WARPS, bool SPLIT>
 inline void decode(const Parameters& call, const ForwardTensors<typename Options::Element>& tensors,
-                   float* parts) {
+                   float* parts, const CacheScales& scales = {}) {
   using T = typename Options::Element;
   constexpr int ROWS = 16, KEYS = 16 * WARPS, THREADS = 32 * WARPS;
   constexpr int CHANNELS = Options::value_size, PART = CHANNELS + 4;
-  const Tile<T, Options::head_size> q{dynamic_shared<T>()}, k = q.from(ROWS);
-  const Tile<T, CHANNELS> v{k.at(2 * KEYS)};
+  const Tile<T, Options::head_size> q{dynamic_shared<T>()};
+  Stages<Options, WARPS, Options::head_size> k(q.at(ROWS));
+  Stages<Options, WARPS, CHANNELS> v(k.end());
 
   const int key_heads = call.heads / call.group, split = blockIdx.y, splits = gridDim.y;
   const int batch = blockIdx.x / key_heads, key_head = blockIdx.x % key_heads;
@@ -115,11 +118,8 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
   const int share = (max(seen.end - seen.first, 0) + 16 * splits - 1) / (16 * splits) * 16;
   const Span mine = {seen.first + split * share, min(seen.first + (split + 1) * share, seen.end)};
   auto fetch_keys = [&](int start, int stage) {
-    auto fetch = [&](auto tile, const Tensor<const T>& tensor) {
-      tile.template fetch_keys<KEYS, THREADS, Options::page_size>(call, tensor, batch, key_head,
-                                                                  start, mine.end);
-    };
-    if (start < mine.end) fetch(k.from(stage), tensors.k), fetch(v.from(stage), tensors.v);
+    k.fetch(call, tensors.k, scales.keys, batch, key_head, {start, mine.end}, stage);
+    v.fetch(call, tensors.v, scales.values, batch, key_head, {start, mine.end}, stage);
     commit_copies();
   };
   fetch_keys(mine.first, 0);
@@ -129,7 +129,7 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
     fetch_keys(start + KEYS, stage ^ KEYS);
     wait_copies<1>();
     __syncthreads();
-    auto scores = dot_rows<Options, ROWS, 16>(q, k.from(stage + 16 * warp()));
+    auto scores = dot_rows<Options, ROWS, 16>(q, k.own(stage));
     auto each_pair = [&](auto visit) {
       scores.each([&](int r, int c) {
         const int key = start + 16 * warp() + scores.column(c);
@@ -143,13 +143,13 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
     each_pair([&](float& x, const Policy<Options>& rules, int query, int key) {
       x = rules.keeps(query, key) ? x : 0.0f;
     });
-    add_weighted_rows<Options>(softmax.out, scores, v.from(stage + 16 * warp()));
+    add_weighted_rows<Options>(softmax.out, scores, v.own(stage));
     __syncthreads();
   }
   wait_copies<0>();
 
   // The warps' parts, [row, warp], take the place of the keys and values.
-  float* const warp_parts = reinterpret_cast<float*>(k.data);
+  float* const warp_parts = reinterpret_cast<float*>(q.at(ROWS));
   softmax.gather();
   softmax.out.each([&](int r, int c) {
     const int row = softmax.out.row(r), channel = softmax.out.column(c);

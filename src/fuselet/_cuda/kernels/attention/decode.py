@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from fuselet._compiler.plan import Step, Target
-from fuselet._core.integers import ceiling
-from fuselet._cuda.kernels.attention.problem import Problem
+from fuselet._compiler.plan import Step, Strided, Struct, Target
+from fuselet._core.integers import ceiling, rounded_up
+from fuselet._cuda.kernels.attention.problem import Problem, tensor
 from fuselet._cuda.kernels.attention.sm80 import row_bytes
 from fuselet._cuda.launch import address, scratch
 
@@ -22,11 +23,16 @@ def suits(problem: Problem) -> bool:
     return problem.queries <= _ROWS
 
 
-def forward(problem: Problem, target: Target) -> list[Step]:
+def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) -> list[Step]:
+    """`scales` are those of the keys and of the values, if the cache is quantised."""
     key_row, value_row = row_bytes(problem)
+    staged = 2 * (key_row + value_row)  # The bytes of shared memory for each key.
+    if scales:
+        sizes = problem.head_size, problem.value_size
+        staged = key_row + value_row + 2 * sum(rounded_up(size, 32) + 16 for size in sizes)
 
     def shared_bytes(warps: int) -> int:
-        return _ROWS * key_row + 2 * warps * _WARP_KEYS * (key_row + value_row)
+        return _ROWS * key_row + warps * _WARP_KEYS * staged
 
     warps = next(
         count for count in (8, 4, 2, 1) if count == 1 or shared_bytes(count) <= _SHARED_BYTES
@@ -49,7 +55,8 @@ def forward(problem: Problem, target: Target) -> list[Step]:
         "attention_decode",
         _HEADER,
         call,
-        arguments,
+        arguments
+        | ({"sm80::CacheScales scales": Struct((*map(tensor, scales),))} if scales else {}),
         grid,
         32 * warps,
         shared_bytes=shared_bytes(warps),

@@ -125,6 +125,7 @@ class Problem:
             "Options",
             Map="ScoreMap",
             Element=c_type(self.dtype),
+            Stored=c_type(self.operands.k.dtype),
             Bias=c_type(bias.dtype) if bias else "f32",
             head_size=self.head_size,
             value_size=self.value_size,

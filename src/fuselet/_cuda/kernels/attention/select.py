@@ -27,6 +27,13 @@ class Fp8Attention(Primitive):
         return self.results
 
 
+class QuantisedCacheAttention(Fp8Attention):
+    """From (q, k, v, *extras, scales of k, scales of v, [page table]), for the decoding kernel.
+
+    `k` and `v` hold bytes, and each of their head vectors has a float32 scale.
+    """
+
+
 def _problem(options: Options, views: Views, **rest: Any) -> Problem:
     """From the forward pass's operands and then its results."""
     out, lse, *peak = views[options.arity : options.saved]
@@ -55,6 +62,15 @@ def _paged_forward(
 ) -> Sequence[Step]:
     problem = _problem(primitive.options, [*operands[:-1], *results], page_table=operands[-1])
     return (decode if decode.suits(problem) else sm80).forward(problem, target)
+
+
+def _quantised_forward(
+    primitive: QuantisedCacheAttention, operands: Views, results: Views, target: Target
+) -> Sequence[Step]:
+    arity = primitive.options.arity
+    table = next(iter(operands[arity + 2 :]), None)
+    problem = _problem(primitive.options, [*operands[:arity], *results], page_table=table)
+    return decode.forward(problem, target, operands[arity : arity + 2])
 
 
 def _backward(
@@ -96,6 +112,13 @@ def _paged_reads(primitive: PagedAttention, position: int, view: Strided, target
     return not is_table and _reads(Attention(primitive.options), position, view, target)
 
 
+def _quantised_reads(
+    primitive: QuantisedCacheAttention, position: int, view: Strided, target: Target
+) -> bool:
+    extra = position - primitive.options.arity
+    return extra < 2 if extra >= 0 else _reads(primitive, position, view, target)
+
+
 def _writes(primitive: Primitive, position: int, view: Strided, target: Target) -> bool:
     count = 3 if isinstance(primitive, AttentionBackward) else 1
     return position < count and _has_aligned_heads(view, target)
@@ -104,6 +127,7 @@ def _writes(primitive: Primitive, position: int, view: Strided, target: Target) 
 ATTENTION_KERNELS: dict[type[Primitive], ExternKernel] = {
     Attention: ExternKernel(_forward, _reads, _writes),
     Fp8Attention: ExternKernel(_fp8_forward, _reads, _writes),
+    QuantisedCacheAttention: ExternKernel(_quantised_forward, _quantised_reads, _writes),
     PagedAttention: ExternKernel(_paged_forward, _paged_reads, _writes),
     AttentionBackward: ExternKernel(_backward, _reads, _writes),
 }
