@@ -31,9 +31,11 @@ import pytest
 
 import fuselet
 import fuselet.numpy
+from fuselet._core import dtypes
 
 bfloat16 = ml_dtypes.bfloat16
 TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES |= {"complex128": TOLERANCES["float64"], "complex64": TOLERANCES["float32"]}
 
 
 def _generator(*description):
@@ -43,6 +45,11 @@ def _generator(*description):
 def floats(*shape, low=-2.0, high=2.0, dtype=np.float32, seed=0):
     """Uniform values that depend only on the arguments: vary `seed` for a second operand."""
     return np.asarray(_generator(shape, seed).uniform(low, high, shape)).astype(dtype)
+
+
+def complexes(*shape, low=-2.0, high=2.0, dtype=np.complex64, seed=0):
+    a, b = _generator(shape, seed, "c").uniform(low, high, (2, *shape))
+    return np.asarray(a + 1j * b).astype(dtype)
 
 
 def integers(*shape, low=-4, high=5, dtype=np.int32, seed=0):
@@ -107,11 +114,12 @@ def _bound(case, lib):
 
 
 def _is_float(x):
-    return jax.numpy.issubdtype(x.dtype, np.floating)
+    return jax.numpy.issubdtype(x.dtype, np.inexact)
 
 
 def _cotangent(result, position):
-    return floats(*result.shape, low=0.5, high=1.5, dtype=result.dtype, seed=position)
+    draw = complexes if result.dtype.kind == "c" else floats
+    return draw(*result.shape, low=0.5, high=1.5, dtype=result.dtype, seed=position)
 
 
 def _gradients(lib, function, operands):
@@ -140,7 +148,7 @@ def assert_same(got, want, what="", tolerance=None, weak=False):
             assert ours.weak_type == theirs.weak_type, f"{what}: weak type"
         if _is_float(theirs):
             limit = TOLERANCES.get(theirs.dtype.name, 0) if tolerance is None else tolerance
-            pair = (np.asarray(x).astype(np.float64) for x in (ours, theirs))
+            pair = (np.asarray(x).astype(dtypes.widest(x.dtype)) for x in (ours, theirs))
             np.testing.assert_allclose(*pair, rtol=limit, atol=limit, err_msg=what)
         else:
             np.testing.assert_array_equal(np.asarray(ours), np.asarray(theirs), err_msg=what)

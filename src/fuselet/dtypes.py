@@ -39,10 +39,12 @@ def itemsize_bits(dtype: DTypeLike) -> int:
 
 
 def scalar_type_of(x: Any) -> type:
-    """The Python type, `bool`, `int` or `float`, of the elements of an array or of a number."""
+    """The Python type, such as `int` or `float`, of the elements of an array or of a number."""
     dtype = result_type(x)
     if dtype is _dtypes.key:
         raise TypeError(located("a key is no number."))
+    if dtype in _dtypes.COMPLEX:
+        return complex
     return float if dtype in _dtypes.FLOATS else int if dtype in _dtypes.INTEGERS else bool
 
 

@@ -23,15 +23,22 @@ def _floats(tree: Any) -> list[np.ndarray]:
     return [np.asarray(x) for x in pytree.flatten(tree)[0] if _is_float(x)]
 
 
+def _wide(values: Any) -> np.ndarray:
+    return np.asarray(values, dtypes.widest(np.asarray(values).dtype))
+
+
 def _is_float(leaf: Any) -> bool:
-    return getattr(leaf, "dtype", None) != dtypes.float0 and type_of(leaf).dtype in dtypes.FLOATS
+    return getattr(leaf, "dtype", None) != dtypes.float0 and type_of(leaf).dtype in dtypes.INEXACT
 
 
 def _direction(generator: np.random.RandomState, tree: Any) -> Any:
     def draw(leaf: Any) -> np.ndarray:
         if not _is_float(leaf):
             return np.zeros(np.shape(leaf), dtypes.float0)
-        return np.asarray(generator.standard_normal(np.shape(leaf)), type_of(leaf).dtype)
+        values, dtype = generator.standard_normal(np.shape(leaf)), type_of(leaf).dtype
+        if dtype in dtypes.COMPLEX:
+            values = values + 1j * generator.standard_normal(np.shape(leaf))
+        return np.asarray(values, dtype)
 
     return pytree.tree_map(draw, tree)
 
@@ -45,23 +52,20 @@ def _differences(f: Callable[..., Any], args: Any, direction: Any, eps: float) -
 
         return _floats(f(*pytree.tree_map(moved, args, direction)))
 
-    return [(a.astype(float) - b) / (2 * eps) for a, b in zip(at(eps), at(-eps), strict=True)]
+    return [(_wide(a) - b) / (2 * eps) for a, b in zip(at(eps), at(-eps), strict=True)]
 
 
 def _inner(xs: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> float:
-    return sum(
-        float(np.vdot(x.astype(float), y.astype(float))) for x, y in zip(xs, ys, strict=True)
-    )
+    return sum(float(np.sum(_wide(x) * _wide(y)).real) for x, y in zip(xs, ys, strict=True))
 
 
 def _compare(
     found: Any, wanted: Any, dtype: Any, atol: float | None, rtol: float | None, what: str
 ) -> None:
     """Tolerances grow with the size of the arrays, as they do in JAX."""
-    default, size = _TOLERANCES[max(dtype.itemsize, 2)], max(np.size(found), 1)
+    default, size = _TOLERANCES[max(dtypes.real_of(dtype).itemsize, 2)], max(np.size(found), 1)
     absolute, relative = (size * (default if x is None else x) for x in (atol, rtol))
-    values = np.asarray(found, float), np.asarray(wanted, float)
-    np.testing.assert_allclose(*values, relative, absolute, err_msg=what)
+    np.testing.assert_allclose(_wide(found), _wide(wanted), relative, absolute, err_msg=what)
 
 
 def check_jvp(
@@ -100,7 +104,8 @@ def check_vjp(
     direction, cotangent = _direction(generator, args), _direction(generator, result)
     found = _inner(_floats(direction), _floats(pullback(cotangent)))
     wanted = _inner(_differences(f, args, direction, eps), _floats(cotangent))
-    narrowest = min((x.dtype for x in _floats((direction, cotangent))), key=lambda x: x.itemsize)
+    kinds = (dtypes.real_of(x.dtype) for x in _floats((direction, cotangent)))
+    narrowest = min(kinds, key=lambda x: x.itemsize)
     _compare(found, wanted, narrowest, atol, rtol, f"{err_msg} cotangent projection")
 
 

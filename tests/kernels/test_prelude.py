@@ -20,6 +20,7 @@ from fuselet._cuda.launch import named_kernel
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 THREADS = 256
+REAL_DTYPES = dtypes.ALL - dtypes.COMPLEX
 
 
 def c_name(dtype):
@@ -167,7 +168,7 @@ def test_floats_saturate_as_integers(cuda_device, dtype, origin):
     assert actual.tolist() == expected
 
 
-@over(dtypes.ALL)
+@over(REAL_DTYPES)
 def test_vectors_of_every_length_keep_their_elements_in_order(cuda_device, dtype):
     name, lengths = c_name(dtype), (1, 2, 4, 8, 16)
     x = np.random.default_rng(0).uniform(0 if dtype in dtypes.UNSIGNED else -6, 6, 32)
@@ -337,7 +338,7 @@ def test_threefry_gives_the_published_answers(cuda_device):
 REDUCTIONS = {"Sum": np.add, "Product": np.multiply, "Max": np.maximum, "Min": np.minimum}
 
 
-@over(dtypes.ALL - dtypes.NARROW_FLOATS)
+@over(REAL_DTYPES - dtypes.NARROW_FLOATS)
 def test_every_thread_of_a_group_gets_its_reduction(cuda_device, dtype):
     x = small_numbers(dtype, 2 * THREADS)
     if dtype in dtypes.FLOATS:
@@ -365,7 +366,7 @@ def test_exchanges_between_lanes(cuda_device, dtype):
     assert_same(evaluate(cuda_device, exchanges, [x], dtype), np.stack([*exchanges.values()]))
 
 
-@over(dtypes.ALL)
+@over(REAL_DTYPES)
 def test_atomics_lose_no_update_and_spare_the_neighbours(cuda_device, dtype):
     x = small_numbers(dtype, 6 * 64).reshape(6, 64)
     # Equal updates, since a byte-sized float would round differently in another order.
@@ -405,7 +406,7 @@ def test_asynchronous_copies_fill_with_zeros_where_they_are_not_valid(cuda_devic
 def test_nvrtc_compiles_the_prelude_and_keeps_vectors_in_registers(architecture):
     nvrtc = pytest.importorskip("nvrtc_report")
     body = COPIES
-    for name in sorted(map(c_name, dtypes.ALL)):
+    for name in sorted(map(c_name, REAL_DTYPES)):
         body += f"""{{
           auto* at = ({name}*)y + 4 * i;
           auto vector = load<4>(at);

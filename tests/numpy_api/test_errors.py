@@ -18,7 +18,7 @@ REFUSALS = [
     (lambda x: x * [1, 2, 3], TypeError, "list"),
     (lambda x: x @ x, TypeError, "sizes \\[3\\] and \\[2\\]"),
     (lambda x: x.astype(int) ** -1, TypeError, "Convert the base"),
-    (lambda x: x.astype(jnp.complex64), NotImplementedError, "complex"),
+    (lambda x: jnp.floor(x * 1j), TypeError, "does not accept complex64"),
     (lambda x: x.astype(jnp.float8_e5m2) + x, ValueError, "no common dtype"),
     (lambda x: x[0, 0, 0], IndexError, "too many indices"),
     (lambda x: x[..., ...], IndexError, "one ellipsis"),

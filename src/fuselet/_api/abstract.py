@@ -106,7 +106,7 @@ class ShapedArray(ShapeDtypeStruct):
 
     def to_tangent_aval(self) -> ShapedArray:
         """The type of a tangent, whose dtype is `float0` unless this one is a float."""
-        dtype = self.dtype if self.dtype in dtypes.FLOATS else dtypes.float0
+        dtype = self.dtype if self.dtype in dtypes.INEXACT else dtypes.float0
         return ShapedArray(self.shape, dtype, self.weak_type and dtype is self.dtype)
 
     def strip_weak_type(self) -> ShapedArray:

@@ -46,7 +46,7 @@ class Space:
 
     @property
     def active(self) -> list[bool]:
-        return [type.dtype in dtypes.FLOATS for type in self.types]
+        return [type.dtype in dtypes.INEXACT for type in self.types]
 
     def read(self, tree: Any, what: str, error: type[Exception]) -> list[Array | None]:
         """Check and flatten the tangents that a user gave."""
@@ -70,7 +70,7 @@ class Space:
 
 def zero_tangent(like: Any) -> Any:
     """The zero for a `Type`, or for anything else with a shape and a dtype."""
-    if like.dtype not in dtypes.FLOATS:
+    if like.dtype not in dtypes.INEXACT:
         return arguments.float0_zeros(like.shape)
     return zeros(like if isinstance(like, Type) else type_of(like))
 
@@ -80,13 +80,14 @@ def _exactly(array: Array, type: Type) -> Array:
 
 
 def _tangent(value: Any, type: Type, what: str, error: type[Exception]) -> Array | None:
-    floating = type.dtype in dtypes.FLOATS
+    floating = type.dtype in dtypes.INEXACT
     given = value if arguments.is_float0(value) else as_array(value)
     if given.shape != type.shape:
         raise ValueError(located(f"the {what} of a {type} has the shape {given.shape}."))
     if not floating and (given.dtype == dtypes.float0 or what == "cotangent"):
         return None
-    weak = isinstance(given, Array) and given.weak_type and given.dtype in dtypes.FLOATS
+    weak = isinstance(given, Array) and given.weak_type and given.dtype in dtypes.INEXACT
+    weak &= given.dtype not in dtypes.COMPLEX or type.dtype in dtypes.COMPLEX
     if not floating or not (weak or given.dtype == type.dtype):
         wanted = type.dtype if floating else "float0"
         raise error(located(f"the {what} of a {type} must have dtype {wanted}, not {given.dtype}."))
@@ -281,7 +282,7 @@ def linear_transpose(
         return arrays
 
     program, captured = stage(flat, types, arguments.subject("linear_transpose", fun))
-    if len({type.dtype in dtypes.FLOATS for type in (*types, *program.output_types)}) > 1:
+    if len({type.dtype in dtypes.INEXACT for type in (*types, *program.output_types)}) > 1:
         raise TypeError(located("linear_transpose maps floats to floats, or integers to integers."))
     # A loop or a call transposes only after its nonlinear part, such as a counter, is split off.
     linear = [False] * len(captured) + [True] * len(types)

@@ -194,7 +194,7 @@ class custom_vjp(_CustomDerivative[_Result]):
         is_array = [isinstance(leaf, Array | np.ndarray) for leaf in leaves]
         objects = where_false(leaves, is_array)
         tracers = closed_over(self._rules[1], site.static, objects)
-        floating = [y.dtype in dtypes.FLOATS for y in results]
+        floating = [y.dtype in dtypes.INEXACT for y in results]
         result_types, types = [y.type for y in results], [x.type for x in primals]
 
         def backward(saved: Sequence[Array], cotangents: Tangents) -> Tangents:

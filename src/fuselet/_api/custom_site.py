@@ -41,7 +41,7 @@ def incoming(tangent: Array | None, type: Type, symbolic: bool) -> Any:
     """A tangent or cotangent as a user's rule gets it."""
     if tangent is None and symbolic:
         return SymbolicZero(type)
-    return zero_tangent(type) if tangent is None or type.dtype not in dtypes.FLOATS else tangent
+    return zero_tangent(type) if tangent is None or type.dtype not in dtypes.INEXACT else tangent
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class CallSite:
         self.name, self.function = name, function
         self.is_static = [n in nondiff or n - len(args) in nondiff for n in range(len(args))]
         self.static = [
-            stop_gradient(x) if isinstance(x, Tracer) and x.dtype in dtypes.FLOATS else x
+            stop_gradient(x) if isinstance(x, Tracer) and x.dtype in dtypes.INEXACT else x
             for x in where_true(args, self.is_static)
         ]
         leaves, self.given = pytree.flatten(tuple(where_false(args, self.is_static)))
@@ -160,7 +160,7 @@ class CallSite:
         """Check and convert the tangents or cotangents that a rule returned for a tree."""
         arrays: list[Array | None] = []
         for position, (leaf, type) in enumerate(zip(leaves, types, strict=True)):
-            if leaf is None or isinstance(leaf, SymbolicZero) or type.dtype not in dtypes.FLOATS:
+            if leaf is None or isinstance(leaf, SymbolicZero) or type.dtype not in dtypes.INEXACT:
                 arrays.append(None)
                 continue
             array = as_array(leaf)

@@ -24,6 +24,7 @@ from fuselet._core.source import Source, located, users_line
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import absolute
 from fuselet._primitives.bits import bit_or
+from fuselet._primitives.complex import parts
 from fuselet._primitives.elementwise import convert, equal, not_equal
 from fuselet._primitives.reduction import reduce_max
 from fuselet._transforms.stage import single_equation, stage_closed
@@ -35,7 +36,7 @@ def compile_checked(device: Device, program: Program) -> Executable:
 
     def checked(arrays: Sequence[Concrete]) -> Sequence[Concrete]:
         results = execute(arrays)
-        floats = [y for y in results if y.dtype in dtypes.FLOATS and y.size]
+        floats = [y for y in results if y.dtype in dtypes.INEXACT and y.size]
         if floats:
             (found,) = _detector(device, settings, *[y.type for y in floats])(floats)
             if to_numpy(found):
@@ -64,7 +65,7 @@ def _detector(device: Device, settings: Context, *types: Type) -> Executable:
     def is_bad(x: Array) -> Array:
         x = convert(x, dtypes.widened(x.dtype))
         tests = [not_equal(x, x)] if settings.debug_nans else []
-        tests += [equal(absolute(x), inf)] if settings.debug_infs else []
+        tests += [equal(absolute(part), inf) for part in parts(x)] if settings.debug_infs else []
         return reduce_max(reduce(bit_or, tests), tuple(range(x.ndim)))
 
     return device._compile(stage_closed(lambda *xs: [reduce(bit_or, map(is_bad, xs))], types), {})
@@ -81,7 +82,7 @@ def _explanation(
         given = [tracer.given(to_numpy(x), f"the {x.type} that was passed in") for x in arrays]
         for result in tracer.run(program, given):
             for kind, test in kinds.items():
-                if result.values.dtype in dtypes.FLOATS and (bad := test(result.values)).any():
+                if result.values.dtype in dtypes.INEXACT and (bad := test(result.values)).any():
                     return _report(kind, tracer.origin(result, bad))
     return located(
         f"invalid value ({' or '.join(kinds)}) encountered in a result on {device}, but "

@@ -58,7 +58,7 @@ def closure_convert(
     Those values are returned too. The other arguments must have the types of the examples.
     """
     return _converted(
-        fun, example_args, lambda x: isinstance(x, Tracer) and x.dtype in dtypes.FLOATS
+        fun, example_args, lambda x: isinstance(x, Tracer) and x.dtype in dtypes.INEXACT
     )
 
 

@@ -32,7 +32,7 @@ from fuselet._transforms.stage import Stager, stage
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Runner = Callable[[Sequence[Any]], Any]  # Takes the operands: arrays, NumPy arrays and numbers.
-_OPERANDS = Array, int, float, np.ndarray, np.generic
+_OPERANDS = Array, int, float, complex, np.ndarray, np.generic
 # Any value of these has one type. So has an int that fits 32 bits.
 _NUMBERS = frozenset({float, np.float32, np.float64, np.int32, np.int64, np.uint32})
 _LIMIT = 1024  # Signatures per function.

@@ -39,9 +39,8 @@ class _Derivation:
         allow_int: bool,
     ) -> None:
         arguments.check_callable(name, function)
-        if holomorphic:
-            raise NotImplementedError(located("holomorphic needs complex numbers: not supported."))
         self.name, self.function, self.has_aux, self.allow_int = name, function, has_aux, allow_int
+        self.holomorphic = holomorphic
         self.single = not is_sequence(argnums)
         self.numbers = list(arguments.positions("argnums", argnums))
 
@@ -65,8 +64,20 @@ class _Derivation:
         chosen = [args[position] for position in positions]
         point = Differentiated(self.name, of_chosen, chosen, self.has_aux, positions)
         if not self.allow_int and not all(point.inputs.active):
-            _check_real_inputs(point, chosen)
+            _check_inexact_inputs(point, chosen)
+        self.check(point, "inputs", real=self.name == "jacfwd")
         return point
+
+    def check(self, point: Differentiated, side: str, real: bool) -> None:
+        """Check the dtypes of the inputs or the outputs. A basis spans only a `real` side."""
+        for type in getattr(point, side).types:
+            if self.holomorphic and type.dtype not in dtypes.COMPLEX:
+                problem = f"{point.subject} with holomorphic=True requires complex {side}"
+                raise TypeError(located(f"{problem}, not {type}."))
+            if real and not self.holomorphic and type.dtype in dtypes.COMPLEX:
+                problem = f"{point.subject} requires real-valued {side}, not {type}."
+                advice = "Pass holomorphic=True if the function is, or else use jvp or vjp."
+                raise TypeError(located(f"{problem} {advice}"))
 
     def unwrap(self, per_argument: Sequence[Any]) -> Any:
         return per_argument[0] if self.single else per_argument
@@ -85,12 +96,13 @@ class _Derivation:
             found = value.type if isinstance(value, Array) else point.outputs.structure
             problem = f"{point.subject} is only defined for scalar-output functions, not {found}."
             raise TypeError(located(f"{problem} Sum the result, or use has_aux or jacrev."))
-        _check_real_outputs(point)
+        _check_inexact_outputs(point)
+        self.check(point, "outputs", real=True)
         gradients = derivative.pull(residuals, [full(value.type, 1)])
         return value, self.unwrap(point.inputs.write(gradients))
 
 
-def _check_real_inputs(point: Differentiated, chosen: Sequence[Any]) -> None:
+def _check_inexact_inputs(point: Differentiated, chosen: Sequence[Any]) -> None:
     """Reject integer and boolean inputs, unless they are a module's buffers."""
 
     def has_buffers(node: Any) -> bool:
@@ -106,9 +118,9 @@ def _check_real_inputs(point: Differentiated, chosen: Sequence[Any]) -> None:
             )
 
 
-def _check_real_outputs(point: Differentiated) -> None:
+def _check_inexact_outputs(point: Differentiated) -> None:
     for type in point.outputs.types:
-        if type.dtype not in dtypes.FLOATS:
+        if type.dtype not in dtypes.INEXACT:
             raise TypeError(located(f"{point.subject} requires real-valued outputs, not {type}."))
 
 
@@ -192,6 +204,7 @@ def jacfwd(
 
     def compute(point: Differentiated) -> Any:
         columns = _over_basis(lambda vector: point.jvp(vector)[1], point.inputs, point.subject)
+        derivation.check(point, "outputs", real=False)
 
         def block(i: int, j: int, shape: Shape) -> Any:
             if (pieces := columns[i]) is None:
@@ -215,7 +228,8 @@ def jacrev(
 
     def compute(point: Differentiated) -> Any:
         _, derivative, residuals = point.linearize()
-        _check_real_outputs(point)
+        _check_inexact_outputs(point)
+        derivation.check(point, "outputs", real=True)
         rows = _over_basis(lambda v: derivative.pull(residuals, v), point.outputs, point.subject)
 
         def block(i: int, j: int, shape: Shape) -> Any:

@@ -76,7 +76,7 @@ class NanTracer:
 
     def given(self, values: np.ndarray, what: str, source: Source | None = None) -> Marked:
         """An array that no operation of the program made."""
-        if values.dtype not in dtypes.FLOATS or np.isfinite(values).all():
+        if values.dtype not in dtypes.INEXACT or np.isfinite(values).all():
             return _clean(values)
         return Marked(values, np.where(np.isfinite(values), 0, self._record(what, source)))
 
@@ -109,7 +109,7 @@ class NanTracer:
         if isinstance(primitive, While):
             return self._while(primitive, equation.source, operands)
         results = [np.asarray(y) for y in primitive.run(*[x.values for x in operands])]
-        if all(y.dtype not in dtypes.FLOATS or np.isfinite(y).all() for y in results):
+        if all(y.dtype not in dtypes.INEXACT or np.isfinite(y).all() for y in results):
             return list(map(_clean, results))
         if equation.source and equation.source.backward:
             for mark in {int(mark) for x in operands for mark in np.unique(x.marks)} - {0}:
@@ -117,19 +117,19 @@ class NanTracer:
         if isinstance(primitive, _MOVING) or (
             isinstance(primitive, Scatter) and primitive.combiner == "set"
         ):
-            carried = [x.marks if x.values.dtype in dtypes.FLOATS else x.values for x in operands]
+            carried = [x.marks if x.values.dtype in dtypes.INEXACT else x.values for x in operands]
             moved = zip(results, primitive.run(*carried), strict=True)
             return [
-                Marked(y, np.asarray(marks)) if y.dtype in dtypes.FLOATS else _clean(y)
+                Marked(y, np.asarray(marks)) if y.dtype in dtypes.INEXACT else _clean(y)
                 for y, marks in moved
             ]
         return [self._computed(equation, operands, y) for y in results]
 
     def _computed(self, equation: Equation, operands: list[Marked], y: np.ndarray) -> Marked:
         """Mark a result: a bad element inherits from operands that are bad in the same way."""
-        if y.dtype not in dtypes.FLOATS:
+        if y.dtype not in dtypes.INEXACT:
             return _clean(y)
-        floats = [x for x in operands if x.values.dtype in dtypes.FLOATS]
+        floats = [x for x in operands if x.values.dtype in dtypes.INEXACT]
 
         def inherited(kinds: list[np.ndarray]) -> np.ndarray:
             marks = [np.where(kind, x.marks, 0) for kind, x in zip(kinds, floats, strict=True)]

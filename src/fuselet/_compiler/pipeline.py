@@ -1,7 +1,7 @@
 """The compiler's passes, in order. A program goes in, and a plan of steps and buffers comes out.
 
-1. `rewrites`: channels_last, algebra, gather_scatter, sparse_updates, the backend's early rules,
-   and decomposition.
+1. `rewrites`: channels_last, complex_pairs, algebra, gather_scatter, sparse_updates, the backend's
+   early rules, and decomposition.
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
 3. `rewrites` again: needed_rows, offload, and then the backend's late rules and `loops.as_while`.
 4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
@@ -39,6 +39,7 @@ from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task, find_
 from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, walk
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.channels_last import with_channels_last
+from fuselet._compiler.rewrites.complex_pairs import COMPLEX_PAIRS
 from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER
 from fuselet._compiler.rewrites.needed_rows import keep_needed_rows
 from fuselet._compiler.rewrites.offload import plan_round_trips
@@ -121,7 +122,7 @@ class Pipeline:
     def _rewrite(self, program: Program) -> Program:
         """A program in which every primitive can be fused or has an extern kernel."""
         backend = self.backend
-        general = (*ALGEBRA, *GATHER_SCATTER, *sparse_updates(self.tuning))
+        general = (*COMPLEX_PAIRS, *ALGEBRA, *GATHER_SCATTER, *sparse_updates(self.tuning))
         early = (*general, *backend.early_rules, decomposition(self._kernel_for))
         program = rewrite_deeply(with_channels_last(program, self.tuning), early)
         if any(equation.primitive.programs for equation in program.equations):

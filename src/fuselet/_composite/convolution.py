@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Tangents
+from fuselet._core.promotion import promote_types
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import known_factor, product_rule
 from fuselet._primitives.elementwise import convert
@@ -44,6 +46,10 @@ class _Bilinear(CompositeOperation):
 
     def __call__(self, *operands: Array) -> Array:
         a, b = operands
+        if {a.dtype, b.dtype, self.dtype} & dtypes.COMPLEX:
+            common = reduce(promote_types, (a.dtype, b.dtype, self.dtype))
+            (wide,) = self.replace(dtype=common).bind(convert(a, common), convert(b, common))
+            return convert(wide, self.dtype)
         if a.dtype != b.dtype:
             common = dtypes.float64 if dtypes.float64 in (a.dtype, b.dtype) else dtypes.float32
             a, b = convert(a, common), convert(b, common)

@@ -168,6 +168,9 @@ class Array(NumpyMembers):
     def __float__(self) -> float:
         return float(self._item(errors.ConcretizationTypeError, "calls float() on"))
 
+    def __complex__(self) -> complex:
+        return complex(self._item(errors.ConcretizationTypeError, "calls complex() on"))
+
     def __index__(self) -> int:
         if self.shape or self.dtype not in dtypes.INTEGERS:
             raise TypeError(located(f"only an integer scalar is an index, not {self.type}."))
@@ -267,6 +270,9 @@ def _scalar(value: Any, dtype: DType) -> np.ndarray:
     if dtype in dtypes.FLOATS and not -448 < value < 448:  # Inside this range, no cast warns.
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(value, np.float64).astype(dtype)
+    if dtype in dtypes.COMPLEX:
+        with np.errstate(over="ignore"):
+            return np.asarray(value, dtype)
     return np.asarray(value, dtypes.storage(dtype))
 
 

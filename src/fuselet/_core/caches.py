@@ -84,6 +84,8 @@ def static_key(value: Any) -> Hashable:
         return kind, value
     if kind is float:
         return kind, value.hex()
+    if kind is complex:
+        return kind, value.real.hex(), value.imag.hex()
     if kind is tuple or kind is list:
         return kind, *map(static_key, value)
     if kind is slice:

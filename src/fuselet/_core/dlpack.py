@@ -24,6 +24,7 @@ CODES = {
     **dict.fromkeys(dtypes.UNSIGNED, 1),
     **dict.fromkeys((dtypes.float16, dtypes.float32, dtypes.float64), 2),
     dtypes.bfloat16: 4,
+    **dict.fromkeys(dtypes.COMPLEX, 5),
     dtypes.bool_: 6,
     dtypes.float8_e4m3fn: 10,
     dtypes.float8_e5m2: 12,
@@ -98,7 +99,7 @@ class Memory:
             "data": (address, False),
             "shape": type.shape,
             "strides": strides,
-            "typestr": f"<u{type.dtype.itemsize}",
+            "typestr": dtypes.stand_in(type.dtype).str,
         }
 
 

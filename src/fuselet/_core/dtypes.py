@@ -43,6 +43,7 @@ bool_ = np.dtype(np.bool_)
 int8, int16, int32, int64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
 uint8, uint16, uint32, uint64 = map(np.dtype, ("uint8", "uint16", "uint32", "uint64"))
 float16, float32, float64 = map(np.dtype, ("float16", "float32", "float64"))
+complex64, complex128 = map(np.dtype, ("complex64", "complex128"))
 bfloat16 = np.dtype(ml_dtypes.bfloat16)
 float8_e4m3fn = np.dtype(ml_dtypes.float8_e4m3fn)
 float8_e5m2 = np.dtype(ml_dtypes.float8_e5m2)
@@ -55,11 +56,15 @@ INTEGERS = SIGNED | UNSIGNED
 BYTE_FLOATS = frozenset({float8_e4m3fn, float8_e5m2, float8_e8m0fnu, float4_e2m1fn})
 NARROW_FLOATS = BYTE_FLOATS | {float16, bfloat16}  # These compute in float32.
 FLOATS = NARROW_FLOATS | {float32, float64}
-NUMBERS = INTEGERS | FLOATS
+COMPLEX = frozenset({complex64, complex128})
+INEXACT = FLOATS | COMPLEX  # These have derivatives.
+REALS = INTEGERS | FLOATS
+NUMBERS = REALS | COMPLEX
 ALL = NUMBERS | {bool_}
 
-PYTHON: dict[type, DType] = {bool: bool_, int: int64, float: float64}
-_HALVED = {int64: int32, uint64: uint32, float64: float32}
+PYTHON: dict[type, DType] = {bool: bool_, int: int64, float: float64, complex: complex128}
+_HALVED = {int64: int32, uint64: uint32, float64: float32, complex128: complex64}
+_PARTS = {complex64: float32, complex128: float64}
 
 
 def canonical(dtype: Any) -> DType:
@@ -68,10 +73,9 @@ def canonical(dtype: Any) -> DType:
         return key
     dtype = np.dtype(dtype)
     if dtype not in ALL:
-        if dtype.kind == "c":
-            raise NotImplementedError(located(f"complex dtypes ({dtype}) are not supported."))
         if dtype.newbyteorder() not in ALL:
-            raise TypeError(located(f"arrays hold booleans, integers or floats, not {dtype}."))
+            held = "booleans, integers, floats or complex numbers"
+            raise TypeError(located(f"arrays hold {held}, not {dtype}."))
         dtype = dtype.newbyteorder()
     return dtype if context().enable_x64 else _HALVED.get(dtype, dtype)
 
@@ -81,9 +85,29 @@ def storage(dtype: DType) -> np.dtype:
     return uint64 if dtype is key else dtype
 
 
+def stand_in(dtype: DType) -> np.dtype:
+    """One of NumPy's own dtypes of the same size: an unsigned integer, if there is one."""
+    return complex128 if dtype.itemsize == 16 else np.dtype(f"u{dtype.itemsize}")
+
+
 def widened(dtype: DType) -> DType:
     """The dtype in which arithmetic on `dtype` is carried out."""
     return float32 if dtype in NARROW_FLOATS else dtype
+
+
+def widest(dtype: DType) -> DType:
+    """float64 for a float and complex128 for a complex dtype. Any other stays as it is."""
+    return float64 if dtype in FLOATS else complex128 if dtype in COMPLEX else dtype
+
+
+def real_of(dtype: DType) -> DType:
+    """The dtype of a complex number's parts. Any other dtype is its own."""
+    return _PARTS.get(dtype, dtype)
+
+
+def complex_of(dtype: DType) -> DType:
+    """The complex dtype whose parts hold a float, or whose parts have as many bits."""
+    return complex128 if real_of(dtype) == float64 else complex64
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
@@ -99,5 +123,5 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
 
 def short_name(dtype: DType) -> str:
     """`f32` for float32, and so on."""
-    name: str = dtype.name
+    name: str = dtype.name.replace("complex", "c")
     return name.replace("float", "f").replace("uint", "u").replace("int", "i")

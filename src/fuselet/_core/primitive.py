@@ -187,7 +187,7 @@ class Operation(Primitive):
         raise NotImplementedError
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array | None:
-        """The tangent of a floating-point result. The default suits a linear first operand."""
+        """The tangent of a float or complex result. The default suits a linear first operand."""
         if type(self).cotangents is Operation.cotangents:  # With no transpose, it may be nonlinear.
             raise self._no_derivative()
         return None if tangents[0] is None else self(tangents[0], *primals[1:])
@@ -211,8 +211,8 @@ class Operation(Primitive):
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         (result,) = self.bind(*primals)
-        floating = result.dtype in dtypes.FLOATS
-        return (result,), (self.tangent(primals, tangents, result) if floating else None,)
+        inexact = result.dtype in dtypes.INEXACT
+        return (result,), (self.tangent(primals, tangents, result) if inexact else None,)
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         assert cotangents[0] is not None

@@ -1,6 +1,6 @@
 """JAX's promotion lattice: the result has the least dtype that lies above every operand's.
 
-The Python types `int` and `float` stand for weak dtypes, which lie below all others of their kind.
+The Python types `int`, `float` and `complex` stand for weak dtypes, the least of their kinds.
 This module only chooses types; `_primitives.promotion.promote` converts values to them.
 """
 
@@ -31,12 +31,15 @@ _NEXT_ABOVE: dict[str, tuple[str, ...]] = {
     "int16": ("int32",),
     "int32": ("int64",),
     "int64": ("float",),
-    "float": tuple(dtype.name for dtype in dtypes.NARROW_FLOATS),
+    "float": (*(dtype.name for dtype in dtypes.NARROW_FLOATS), "complex"),
     "float16": ("float32",),
     "bfloat16": ("float32",),
-    "float32": ("float64",),
+    "float32": ("float64", "complex64"),
+    "float64": ("complex128",),
+    "complex": ("complex64",),
+    "complex64": ("complex128",),
 }
-_WEAK = {"int": dtypes.int64, "float": dtypes.float64}
+_WEAK = {"int": dtypes.int64, "float": dtypes.float64, "complex": dtypes.complex128}
 _NAMED = {dtype.name: dtype for dtype in dtypes.ALL} | _WEAK
 _PYTHON = {kind: (dtype, kind is not bool) for kind, dtype in dtypes.PYTHON.items()}
 
@@ -52,7 +55,7 @@ def _at_or_above(name: str) -> frozenset[str]:
 
 def _name(dtype: DType, weak: bool) -> str:
     if weak and dtype in dtypes.NUMBERS:
-        return "float" if dtype in dtypes.FLOATS else "int"
+        return "int" if dtype in dtypes.INTEGERS else "complex" if dtype.kind == "c" else "float"
     return str(dtype.name)
 
 
@@ -122,7 +125,7 @@ def default_float() -> DType:
 
 
 def inexact(dtype: DType) -> DType:
-    """The floating-point dtype in which functions like `sin` take values of `dtype`."""
-    if dtype in dtypes.FLOATS or dtype is dtypes.key:
+    """The floating-point or complex dtype in which functions like `sin` take values of `dtype`."""
+    if dtype in dtypes.INEXACT or dtype is dtypes.key:
         return dtype
     return default_float() if dtype.itemsize == 8 else dtypes.float32

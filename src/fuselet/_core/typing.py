@@ -15,5 +15,5 @@ class SupportsDType(Protocol):
     def dtype(self) -> Any: ...
 
 
-ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | float
+ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | float | complex
 DTypeLike: TypeAlias = str | type[Any] | np.dtype | KeyDType | SupportsDType

@@ -214,7 +214,7 @@ class Binding:
 
 def _derivative(value: Any, like: Array | Type) -> Array | None:
     """A tangent or a cotangent that a rule returned, in our form."""
-    if value is None or value is Zero or type(value) is Zero or like.dtype not in dtypes.FLOATS:
+    if value is None or value is Zero or type(value) is Zero or like.dtype not in dtypes.INEXACT:
         return None
     return None if arguments.is_float0(value) else as_array(value)
 

@@ -104,7 +104,7 @@ class Div(Smooth):
 
     @staticmethod
     def function(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if a.dtype in dtypes.FLOATS:
+        if a.dtype in dtypes.INEXACT:
             return a / b
         return np.where(b == 0, ~np.zeros_like(a), (a - Rem.function(a, b)) // b)
 
@@ -118,7 +118,7 @@ class Div(Smooth):
 class Rem(Smooth):
     """The remainder with the sign of the dividend. An integer modulo zero is itself."""
 
-    accepts, cost = dtypes.NUMBERS, 20
+    accepts, cost = dtypes.REALS, 20
 
     @staticmethod
     def function(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -129,14 +129,17 @@ class Rem(Smooth):
 
 
 class Abs(Smooth):
-    function, accepts = np.abs, dtypes.NUMBERS
+    function, accepts = np.abs, dtypes.REALS
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return select(less(x, 0), neg(d), d)
 
 
 class _Extreme(Smooth):
-    """The greater or lesser of two values. NaN wins, and a tie shares the gradient."""
+    """The greater or lesser of two values. NaN wins, and a tie shares the gradient.
+
+    Complex numbers are ordered by their real parts, and then by their imaginary parts.
+    """
 
     accepts = dtypes.ALL
 

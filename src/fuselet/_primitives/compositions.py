@@ -66,7 +66,7 @@ def without_unit_axes(x: Array, axes: Sequence[int]) -> Array:
 
 def integer_power(base: Array, exponent: int) -> Array:
     """`base ** exponent` by repeated squaring, rounded once."""
-    if exponent < 0 and base.dtype not in dtypes.FLOATS:
+    if exponent < 0 and base.dtype not in dtypes.INEXACT:
         advice = "Convert the base to a float."
         raise TypeError(located(f"integers cannot be raised to the power {exponent}. {advice}"))
     if exponent == 0:

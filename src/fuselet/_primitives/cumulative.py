@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -19,9 +19,9 @@ from fuselet._primitives.promotion import like, widen
 
 Kind = Literal["sum", "product", "max", "min"]
 _UFUNCS = {"sum": np.add, "product": np.multiply, "max": np.maximum, "min": np.minimum}
-_COMBINERS: dict[str, Smooth] = {"product": mul, "max": maximum, "min": minimum}
+COMBINERS: dict[str, Smooth] = {"product": mul, "max": maximum, "min": minimum}
 
-Dual = tuple[Array, Array]  # Values and their tangents.
+Pair = tuple[Array, ...]  # Values and their tangents, or the parts of complex numbers.
 
 
 class Cumulative(Operation):
@@ -39,8 +39,7 @@ class Cumulative(Operation):
 
     def numpy(self, x: np.ndarray) -> np.ndarray:
         # NumPy adds one by one; float64 makes that as exact as the tree that a GPU sums in.
-        summing_floats = self.kind == "sum" and x.dtype in dtypes.FLOATS
-        wide = dtypes.float64 if summing_floats else dtypes.widened(x.dtype)
+        wide = dtypes.widest(x.dtype) if self.kind == "sum" else dtypes.widened(x.dtype)
         flipped = (self.axis,) if self.reverse else ()
         running = _UFUNCS[self.kind].accumulate(np.flip(x, flipped).astype(wide), self.axis, wide)
         return np.flip(running, flipped).astype(x.dtype, copy=False)
@@ -52,7 +51,13 @@ class Cumulative(Operation):
             return self(dx)
         flipped = (self.axis,) if self.reverse else ()
         x, dx = (movement.reverse(widen(value), flipped) for value in (x, dx))
-        _, running = _scan_duals(_COMBINERS[self.kind], (x, dx), self.axis)
+        combiner = COMBINERS[self.kind]
+
+        def combine(a: Pair, b: Pair) -> Pair:
+            value = combiner(a[0], b[0])
+            return value, combiner.tangent((a[0], b[0]), (a[1], b[1]), value)
+
+        _, running = scan_pairs(combine, (x, dx), self.axis)
         return like(movement.reverse(running, flipped), result)
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
@@ -74,26 +79,21 @@ def _interleave(even: Array, odd: Array, axis: int) -> Array:
     return concatenate([woven, slice_axis(even, axis, pairs, pairs + 1)], axis)
 
 
-def _scan_duals(combiner: Smooth, dual: Dual, axis: int) -> Dual:
-    """A parallel prefix scan of values and tangents: combine pairs, recurse, then fill in."""
-    size = dual[0].shape[axis]
+def scan_pairs(combine: Callable[[Pair, Pair], Pair], pair: Pair, axis: int) -> Pair:
+    """A parallel prefix scan of two arrays together: combine neighbours, recurse, then fill in."""
+    size = pair[0].shape[axis]
     if size < 2:
-        return dual
+        return pair
 
-    def part(whole: Dual, *span: int) -> Dual:
-        return slice_axis(whole[0], axis, *span), slice_axis(whole[1], axis, *span)
+    def part(whole: Pair, *span: int) -> Pair:
+        return tuple(slice_axis(x, axis, *span) for x in whole)
 
-    def combine(a: Dual, b: Dual) -> Dual:
-        result = combiner(a[0], b[0])
-        return result, combiner.tangent((a[0], b[0]), (a[1], b[1]), result)
-
-    odd = _scan_duals(combiner, combine(part(dual, 0, size - 1, 2), part(dual, 1, size, 2)), axis)
-    later = combine(part(odd, 0, (size - 1) // 2), part(dual, 2, size, 2))
-    value, tangent = (
+    odd = scan_pairs(combine, combine(part(pair, 0, size - 1, 2), part(pair, 1, size, 2)), axis)
+    later = combine(part(odd, 0, (size - 1) // 2), part(pair, 2, size, 2))
+    return tuple(
         _interleave(concatenate([first, evens], axis), odds, axis)
-        for first, evens, odds in zip(part(dual, 0, 1), later, odd, strict=True)
+        for first, evens, odds in zip(part(pair, 0, 1), later, odd, strict=True)
     )
-    return value, tangent
 
 
 def cumulative(kind: Kind, x: Array, axis: int, reverse: bool = False) -> Array:

@@ -136,7 +136,10 @@ class Select(Elementwise):
 
 
 class Convert(Elementwise):
-    """Change the dtype. Floats become integers by truncation, saturating, with 0 for NaN."""
+    """Change the dtype. Floats become integers by truncation, saturating, with 0 for NaN.
+
+    A complex number becomes a real one by losing its imaginary part.
+    """
 
     dtype: DType
     weak_type: bool = False
@@ -152,6 +155,8 @@ class Convert(Elementwise):
         x, dtype = operands[0], dtypes.storage(self.dtype)
         if x.dtype == dtype:
             return x
+        if x.dtype in dtypes.COMPLEX and dtype in dtypes.REALS:
+            x = x.real
         if x.dtype in dtypes.FLOATS and dtype in dtypes.INTEGERS:
             least, most = dtypes.extremes(dtype)
             x = np.nan_to_num(x.astype(np.float64))

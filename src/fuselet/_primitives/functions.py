@@ -12,17 +12,8 @@ from ml_dtypes import finfo
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._primitives.arithmetic import (
-    Smooth,
-    absolute,
-    add,
-    div,
-    floor,
-    mul,
-    neg,
-    round_even,
-    sub,
-)
+from fuselet._primitives.arithmetic import Smooth, add, div, floor, mul, neg, round_even, sub
+from fuselet._primitives.complex import magnitude
 from fuselet._primitives.elementwise import convert, equal, less, select
 
 
@@ -39,7 +30,13 @@ class Function(Smooth):
     cost = 20
 
 
-class Pow(Function):
+class Holomorphic(Function):
+    """A function of complex numbers too, with the same derivative and NumPy's branch cuts."""
+
+    accepts = dtypes.INEXACT
+
+
+class Pow(Holomorphic):
     function, cost = np.power, 60
 
     def partial(self, position: int, d: Array, a: Array, b: Array, y: Array) -> Array:
@@ -48,18 +45,18 @@ class Pow(Function):
         # At b = 0 the derivative is 0 * a ** -1, and its own derivative in b needs that exponent.
         # So the exponent is replaced by 0 only where 1 / a could be infinite.
         lower, least = sub(b, 1), float(finfo(a.dtype).smallest_normal)
-        exponent = select(equal(b, 0), select(less(absolute(a), least), 0, lower), lower)
+        exponent = select(equal(b, 0), select(less(magnitude(a), least), 0, lower), lower)
         return mul(d, mul(b, power(a, exponent)))
 
 
-class Sqrt(Function):
+class Sqrt(Holomorphic):
     function, cost = np.sqrt, 8
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, div(0.5, y))
 
 
-class Rsqrt(Function):
+class Rsqrt(Holomorphic):
     cost = 4
 
     @staticmethod
@@ -77,82 +74,85 @@ class Cbrt(Function):
         return mul(d, div(1 / 3, square(y)))
 
 
-class Exp(Function):
+class Exp(Holomorphic):
     function, cost = np.exp, 8
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, y)
 
 
-class Exp2(Function):
+class Exp2(Holomorphic):
     function, cost = np.exp2, 4
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, mul(y, math.log(2)))
 
 
-class Expm1(Function):
+class Expm1(Holomorphic):
     function = np.expm1
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, exp(x))  # `y + 1` would cancel for very negative x.
 
 
-class Log(Function):
+class Log(Holomorphic):
     function = np.log
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return div(d, x)
 
 
-class Log2(Function):
+class Log2(Holomorphic):
     function = np.log2
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return div(mul(d, 1 / math.log(2)), x)
 
 
-class Log10(Function):
+class Log10(Holomorphic):
     function = np.log10
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return div(mul(d, 1 / math.log(10)), x)
 
 
-class Log1p(Function):
-    function = np.log1p
+class Log1p(Holomorphic):
+    @staticmethod
+    def function(x: np.ndarray) -> np.ndarray:
+        # NumPy's loses the real part of a small complex number.
+        return (import_module("scipy.special") if x.dtype.kind == "c" else np).log1p(x)
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return div(d, add(x, 1))
 
 
-class Logistic(Function):
+class Logistic(Holomorphic):
     cost = 13
 
     @staticmethod
     def function(x: np.ndarray) -> np.ndarray:
-        small = np.exp(-np.abs(x))
+        small = np.exp(np.where(x < 0, x, -x))
         return np.where(x < 0, small, 1) / (1 + small)
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, mul(y, sub(1, y)))
 
 
-class Sin(Function):
+class Sin(Holomorphic):
     function, cost = np.sin, 40
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, cos(x))
 
 
-class Cos(Function):
+class Cos(Holomorphic):
     function, cost = np.cos, 40
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, neg(sin(x)))
 
 
-class Tan(Function):
+class Tan(Holomorphic):
     function, cost = np.tan, 40
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
@@ -163,70 +163,76 @@ def _one_minus_square(x: Array) -> Array:
     return mul(sub(1, x), add(1, x))  # Unlike `1 - x * x`, this does not cancel near 1.
 
 
-class Asin(Function):
+class Asin(Holomorphic):
     function = np.arcsin
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, rsqrt(_one_minus_square(x)))
 
 
-class Acos(Function):
+class Acos(Holomorphic):
     function = np.arccos
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, neg(rsqrt(_one_minus_square(x))))
 
 
-class Atan(Function):
+class Atan(Holomorphic):
     function = np.arctan
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return div(d, add(1, square(x)))
 
 
-class Atan2(Function):
-    function, cost = np.arctan2, 40
+class Atan2(Holomorphic):
+    cost = 40
+
+    @staticmethod
+    def function(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.dtype in dtypes.COMPLEX:
+            return -1j * np.log((b + 1j * a) / np.sqrt(a * a + b * b))
+        return np.arctan2(a, b)
 
     def partial(self, position: int, d: Array, a: Array, b: Array, y: Array) -> Array:
         return mul(d, div(neg(a) if position else b, add(square(a), square(b))))
 
 
-class Sinh(Function):
+class Sinh(Holomorphic):
     function = np.sinh
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, cosh(x))
 
 
-class Cosh(Function):
+class Cosh(Holomorphic):
     function = np.cosh
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, sinh(x))
 
 
-class Tanh(Function):
+class Tanh(Holomorphic):
     function, cost = np.tanh, 13
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, _one_minus_square(y))
 
 
-class Asinh(Function):
+class Asinh(Holomorphic):
     function = np.arcsinh
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return div(d, cosh(y))  # `x * x` would overflow long before this does.
 
 
-class Acosh(Function):
+class Acosh(Holomorphic):
     function = np.arccosh
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:
         return mul(d, mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))))
 
 
-class Atanh(Function):
+class Atanh(Holomorphic):
     function = np.arctanh
 
     def derivative(self, d: Array, x: Array, y: Array) -> Array:

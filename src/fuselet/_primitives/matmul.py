@@ -14,6 +14,7 @@ from fuselet._core.config import context
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.promotion import promote_types
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import known_factor, product_rule
@@ -96,6 +97,10 @@ def users_matmul() -> Maker:
 
 def matmul(a: Array, b: Array, dtype: DType, exact: bool = False, make: Maker = Matmul) -> Array:
     """Multiply matrices, or stacks of them, of any two dtypes."""
+    if "c" in (a.dtype.kind, b.dtype.kind, dtype.kind):
+        wide = promote_types(promote_types(a.dtype, b.dtype), dtypes.real_of(dtype))
+        result = Matmul(wide, exact)(*[convert(x, wide, x.weak_type) for x in (a, b)])
+        return convert(result, dtype, result.weak_type)
     if a.dtype != b.dtype and not {a.dtype, b.dtype} <= dtypes.BYTE_FLOATS:
         common = max(a.dtype, b.dtype, key=lambda kind: (kind in dtypes.FLOATS, kind.itemsize))
         if a.dtype.itemsize == b.dtype.itemsize and {a.dtype, b.dtype} <= dtypes.FLOATS:

@@ -122,6 +122,6 @@ def first_extreme(extreme: Reduction, x: Array, dtype: DType) -> Array:
     if x.size >= _LARGE and not is_row and x.dtype.itemsize <= 4 and x.shape[axis] <= 2**31:
         return convert(_first_extreme_in_one_pass(extreme, x), dtype)
     found = equal(x, extreme.unreduced(extreme(x), x.shape))
-    if x.dtype in dtypes.FLOATS:
+    if x.dtype in dtypes.INEXACT:
         found = bit_or(found, not_equal(x, x))
     return reduce_min(select(found, iota(dtype, x.shape, axis), x.shape[axis] - 1), (axis,))

@@ -13,6 +13,7 @@ from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.bits import bit_not, bit_or, bit_xor, shift_left
+from fuselet._primitives.complex import parts
 from fuselet._primitives.elementwise import bitcast, convert, equal, less, not_equal, select
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import all_mapped, move_axis
@@ -29,7 +30,7 @@ class Sort(Primitive):
 
     def types(self, *operands: Type) -> Sequence[Type]:
         keys = operands[0]
-        if keys.dtype not in dtypes.ALL:
+        if keys.dtype not in dtypes.ALL - dtypes.COMPLEX:
             raise TypeError(located(f"cannot sort by {keys}, which has no order."))
         if keys.shape[-1] >= 2**31:
             raise ValueError(
@@ -98,7 +99,7 @@ def _packed(keys: Sequence[Array]) -> list[Array]:
 def argsort(keys: Sequence[Array], axis: int, descending: bool = False) -> Array:
     """The stable int32 order of arrays of one shape: by the first, then the second, and so on."""
     last = keys[0].ndim - 1
-    rows = [move_axis(key, axis, last) for key in keys]
+    rows = [move_axis(key, axis, last) for whole in keys for key in parts(whole)]
     *leading, final = rows if len(rows) == 1 else _packed(list(map(sort_key, rows)))
     ordering = Sort(descending, kept=(False, True))
     (order,) = ordering.bind(final)
@@ -109,7 +110,7 @@ def argsort(keys: Sequence[Array], axis: int, descending: bool = False) -> Array
 
 def sort(operands: Sequence[Array], axis: int, num_keys: int = 1) -> list[Array]:
     """Arrays of one shape, all put in the stable order of the first `num_keys` of them."""
-    if num_keys > 1 or len(operands) > 2:
+    if num_keys > 1 or len(operands) > 2 or any(x.dtype in dtypes.COMPLEX for x in operands):
         order = argsort(operands[:num_keys], axis)
         return [take_along(x, order, axis) for x in operands]
     last = operands[0].ndim - 1

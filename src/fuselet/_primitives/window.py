@@ -72,7 +72,7 @@ class Windows(View):
     def numpy(self, x: np.ndarray) -> np.ndarray:
         steps = list(zip(self.windows, x.strides, strict=True))
         strides = _interleaved([w.stride * n for w, n in steps], [w.dilation * n for w, n in steps])
-        raw = x.view(f"u{x.itemsize}")  # `as_strided` knows only NumPy's own dtypes.
+        raw = x.view(dtypes.stand_in(x.dtype))  # `as_strided` knows only NumPy's own dtypes.
         return np.lib.stride_tricks.as_strided(raw, self.shape(x.shape), strides).view(x.dtype)
 
     def index(self, at: Position, x: Shape) -> Position:

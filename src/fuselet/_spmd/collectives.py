@@ -19,6 +19,7 @@ from fuselet._core.mesh import Groups, Mesh
 from fuselet._core.primitive import Axis, Batched, Operation, Record, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
+from fuselet._primitives.complex import by_parts
 from fuselet._primitives.elementwise import convert
 from fuselet._primitives.movement import (
     all_mapped,
@@ -129,7 +130,7 @@ class CollectiveSum(Collective):
     def on_mesh(self, mesh: Mesh, *operands: Array) -> Array:
         (x,) = operands
         if x.dtype.itemsize >= 4 or x.dtype in (dtypes.float16, dtypes.bfloat16):
-            return self.exchanged(mesh, x)
+            return by_parts(lambda part: self.exchanged(mesh, part), x)
         wide = convert(x, dtypes.float32 if x.dtype in dtypes.FLOATS else dtypes.int32)
         return convert(self.exchanged(mesh, wide), x.dtype)
 

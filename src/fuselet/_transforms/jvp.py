@@ -49,6 +49,9 @@ class JvpTracer(Tracer):
     def __float__(self) -> float:
         raise self._refusal(errors.ConcretizationTypeError, "calls float() on")
 
+    def __complex__(self) -> complex:
+        raise self._refusal(errors.ConcretizationTypeError, "calls complex() on")
+
     def __reduce__(self) -> NoReturn:
         raise self._refusal(errors.ConcretizationTypeError, "pickles")
 

@@ -33,8 +33,14 @@ class Entry(NamedTuple):
     weak: bool = False
 
     def viewed(self, dtype: DType) -> Entry:
-        """The same bits as another dtype of the same size."""
-        return self._replace(dtype=dtype, read=lambda: self.read().view(dtypes.storage(dtype)))
+        """The same bits as another dtype. A complex128 is a last axis of two narrower words."""
+        shape = self.shape + (2,) * (self.dtype.itemsize > dtype.itemsize)
+        shape = shape[:-1] if self.dtype.itemsize < dtype.itemsize else shape
+
+        def read() -> np.ndarray:
+            return self.read().ravel().view(dtypes.storage(dtype)).reshape(shape)
+
+        return self._replace(shape=shape, dtype=dtype, read=read)
 
     def taken(self, indices: Any, axis: int) -> Entry:
         """The same array, permuted along an axis."""
@@ -53,7 +59,7 @@ def encode(contents: Contents, native: Callable[[DType], bool]) -> tuple[dict[st
     arrays, disguised = dict(contents.arrays), {}
     for name, entry in contents.arrays.items():
         if not native(entry.dtype):
-            arrays[name] = entry.viewed(np.dtype(f"u{entry.dtype.itemsize}"))
+            arrays[name] = entry.viewed(np.dtype(f"u{min(entry.dtype.itemsize, 8)}"))
             disguised[name] = entry.dtype.name
     weak = [name for name, entry in arrays.items() if entry.weak]
     notes = {"version": VERSION, "dtypes": disguised, "weak": weak, "values": contents.values}
@@ -73,7 +79,8 @@ def decode(arrays: Mapping[str, Entry], text: str | bytes | None) -> Contents:
                 f"to {VERSION}. Upgrade fuselet"
             )
         for name, dtype in notes["dtypes"].items():
-            if DTYPES[dtype].itemsize != arrays[name].dtype.itemsize:
+            words = 1 + (dtype == "complex128" and arrays[name].shape[-1:] == (2,))
+            if DTYPES[dtype].itemsize != words * arrays[name].dtype.itemsize:
                 raise DamageError(f"`{name}` is noted as {dtype}, but holds {arrays[name].dtype}")
             contents.arrays[name] = arrays[name].viewed(DTYPES[dtype])
         for name in notes["weak"]:

@@ -32,6 +32,7 @@ _CODES: dict[DType, str] = {
 }
 # The format's F4 packs two values a byte, and so has no arrays of odd size. It is only read.
 _DTYPES = {code: dtype for dtype, code in _CODES.items()} | {"F4": dtypes.float4_e2m1fn}
+_DTYPES["C64"] = dtypes.complex64  # Older readers refuse it, so it is not written either.
 
 
 def write(file: BinaryIO, contents: Contents) -> None:

@@ -190,7 +190,7 @@ def _check_leaf(contents: Contents, name: str, like: Any, strict: bool, widens: 
     rounds = _is_numpy(like) and entry.dtype.itemsize > like.dtype.itemsize
     if rounds or _on_device(entry.dtype) != _on_device(like.dtype):
         pair = {entry.dtype, like.dtype}
-        is_exact = widens and pair <= dtypes.FLOATS and np.can_cast(entry.dtype, like.dtype)
+        is_exact = widens and pair <= dtypes.INEXACT and np.can_cast(entry.dtype, like.dtype)
         if (strict and not is_exact) or not pair <= dtypes.ALL:
             advice = ". Use load(..., strict=False) to convert it" if pair <= dtypes.ALL else ""
             raise DamageError(

@@ -8,6 +8,7 @@ from fuselet.lax._arithmetic import (
     RoundingMethod, abs, add, ceil, clamp, div, floor, integer_pow, max, min, mul, neg, nextafter,
     pow, reciprocal, rem, round, sign, square, sub,
 )
+from fuselet.lax._complex import complex, conj, imag, real
 from fuselet.lax._control_branches import cond, optimization_barrier, switch
 from fuselet.lax._control_loops import fori_loop, scan, while_loop
 from fuselet.lax._control_maps import associative_scan, map
@@ -61,22 +62,22 @@ __all__ = [
     "asin", "asinh", "associative_scan", "atan", "atan2", "atanh", "axis_index", "axis_size",
     "batch_matmul", "bessel_i0e", "bessel_i1e", "betainc", "bitcast_convert_type", "bitwise_and",
     "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast", "broadcast_in_dim", "broadcast_shapes",
-    "broadcast_to_rank", "broadcasted_iota", "cbrt", "ceil", "clamp", "clz", "collapse",
-    "concatenate", "cond", "conv", "conv_dimension_numbers", "conv_general_dilated",
+    "broadcast_to_rank", "broadcasted_iota", "cbrt", "ceil", "clamp", "clz", "collapse", "complex",
+    "concatenate", "cond", "conj", "conv", "conv_dimension_numbers", "conv_general_dilated",
     "conv_general_dilated_local", "conv_general_dilated_patches", "conv_transpose",
     "conv_with_general_padding", "convert_element_type", "cos", "cosh", "cummax", "cummin",
     "cumprod", "cumsum", "custom_root", "digamma", "div", "dot", "dot_general", "dtype",
     "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
     "dynamic_update_slice", "dynamic_update_slice_in_dim", "eq", "erf", "erf_inv", "erfc", "exp",
     "exp2", "expand_dims", "expm1", "floor", "fori_loop", "full", "full_like", "gather", "ge", "gt",
-    "igamma", "igammac", "index_in_dim", "integer_pow", "iota", "is_finite", "le", "lgamma",
+    "igamma", "igammac", "imag", "index_in_dim", "integer_pow", "iota", "is_finite", "le", "lgamma",
     "linalg", "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne", "neg",
     "nextafter", "optimization_barrier", "pad", "padtype_to_pads", "pcast", "pmax", "pmean", "pmin",
-    "population_count", "pow", "ppermute", "psum", "psum_scatter", "ragged_dot", "reciprocal",
-    "reduce", "reduce_max", "reduce_min", "reduce_prod", "reduce_sum", "reduce_window", "rem",
-    "reshape", "rev", "round", "rsqrt", "scan", "scatter", "scatter_add", "scatter_max",
-    "scatter_min", "scatter_mul", "select", "select_n", "shift_left", "shift_right_arithmetic",
-    "shift_right_logical", "sign", "sin", "sinh", "slice", "slice_in_dim", "sort", "sort_key_val",
-    "split", "sqrt", "square", "squeeze", "stop_gradient", "sub", "switch", "tan", "tanh", "top_k",
-    "transpose", "while_loop",
+    "population_count", "pow", "ppermute", "psum", "psum_scatter", "ragged_dot", "real",
+    "reciprocal", "reduce", "reduce_max", "reduce_min", "reduce_prod", "reduce_sum",
+    "reduce_window", "rem", "reshape", "rev", "round", "rsqrt", "scan", "scatter", "scatter_add",
+    "scatter_max", "scatter_min", "scatter_mul", "select", "select_n", "shift_left",
+    "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "slice", "slice_in_dim",
+    "sort", "sort_key_val", "split", "sqrt", "square", "squeeze", "stop_gradient", "sub", "switch",
+    "tan", "tanh", "top_k", "transpose", "while_loop",
 ]

@@ -10,6 +10,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, bits, elementwise, functions
+from fuselet._primitives.complex import magnitude
 from fuselet._primitives.compositions import integer_power, next_float
 from fuselet._primitives.elementwise import convert, less, select
 from fuselet._primitives.promotion import like, widen
@@ -76,7 +77,7 @@ def neg(x: ArrayLike) -> Array:
 @eager_jit
 def abs(x: ArrayLike) -> Array:
     """The absolute value."""
-    return arithmetic.absolute(as_array(x))
+    return magnitude(as_array(x))
 
 
 @eager_jit
@@ -126,7 +127,7 @@ def integer_pow(x: ArrayLike, y: int) -> Array:
 def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y` for floating-point `x`. The exponent may be an integer."""
     x, y = as_array(x), as_array(y)
-    if x.dtype in dtypes.FLOATS and y.dtype in dtypes.INTEGERS:
+    if x.dtype in dtypes.INEXACT and y.dtype in dtypes.INTEGERS:
         return like(functions.power(widen(x), like(y, widen(x))), x)
     return functions.power(*agreeing("pow", x, y))
 

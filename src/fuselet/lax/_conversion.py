@@ -40,8 +40,8 @@ def _width(dtype: DType) -> int:
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same bits in another dtype. Narrower elements lie along a last axis, low bits first."""
     x, dtype = as_array(operand), as_dtype(new_dtype)
-    if x.dtype != dtype and not {x.dtype, dtype} <= dtypes.NUMBERS:
-        advice = "Use convert_element_type for booleans, and random.key_data for keys."
+    if x.dtype != dtype and not {x.dtype, dtype} <= dtypes.REALS:
+        advice = "Use astype for booleans, view for complex numbers and random.key_data for keys."
         raise TypeError(located(f"cannot read the bits of {x.dtype} as {dtype}. {advice}"))
     old, new = _width(x.dtype), _width(dtype)
     if old == new:
@@ -63,9 +63,10 @@ def stop_gradient(x: _Tree) -> _Tree:
     """The same pytree, which differentiation treats as a constant."""
 
     def stop(leaf: Any) -> Any:
-        if isinstance(leaf, Tracer) and leaf.dtype in dtypes.FLOATS:
+        if isinstance(leaf, Tracer) and leaf.dtype in dtypes.INEXACT:
             return elementwise.stop_gradient(leaf)
-        return as_array(leaf) if isinstance(leaf, float | np.ndarray | np.generic) else leaf
+        is_numeric = isinstance(leaf, float | complex | np.ndarray | np.generic)
+        return as_array(leaf) if is_numeric else leaf
 
     stopped: _Tree = pytree.tree_map(stop, x)
     return stopped

@@ -40,9 +40,9 @@ def _within(accuracy: Accuracy, function: Callable[[Array], Array], x: ArrayLike
     x = as_array(x)
     if not isinstance(accuracy, Accuracy):
         raise TypeError(located(f"accuracy is a Tolerance or an AccuracyMode, not {accuracy!r}."))
-    if accuracy in (None, AccuracyMode.DEFAULT) or x.dtype not in dtypes.FLOATS:
+    if accuracy in (None, AccuracyMode.DEFAULT) or x.dtype not in dtypes.INEXACT:
         return function(x)
-    return like(function(convert(x, dtypes.float64)), x)
+    return like(function(convert(x, dtypes.widest(x.dtype))), x)
 
 
 @eager_jit

@@ -81,7 +81,7 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """At each position, the case whose number `which` holds there."""
     which = as_array(which)
-    if not cases or which.dtype in dtypes.FLOATS:
+    if not cases or which.dtype in dtypes.INEXACT:
         raise TypeError(located("lax.select_n needs integers or booleans, and at least one case."))
     result, *others = _cases("select_n", which, *cases)
     for number, case in enumerate(others, 1):

@@ -103,7 +103,7 @@ def psum(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> A
     add_up = _adder(x, axis_name, groups)
 
     def total(leaf: Any) -> Any:
-        if type(leaf) in (bool, int, float):
+        if type(leaf) in dtypes.PYTHON:
             return leaf * (groups.size if groups else axis_size(axis_name))
         array = as_array(leaf)
         return add_up(convert(array, default_int()) if array.dtype == dtypes.bool_ else array)

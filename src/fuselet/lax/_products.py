@@ -32,7 +32,7 @@ def factors(
     if a.weak_type or b.weak_type or not {a.dtype, b.dtype} & dtypes.BYTE_FLOATS:
         a, b = promote(a, b)
     dtype = as_dtype(preferred, max(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize))
-    if a.dtype in dtypes.FLOATS and dtype not in dtypes.FLOATS:
+    if a.dtype in dtypes.INEXACT and dtype not in dtypes.INEXACT:
         raise TypeError(located(f"a product of floats cannot have preferred_element_type {dtype}."))
     return a, b, dtype
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import fuselet.numpy as xp
 from fuselet import lax, random
+from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.axes import as_axes, as_axis, as_shape
 from fuselet._core.dtypes import DType
@@ -17,7 +18,7 @@ from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.movement import without
 from fuselet.lax._arguments import as_dtype
-from fuselet.random._rounding import drawing_dtype, rounded, rounded_within
+from fuselet.random._rounding import drawing_dtype, is_complex, rounded, rounded_within
 
 __all__ = [
     "Initializer",
@@ -78,6 +79,8 @@ def _scaled(x: Array, factor: ArrayLike) -> Array:
 
 
 def _normal(key: Array, shape: Shape, dtype: DType, factor: ArrayLike) -> Array:
+    if is_complex(dtype):
+        return _scaled(random.normal(key, shape, dtype), factor)
     return rounded(_scaled(random.normal(key, shape, drawing_dtype(dtype)), factor), dtype)
 
 
@@ -91,6 +94,16 @@ def _truncated(
 ) -> Array:
     x = random.truncated_normal(key, low, high, shape, drawing_dtype(dtype))
     return _scaled_within(x, dtype, factor, low, high, includes_low=False)
+
+
+def _on_disk(key: Array, shape: Shape, dtype: DType, distribution: str) -> Array:
+    """Complex numbers of variance 1: uniform ones, or normal ones cut at a radius of 2."""
+    share, turn = (random.uniform(half, shape, dtypes.real_of(dtype)) for half in random.split(key))
+    if distribution == "uniform":
+        squared = 2 * share
+    else:
+        squared = -xp.log1p(math.expm1(-4) * share) / (1 - 4 / math.expm1(4))
+    return xp.sqrt(squared) * xp.exp(2j * math.pi * turn)
 
 
 def _scaled_within(
@@ -181,6 +194,8 @@ def variance_scaling(
         deviation = (scale / fans[mode]) ** 0.5
         if distribution == "normal":
             return _normal(key, shape, dtype, deviation)
+        if is_complex(dtype):
+            return _scaled(_on_disk(key, shape, dtype, distribution), deviation)
         if distribution == "uniform":
             return _uniform(key, shape, dtype, deviation * math.sqrt(3), -1.0)
         return _truncated(key, shape, dtype, deviation / _TRUNCATED_DEVIATION, -2, 2)
@@ -268,9 +283,11 @@ def orthogonal(
             return zeros(key, shape, dtype)
         axis = as_axis(column_axis, len(shape))
         rows = without(shape, [axis])
-        matrix = random.orthogonal(key, math.prod(rows), (), drawing_dtype(dtype), shape[axis])
+        wide = dtype if is_complex(dtype) else drawing_dtype(dtype)
+        matrix = random.orthogonal(key, math.prod(rows), (), wide, shape[axis])
         weights = xp.moveaxis(matrix.reshape(*rows, shape[axis]), -1, axis)
-        return rounded(_scaled(weights, scale), dtype)
+        weights = _scaled(weights, scale)
+        return weights if is_complex(dtype) else rounded(weights, dtype)
 
     return _initializer(make, dtype)
 

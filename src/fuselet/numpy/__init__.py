@@ -7,16 +7,18 @@ from numpy import (
     nan, newaxis, number, pi, printoptions, s_, save, savez, set_printoptions, signedinteger,
     unsignedinteger,
 )
+from numpy.exceptions import ComplexWarning
 
 from fuselet._core.array import Array as ndarray
 from fuselet._core.promotion import promote_types
 from fuselet.numpy import _methods, _ufuncs, linalg
 from fuselet.numpy._arithmetic import (
-    absolute, add, ceil, clip, conjugate, copysign, divmod, fabs, float_power, floor, floor_divide,
-    fmax, fmin, fmod, heaviside, imag, maximum, minimum, modf, multiply, negative, positive, power,
-    real, reciprocal, remainder, rint, round, sign, square, subtract, true_divide, trunc,
+    absolute, add, ceil, clip, copysign, divmod, fabs, float_power, floor, floor_divide, fmax, fmin,
+    fmod, heaviside, maximum, minimum, modf, multiply, negative, positive, power, reciprocal,
+    remainder, rint, round, sign, square, subtract, true_divide, trunc,
 )
 from fuselet.numpy._calculus import diff, gradient, trapezoid
+from fuselet.numpy._complex import angle, conjugate, imag, iscomplex, isreal, real
 from fuselet.numpy._conversion import array, asarray, astype, copy, from_dlpack, load
 from fuselet.numpy._creation import (
     arange, empty, empty_like, eye, full, full_like, geomspace, identity, indices, ix_, linspace,
@@ -70,16 +72,16 @@ from fuselet.numpy._shapes import (
 )
 from fuselet.numpy._sliding import convolve, correlate
 from fuselet.numpy._sorting import (
-    argpartition, argsort, digitize, lexsort, partition, searchsorted, sort,
+    argpartition, argsort, digitize, lexsort, partition, searchsorted, sort, sort_complex,
 )
 from fuselet.numpy._statistics import (
     average, bincount, corrcoef, cov, histogram, histogram_bin_edges,
 )
 from fuselet.numpy._types import (
-    bfloat16, bool_, complex128, complex64, double, finfo, float16, float32, float4_e2m1fn, float64,
-    float8_e4m3fn, float8_e5m2, float8_e8m0fnu, float_, iinfo, int16, int32, int64, int8, int_,
-    iscomplexobj, isdtype, isrealobj, isscalar, issubdtype, ndim, result_type, shape, single, size,
-    uint, uint16, uint32, uint64, uint8,
+    bfloat16, bool_, cdouble, complex128, complex64, complex_, csingle, double, finfo, float16,
+    float32, float4_e2m1fn, float64, float8_e4m3fn, float8_e5m2, float8_e8m0fnu, float_, iinfo,
+    int16, int32, int64, int8, int_, iscomplexobj, isdtype, isrealobj, isscalar, issubdtype, ndim,
+    result_type, shape, single, size, uint, uint16, uint32, uint64, uint8,
 )
 from fuselet.numpy._vectorize import apply_along_axis, vectorize
 
@@ -110,17 +112,21 @@ _methods.attach()
 _ufuncs.attach()
 
 __all__ = [  # noqa: RUF022
-    "abs", "absolute", "acos", "acosh", "add", "all", "allclose", "amax", "amin", "any", "append",
+    "ComplexWarning", "abs", "absolute", "acos", "acosh", "add", "all", "allclose", "amax", "amin",
+    "angle", "any",
+    "append",
     "apply_along_axis", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
     "arctanh", "argmax", "argmin", "argpartition", "argsort", "argwhere", "around", "array",
     "array_equal", "array_split", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh",
     "atleast_1d", "atleast_2d", "atleast_3d", "average", "bfloat16", "bincount", "bitwise_and",
     "bitwise_count", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
     "bitwise_right_shift", "bitwise_xor", "block", "bool", "bool_", "broadcast_arrays",
-    "broadcast_shapes", "broadcast_to", "cbrt", "ceil", "clip", "column_stack", "complex128",
-    "complex64", "complexfloating", "compress", "concat", "concatenate", "conj", "conjugate",
+    "broadcast_shapes", "broadcast_to", "cbrt", "cdouble", "ceil", "clip", "column_stack",
+    "complex128",
+    "complex64", "complex_", "complexfloating", "compress", "concat", "concatenate", "conj",
+    "conjugate",
     "convolve", "copy", "copysign", "corrcoef", "correlate", "cos", "cosh", "count_nonzero", "cov",
-    "cross", "cumprod", "cumsum", "deg2rad", "degrees", "delete", "diag", "diag_indices",
+    "cross", "csingle", "cumprod", "cumsum", "deg2rad", "degrees", "delete", "diag", "diag_indices",
     "diagflat", "diagonal", "diff", "digitize", "divide", "divmod", "dot", "double", "dsplit",
     "dstack", "dtype", "e", "einsum", "empty", "empty_like", "equal", "euler_gamma", "exp", "exp2",
     "expand_dims", "expm1", "extract", "eye", "fabs", "fill_diagonal", "finfo", "flatnonzero",
@@ -130,7 +136,9 @@ __all__ = [  # noqa: RUF022
     "greater", "greater_equal", "heaviside", "histogram", "histogram_bin_edges", "hsplit", "hstack",
     "hypot", "identity", "iinfo", "imag", "index_exp", "indices", "inexact", "inf", "inner",
     "int16", "int32", "int64", "int8", "int_", "integer", "interp", "invert", "isclose",
+    "iscomplex",
     "iscomplexobj", "isdtype", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf",
+    "isreal",
     "isrealobj", "isscalar", "issubdtype", "ix_", "kron", "left_shift", "less", "less_equal",
     "lexsort", "linalg", "linspace", "load", "log", "log10", "log1p", "log2", "logaddexp",
     "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace", "matmul",
@@ -144,7 +152,8 @@ __all__ = [  # noqa: RUF022
     "radians", "ravel", "ravel_multi_index", "real", "reciprocal", "remainder", "repeat", "reshape",
     "resize", "result_type", "right_shift", "rint", "roll", "rot90", "round", "s_", "save", "savez",
     "searchsorted", "select", "set_printoptions", "shape", "sign", "signbit", "signedinteger",
-    "sin", "sinc", "single", "sinh", "size", "sort", "split", "sqrt", "square", "squeeze", "stack",
+    "sin", "sinc", "single", "sinh", "size", "sort", "sort_complex", "split", "sqrt", "square",
+    "squeeze", "stack",
     "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot",
     "tile", "trace", "transpose", "trapezoid", "tri", "tril", "tril_indices", "triu",
     "triu_indices", "true_divide", "trunc", "uint", "uint16", "uint32", "uint64", "uint8",

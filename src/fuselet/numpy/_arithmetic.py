@@ -12,9 +12,11 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.options import unsupported
 from fuselet._core.promotion import common_kind, default_float, kind_of
+from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import arithmetic, bits, elementwise, functions, movement
 from fuselet._primitives.arithmetic import div, mul, neg, rem, sub
+from fuselet._primitives.complex import by_parts, magnitude
 from fuselet._primitives.compositions import integer_power
 from fuselet._primitives.elementwise import convert, equal, less, not_equal, select, stop_gradient
 from fuselet._primitives.promotion import like, promote, promote_inexact, promote_numeric, widen
@@ -75,7 +77,7 @@ def square(x: ArrayLike, /) -> Array:
 def absolute(x: ArrayLike, /) -> Array:
     """The magnitude."""
     a = as_array(x)
-    return a if a.dtype.kind in "bu" else arithmetic.absolute(a)
+    return a if a.dtype.kind in "bu" else magnitude(a)
 
 
 @eager_jit
@@ -160,7 +162,7 @@ def _static_power(x: ArrayLike, exponent: int) -> Array:
 @eager_jit
 def _traced_power(x1: ArrayLike, x2: ArrayLike) -> Array:
     base, exponent = promote_numeric(x1, x2)
-    if base.dtype in dtypes.FLOATS:
+    if base.dtype in dtypes.INEXACT:
         return functions.power(base, exponent)
     result, factor = movement.full(base.type, 1), base
     for bit in range(8 * base.dtype.itemsize):
@@ -173,7 +175,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`. A static integer exponent becomes a few multiplications."""
     if isinstance(x2, int | np.integer):
         return _static_power(x1, int(x2))
-    if type(x2) is float and x2 == 2 and kind_of(x1)[0] in dtypes.FLOATS:
+    if type(x2) is float and x2 == 2 and kind_of(x1)[0] in dtypes.INEXACT:
         return square(x1)
     return _traced_power(x1, x2)
 
@@ -217,6 +219,8 @@ def clip(
     """Limit values to a range. Either bound may be None, or lie beyond a narrow integer dtype."""
     given = [x for x in (arr, min, max) if x is not None]
     result, *bounds = exactly_promoted(as_array(arr), *given[1:])
+    if result.dtype in dtypes.COMPLEX:
+        raise ValueError(located("complex numbers cannot be clipped. Clip their parts."))
     if min is not None:
         result = arithmetic.maximum(bounds[0], result)
     if max is not None:
@@ -226,7 +230,7 @@ def clip(
 
 def _rounded(rounding: elementwise.Elementwise, x: ArrayLike) -> Array:
     a = as_array(x)
-    return rounding(a) if a.dtype in dtypes.FLOATS else a
+    return rounding(a) if a.dtype in dtypes.INEXACT else a
 
 
 @eager_jit
@@ -252,7 +256,7 @@ def trunc(x: ArrayLike) -> Array:
 def rint(x: ArrayLike, /) -> Array:
     """Round to the nearest whole float, and halves to even."""
     a = as_array(x)
-    return arithmetic.round_even(a) if a.dtype in dtypes.FLOATS else convert(a, default_float())
+    return round(a) if a.dtype in dtypes.INEXACT else convert(a, default_float())
 
 
 def _round_integers(x: Array, unit: int) -> Array:
@@ -268,6 +272,8 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places, and halves to even."""
     unsupported("round", out=out)
     x = as_array(a)
+    if x.dtype in dtypes.COMPLEX:
+        return by_parts(lambda part: round(part, decimals), x)
     if x.dtype not in dtypes.FLOATS:
         return x if decimals >= 0 else _round_integers(x, 10**-decimals)
     if decimals == 0:
@@ -288,18 +294,3 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     (a,) = promote_inexact(x)
     whole = trunc(a)
     return select(equal(arithmetic.absolute(a), math.inf), 0, sub(a, whole)), whole
-
-
-def real(val: ArrayLike, /) -> Array:
-    """The real part, which is all there is."""
-    return as_array(val)
-
-
-def imag(val: ArrayLike, /) -> Array:
-    """The imaginary part: zeros."""
-    return movement.zeros(as_array(val).type)
-
-
-def conjugate(x: ArrayLike, /) -> Array:
-    """The complex conjugate, which for real numbers is `x`."""
-    return as_array(x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,12 +14,14 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array, from_numpy
 from fuselet._core.dtypes import DType
 from fuselet._core.options import unsupported
-from fuselet._core.promotion import common_kind, default_float
-from fuselet._core.source import located
+from fuselet._core.promotion import common_kind, default_float, kind_of
+from fuselet._core.source import located, warn
 from fuselet._core.types import Type
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, bits, elementwise, movement
+from fuselet._primitives.complex import make_complex, parts
 from fuselet._primitives.compositions import unsigned_like
+from fuselet._primitives.packing import evens_and_odds
 from fuselet._primitives.promotion import converted
 from fuselet.numpy._arguments import dtype_or, placed
 
@@ -56,7 +59,7 @@ def _from_nest(nest: Sequence[Any], dtype: DType | None) -> Array:
     kinds = set(map(type, leaves))
     if type(None) in kinds:
         raise ValueError(located("None cannot be an element of an array. Use nan."))
-    numbers = kinds & {bool, int, float}
+    numbers = kinds & dtypes.PYTHON.keys()
     others = [x for x in leaves if type(x) not in numbers] if kinds - numbers else []
     if dtype is None:
         typed = (x if isinstance(x, Array) else np.asarray(x) for x in others)
@@ -71,7 +74,7 @@ def _from_anything(data: Any, dtype: DType | None) -> Array:
         return _from_nest(list(data), dtype)
     if hasattr(data, "__jax_array__") or isinstance(data, Array):
         data = as_array(data)
-    if isinstance(data, Array) or type(data) in (bool, int, float):
+    if isinstance(data, Array) or type(data) in dtypes.PYTHON:
         if dtype is None:
             return as_array(data)
         return converted(data, dtype) if isinstance(data, Array) else _from_host(data, dtype)
@@ -137,6 +140,8 @@ def astype(
 ) -> Array:
     """Convert to a dtype. Floats become integers by truncation, saturating, with 0 for NaN."""
     result = converted(x, dtypes.canonical(dtype))
+    if result.dtype in dtypes.REALS and kind_of(x)[0] in dtypes.COMPLEX:
+        warn("astype discards the imaginary part. Take .real first.", np.exceptions.ComplexWarning)
     return placed(_duplicate(result) if copy and result is x else result, device)
 
 
@@ -148,18 +153,29 @@ def view(x: Array, dtype: DTypeLike | None = None, type: None = None) -> Array:
     old, new = x.dtype.itemsize, target.itemsize
     if old != new and (not x.ndim or x.shape[-1] * old % new):
         raise ValueError(located(f"the last axis of {x.type} is no whole number of {target}."))
+    if x.dtype == target:
+        return elementwise.convert(x, target)
+    if x.dtype in dtypes.COMPLEX:
+        columns = [movement.reshape(part, (*x.shape, 1)) for part in parts(x)]
+        shape = (*x.shape[:-1], 2 * math.prod(x.shape[-1:]))
+        viewed = view(movement.reshape(movement.concatenate(columns, x.ndim), shape), target)
+        return viewed if x.ndim else movement.reshape(viewed, ())
+    if target in dtypes.COMPLEX:
+        floats = view(movement.reshape(x, x.shape or (1,)), dtypes.real_of(target))
+        viewed = make_complex(*evens_and_odds(floats))
+        return viewed if x.ndim else movement.reshape(viewed, ())
     source, words = unsigned_like(x.dtype), unsigned_like(target)
     raw = (elementwise.convert if x.dtype == dtypes.bool_ else elementwise.bitcast)(x, source)
     if old > new:
         shape = (*x.shape, old // new)
         shifts = arithmetic.mul(movement.iota(source, shape, x.ndim), 8 * new)
-        parts = bits.shift_right_logical(movement.reshape(raw, (*x.shape, 1)), shifts)
-        raw = movement.reshape(parts, (*x.shape[:-1], x.shape[-1] * old // new))
+        pieces = bits.shift_right_logical(movement.reshape(raw, (*x.shape, 1)), shifts)
+        raw = movement.reshape(pieces, (*x.shape[:-1], x.shape[-1] * old // new))
     elif old < new:
         shape = (*x.shape[:-1], x.shape[-1] * old // new, new // old)
         shifts = arithmetic.mul(movement.iota(words, shape, x.ndim), 8 * old)
-        parts = bits.shift_left(movement.reshape(elementwise.convert(raw, words), shape), shifts)
-        raw = movement.reduce_sum(parts, (x.ndim,))
+        pieces = bits.shift_left(movement.reshape(elementwise.convert(raw, words), shape), shifts)
+        raw = movement.reduce_sum(pieces, (x.ndim,))
     raw = elementwise.convert(raw, words)
     return (elementwise.convert if target == dtypes.bool_ else elementwise.bitcast)(raw, target)
 

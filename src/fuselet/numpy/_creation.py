@@ -137,7 +137,7 @@ def empty_like(
 
 def _counting_dtype(dtype: DType) -> DType:
     """A dtype that can count as far as any axis goes, and then be converted to `dtype`."""
-    if dtype in dtypes.FLOATS:
+    if dtype in dtypes.INEXACT:
         return dtypes.widened(dtype)
     return dtype if dtype.itemsize >= 4 else dtypes.int32
 
@@ -253,7 +253,7 @@ def geomspace(
     dtype = _spacing_dtype(start, stop, num, dtype)
     first, last = (converted(x, dtypes.widened(inexact(dtype))) for x in (start, stop))
     sign = arithmetic.sign(first)
-    low, high = (functions.log(mul(x, sign)) for x in (first, last))
+    low, high = (functions.log(div(x, sign)) for x in (first, last))
     exponents, _ = _spaced(low, high, num, endpoint, first.dtype, 0)
     values = convert(mul(functions.exp(exponents), sign), dtype)
     return movement.move_axis(values, 0, as_axis(axis, values.ndim))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import ml_dtypes
 import numpy as np
@@ -13,10 +14,12 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import unsupported
 from fuselet._core.promotion import inexact, kind_of
+from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import bits, elementwise, movement, reduction
 from fuselet._primitives.arithmetic import absolute, add, maximum, minimum, mul, sub
 from fuselet._primitives.bits import bit_and, bit_not, bit_or, bit_xor
+from fuselet._primitives.complex import by_parts, magnitude, parts
 from fuselet._primitives.compositions import unsigned_like
 from fuselet._primitives.elementwise import bitcast, convert, select
 from fuselet._primitives.promotion import converted, promote, promote_numeric, widen
@@ -70,8 +73,21 @@ def greater_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     return less_equal(y, x)
 
 
-def _test_floats(x: ArrayLike, test: Callable[[Array], Array], otherwise: bool = False) -> Array:
+def _real_operand(x: ArrayLike) -> Array:
     a = as_array(x)
+    if a.dtype in dtypes.COMPLEX:
+        raise ValueError(located("a complex number has no sign. Test its parts."))
+    return a
+
+
+def _test_parts(x: ArrayLike, test: Callable[[Array], Array], both: bool = False) -> Array:
+    """Whether either part of a number passes a test, or whether `both` do."""
+    results = [_test_floats(part, test, both) for part in parts(as_array(x))]
+    return reduce(bit_and if both else bit_or, results)
+
+
+def _test_floats(x: ArrayLike, test: Callable[[Array], Array], otherwise: bool = False) -> Array:
+    a = _real_operand(x)
     if a.dtype in dtypes.FLOATS:
         return test(widen(a))  # Some 8-bit floats have no infinity to compare with.
     return movement.full(a.type.with_dtype(dtypes.bool_), otherwise)
@@ -80,13 +96,13 @@ def _test_floats(x: ArrayLike, test: Callable[[Array], Array], otherwise: bool =
 @eager_jit
 def isnan(x: ArrayLike, /) -> Array:
     """Where it is NaN."""
-    return _test_floats(x, lambda a: elementwise.not_equal(a, a))
+    return _test_parts(x, lambda a: elementwise.not_equal(a, a))
 
 
 @eager_jit
 def isinf(x: ArrayLike, /) -> Array:
     """Where it is infinite."""
-    return _test_floats(x, lambda a: elementwise.equal(absolute(a), math.inf))
+    return _test_parts(x, lambda a: elementwise.equal(absolute(a), math.inf))
 
 
 @eager_jit
@@ -106,13 +122,13 @@ def isneginf(x: ArrayLike, /, out: None = None) -> Array:
 @eager_jit
 def isfinite(x: ArrayLike, /) -> Array:
     """Where it is neither infinite nor NaN."""
-    return _test_floats(x, lambda a: elementwise.less(absolute(a), math.inf), otherwise=True)
+    return _test_parts(x, lambda a: elementwise.less(absolute(a), math.inf), both=True)
 
 
 @eager_jit
 def signbit(x: ArrayLike, /) -> Array:
     """Where the sign bit is set, as it is in -0.0."""
-    a = widen(as_array(x))
+    a = widen(_real_operand(x))
     if a.dtype in dtypes.FLOATS:
         a = bitcast(a, np.dtype(f"i{a.dtype.itemsize}"))
     return elementwise.less(a, 0)
@@ -128,6 +144,8 @@ def nan_to_num(
 ) -> Array:
     """Replace NaN and the infinities: by default with zero and the largest finite values."""
     result = a = as_array(x)
+    if a.dtype in dtypes.COMPLEX:
+        return by_parts(lambda part: nan_to_num(part, copy, nan, posinf, neginf), a)
     if a.dtype not in dtypes.FLOATS:
         return a
     most = float(ml_dtypes.finfo(a.dtype).max)
@@ -152,10 +170,13 @@ def isclose(
     x, y = map(widen, promote_numeric(a, b))
     if x.dtype is dtypes.key:
         return elementwise.equal(x, y)
-    gap, real = sub(maximum(x, y), minimum(x, y)), inexact(x.dtype)
+    size = magnitude(convert(y, inexact(y.dtype)))
     if x.dtype in dtypes.INTEGERS:
-        gap = convert(bitcast(gap, unsigned_like(x.dtype)), real)
-    allowed = add(converted(atol, real), mul(converted(rtol, real), absolute(convert(y, real))))
+        gap = bitcast(sub(maximum(x, y), minimum(x, y)), unsigned_like(x.dtype))
+        gap = convert(gap, size.dtype)
+    else:
+        gap = magnitude(sub(x, y))
+    allowed = add(converted(atol, size.dtype), mul(converted(rtol, size.dtype), size))
     near = bit_and(elementwise.less_equal(gap, allowed), isfinite(y))
     close = bit_or(near, elementwise.equal(x, y))
     return bit_or(close, bit_and(isnan(x), isnan(y))) if equal_nan else close

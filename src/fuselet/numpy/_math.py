@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 
 from fuselet._api.eager_jit import eager_jit
+from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import bits, elementwise, functions, movement
-from fuselet._primitives.arithmetic import absolute, add, div, mul, sub
+from fuselet._primitives.arithmetic import absolute, add, div, mul, round_even, sub
+from fuselet._primitives.complex import imag, magnitude, make_complex, real
 from fuselet._primitives.compositions import next_float
 from fuselet._primitives.elementwise import equal, less, select
 from fuselet._primitives.promotion import like, promote_inexact, widen
@@ -176,9 +178,13 @@ def _log_of_sum(
 ) -> Array:
     a, b = promote_inexact(x1, x2)
     low, high = _ordered(widen(a), widen(b))
-    same_infinity = bits.bit_and(equal(low, high), equal(absolute(high), math.inf))
+    same_infinity = bits.bit_and(equal(low, high), equal(magnitude(high), math.inf))
     excess = functions.log1p(exp(select(same_infinity, 0, sub(low, high))))
-    return like(add(high, excess if log_base == 1 else div(excess, log_base)), a)
+    total = add(high, excess if log_base == 1 else div(excess, log_base))
+    if total.dtype in dtypes.COMPLEX:  # The principal value has the phase nearest to zero.
+        phase, turn = imag(total), 2 * math.pi / log_base
+        total = make_complex(real(total), sub(phase, mul(round_even(div(phase, turn)), turn)))
+    return like(total, a)
 
 
 @binary_function
@@ -215,7 +221,7 @@ def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi * x) / (pi * x)`. Near zero it is a series, whose derivatives do not cancel."""
     (a,) = promote_inexact(x)
     turn = mul(widen(a), math.pi)
-    near = less(absolute(turn), 1)
+    near = less(magnitude(turn), 1)
     squared, far = functions.square(select(near, turn, 0)), select(near, 1, turn)
     series = movement.full(squared.type, _SINC_SERIES[0])
     for coefficient in _SINC_SERIES[1:]:

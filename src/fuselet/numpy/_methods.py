@@ -17,6 +17,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet.numpy import (
     _arithmetic,
+    _complex,
     _conversion,
     _joining,
     _logic,
@@ -62,7 +63,8 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
 }
 # Each method is the function of the same name, with the array as its first argument.
 _FUNCTIONS = {
-    _arithmetic: "clip conjugate round",
+    _arithmetic: "clip round",
+    _complex: "conjugate",
     _conversion: "view",
     _joining: "repeat",
     _matrices: "diagonal trace",
@@ -185,13 +187,13 @@ def attach() -> None:
         "__setitem__": _refuse_assignment,
         "T": property(_shapes.transpose),
         "at": property(Indexer),
-        "conj": _arithmetic.conjugate,
+        "conj": _complex.conjugate,
         "flatten": _shapes.ravel,
-        "imag": property(_arithmetic.imag),
+        "imag": property(_complex.imag),
         "itemsize": property(lambda self: self.dtype.itemsize, doc="The bytes in one element."),
         "mT": property(_shapes.matrix_transpose),
         "nbytes": property(lambda self: self.type.nbytes, doc="The bytes in all elements."),
-        "real": property(_arithmetic.real),
+        "real": property(_complex.real),
     }
     for method in (astype, compress, copy, item, reshape, to_device, tobytes, tolist, transpose):
         members[method.__name__] = method

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from fuselet._api.custom import custom_jvp
 from fuselet._api.eager_jit import eager_jit
@@ -17,7 +17,8 @@ from fuselet._core.promotion import inexact
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import elementwise, functions
-from fuselet._primitives.arithmetic import div, mul, sub
+from fuselet._primitives.arithmetic import add, div, mul, sub
+from fuselet._primitives.complex import parts, real, squared_magnitude
 from fuselet._primitives.elementwise import convert, select
 from fuselet._primitives.movement import Sum
 from fuselet._primitives.promotion import converted
@@ -29,7 +30,14 @@ def _for_moments(a: ArrayLike, dtype: DTypeLike | None) -> tuple[Array, DType]:
     """The array in a float dtype that is wide enough to sum in, and the dtype of the result."""
     x = as_array(a)
     result = dtype_or(dtype, inexact(x.dtype))
-    return convert(x, dtypes.widened(inexact(result))), result
+    wide = dtypes.widened(inexact(result))
+    return convert(x, dtypes.complex_of(wide) if x.dtype in dtypes.COMPLEX else wide), result
+
+
+def _for_spread(a: ArrayLike, dtype: DTypeLike | None) -> tuple[Array, DType]:
+    """As `_for_moments`, for a result that is real by default."""
+    x, result = _for_moments(a, dtype)
+    return x, dtypes.real_of(result) if dtype is None else result
 
 
 def _count(x: Array, axis: Axes, keepdims: bool, where: ArrayLike | None) -> Array:
@@ -82,15 +90,15 @@ def _variance(
     if correction is not None and not (isinstance(ddof, Array) or ddof == 0):
         raise ValueError(located("give either ddof or correction, not both."))
     if centre is None and where is None:
-        total = _squared_deviations(x, axis, keepdims)
+        total = reduce(add, [_squared_deviations(part, axis, keepdims) for part in parts(x)])
     else:
         centre = mean(x, axis, keepdims=True, where=where) if centre is None else centre
         deviations = sub(x, converted(centre, x.dtype))
         if where is not None:  # Masking the squares would leave `0 * inf` in the gradient.
             deviations = select(as_mask(where, x.shape), deviations, 0)
-        total = reduced(Sum, functions.square(deviations), axis, keepdims)
-    count = _count(x, axis, keepdims, where)
-    lost = converted(ddof if correction is None else correction, x.dtype)
+        total = reduced(Sum, squared_magnitude(deviations), axis, keepdims)
+    count = _count(real(x), axis, keepdims, where)
+    lost = converted(ddof if correction is None else correction, total.dtype)
     if isinstance(count, Literal) and isinstance(lost, Literal):
         freedom = float(count) - float(lost)
         return div(total, freedom if freedom > 0 else math.nan)
@@ -113,7 +121,7 @@ def var(
 ) -> Array:
     """The variance along some axes, from deviations about the mean, so that nothing cancels."""
     unsupported("var", out=out)
-    x, dtype = _for_moments(a, dtype)
+    x, dtype = _for_spread(a, dtype)
     return convert(_variance(x, axis, ddof, keepdims, where, mean, correction), dtype)
 
 
@@ -132,7 +140,7 @@ def std(
 ) -> Array:
     """The standard deviation along some axes. Where it is zero, so is its gradient."""
     unsupported("std", out=out)
-    x, dtype = _for_moments(a, dtype)
+    x, dtype = _for_spread(a, dtype)
     return convert(flat_root(_variance(x, axis, ddof, keepdims, where, mean, correction)), dtype)
 
 

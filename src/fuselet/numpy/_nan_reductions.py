@@ -22,7 +22,7 @@ def _present(a: ArrayLike, where: ArrayLike | None) -> Array:
 
 def _filled(a: ArrayLike, value: float) -> Array:
     x = as_array(a)
-    return select(isnan(x), value, x) if x.dtype in dtypes.FLOATS else x
+    return select(isnan(x), value, x) if x.dtype in dtypes.INEXACT else x
 
 
 @eager_jit
@@ -72,7 +72,7 @@ def nancumprod(
 def _unless_all_nan(
     result: Array, otherwise: float, a: ArrayLike, axis: Axes, keepdims: bool | None
 ) -> Array:
-    if as_array(a).dtype not in dtypes.FLOATS:
+    if as_array(a).dtype not in dtypes.INEXACT:
         return result
     return select(_reductions.all(isnan(a), axis, keepdims=bool(keepdims)), otherwise, result)
 

@@ -85,7 +85,7 @@ def _statistics_of_ends(
     if any(length is not None and length < 1 for length in lengths):
         raise ValueError(located(f"stat_length must be positive, not {lengths}."))
     borders = [_STATISTICS[mode](end, axis, keepdims=True) for end in _ends(x, axis, lengths)]
-    return [like(b if x.dtype in dtypes.FLOATS else _arithmetic.round(b), x) for b in borders]
+    return [like(b if x.dtype in dtypes.INEXACT else _arithmetic.round(b), x) for b in borders]
 
 
 def _ramp(edge: Array, end: ArrayLike, width: int, axis: int) -> Array:
@@ -162,6 +162,6 @@ def pad(
     if mode not in ("constant", "empty", "linear_ramp"):
         return _pad(x, widths, mode, (), kwargs.get(name))
     value = kwargs.get(name, 0)
-    if mode != "linear_ramp" and isinstance(value, int | float | np.generic):
+    if mode != "linear_ramp" and isinstance(value, int | float | complex | np.generic):
         return _pad_with_number(x, widths, value)
     return _pad(x, widths, mode, _pairs(name, value, x.ndim), None)

@@ -70,7 +70,7 @@ def filler(fill_value: ArrayLike | None, x: Array) -> Array:
     """What is read out of range: by default NaN, the most extreme integer, or True."""
     if fill_value is not None:
         return converted(fill_value, x.dtype, x.weak_type)
-    if x.dtype in dtypes.FLOATS or x.dtype is dtypes.key:
+    if x.dtype in dtypes.INEXACT or x.dtype is dtypes.key:
         return Literal(0 if x.dtype is dtypes.key else math.nan, x.dtype, x.weak_type)
     least, most = dtypes.extremes(x.dtype)
     return Literal(least or most, x.dtype, x.weak_type)

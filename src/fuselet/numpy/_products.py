@@ -12,6 +12,7 @@ from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import movement
+from fuselet._primitives.complex import conj
 from fuselet._primitives.movement import reshape, without
 from fuselet._primitives.precision import PrecisionLike
 from fuselet._primitives.promotion import like, promote, widen
@@ -112,7 +113,7 @@ def vdot(
     preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """The dot product of the flattened arrays."""
-    x, y = ravel(a), ravel(b)
+    x, y = conj(ravel(a)), ravel(b)
     return dot(x, y, precision=precision, preferred_element_type=preferred_element_type)
 
 
@@ -127,7 +128,7 @@ def vecdot(
     preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Dot products along one axis. The others broadcast."""
-    x, y = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
+    x, y = conj(moveaxis(x1, axis, -1)), moveaxis(x2, axis, -1)
     _check_summed("vecdot", x, y, [-1], [-1])
     labels, output = (range(-x.ndim, 0), range(-y.ndim, 0)), range(-max(x.ndim, y.ndim), -1)
     return contract((x, y), labels, output, precision, preferred_element_type)
@@ -136,13 +137,13 @@ def vecdot(
 @eager_jit
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Products of matrices with vectors. The leading axes broadcast."""
-    return vecdot(x1, expand_dims(x2, -2))
+    return vecdot(conj(as_array(x1)), expand_dims(x2, -2))
 
 
 @eager_jit
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Products of vectors with matrices. The leading axes broadcast."""
-    return matvec(matrix_transpose(x2), x1)
+    return matvec(matrix_transpose(x2), conj(as_array(x1)))
 
 
 @eager_jit

@@ -10,6 +10,7 @@ from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, elementwise, movement
+from fuselet._primitives.complex import conj
 from fuselet._primitives.precision import PrecisionLike, is_exact
 from fuselet._primitives.promotion import promote_inexact
 from fuselet.numpy._arguments import dtype_or
@@ -31,6 +32,7 @@ def _slide(
         raise ValueError(
             located(f"expected vectors that are not empty, not {x.type} and {y.type}.")
         )
+    y = y if flip else conj(y)
     swapped = x.size < y.size
     x, y = (y, x) if swapped else (x, y)
     before, after = {

@@ -24,6 +24,7 @@ from fuselet._primitives import sort as sorting
 from fuselet._primitives.elementwise import convert, less, less_equal, select
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import reshape
+from fuselet._primitives.promotion import promote_inexact
 from fuselet.numpy._arguments import dtype_or, with_axis
 from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import unstack
@@ -55,6 +56,13 @@ def sort(
     _refuse_numpy_options("sort", kind, order)
     x, axis = with_axis(a, axis)
     return movement.reverse(sorting.sort([x], axis)[0], [axis] * descending)
+
+
+@eager_jit
+def sort_complex(a: ArrayLike) -> Array:
+    """The last axis sorted by real and then imaginary parts, as complex numbers."""
+    (x,) = promote_inexact(sort(a))
+    return convert(x, dtypes.complex_of(x.dtype))
 
 
 @eager_jit
@@ -123,7 +131,9 @@ def searchsorted(
     """Where to insert values to keep a vector sorted. All methods but "compare_all" bisect."""
     one_of("searchsorted", "side", side, Side)
     one_of("searchsorted", "method", method, Search)
-    table, queries = map(sorting.sort_key, exactly_promoted(a, v))
+    table, queries = exactly_promoted(a, v)
+    if table.dtype not in dtypes.COMPLEX:
+        table, queries = sorting.sort_key(table), sorting.sort_key(queries)
     if table.ndim != 1:
         raise ValueError(
             located(f"searchsorted needs a sorted vector, not the shape {table.shape}.")

@@ -14,6 +14,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, elementwise, functions
 from fuselet._primitives.arithmetic import add, div, mul, sub
+from fuselet._primitives.complex import by_parts, conj, magnitude, real
 from fuselet._primitives.elementwise import convert, select
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.movement import broadcast_to
@@ -76,12 +77,12 @@ def cov(
     x = vstack(parts)
     # Weights count by their magnitude, as in JAX, since traced ones cannot be refused.
     given = (converted(1 if w is None else w, x.dtype) for w in (fweights, aweights))
-    counts, trust = map(arithmetic.absolute, given)
+    counts, trust = (like(magnitude(w), x) for w in given)
     masses = broadcast_to(mul(counts, trust), x.shape[1:])
     total, lost = _reductions.sum(masses), int(not bias) if ddof is None else ddof
     centred = sub(x, average(x, 1, masses, keepdims=True))
     freedom = sub(total, mul(div(_reductions.sum(mul(masses, trust)), total), lost))
-    scatter = matmul(centred, transpose(mul(centred, masses)), precision="highest")
+    scatter = matmul(centred, conj(transpose(mul(centred, masses))), precision="highest")
     return convert(squeeze(div(scatter, freedom)), dtype_or(dtype, own))
 
 
@@ -92,8 +93,9 @@ def corrcoef(
     """The correlations of variables, which are the rows unless `rowvar` is false."""
     own, (first, *second) = wide_floats(*(part for part in (x, y) if part is not None))
     covariance = with_leading_axes(cov(first, second[0] if second else None, rowvar), 2)
-    spread = functions.sqrt(diagonal(covariance))
-    result = arithmetic.clamp(-1, div(covariance, outer(spread, spread)), 1)
+    spread = functions.sqrt(real(diagonal(covariance)))
+    scale = outer(spread, spread)
+    result = by_parts(lambda part: arithmetic.clamp(-1, div(part, scale), 1), covariance)
     return convert(squeeze(result), dtype_or(dtype, own))
 
 

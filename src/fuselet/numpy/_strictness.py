@@ -39,9 +39,9 @@ def _check(name: str, operands: Sequence[Any]) -> None:
     a, b = (as_array(0 if type(x) is int else x).type for x in operands)
     now = context()
     if now.numpy_dtype_promotion == "strict" and a.dtype != b.dtype:
+        above = {"f": dtypes.INEXACT, "c": dtypes.COMPLEX}
         gives_way = (
-            x.weak_type
-            and y.dtype in (dtypes.FLOATS if x.dtype in dtypes.FLOATS else dtypes.NUMBERS)
+            x.weak_type and y.dtype in above.get(x.dtype.kind, dtypes.NUMBERS)
             for x, y in ((a, b), (b, a))
         )
         if not any(gives_way):

@@ -48,10 +48,10 @@ float16, float32, float64 = map(_scalar_type, ("float16", "float32", "float64"))
 bfloat16 = _scalar_type("bfloat16")
 float8_e4m3fn, float8_e5m2 = map(_scalar_type, ("float8_e4m3fn", "float8_e5m2"))
 float8_e8m0fnu, float4_e2m1fn = map(_scalar_type, ("float8_e8m0fnu", "float4_e2m1fn"))
-# Libraries compare dtypes with these. Making an array of one raises NotImplementedError.
 complex64, complex128 = map(_scalar_type, ("complex64", "complex128"))
 int_, uint, float_, single, double = int64, uint64, float64, float32, float64
 
+complex_, csingle, cdouble = complex128, complex64, complex128
 finfo, iinfo = ml_dtypes.finfo, ml_dtypes.iinfo
 
 _KINDS = {
@@ -116,8 +116,8 @@ def isscalar(element: Any) -> bool:
 
 
 def iscomplexobj(x: Any) -> bool:
-    """Whether it holds complex numbers, which no fuselet array does."""
-    return not isinstance(x, Array) and bool(np.iscomplexobj(x))
+    """Whether it holds complex numbers."""
+    return x.dtype in dtypes.COMPLEX if isinstance(x, Array) else bool(np.iscomplexobj(x))
 
 
 def isrealobj(x: Any) -> bool:

@@ -40,7 +40,7 @@ def _digest(x: Array) -> tuple[Array, Array]:
     for axis in range(x.ndim):
         bits = (bits + lax.broadcasted_iota(jnp.uint32, x.shape, axis)) * _SCRAMBLER
         bits = (bits ^ (bits >> 15)) * _SCRAMBLER
-    if x.dtype not in dtypes.FLOATS:
+    if x.dtype not in dtypes.INEXACT:
         return (x.astype(jnp.uint32) * (bits | 1)).sum(dtype=jnp.uint32), jnp.zeros(())
     x, weights = x.astype(jnp.float32), bits.astype(jnp.float32) / 2.0**31 - 1
     return (x * weights).sum(), jnp.sqrt((x * x).sum())
@@ -124,7 +124,7 @@ class Copies:
                 )
 
     def _allowance(self, x: Concrete, norm: float, largest: float) -> float:
-        if x.dtype not in dtypes.FLOATS:
+        if x.dtype not in dtypes.INEXACT:
             return 0
         if x.shape in self._shapes:
             return _DRIFT * largest

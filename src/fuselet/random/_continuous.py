@@ -19,13 +19,15 @@ from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import absolute, add, clamp, div, maximum, mul, neg, sign, sub
 from fuselet._primitives.bits import bit_or, shift_left, shift_right_logical
+from fuselet._primitives.complex import make_complex
 from fuselet._primitives.compositions import unsigned_like
 from fuselet._primitives.elementwise import bitcast, convert, less, select
 from fuselet._primitives.functions import erf, erf_inv, log, log1p, tan
 from fuselet._primitives.promotion import converted
+from fuselet.lax._arguments import as_dtype
 from fuselet.random._arguments import sample_shape
-from fuselet.random._keys import random_bits, single_key
-from fuselet.random._rounding import drawing_dtype, rounded, rounded_within
+from fuselet.random._keys import random_bits, single_key, split
+from fuselet.random._rounding import drawing_dtype, is_complex, rounded, rounded_within
 
 
 @eager_jit
@@ -78,8 +80,11 @@ def normal(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Normal floats with mean 0 and variance 1."""
+    """Normal floats or complex numbers, with mean 0 and variance 1."""
     unsupported("normal", out_sharding=out_sharding)
+    if is_complex(dtype):
+        halves = (normal(half, shape, dtypes.real_of(as_dtype(dtype))) for half in split(key))
+        return make_complex(*[div(half, math.sqrt(2)) for half in halves])
     return rounded(mul(erf_inv(_centred(key, shape, dtype)), math.sqrt(2)), dtype)
 
 

@@ -16,7 +16,7 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.promotion import promote_inexact, widen
 from fuselet.random._arguments import float_dtype, sample_shape
 from fuselet.random._continuous import normal
-from fuselet.random._rounding import drawing_dtype, rounded
+from fuselet.random._rounding import drawing_dtype, is_complex, rounded
 
 
 def _root(cov: Array, method: MatrixRoot) -> Array:
@@ -67,6 +67,8 @@ def orthogonal(
     """Matrices of `n` rows and `m` columns, drawn evenly from those that are orthonormal."""
     n, m = operator.index(n), operator.index(n if m is None else m)
     shape = *as_shape(shape), max(n, m), min(n, m)
-    q, r = jnp.linalg.qr(normal(key, shape, drawing_dtype(dtype), out_sharding=out_sharding))
-    q = rounded(q * jnp.sign(jnp.diagonal(r, 0, -2, -1))[..., None, :], dtype)
+    wide = dtype if is_complex(dtype) else drawing_dtype(dtype)
+    q, r = jnp.linalg.qr(normal(key, shape, wide, out_sharding=out_sharding))
+    q = q * jnp.sign(jnp.diagonal(r, 0, -2, -1))[..., None, :]
+    q = q if is_complex(dtype) else rounded(q, dtype)
     return q.mT if n < m else q

@@ -12,7 +12,12 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import clamp
 from fuselet._primitives.elementwise import convert, less, select, stop_gradient
 from fuselet._primitives.promotion import converted
+from fuselet.lax._arguments import as_dtype
 from fuselet.random._arguments import float_dtype
+
+
+def is_complex(dtype: DTypeLike | None) -> bool:
+    return as_dtype(dtype, float) in dtypes.COMPLEX
 
 
 def drawing_dtype(dtype: DTypeLike | None) -> DType:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph, SkinnyMatmul
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.program import Equation, Variable
+from fuselet._primitives.complex import Part
 from fuselet._primitives.elementwise import Convert, Elementwise
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape, Transpose
@@ -175,6 +176,8 @@ def choose_materialized(graph: Graph) -> set[Variable]:
         if isinstance(equation.primitive, PLAIN_VIEWS):
             keep &= not isinstance(equation.primitive, Reshape | Broadcast)
             keep |= _is_gathered_often(equation, broadcast_sizes[value], tuning)
+        elif isinstance(equation.primitive, Part) and operands[0] in materialized:
+            keep = False  # A copy would be no quicker to read.
         elif value.type.nbytes <= huge:
             budget = budgets.get(value, tuning.inline_max_cost)
             # A small table of constants, such as a Hadamard matrix, folds into the unrolled code.

@@ -32,6 +32,9 @@ def literal(value: Any, dtype: DType) -> str:
     """A constant with every one of its bits."""
     if dtype == dtypes.bool_:
         return "true" if value else "false"
+    if dtype in dtypes.COMPLEX:
+        a, b = (literal(part, dtypes.real_of(dtype)) for part in (value.real, value.imag))
+        return f"op::make_complex({a}, {b})"
     if dtype not in dtypes.FLOATS:
         return (
             f"{c_type(dtype)}({int(value) % 2**64:#x}ull)"

@@ -87,7 +87,7 @@ class Sum(Reduction):
             if 0 < len(terms) <= SHORT_AXIS:
                 return np.asarray(sum(terms))
         # NumPy sums pairwise along the last axis only; float64 keeps the other axes as exact.
-        wide = np.float64 if x.dtype in dtypes.FLOATS else x.dtype
+        wide = dtypes.widest(x.dtype)
         total = np.sum(x.astype(dtypes.widened(x.dtype), copy=False), self.axes, wide)
         return np.asarray(total).astype(x.dtype)
 

@@ -111,8 +111,19 @@ BINARY(rem, fmod)
 BINARY(pow, pow)
 BINARY(atan2, atan2)
 BINARY(nextafter, nextafter)
+BINARY(hypot, hypot)
+BINARY(copysign, copysign)
 #undef UNARY
 #undef BINARY
+
+template <class T> inline Complex<T> make_complex(T real, T imag) { return {real, imag}; }
+
+template <class T> inline Complex<T> phasor(T angle) {
+  T sine, cosine;
+  if constexpr (is_same<T, f32>) ::sincosf(angle, &sine, &cosine);
+  else ::sincos(angle, &sine, &cosine);
+  return {cosine, sine};
+}
 
 // Written with exp(-|x|), which cannot overflow, so the left tail keeps its relative accuracy.
 inline f32 logistic(f32 x) {

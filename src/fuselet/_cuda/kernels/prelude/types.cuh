@@ -20,6 +20,11 @@ struct f8_e5m2 { u8 bits; };
 struct f8_e8m0fnu { u8 bits; };
 struct f4_e2m1fn { u8 bits; };
 
+// Complex numbers are storage only too: generated code computes with their parts.
+template <class T> struct alignas(2 * sizeof(T)) Complex { T real, imag; };
+using c64 = Complex<f32>;
+using c128 = Complex<f64>;
+
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 template <class T, class... Options> constexpr bool is_one_of = (is_same<T, Options> || ...);

@@ -12,7 +12,11 @@ template <class T, int N> struct Vector {
   Chunk<CHUNK_BYTES> chunks[CHUNKS];
 
   Wide<T> get(int i) const {
-    if constexpr (sizeof(T) == 8) {
+    if constexpr (is_same<T, c128>) {
+      return bit_cast<T>(chunks[i]);
+    } else if constexpr (is_same<T, c64>) {
+      return {bit_cast<f32>(word(2 * i)), bit_cast<f32>(word(2 * i + 1))};
+    } else if constexpr (sizeof(T) == 8) {
       return bit_cast<T>(u64(word(2 * i + 1)) << 32 | word(2 * i));
     } else if constexpr (is_same<T, bf16>) {
       return bit_cast<f32>(i % 2 ? word(i / 2) & 0xffff0000 : word(i / 2) << 16);
@@ -45,6 +49,9 @@ template <class T, int N> struct Vector {
     if constexpr (is_narrow<T> && N > 1) {
 #pragma unroll
       for (int i = 0; i < N; i += 2) vector.lay(i * sizeof(T), pack<T>(values[i], values[i + 1]));
+    } else if constexpr (is_same<T, c128>) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) vector.chunks[i] = bit_cast<Chunk<16>>(values[i]);
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
