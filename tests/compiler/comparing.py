@@ -4,12 +4,13 @@ import ml_dtypes
 import numpy as np
 
 import fuselet as fl
-from fuselet._core import config
+from fuselet._core import config, dtypes
 from fuselet._cpu.device import host
 
 bf16 = ml_dtypes.bfloat16
 # Relative to the largest value: a sum in another order may round the other way, a few times.
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES |= {"complex128": TOLERANCES["float64"], "complex64": TOLERANCES["float32"]}
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -27,7 +28,7 @@ def assert_agree(got, want):
         if (tolerance := TOLERANCES.get(a.dtype.name)) is None:
             np.testing.assert_array_equal(a.astype(np.float64), b.astype(np.float64))
             continue
-        a, b = a.astype(np.float64), b.astype(np.float64)
+        a, b = (x.astype(dtypes.widest(x.dtype)) for x in (a, b))
         scale = np.abs(b[np.isfinite(b)]).max(initial=0)
         np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale)
 

@@ -130,7 +130,7 @@ def kinds(step):
 def test_every_primitive_and_every_schedule_is_reached():
     listed = set(schedules())
     # No `jit` has an `EagerCall`, and only the adapter for JAX's libraries makes a `Macro`.
-    unmet = {*primitives(), *listed} - BETWEEN_PROCESSES - {"EagerCall", "Macro", "LibraryStep"}
+    unmet = {*primitives(), *listed} - BETWEEN_PROCESSES - {"EagerCall", "Macro"}
     record = Stager.record
 
     def noting(stager, primitive, operands):

@@ -18,12 +18,14 @@ from fuselet._compiler.cost.model import cheapest
 from fuselet._compiler.cost.schedules import candidates
 from fuselet._compiler.tuning import Rates
 from fuselet._core import config
-from fuzzing.inexact_steps import INEXACT
+from fuzzing import inexact_steps
+from fuzzing.complex_steps import complex_functions, fourier, gaussian_integers
 from fuzzing.special_steps import SPECIAL
 from fuzzing.steps import EXACT, SIZES
 
 LARGEST = 40_000
-WEIGHTED = EXACT + SPECIAL + INEXACT
+INEXACT = [*inexact_steps.INEXACT, complex_functions, fourier]
+WEIGHTED = EXACT + SPECIAL + INEXACT + [gaussian_integers] * 2
 STEPS = {step.__name__: step for step in WEIGHTED}
 PALETTES = [["float32"], ["float32", "int32", "int8"], ["bfloat16", "float32"]]
 PALETTES += [["float16", "bfloat16", "float32", "int16"], ["float64", "float32", "int64"]]

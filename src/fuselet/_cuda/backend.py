@@ -61,6 +61,7 @@ from fuselet._cuda.rewrites import (
     convolution,
     depthwise,
     fast_math,
+    fourier,
     fp8,
     matmul,
     quantised_cache,
@@ -172,6 +173,7 @@ class CudaBackend:
         self.early_rules: Rules = (
             *fp8.lowering_rules(target),
             *quantised_cache.RULES,
+            *fourier.RULES,
             *depthwise.rules(target),
             *convolution.early_rules(target),
         )
@@ -197,6 +199,8 @@ class CudaBackend:
                 return None
             case NarrowConvolution():
                 return narrow_kernel(self.target)
+            case fourier.Cufft():
+                return fourier.cufft_kernel(primitive)
             case Ragged():
                 return grouped_kernel(primitive, operands, self.target)
             case ToHost():

@@ -38,6 +38,11 @@ def promote_inexact(*values: Any) -> list[Array]:
     return [converted(x, inexact(dtype), weak_type) for x in operands]
 
 
+def promote_complex(*values: Any) -> list[Array]:
+    """As `promote`, but all numbers become complex."""
+    return [convert(x, dtypes.complex_of(x.dtype)) for x in promote_inexact(*values)]
+
+
 def promote_numeric(*values: Any) -> list[Array]:
     """As `promote`, but booleans become integers."""
     arrays = promote(*values)

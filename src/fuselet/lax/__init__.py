@@ -18,6 +18,7 @@ from fuselet.lax._convolution import (
     ConvDimensionNumbers, conv, conv_dimension_numbers, conv_general_dilated, conv_transpose,
     conv_with_general_padding,
 )
+from fuselet.lax._fourier import FftType, fft
 from fuselet.lax._functions import (
     AccuracyMode, Tolerance, acos, acosh, asin, asinh, atan, atan2, atanh, cbrt, cos, cosh, digamma,
     erf, erf_inv, erfc, exp, exp2, expm1, lgamma, log, log1p, logistic, rsqrt, sin, sinh, sqrt, tan,
@@ -56,7 +57,8 @@ from fuselet.lax._top_k import top_k
 from fuselet.lax._windows import padtype_to_pads, reduce, reduce_window
 
 __all__ = [
-    "AccuracyMode", "ConvDimensionNumbers", "DotDimensionNumbers", "GatherDimensionNumbers",
+    "AccuracyMode", "ConvDimensionNumbers", "DotDimensionNumbers", "FftType",
+    "GatherDimensionNumbers",
     "GatherScatterMode", "Precision", "PrecisionLike", "RoundingMethod", "ScatterDimensionNumbers",
     "Tolerance", "abs", "acos", "acosh", "add", "all_gather", "all_to_all", "argmax", "argmin",
     "asin", "asinh", "associative_scan", "atan", "atan2", "atanh", "axis_index", "axis_size",
@@ -69,7 +71,8 @@ __all__ = [
     "cumprod", "cumsum", "custom_root", "digamma", "div", "dot", "dot_general", "dtype",
     "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
     "dynamic_update_slice", "dynamic_update_slice_in_dim", "eq", "erf", "erf_inv", "erfc", "exp",
-    "exp2", "expand_dims", "expm1", "floor", "fori_loop", "full", "full_like", "gather", "ge", "gt",
+    "exp2", "expand_dims", "expm1", "fft", "floor", "fori_loop", "full", "full_like", "gather",
+    "ge", "gt",
     "igamma", "igammac", "imag", "index_in_dim", "integer_pow", "iota", "is_finite", "le", "lgamma",
     "linalg", "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne", "neg",
     "nextafter", "optimization_barrier", "pad", "padtype_to_pads", "pcast", "pmax", "pmean", "pmin",

@@ -11,7 +11,7 @@ from numpy.exceptions import ComplexWarning
 
 from fuselet._core.array import Array as ndarray
 from fuselet._core.promotion import promote_types
-from fuselet.numpy import _methods, _ufuncs, linalg
+from fuselet.numpy import _methods, _ufuncs, fft, linalg
 from fuselet.numpy._arithmetic import (
     absolute, add, ceil, clip, copysign, divmod, fabs, float_power, floor, floor_divide, fmax, fmin,
     fmod, heaviside, maximum, minimum, modf, multiply, negative, positive, power, reciprocal,
@@ -129,7 +129,8 @@ __all__ = [  # noqa: RUF022
     "cross", "csingle", "cumprod", "cumsum", "deg2rad", "degrees", "delete", "diag", "diag_indices",
     "diagflat", "diagonal", "diff", "digitize", "divide", "divmod", "dot", "double", "dsplit",
     "dstack", "dtype", "e", "einsum", "empty", "empty_like", "equal", "euler_gamma", "exp", "exp2",
-    "expand_dims", "expm1", "extract", "eye", "fabs", "fill_diagonal", "finfo", "flatnonzero",
+    "expand_dims", "expm1", "extract", "eye", "fabs", "fft", "fill_diagonal", "finfo",
+    "flatnonzero",
     "flip", "fliplr", "flipud", "float16", "float32", "float4_e2m1fn", "float64", "float8_e4m3fn",
     "float8_e5m2", "float8_e8m0fnu", "float_", "float_power", "floating", "floor", "floor_divide",
     "fmax", "fmin", "fmod", "from_dlpack", "full", "full_like", "generic", "geomspace", "gradient",

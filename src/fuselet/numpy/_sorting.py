@@ -24,7 +24,7 @@ from fuselet._primitives import sort as sorting
 from fuselet._primitives.elementwise import convert, less, less_equal, select
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import reshape
-from fuselet._primitives.promotion import promote_inexact
+from fuselet._primitives.promotion import promote_complex
 from fuselet.numpy._arguments import dtype_or, with_axis
 from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import unstack
@@ -61,8 +61,7 @@ def sort(
 @eager_jit
 def sort_complex(a: ArrayLike) -> Array:
     """The last axis sorted by real and then imaginary parts, as complex numbers."""
-    (x,) = promote_inexact(sort(a))
-    return convert(x, dtypes.complex_of(x.dtype))
+    return promote_complex(sort(a))[0]
 
 
 @eager_jit

@@ -28,6 +28,9 @@ UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 UNARY(erf) UNARY(erfc) UNARY(erfinv) UNARY(lgamma) UNARY(sqrt) UNARY(rsqrt) UNARY(cbrt)
 UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(round)
 BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(nextafter) BINARY(copysign) BINARY(fmax) BINARY(fmin)
+BINARY(hypot)
+void sincosf(float, float*, float*);
+void sincos(double, double*, double*);
 float fmaf(float, float, float);
 double fma(double, double, double);
 void* memcpy(void*, const void*, size_t);

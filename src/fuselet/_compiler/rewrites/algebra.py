@@ -18,6 +18,7 @@ from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Operation
 from fuselet._primitives.arithmetic import Div, Mul, mul
 from fuselet._primitives.elementwise import Convert, Elementwise, Select
+from fuselet._primitives.fourier import Fourier
 from fuselet._primitives.indexing import DynamicUpdateSlice, Gather, Scatter
 from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import (
@@ -61,7 +62,7 @@ def _skip_empty(rewriter: Rewriter, primitive: Operation, *operands: Array) -> A
         return full(result, primitive.identity(result.dtype))
     if isinstance(primitive, View) and len(operands) > 1:
         return broadcast_to(operands[1], result.shape)
-    return zeros(result) if isinstance(primitive, View | Gather | Matmul) else None
+    return zeros(result) if isinstance(primitive, View | Gather | Matmul | Fourier) else None
 
 
 def _fold_constants(rewriter: Rewriter, primitive: Elementwise, *operands: Array) -> Array | None:
