@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 from fuselet.lax import _control_branches, _control_loops, _control_maps, _parallel
+from numpy_api.cases_complex import made_complex
 from parity import (
     bfloat16,
     booleans,
     case,
     check,
     check_signature,
+    complexes,
     defined_in,
     expression,
     floats,
@@ -325,7 +327,19 @@ RARE = [
     ),
 ]
 
+Z = complexes(3, 4, 6)
+COMPLEX = [
+    case("lax.complex", floats(3, 4), floats(3, 4, seed=1)),
+    *[case(f"lax.{name}", Z) for name in ("real", "imag", "conj")],
+    case("lax.conj", floats(3)),
+    *[case("lax.fft", Z, kind, (4, 6)) for kind in ("fft", "IFFT")],
+    case("lax.fft", floats(3, 5), "rfft", (5,)),
+    *[case("lax.fft", Z, "irfft", (3, 4, length)) for length in (10, 11)],
+    case("lax.dot", floats(3, 4), floats(4, 2), preferred_element_type=np.complex64),
+]
+
 CASES = [*ELEMENTWISE, *SHAPES, *REDUCTIONS, *PRODUCTS, *CONVOLUTIONS, *POOLS, *RARE]
+CASES += [*COMPLEX, *made_complex(CASES)]
 ELSEWHERE = defined_in("lax", _control_branches, _control_loops, _control_maps, _parallel)
 
 

@@ -38,7 +38,7 @@ REFUSALS = [
     (lambda x: jnp.zeros(-1), TypeError, "negative"),
     (lambda x: jnp.zeros(2, out_sharding="x"), NotImplementedError, "out_sharding"),
     (lambda x: jnp.array([1, None]), ValueError, "None"),
-    (lambda x: jnp.array(["a"]), TypeError, "booleans, integers or floats"),
+    (lambda x: jnp.array(["a"]), TypeError, "floats or complex numbers"),
     (lambda x: jnp.stack([x, x.T]), ValueError, "one shape"),
     (lambda x: jnp.concatenate([]), ValueError, "at least one"),
     (lambda x: jnp.split(x, 2, 1), ValueError, "array_split"),

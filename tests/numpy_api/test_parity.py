@@ -4,6 +4,7 @@ import pytest
 
 import fuselet
 from numpy_api import (
+    cases_complex,
     cases_elementwise,
     cases_indexing,
     cases_products,
@@ -14,6 +15,7 @@ from parity import check, check_signature, public_functions, table, uncovered
 
 TABLES = cases_elementwise, cases_indexing, cases_products, cases_reductions, cases_shapes
 CASES = [one for module in TABLES for one in module.CASES]
+CASES += [*cases_complex.CASES, *cases_complex.made_complex(CASES)]
 MODULES = "numpy", "numpy.linalg"
 
 

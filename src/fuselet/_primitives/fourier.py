@@ -16,7 +16,8 @@ from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation, Tangents
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
-from fuselet._primitives.arithmetic import mul, rem
+from fuselet._primitives.arithmetic import mul
+from fuselet._primitives.bits import bit_or
 from fuselet._primitives.complex import by_parts, conj
 from fuselet._primitives.elementwise import equal, select
 from fuselet._primitives.movement import iota
@@ -31,7 +32,8 @@ def halved(lengths: Shape) -> Shape:
 
 def is_own_mirror(length: int) -> Array:
     """Which frequencies of a halved axis are real in a real signal: zero, and the highest."""
-    return equal(rem(mul(iota(dtypes.int32, halved((length,))), 2), max(length, 1)), 0)
+    steps = iota(dtypes.int32 if length < 2**32 else dtypes.int64, halved((length,)))
+    return equal(steps, 0) if length % 2 else bit_or(equal(steps, 0), equal(steps, length // 2))
 
 
 class Fourier(Operation):

@@ -8,6 +8,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.dtypes import DType
 from fuselet._core.promotion import common_kind, default_int, inexact
+from fuselet._core.source import located
 from fuselet._primitives.elementwise import convert
 
 
@@ -36,6 +37,15 @@ def promote_inexact(*values: Any) -> list[Array]:
     operands = _operands(values)
     dtype, weak_type = common_kind(*operands)
     return [converted(x, inexact(dtype), weak_type) for x in operands]
+
+
+def promote_real(*values: Any) -> list[Array]:
+    """As `promote_inexact`, for a function that has no meaning for complex numbers."""
+    arrays = promote_inexact(*values)
+    if arrays[0].dtype in dtypes.COMPLEX:
+        problem = f"this function takes real numbers, not {arrays[0].dtype}."
+        raise TypeError(located(f"{problem} Pass the real part, or the absolute value."))
+    return arrays
 
 
 def promote_complex(*values: Any) -> list[Array]:

@@ -8,14 +8,14 @@ from fuselet._api.custom import custom_jvp
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import mul
-from fuselet._primitives.promotion import like, promote_inexact, widen
+from fuselet._primitives.promotion import like, promote_real, widen
 
 Formula = Callable[[Array], Array]
 
 
 def rounded_once(formula: Callable[..., Array], *operands: ArrayLike) -> Array:
     """Apply a formula in at least float32, and round its result to the operands' common dtype."""
-    arrays = promote_inexact(*operands)
+    arrays = promote_real(*operands)
     return like(formula(*map(widen, arrays)), arrays[0])
 
 

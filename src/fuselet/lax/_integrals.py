@@ -22,7 +22,7 @@ from fuselet._primitives.arithmetic import sign
 from fuselet._primitives.elementwise import broadcast_shapes, convert, select, stop_gradient
 from fuselet._primitives.functions import exp, lgamma, log, log1p, sqrt
 from fuselet._primitives.movement import broadcast_to, full
-from fuselet._primitives.promotion import like, promote_inexact
+from fuselet._primitives.promotion import like, promote_real
 from fuselet.lax._control_loops import fori_loop
 
 _Formula = Callable[..., Array]
@@ -56,7 +56,7 @@ def _with_slopes(formula: _Formula, last: _Formula | None = None) -> _Formula:
 
 def in_float64(formula: _Formula, *values: ArrayLike) -> Array:
     """As `rounded_once`, on broadcast operands, for a formula that needs float64."""
-    arrays = promote_inexact(*values)
+    arrays = promote_real(*values)
     shape = broadcast_shapes("a special function", *[x.shape for x in arrays])
     with config.override(enable_x64=True):
         return like(

@@ -18,6 +18,7 @@ from fuselet._core.axes import Axes, as_axes
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import absolute, add, div, mul, sign, sub
 from fuselet._primitives.bits import bit_or
+from fuselet._primitives.complex import magnitude, real
 from fuselet._primitives.compositions import with_unit_axes
 from fuselet._primitives.elementwise import convert, equal, less, not_equal, select, stop_gradient
 from fuselet._primitives.functions import exp, log
@@ -32,8 +33,8 @@ def _masked(x: Array, where: ArrayLike | None, filler: float = -math.inf) -> Arr
 
 def finite_maximum(x: Array, axes: Sequence[int]) -> Array:
     """The constant to take out before `exp`: the maximum, or 0 where that is not finite."""
-    top = reduce_max(stop_gradient(x), axes)
-    return select(less(absolute(top), math.inf), top, 0)
+    top = reduce_max(real(stop_gradient(x)), axes)
+    return like(select(less(absolute(top), math.inf), top, 0), x)
 
 
 def _centred(x: Array, axis: Axes, where: ArrayLike | None) -> tuple[Array, Array, Array]:
@@ -90,10 +91,10 @@ def logsumexp(
     terms = exp(shifted)
     total = reduce_sum(mul(terms, weights[0]) if weights else terms, axes)
     nothing = equal(total, 0)
-    size = select(nothing, 1, absolute(total) if return_sign else total)
+    size = select(nothing, 1, like(magnitude(total), total) if return_sign else total)
 
     def shaped(y: Array) -> Array:
         return like(with_unit_axes(y, axes) if keepdims else y, a)
 
     result = shaped(select(nothing, -math.inf, add(log(size), top)))
-    return (result, shaped(sign(total))) if return_sign else result
+    return (real(result), shaped(sign(total))) if return_sign else result

@@ -97,12 +97,12 @@ def _truncated(
 
 
 def _on_disk(key: Array, shape: Shape, dtype: DType, distribution: str) -> Array:
-    """Complex numbers of variance 1: uniform ones, or normal ones cut at a radius of 2."""
+    """Complex numbers of variance about 1: uniform ones, or normal ones cut at a radius of 2."""
     share, turn = (random.uniform(half, shape, dtypes.real_of(dtype)) for half in random.split(key))
     if distribution == "uniform":
         squared = 2 * share
     else:
-        squared = -xp.log1p(math.expm1(-4) * share) / (1 - 4 / math.expm1(4))
+        squared = -xp.log1p(math.expm1(-4) * share) / (1 - 5 * math.exp(-4))
     return xp.sqrt(squared) * xp.exp(2j * math.pi * turn)
 
 

@@ -19,7 +19,14 @@ from fuselet._primitives.arithmetic import div, mul, neg, rem, sub
 from fuselet._primitives.complex import by_parts, magnitude
 from fuselet._primitives.compositions import integer_power
 from fuselet._primitives.elementwise import convert, equal, less, not_equal, select, stop_gradient
-from fuselet._primitives.promotion import like, promote, promote_inexact, promote_numeric, widen
+from fuselet._primitives.promotion import (
+    like,
+    promote,
+    promote_inexact,
+    promote_numeric,
+    promote_real,
+    widen,
+)
 from fuselet.numpy._logic import exactly_promoted, isfinite, signbit
 from fuselet.numpy._strictness import binary_function
 
@@ -102,7 +109,7 @@ def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @binary_function
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
-    a, b = promote_inexact(x1, x2)
+    a, b = promote_real(x1, x2)
     return select(equal(a, 0), b, arithmetic.maximum(arithmetic.sign(a), 0))
 
 

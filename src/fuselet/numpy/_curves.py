@@ -19,7 +19,7 @@ from fuselet._primitives import sort as sorting
 from fuselet._primitives.arithmetic import add, div, mul, sub
 from fuselet._primitives.elementwise import convert, less, select
 from fuselet._primitives.indexing import Gather
-from fuselet._primitives.promotion import converted, promote_inexact
+from fuselet._primitives.promotion import converted, promote_real
 from fuselet.numpy._arguments import wide_floats
 from fuselet.numpy._arithmetic import remainder
 from fuselet.numpy._creation import zeros
@@ -56,7 +56,7 @@ def _interpolate(
     extrapolate: tuple[bool, bool],
     period: ArrayLike | None,
 ) -> Array:
-    at, knots = promote_inexact(x, xp)
+    at, knots = promote_real(x, xp)
     dtype = inexact(common_kind(at, fp)[0])
     at, knots, values = (converted(v, dtypes.widened(dtype)) for v in (at, knots, fp))
     if knots.ndim != 1 or knots.shape != values.shape or not knots.size:

@@ -23,7 +23,7 @@ from fuselet._primitives.compositions import kept
 from fuselet._primitives.cumulative import cumulative
 from fuselet._primitives.elementwise import convert, equal, less, select
 from fuselet._primitives.movement import broadcast_to, reshape
-from fuselet._primitives.promotion import converted, like, promote_inexact, widen
+from fuselet._primitives.promotion import converted, like, promote_real, widen
 from fuselet.numpy import _reductions
 from fuselet.numpy._conversion import asarray
 from fuselet.numpy._getitem import get_item
@@ -80,7 +80,7 @@ def _quantile(
     skip_nan: bool,
 ) -> Array:
     """The quantiles `q / whole`."""
-    (x,) = promote_inexact(a)
+    (x,) = promote_real(a)
     axes, wide = as_axes(axis, x.ndim), dtypes.widened(x.dtype)
     rows, fractions = _as_rows(x, axes), arithmetic.div(converted(q, wide), whole)
     if fractions.ndim > 1:

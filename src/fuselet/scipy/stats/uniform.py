@@ -8,7 +8,7 @@ from fuselet import numpy as xp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.promotion import promote_inexact
+from fuselet._primitives.promotion import promote_real
 
 __all__ = ["cdf", "logpdf", "pdf"]
 
@@ -16,7 +16,7 @@ __all__ = ["cdf", "logpdf", "pdf"]
 @eager_jit
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density."""
-    at, start, width = promote_inexact(x, loc, scale)
+    at, start, width = promote_real(x, loc, scale)
     return xp.where((at < start) | (at > start + width), -math.inf, -xp.log(width))
 
 
@@ -29,7 +29,7 @@ def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 @eager_jit
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value below `x`."""
-    at, start, width = promote_inexact(x, loc, scale)
+    at, start, width = promote_real(x, loc, scale)
     return xp.clip((at - start) / width, 0, 1)
 
 
