@@ -21,7 +21,7 @@ def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype that an operation on these arrays, numbers or dtypes gives."""
 
 def scalar_type_of(x: Any) -> type:
-    """The Python type, `bool`, `int` or `float`, of the elements of an array or of a number."""
+    """The Python type, such as `int` or `float`, of the elements of an array or of a number."""
 
 __all__ = [
     "TypePromotionError",

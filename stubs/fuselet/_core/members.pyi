@@ -111,9 +111,9 @@ class NumpyMembers:
     def compress(self: Any, condition: ArrayLike, axis: int | None = None, **options: Any) -> Array:
         """The slices along an axis for which a vector is true."""
     def conj(x: Any, /) -> Array:
-        """The complex conjugate, which for real numbers is `x`."""
+        """The complex conjugate."""
     def conjugate(x: Any, /) -> Array:
-        """The complex conjugate, which for real numbers is `x`."""
+        """The complex conjugate."""
     def copy(self: Any) -> Array:
         """An array with the same values and memory of its own."""
     def cumprod(

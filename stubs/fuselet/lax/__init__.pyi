@@ -15,6 +15,7 @@ from fuselet.lax._control_loops import _Carry
 from fuselet.lax._control_maps import _Tree
 from fuselet.lax._conversion import _Tree as __Tree
 from fuselet.lax._convolution import ConvDimensionNumbers, ConvGeneralDilatedDimensionNumbers
+from fuselet.lax._fourier import FftType
 from fuselet.lax._functions import Accuracy, AccuracyMode, Tolerance
 from fuselet.lax._gather import (
     GatherDimensionNumbers,
@@ -187,6 +188,9 @@ def clz(x: ArrayLike) -> Array:
 def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
     """Merge a run of axes into one."""
 
+def complex(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x + 1j * y`, for two arrays of float32 or of float64."""
+
 def concatenate(operands: Array | Sequence[ArrayLike], dimension: int) -> Array:
     """Join arrays of one dtype along an axis."""
 
@@ -198,6 +202,9 @@ def cond(
     operand: Any = ...,
 ) -> _Result:
     """Return `true_fun(*operands)` if the scalar `pred` holds, and else `false_fun(*operands)`."""
+
+def conj(x: ArrayLike) -> Array:
+    """The complex conjugate. Floats become complex."""
 
 def conv(
     lhs: ArrayLike,
@@ -425,6 +432,9 @@ def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
 def expm1(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`exp(x) - 1`, accurate near zero."""
 
+def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
+    """The Fourier transform over the last one to three axes, whose lengths the signal has."""
+
 def floor(x: ArrayLike) -> Array:
     """The greatest whole number that is at most `x`."""
 
@@ -480,6 +490,9 @@ def igamma(a: ArrayLike, x: ArrayLike) -> Array:
 
 def igammac(a: ArrayLike, x: ArrayLike) -> Array:
     """`1 - igamma(a, x)`, accurate in the tail."""
+
+def imag(x: ArrayLike) -> Array:
+    """The imaginary part of complex numbers."""
 
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The elements at one static position along an axis."""
@@ -634,6 +647,9 @@ def ragged_dot(
     out_sharding: Any = None,
 ) -> Array:
     """`[M, K]` times `[G, K, N]`: the first `group_sizes[0]` rows by `rhs[0]`, and so on."""
+
+def real(x: ArrayLike) -> Array:
+    """The real part of complex numbers."""
 
 def reciprocal(x: ArrayLike) -> Array:
     """`1 / x`."""
@@ -826,6 +842,7 @@ __all__ = [
     "AccuracyMode",
     "ConvDimensionNumbers",
     "DotDimensionNumbers",
+    "FftType",
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "Precision",
@@ -868,8 +885,10 @@ __all__ = [
     "clamp",
     "clz",
     "collapse",
+    "complex",
     "concatenate",
     "cond",
+    "conj",
     "conv",
     "conv_dimension_numbers",
     "conv_general_dilated",
@@ -904,6 +923,7 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "fft",
     "floor",
     "fori_loop",
     "full",
@@ -913,6 +933,7 @@ __all__ = [
     "gt",
     "igamma",
     "igammac",
+    "imag",
     "index_in_dim",
     "integer_pow",
     "iota",
@@ -944,6 +965,7 @@ __all__ = [
     "psum",
     "psum_scatter",
     "ragged_dot",
+    "real",
     "reciprocal",
     "reduce",
     "reduce_max",

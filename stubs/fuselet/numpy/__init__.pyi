@@ -27,6 +27,7 @@ from numpy import (
     signedinteger,
     unsignedinteger,
 )
+from numpy.exceptions import ComplexWarning
 
 from fuselet._core.array import Array as ndarray
 from fuselet._core.axes import Axes
@@ -46,6 +47,7 @@ from fuselet._core.choices import (
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
+from fuselet.numpy import fft as fft
 from fuselet.numpy import linalg as linalg
 from fuselet.numpy._arguments import ShapeLike
 from fuselet.numpy._arithmetic import (
@@ -83,8 +85,11 @@ from fuselet.numpy._math import arctan2 as atan2
 from fuselet.numpy._types import (
     bfloat16,
     bool_,
+    cdouble,
     complex64,
     complex128,
+    complex_,
+    csingle,
     double,
     finfo,
     float4_e2m1fn,
@@ -160,6 +165,9 @@ def amin(
     where: ArrayLike | None = None,
 ) -> ndarray:
     """The least element along some axes, or NaN if there is one."""
+
+def angle(z: ArrayLike, deg: builtins.bool = False) -> ndarray:
+    """The phase, from -pi to pi, or in degrees."""
 
 def any(
     a: ArrayLike,
@@ -390,10 +398,10 @@ def concatenate(
     """Join arrays along an axis that they have, or with None flatten them first."""
 
 def conj(x: ArrayLike, /) -> ndarray:
-    """The complex conjugate, which for real numbers is `x`."""
+    """The complex conjugate."""
 
 def conjugate(x: ArrayLike, /) -> ndarray:
-    """The complex conjugate, which for real numbers is `x`."""
+    """The complex conjugate."""
 
 def convolve(
     a: ArrayLike,
@@ -687,7 +695,7 @@ def identity(n: int, dtype: DTypeLike | None = None) -> ndarray:
     """The identity matrix."""
 
 def imag(val: ArrayLike, /) -> ndarray:
-    """The imaginary part: zeros."""
+    """The imaginary part."""
 
 @overload
 def indices(
@@ -738,8 +746,11 @@ def isclose(
 ) -> ndarray:
     """Where `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
 
+def iscomplex(x: ArrayLike) -> ndarray:
+    """Where the imaginary part is not zero."""
+
 def iscomplexobj(x: Any) -> builtins.bool:
-    """Whether it holds complex numbers, which no fuselet array does."""
+    """Whether it holds complex numbers."""
 
 def isdtype(dtype: DTypeLike, kind: Any) -> builtins.bool:
     """Whether a dtype is of a kind: a dtype, a name like "integral", or a tuple of these."""
@@ -768,6 +779,9 @@ def isneginf(x: ArrayLike, /, out: None = None) -> ndarray:
 
 def isposinf(x: ArrayLike, /, out: None = None) -> ndarray:
     """Where it is positive infinity."""
+
+def isreal(x: ArrayLike) -> ndarray:
+    """Where the imaginary part is zero."""
 
 def isrealobj(x: Any) -> builtins.bool:
     """Whether it holds no complex numbers."""
@@ -1213,7 +1227,7 @@ def ravel_multi_index(
     """The flat positions of coordinates in a shape. The mode "raise" needs concrete ones."""
 
 def real(val: ArrayLike, /) -> ndarray:
-    """The real part, which is all there is."""
+    """The real part."""
 
 def reciprocal(x: ArrayLike, /) -> ndarray:
     """`1 / x`."""
@@ -1302,6 +1316,9 @@ def sort(
     descending: builtins.bool = False,
 ) -> ndarray:
     """The elements in order along an axis, or with None those of the flattened array."""
+
+def sort_complex(a: ArrayLike) -> ndarray:
+    """The last axis sorted by real and then imaginary parts, as complex numbers."""
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ndarray]:
     """Cut an axis into a number of equal parts, or at the given positions."""
@@ -1561,6 +1578,7 @@ def zeros_like(
     """Zeros with the shape and dtype of `a` unless told."""
 
 __all__ = [
+    "ComplexWarning",
     "abs",
     "absolute",
     "acos",
@@ -1570,6 +1588,7 @@ __all__ = [
     "allclose",
     "amax",
     "amin",
+    "angle",
     "any",
     "append",
     "apply_along_axis",
@@ -1618,11 +1637,13 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "cbrt",
+    "cdouble",
     "ceil",
     "clip",
     "column_stack",
     "complex128",
     "complex64",
+    "complex_",
     "complexfloating",
     "compress",
     "concat",
@@ -1639,6 +1660,7 @@ __all__ = [
     "count_nonzero",
     "cov",
     "cross",
+    "csingle",
     "cumprod",
     "cumsum",
     "deg2rad",
@@ -1670,6 +1692,7 @@ __all__ = [
     "extract",
     "eye",
     "fabs",
+    "fft",
     "fill_diagonal",
     "finfo",
     "flatnonzero",
@@ -1722,6 +1745,7 @@ __all__ = [
     "interp",
     "invert",
     "isclose",
+    "iscomplex",
     "iscomplexobj",
     "isdtype",
     "isfinite",
@@ -1730,6 +1754,7 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
+    "isreal",
     "isrealobj",
     "isscalar",
     "issubdtype",
@@ -1841,6 +1866,7 @@ __all__ = [
     "sinh",
     "size",
     "sort",
+    "sort_complex",
     "split",
     "sqrt",
     "square",

@@ -272,7 +272,7 @@ def normal(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Normal floats with mean 0 and variance 1."""
+    """Normal floats or complex numbers, with mean 0 and variance 1."""
 
 def orthogonal(
     key: ArrayLike,
