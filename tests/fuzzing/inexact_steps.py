@@ -54,7 +54,7 @@ def attend(on, draw, x, y):
     queries, keys, channels, extra = draw.choice(
         [
             (24, 24, 16, None),
-            (20, 40, 128, None),
+            *[(20, 40, 128, None)] * 3,
             (70, 130, 64, "lengths"),
             (33, 24, 16, "bias"),
             (1, 33, 16, "mask"),
