@@ -22,8 +22,10 @@ from fuselet._core import nodes, pytree
 from fuselet._core.array import Array
 from fuselet._core.nodes import GetAttrKey, KeyPath, Node, keystr
 from fuselet._core.source import located
+from fuselet._core.tracer import Tracer
 from fuselet._core.typing import DTypeLike
 from fuselet._layout import Layout, layout_of, snapshot
+from fuselet._primitives.elementwise import stop_gradient
 
 _Tree = TypeVar("_Tree")
 _Module = TypeVar("_Module", bound="Module")
@@ -54,6 +56,11 @@ def is_inexact_array(value: Any) -> bool:
 
 def is_module(value: Any) -> bool:
     return isinstance(value, Module)
+
+
+def _held_fixed(leaf: Any) -> Any:
+    """A frozen array has no gradient, so an optimiser that knows nothing of modules leaves it."""
+    return stop_gradient(leaf) if isinstance(leaf, Tracer) else leaf
 
 
 @dataclass_transform(field_specifiers=(field, dataclasses.field))
@@ -100,7 +107,9 @@ class Module:
             if name not in Module.__slots__ and hasattr(self, "_layout"):
                 layout = self._layout
                 if name in layout.names:
-                    return self._children[layout.names.index(name)]
+                    child = self._children[layout.names.index(name)]
+                    is_frozen = name in layout.settings.get(FROZEN, ())
+                    return pytree.tree_map(_held_fixed, child) if is_frozen else child
                 if name in layout.settings:
                     value = layout.settings[name]  # Equal modules share it.
                     return snapshot(value) if type(value) is list else value

@@ -46,6 +46,15 @@ def test_frozen_arrays_stay_and_have_no_state():
     assert fl.tree.structure(layers.unfreeze(model)) == fl.tree.structure(llama())
 
 
+@pytest.mark.parametrize("compiled", [lambda f: f, fl.jit])
+def test_frozen_arrays_have_gradients_of_zero(compiled):
+    model = layers.freeze(llama(), "blocks", "tokens")
+    grads = fl.grad(compiled(lambda m: m.compute_loss(TOKENS[:, :-1], TOKENS[:, 1:])))(model)
+    assert moved(grads, fl.tree.map(jnp.zeros_like, grads)) == {"norm.weight", "head.weight"}
+    halved = compiled(lambda m: layers.tree_at(lambda m: m.tokens.weight, m, m.tokens.weight / 2))
+    assert moved(model, halved(model)) == {"tokens.weight"}
+
+
 @pytest.mark.parametrize("recipe", [None, quant.Float8CurrentScaling(), quant.NVFP4BlockScaling()])
 def test_lora_trains_only_its_adapters_and_merges(recipe):
     base = quant.quantize_model(llama(), recipe) if recipe else llama()
