@@ -50,8 +50,8 @@ def is_array(value: Any) -> bool:
 
 
 def is_inexact_array(value: Any) -> bool:
-    """Whether a value is an array of floats, and so can have a gradient."""
-    return is_array(value) and jnp.issubdtype(value.dtype, jnp.floating)
+    """Whether a value is an array of floats or complex numbers, and so can have a gradient."""
+    return is_array(value) and jnp.issubdtype(value.dtype, jnp.inexact)
 
 
 def is_module(value: Any) -> bool:
@@ -181,7 +181,7 @@ class Module:
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy whose arrays of floats have another dtype."""
         return pytree.tree_map(
-            lambda x: jnp.asarray(x, dtype) if is_inexact_array(x) else x,
+            lambda x: jnp.asarray(x, dtype) if is_inexact_array(x) and jnp.isrealobj(x) else x,
             self,
             is_leaf=lambda x: is_module(x) and x._keeps_dtypes,
         )

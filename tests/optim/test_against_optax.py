@@ -138,3 +138,17 @@ def test_option_matches_pytorch(make, name, options, torch_only):
             params[key].grad = torch.from_numpy(grad)
         theirs.step()
     assert_close(train(fl.jit, optim, make(0.02, **options)), params)
+
+
+@pytest.mark.parametrize("name", ["momentum", "adamw", "amsgrad", "rmsprop_centered", "clipped"])
+def test_complex_parameters_learn_as_in_optax(name):
+    def trained(library):
+        params = {key: x + 1j * numbers(1)[key] for key, x in numbers(0).items()}
+        optimizer = OPTIMIZERS[name](library)
+        state = optimizer.init(params)
+        for step in range(12):
+            updates, state = optimizer.update(gradient(params, step), state, params)
+            params = library.apply_updates(params, updates)
+        return params
+
+    assert_close(trained(optim), trained(optax))

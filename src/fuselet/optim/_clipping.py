@@ -9,6 +9,7 @@ from fuselet import tree
 from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
+from fuselet._primitives.complex import parts
 from fuselet.optim._base import GradientTransformation, stateless
 from fuselet.optim._leaves import map_trainable, map_updates, scalar_dtype
 
@@ -24,8 +25,8 @@ def _norm_in_units(updates: Any) -> tuple[Array, Array]:
     large = 2.0 ** (jnp.finfo(dtype).maxexp * 3 // 4)
     leaves = tree.leaves(map_trainable(lambda x: x, updates, frozen=lambda _: None))
     plain = shrunk = jnp.zeros((), dtype)
-    for leaf in leaves:
-        x = jnp.asarray(leaf, dtype)
+    for part in (part for leaf in leaves for part in parts(jnp.asarray(leaf))):
+        x = jnp.asarray(part, dtype)
         plain += jnp.square(x).sum()
         shrunk += jnp.square(x * (1 / large)).sum()
     fits = jnp.isfinite(plain)

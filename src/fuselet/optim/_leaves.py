@@ -22,8 +22,8 @@ def is_float0(gradient: Any) -> bool:
     return bool(getattr(gradient, "dtype", None) == dtypes.float0)
 
 
-def _is_float(x: Any) -> bool:
-    return (x.dtype if hasattr(x, "dtype") else jnp.result_type(x)) in dtypes.FLOATS
+def _is_inexact(x: Any) -> bool:
+    return (x.dtype if hasattr(x, "dtype") else jnp.result_type(x)) in dtypes.INEXACT
 
 
 def is_narrow(x: Any) -> bool:
@@ -38,7 +38,7 @@ def wide(x: Any) -> Any:
 
 def scalar_dtype(params: Any) -> DType:
     """The dtype of a hyperparameter: float64 if a parameter has it, and otherwise float32."""
-    given = (jnp.result_type(x) for x in tree.leaves(params) if _is_float(x))
+    given = (dtypes.real_of(jnp.result_type(x)) for x in tree.leaves(params) if _is_inexact(x))
     return dtypes.float64 if dtypes.float64 in given else dtypes.float32
 
 
@@ -59,7 +59,7 @@ def map_state(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
     """A tree for an optimiser's state, which spends no memory on leaves that are not trained."""
 
     def transform(leaf: Any, *others: Any) -> Any:
-        return function(*map(wide, (leaf, *others))) if _is_float(leaf) else None
+        return function(*map(wide, (leaf, *others))) if _is_inexact(leaf) else None
 
     return map_trainable(transform, first, *rest, frozen=lambda _: None)
 
@@ -68,7 +68,7 @@ def map_updates(function: Callable[..., Any], updates: Any, *rest: Any) -> Any:
     """New updates, in the dtypes of the old. They are zero for leaves that are not trained."""
 
     def transform(update: Array, *others: Any) -> Array:
-        if not _is_float(update):
+        if not _is_inexact(update):
             return nothing(update)
         return jnp.asarray(function(*map(wide, (update, *others))), jnp.result_type(update))
 

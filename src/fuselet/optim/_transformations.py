@@ -14,6 +14,7 @@ from fuselet._core.array import Array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import is_module
+from fuselet._primitives.complex import squared_magnitude
 from fuselet.optim._base import (
     GradientTransformation,
     Rate,
@@ -91,7 +92,7 @@ def _check_correctable(**decays: Any) -> None:
 
 def _averaged(updates: Any, means: Any, decay: Any, power: int) -> Any:
     def moved(g: Array, mean: Array) -> Array:
-        return decay * mean + (1 - decay) * g**power
+        return decay * mean + (1 - decay) * (g if power == 1 else squared_magnitude(jnp.asarray(g)))
 
     return map_state(moved, updates, means)
 
@@ -286,7 +287,9 @@ def scale_by_rms(
         nu = _averaged(updates, state.nu, decay, 2)
         means, squares = _unbiased((mu, nu), decay, count) if bias_correction else (mu, nu)
         if centered:  # Under a steady gradient, rounding can take the difference below zero.
-            squares = tree.map(lambda nu, mu: jnp.maximum(nu - mu * mu, 0), squares, means)
+            squares = tree.map(
+                lambda nu, mu: jnp.maximum(nu - squared_magnitude(mu), 0), squares, means
+            )
         return map_updates(scaled, updates, squares), cast_like(MomentState(count, mu, nu), state)
 
     return GradientTransformation(init, update)

@@ -148,7 +148,7 @@ class Interop:
         return copied
 
     def _gathered(self, block: Block, type: Type, strides: tuple[int, ...]) -> Concrete:
-        unit = math.gcd(type.dtype.itemsize, block.address, *strides)
+        unit = math.gcd(type.dtype.itemsize, 8, block.address, *strides)
         axes = [(size, stride // unit) for size, stride in zip(type.shape, strides, strict=True)]
         if unit < type.dtype.itemsize:
             axes.append((type.dtype.itemsize // unit, 1))
