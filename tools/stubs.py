@@ -209,9 +209,7 @@ def member_lines(stub: Stub, name: str, member: Any) -> Iterator[str]:
         if name in ("__eq__", "__ne__"):
             yield f"def {name}(self, other: object, /) -> {result}: ...  # type: ignore[override]"
         elif name.startswith("__") and "other" in inspect.signature(function).parameters:
-            # NumPy's scalars declare that comparing them gives a bool, but they defer to arrays.
-            note = "  # type: ignore[misc]" if name.strip("_") in ("lt", "le", "gt", "ge") else ""
-            yield f"def {name}(self, other: {like}, /) -> {result}: ...{note}"
+            yield f"def {name}(self, other: {like}, /) -> {result}: ..."
         else:
             yield f"def {name}(self, /) -> {result}: ..."
         return

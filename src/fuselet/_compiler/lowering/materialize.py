@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph, SkinnyMatmul
 from fuselet._compiler.tuning import Tuning
+from fuselet._core.dtypes import real_of
 from fuselet._core.program import Equation, Variable
-from fuselet._primitives.complex import Part
 from fuselet._primitives.elementwise import Convert, Elementwise
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape, Transpose
@@ -176,8 +176,6 @@ def choose_materialized(graph: Graph) -> set[Variable]:
         if isinstance(equation.primitive, PLAIN_VIEWS):
             keep &= not isinstance(equation.primitive, Reshape | Broadcast)
             keep |= _is_gathered_often(equation, broadcast_sizes[value], tuning)
-        elif isinstance(equation.primitive, Part) and operands[0] in materialized:
-            keep = False  # A copy would be no quicker to read.
         elif value.type.nbytes <= huge:
             budget = budgets.get(value, tuning.inline_max_cost)
             # A small table of constants, such as a Hadamard matrix, folds into the unrolled code.
@@ -187,7 +185,9 @@ def choose_materialized(graph: Graph) -> set[Variable]:
                 keep |= any(_fits_gemv_epilogue(graph, x, value) for x in recipe.loads)
             if reads[value] > 1:
                 size = value.type.size
-                loaded = sum(min(x.type.size, size) * x.type.dtype.itemsize for x in recipe.loads)
+                loaded = sum(  # The two parts of a result share the loads of complex operands.
+                    min(x.type.size, size) * real_of(x.type.dtype).itemsize for x in recipe.loads
+                )
                 heavy = loaded >= 2 * value.type.nbytes
                 matters = size > small or len(recipe.loads) > 2
                 keep |= recipe.cost > tuning.recompute_max_cost or (heavy and matters)

@@ -54,7 +54,7 @@ from fuselet._primitives.movement import (
 )
 from fuselet._primitives.reduction import Maximum, Minimum, Product
 
-_KINDS = {Product: "product", Maximum: "max", Minimum: "min"}
+_KINDS: dict[type[Reduction], str] = {Product: "product", Maximum: "max", Minimum: "min"}
 
 
 def is_real(rewriter: Rewriter, z: Array) -> bool:
