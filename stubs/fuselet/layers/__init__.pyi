@@ -96,7 +96,7 @@ def is_array(value: Any) -> bool:
     """Whether a value is an array, fuselet's or NumPy's."""
 
 def is_inexact_array(value: Any) -> bool:
-    """Whether a value is an array of floats, and so can have a gradient."""
+    """Whether a value is an array of floats or complex numbers, and so can have a gradient."""
 
 def merge_lora(model: _Model) -> _Model:
     """A plain, unfrozen model with each LoRA added to its weight, which is dequantised for that."""
