@@ -246,3 +246,11 @@ def test_a_deep_float32_product_on_the_cpu_adds_short_runs():
         found = np.asarray(jnp.matmul(a, b.T))
     exact = a.astype(np.float64) @ b.T
     assert np.linalg.norm(found - exact) < 2e-7 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("shape", [(100, 20), (3, 37, 300)])
+def test_a_gram_matrix_of_two_copies_is_exactly_symmetric(shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    with fuselet.default_device(fuselet.devices("cpu")[0]):
+        gram = np.asarray(jnp.square(x) @ jnp.square(x).mT)
+    np.testing.assert_array_equal(gram, gram.mT)

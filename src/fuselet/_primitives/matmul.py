@@ -54,11 +54,14 @@ class Matmul(Operation):
 
     def numpy(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         has_long_k = a.shape[-1] > 4 * _MIN_CHUNK_K and min(a.shape[-2], b.shape[-1]) > 1
-        if has_long_k and a.dtype == self.dtype == dtypes.float32:
-            return _chunked_matmul(a, b)
+        in_chunks = has_long_k and a.dtype == self.dtype == dtypes.float32
         wide = np.promote_types(dtypes.widened(a.dtype), dtypes.widened(self.dtype))
-        result = a.astype(wide, copy=False) @ b.astype(wide, copy=False)
-        return result.astype(self.dtype, copy=False)
+        a, b = a.astype(wide, copy=False), b.astype(wide, copy=False)
+        # BLAS gives an exactly symmetric Gram matrix only if both factors are the same memory.
+        if np.array_equal(a, b.mT):
+            a = np.ascontiguousarray(a)
+            b = a.mT
+        return (_chunked_matmul(a, b) if in_chunks else a @ b).astype(self.dtype, copy=False)
 
     def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> Array:
         return product_rule(self, primals, tangents)
