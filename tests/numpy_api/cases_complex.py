@@ -66,6 +66,7 @@ CASES = [
     case("numpy.matmul", X, Z.T),
     case("numpy.power", Z, -3),
     case("numpy.power", 2.0, Z),
+    *[case(f"nn.{name}", Z / 2) for name in ("sigmoid", "tanh", "silu", "gelu", "softplus")],
     case("scipy.special.logsumexp", Z, 1),
     case("scipy.special.logsumexp", Z, 0, return_sign=True).but(grad=False),
     expression("numpy.Array.view", lambda lib, x: x.view(np.complex64), X).but(grad=False),

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 import pytest
 
+import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet._core import config
 
 NAMES = """bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64
-    float8_e4m3fn float8_e5m2""".split()  # noqa: SIM905
+    float8_e4m3fn float8_e5m2 complex64 complex128""".split()  # noqa: SIM905
 
 
 def outcome(function, *args):
@@ -66,3 +67,19 @@ def test_other_operands_get_their_turn():
     assert jnp.ones(2) * Scale() == "reflected"
     assert (jnp.ones(2) == None) is False  # noqa: E711
     assert isinstance(np.ones(2) + jnp.ones(2), jnp.ndarray)
+
+
+@pytest.mark.filterwarnings("error")
+def test_losing_an_imaginary_part_warns_except_in_a_gradient():
+    z = jnp.asarray([[1 + 2j] * 11])
+    for lossy in (lambda: z.astype(jnp.float32), lambda: z.real.at[0].set(z[0])):
+        with pytest.warns(jnp.ComplexWarning, match="discards the imaginary part"):
+            assert lossy().tolist() == [[1] * 11]
+    assert fl.grad(lambda x: (z * x @ z.T).imag.sum())(jnp.ones(11)).tolist() == [4] * 11
+
+
+@pytest.mark.parametrize("name", ["median", "interp", "heaviside"])
+def test_functions_of_real_numbers_refuse_complex_ones(name):
+    operands = [jnp.ones(3, complex)] * {"interp": 3, "heaviside": 2}.get(name, 1)
+    with pytest.raises(TypeError, match="complex64"):
+        getattr(jnp, name)(*operands)

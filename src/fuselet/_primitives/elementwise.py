@@ -11,7 +11,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation, Tangents
-from fuselet._core.source import located
+from fuselet._core.source import located, warn
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement import broadcast_to
 
@@ -170,6 +170,8 @@ class Convert(Elementwise):
         return self(tangents[0])
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
+        if cotangent.dtype in dtypes.COMPLEX:  # Losing its imaginary part deserves no warning.
+            return [Convert(x.dtype, x.weak_type)(cotangent)]
         return [convert(cotangent, x.dtype, x.weak_type)]
 
 
@@ -219,6 +221,9 @@ def greater_equal(a: Any, b: Any) -> Array:
 def convert(x: Array, dtype: DType, weak_type: bool = False) -> Array:
     if x.dtype == dtype and x.weak_type == weak_type:
         return x
+    if x.dtype in dtypes.COMPLEX and dtype in dtypes.REALS:
+        problem = f"converting {x.type} to {dtype} discards the imaginary part."
+        warn(f"{problem} If that is meant, take .real first.", np.exceptions.ComplexWarning)
     primitive = Convert(dtype, weak_type)
     if isinstance(x, Literal) and x._data is not None and x.dtype is not dtypes.key:
         with np.errstate(all="ignore"):

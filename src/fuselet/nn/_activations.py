@@ -12,6 +12,7 @@ from fuselet._api.custom import custom_jvp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
+from fuselet._core.dtypes import COMPLEX
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import functions
@@ -31,7 +32,8 @@ from fuselet._primitives.elementwise import greater, less, less_equal, select, s
 from fuselet._primitives.functions import erfc, exp, expm1, log, log1p, logistic, sqrt, square
 from fuselet._primitives.movement import split
 from fuselet._primitives.promotion import promote, promote_numeric
-from fuselet.lax._formulas import Formula, rounded_once, with_slope
+from fuselet.lax._formulas import Formula, holomorphic, rounded_once, with_slope
+from fuselet.numpy._math import logaddexp
 
 _SATURATED = 1000.0  # Beyond this, every gate below is exactly 0 or 1, even in float64.
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -125,13 +127,13 @@ def sparse_plus(x: ArrayLike) -> Array:
 @eager_jit
 def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
-    return rounded_once(logistic, x)
+    return holomorphic(logistic, x)
 
 
 @eager_jit
 def tanh(x: ArrayLike, /) -> Array:
     """The hyperbolic tangent."""
-    return rounded_once(functions.tanh, x)
+    return holomorphic(functions.tanh, x)
 
 
 @with_slope(lambda x, y: square(div(1, add(absolute(x), 1))))
@@ -148,19 +150,21 @@ def soft_sign(x: ArrayLike) -> Array:
 
 @with_slope(lambda x, y: logistic(x))
 def _softplus(x: Array) -> Array:
+    if x.dtype in COMPLEX:
+        return logaddexp(x, 0)
     return add(maximum(x, 0), log1p(exp(neg(absolute(x)))))
 
 
 @eager_jit
 def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`."""
-    return rounded_once(_softplus, x)
+    return holomorphic(_softplus, x)
 
 
 @eager_jit
 def log_sigmoid(x: ArrayLike) -> Array:
     """`log(sigmoid(x))`."""
-    return rounded_once(lambda x: neg(_softplus(neg(x))), x)
+    return holomorphic(lambda x: neg(_softplus(neg(x))), x)
 
 
 @with_slope(lambda x, y: div(exp(neg(x)), neg(expm1(neg(x)))))
@@ -252,7 +256,7 @@ _tanh_gelu = _gated(
 @eager_jit
 def silu(x: ArrayLike) -> Array:
     """`x * sigmoid(x)`."""
-    return rounded_once(_silu, x)
+    return holomorphic(_silu, x)
 
 
 @eager_jit
@@ -264,7 +268,7 @@ def mish(x: ArrayLike) -> Array:
 @eager_jit
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the normal CDF of `x`, or its approximation by `tanh`."""
-    return rounded_once(_tanh_gelu if approximate else _exact_gelu, x)
+    return holomorphic(_tanh_gelu if approximate else _exact_gelu, x)
 
 
 @eager_jit

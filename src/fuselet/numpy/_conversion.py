@@ -14,8 +14,8 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array, from_numpy
 from fuselet._core.dtypes import DType
 from fuselet._core.options import unsupported
-from fuselet._core.promotion import common_kind, default_float, kind_of
-from fuselet._core.source import located, warn
+from fuselet._core.promotion import common_kind, default_float
+from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, bits, elementwise, movement
@@ -140,8 +140,6 @@ def astype(
 ) -> Array:
     """Convert to a dtype. Floats become integers by truncation, saturating, with 0 for NaN."""
     result = converted(x, dtypes.canonical(dtype))
-    if result.dtype in dtypes.REALS and kind_of(x)[0] in dtypes.COMPLEX:
-        warn("astype discards the imaginary part. Take .real first.", np.exceptions.ComplexWarning)
     return placed(_duplicate(result) if copy and result is x else result, device)
 
 

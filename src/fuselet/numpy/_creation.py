@@ -167,6 +167,8 @@ def arange(
         known(bound, "takes the size of an arange from").item()
         for bound in (*bounds, 1 if step is None else step)
     )
+    if complex in map(type, (first, end, stride)):
+        raise ValueError(located("arange cannot count in complex steps. Use linspace."))
     if stride == 0:
         raise ValueError(located("the step of arange cannot be zero."))
     if not math.isfinite(end - first) or math.isnan(stride):

@@ -18,7 +18,7 @@ from fuselet._primitives.functions import exp, log, log1p, sqrt, square
 from fuselet._primitives.movement import full, iota
 from fuselet._primitives.promotion import like
 from fuselet.lax import _integrals, _softmax
-from fuselet.lax._formulas import rounded_once, with_slope
+from fuselet.lax._formulas import holomorphic, rounded_once, with_slope
 from fuselet.lax._integrals import betainc, in_float64
 from fuselet.lax._softmax import logsumexp
 
@@ -90,7 +90,7 @@ def digamma(x: ArrayLike) -> Array:
 @eager_jit
 def expit(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
-    return rounded_once(functions.logistic, x)
+    return holomorphic(functions.logistic, x)
 
 
 @with_slope(lambda x, y: div(1, mul(x, sub(1, x))))
@@ -117,13 +117,13 @@ def _times_logarithm(x: Array, y: Array, pole: int) -> Array:
 @eager_jit
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log(y)`, but 0 where `x` is 0, unless `y` is NaN."""
-    return rounded_once(lambda x, y: _times_logarithm(x, y, 0), x, y)
+    return holomorphic(lambda x, y: _times_logarithm(x, y, 0), x, y)
 
 
 @eager_jit
 def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log1p(y)`, but 0 where `x` is 0, unless `y` is NaN."""
-    return rounded_once(lambda x, y: _times_logarithm(x, y, -1), x, y)
+    return holomorphic(lambda x, y: _times_logarithm(x, y, -1), x, y)
 
 
 @with_slope(lambda x, y: select(less(x, 0), 0, sub(-1, log(select(less(x, 0), 1, x)))))
