@@ -73,6 +73,12 @@ OVERLOADS: dict[str, list[Overload]] = {
     "fuselet.numpy._statistics.average": _by_flag("returned", "Array", _PAIR),
     "fuselet.numpy._types.result_type": [({}, "np.dtype")],
     "fuselet._core.promotion.promote_types": [({}, "np.dtype")],
+    "fuselet.lax._softmax.logsumexp": _by_flag("return_sign", "Array", _PAIR),
+    "fuselet.numpy._sets.intersect1d": _by_flag("return_indices", "Array", "tuple[Array, ...]"),
+    "fuselet.numpy._polynomials.polyfit": [
+        ({"full": "Literal[False]", "cov": "Literal[False]"}, "Array"),
+        ({}, "tuple[Array, ...]"),
+    ],
     "fuselet.lax._conversion.dtype": [({}, "np.dtype")],
     **{f"fuselet.lax._parallel.{name}": _by_leaf("x") for name in _COLLECTIVES},
     "fuselet.lax._parallel.psum": [({"x": "Array"}, "Array"), ({}, "Any")],

@@ -28,4 +28,16 @@ def resize(
 ) -> Array:
     """An array resampled to `shape`. With `antialias`, a shrinking axis widens the kernel."""
 
-__all__ = ["ResizeMethod", "resize"]
+def scale_and_translate(
+    image: ArrayLike,
+    shape: Sequence[int],
+    spatial_dims: Sequence[int],
+    scale: ArrayLike,
+    translation: ArrayLike,
+    method: str | ResizeMethod,
+    antialias: bool = True,
+    precision: PrecisionLike = ...,
+) -> Array:
+    """An image of `shape`, in which the old point `p` lies at `p * scale + translation`."""
+
+__all__ = ["ResizeMethod", "resize", "scale_and_translate"]

@@ -58,5 +58,5 @@ def test_static_arguments_may_be_branched_on():
     assert grad(by_name)(2.0, "power", power=3) == grad(by_name)(2.0, mode="power", power=3) == 12
     with pytest.raises(ValueError, match="static_argnums"):
         grad(checkpoint(xp.sin, static_argnums=1))(1.0)
-    with pytest.raises(TypeError, match=r"args\[1\] must be an array"):
+    with pytest.raises(TypeError, match=r"args\[1\]` is a str"):
         grad(checkpoint(f))(1.0, "power")

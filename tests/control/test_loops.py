@@ -239,3 +239,34 @@ def test_a_gradient_inside_a_named_vmap(name):
         return lib.vmap(lib.grad(loss), axis_name="i")
 
     agrees(make, normal(3, 2))
+
+
+def test_fori_loop_counts_between_floats():
+    def total(upper):
+        return lax.fori_loop(0.5, upper, lambda i, x: x + i, 0.0)
+
+    assert total(3.0) == fuselet.jit(total)(3.0) == 0.5 + 1.5 + 2.5
+    assert fuselet.grad(lambda x: lax.fori_loop(0.0, 2.0, lambda i, y: y * x, x))(2.0) == 12
+
+
+@pytest.mark.parametrize("staged", [True, False])
+def test_gradients_of_integers_pass_through_loops_and_sums(staged):
+    params, xs = {"w": xp.ones(2), "n": xp.array([2, 3])}, xp.arange(3.0)
+
+    def slopes(x):
+        return fuselet.grad(lambda p: (p["w"] * p["n"] * x).sum(), allow_int=True)(params)
+
+    def step(total, row):
+        total = lax.cond(
+            row["w"][0] > 0, lambda: fuselet.tree.map(xp.add, total, row), lambda: total
+        )
+        return total, row
+
+    with fuselet.disable_jit(not staged):
+        stacks = lax.map(slopes, xs), lax.map(slopes, xs, batch_size=2)
+        total, again = lax.scan(step, fuselet.tree.map(xp.zeros_like, slopes(1.0)), stacks[0])
+    for stack in (*stacks, again):
+        assert (stack["n"].shape, stack["n"].dtype) == ((3, 2), fuselet.float0)
+    mean = fuselet.tree.map(lambda a, b: sum([a, b]) / xp.array(6), total, total)
+    moved = fuselet.tree.map(lambda p, g: p - xp.array(0.5) * g, params, mean)
+    assert (moved["w"].tolist(), moved["n"].tolist()) == ([0, -0.5], [2, 3])

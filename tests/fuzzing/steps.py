@@ -206,6 +206,7 @@ def ill_conditioned(on, draw, x, y):
 
     places = positions(on, y, (12,), 1) * 0
     kinds = [
+        lambda: on.lax.reduce_precision(large[0] + rows[0], 8, 18),
         lambda: summed(lambda a, b: a.sum(0) - b.sum(0), large + nudges, large),
         lambda: summed(lambda a, b: a @ ones - b @ ones, large + nudges, large),
         lambda: summed(lambda a, b: a.T @ b * 2.0**-120, abs(rows) * 2.0**122, large / 2**20),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fuselet.lax import _control_branches, _control_loops, _control_maps, _parallel
+from lax_api import cases_rare
 from numpy_api.cases_complex import made_complex
 from parity import (
     bfloat16,
@@ -340,6 +341,7 @@ COMPLEX = [
 
 CASES = [*ELEMENTWISE, *SHAPES, *REDUCTIONS, *PRODUCTS, *CONVOLUTIONS, *POOLS, *RARE]
 CASES += [*COMPLEX, *made_complex(CASES)]
+CASES += cases_rare.CASES
 ELSEWHERE = defined_in("lax", _control_branches, _control_loops, _control_maps, _parallel)
 
 

@@ -45,6 +45,7 @@ KEYS = [
     typed(
         "wrap_key_data", lambda random, words: random.wrap_key_data(words), np.stack([KEY, KEY + 1])
     ),
+    expression("random.key_dtype", lambda lib: str(lib.random.key_dtype())).but(jit=False),
     typed("clone", lambda random: random.clone(random.key(2))),
     expression("random.key_impl", lambda lib: lib.random.key_impl(lib.random.key(0))).but(
         jit=False

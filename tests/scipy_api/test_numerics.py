@@ -103,3 +103,23 @@ def test_the_incomplete_functions_have_derivatives_in_whole_parameters():
     with fuselet.enable_x64():
         check_grads(special.gammainc, (np.array([1.0, 3.0]), np.array([6.0, 1.0])), 2, eps=1e-5)
         check_grads(special.betainc, (2.0, 3.0, np.array([0.2, 0.8])), 1, eps=1e-5)
+
+
+WIDE_RANGES = [
+    ("erfcx", [np.r_[-20, -1, 0, 3, 19.9, 20.1, 1e5, 1e200, np.inf]]),
+    ("exp1", [np.r_[-1, 0, 1e-9, 1.99, 2.01, 30, 600, np.inf]]),
+    ("expi", [np.r_[-np.inf, -50, -2.01, -1.99, 0, 1, 39.9, 40.1, 700]]),
+    ("zeta", [np.c_[[1.001, 2, 3, 30, 200]], np.r_[0.3, 1, 25]]),
+    ("zeta", [np.c_[[2, 3]], np.r_[-40.3, -2, -0.7, 1e9]]),
+    ("polygamma", [np.c_[[0, 1, 2, 50]], np.r_[-20.3, 0.1, 7, 1e4]]),
+    ("poch", [np.c_[[-4, -2.5, 0, 3, 100]], np.r_[-3, 0, 0.5, 2, 6]]),
+    ("loggamma", [np.c_[[-30.4, -2, 0.2, 0.7, 50]] + np.r_[-400, -1, 1e-9, 3] * 1j]),
+    ("comb", [np.r_[10, 1000, 1e6], np.r_[3, 500, 2]]),
+]
+
+
+@pytest.mark.parametrize(("name", "operands"), WIDE_RANGES)
+def test_special_functions_keep_float64_over_wide_ranges(name, operands):
+    with fuselet.enable_x64(True):
+        got = getattr(special, name)(*operands)
+    np.testing.assert_allclose(got, getattr(scipy.special, name)(*operands), rtol=1e-11)

@@ -39,10 +39,6 @@ SPECIAL = [
     *special("xlogy xlog1py", X, POSITIVE),
     *special("xlogy xlog1py", np.zeros(4, np.float32), POSITIVE),
     case("scipy.special.xlogy", 0, np.array([0, np.inf, np.nan, -1], np.float32)).but(grad=False),
-    *[
-        case(f"scipy.stats.norm.{name}", X, floats(3, 1), POSITIVE + 1)
-        for name in ("logpdf", "pdf", "cdf", "logcdf", "sf")
-    ],
     case("scipy.stats.norm.logpdf", integers(3)),
     case("scipy.stats.norm.ppf", UNIT, 1, 2.0),
 ]
@@ -57,6 +53,20 @@ IMAGE = [
     *[case("image.resize", integers(3, 4, low=0, dtype=np.uint8), (6, 2), m) for m in METHODS[:2]],
     case("image.resize", floats(3, 4, dtype=bfloat16), (6, 4), "linear"),
     case("image.resize", floats(3, 4), (0, 4), "linear"),
+    *[
+        case(
+            "image.scale_and_translate",
+            floats(2, 5, 8),
+            (2, 9, 4),
+            (1, 2),
+            np.float32([1.7, 0.45]),
+            np.float32([1.3, -0.2]),
+            method,
+            antialias,
+        ).but(tolerance=1e-4)
+        for method in METHODS[1:4]
+        for antialias in (True, False)
+    ],
 ]
 
 ROWS, IDS = floats(7, 2), np.array([2, 0, -1, 2, 5, 3, 0], np.int32)
@@ -87,7 +97,28 @@ INTEGRALS = [
     case("scipy.special.betainc", 2.5, 0.7, UNIT).but(tolerance=1e-4),
     case("scipy.special.betainc", POSITIVE, 9 * UNIT, UNIT).but(grad=False, tolerance=1e-4),
     case("scipy.special.multigammaln", POSITIVE + 1, 3),
-    *[case(f"scipy.stats.uniform.{name}", X, -1.0, POSITIVE) for name in ("logpdf", "pdf", "cdf")],
+]
+
+POLES = np.float32([-3, -2.5, -1.5, -0.0, 0, 0.5, 4, np.nan])
+RARE = [
+    one.but(tolerance=1e-4)
+    for one in [
+        *special("erfcx exp1 expi factorial loggamma", 9 * UNIT),
+        *special("erfcx exp1 expi factorial loggamma gammasgn", floats(0)),
+        *special("erfcx", WIDE[2:]),
+        *[c.but(grad=False) for c in special("gamma loggamma", X + 1j * X[::-1])],
+        *special("expi", WIDE[:-1]),
+        *[c.but(grad=False, vmap=False) for c in special("gammasgn factorial loggamma", POLES)],
+        *special("boxcox boxcox1p", POSITIVE, X),
+        *[c.but(grad=False) for c in special("boxcox boxcox1p", POSITIVE, 0)],
+        *special("poch comb", 4 + X[0] ** 2, 4 * UNIT),
+        *[
+            case("scipy.special.comb", integers(5, 1, high=9), integers(6, low=-1), repetition=r)
+            for r in (False, True)
+        ],
+        case("scipy.special.polygamma", np.int32([0, 1, 2, 4]), 0.5 + 9 * UNIT),
+        case("scipy.special.zeta", 1.2 + 9 * UNIT, POSITIVE + 0.5),
+    ]
 ]
 
 
@@ -173,12 +204,10 @@ LINALG = [
     ]
 ]
 
-CASES = [*SPECIAL, *IMAGE, *OPS, *INTEGRALS, *LINALG]
+CASES = [*SPECIAL, *IMAGE, *OPS, *INTEGRALS, *RARE, *LINALG]
 MODULES = (
     "scipy.special",
     "scipy.linalg",
-    "scipy.stats.norm",
-    "scipy.stats.uniform",
     "scipy.stats.multivariate_normal",
     "lax.linalg",
     "image",

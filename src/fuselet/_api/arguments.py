@@ -161,9 +161,44 @@ def per_leaf(option: str, prefix: Any, tree: Any, is_leaf: pytree.IsLeaf = None)
         raise ValueError(located(f"{option} must be a tree prefix, but {error}")) from None
 
 
+class _Zeros(np.ndarray):
+    """They add and scale as zeros do, so whole trees of gradients can be summed and averaged."""
+
+    def __add__(self, other: Any) -> Any:
+        return self if type(other) is int and not other else other  # `sum` starts from 0.
+
+    def __sub__(self, other: Any) -> Any:
+        return -other
+
+    def __mul__(self, other: Any = None) -> Any:
+        return self
+
+    __radd__ = __rsub__ = __add__
+    __rmul__ = __truediv__ = __neg__ = __mul__
+
+
 def float0_zeros(shape: Shape) -> np.ndarray:
     """The only tangent that an array of integers can have."""
-    return np.zeros(shape, dtypes.float0)
+    return np.zeros(shape, dtypes.float0).view(_Zeros)
+
+
+def _reshaped_float0(tree: Any, change: Callable[[Shape], Shape]) -> Any:
+    leaves, structure = pytree.flatten(tree)
+    if not any(map(is_float0, leaves)):
+        return tree
+    return structure.unflatten(
+        [float0_zeros(change(x.shape)) if is_float0(x) else x for x in leaves]
+    )
+
+
+def float0_rows(tree: Any) -> Any:
+    """A tree whose `float0` leaves have lost their first axis, as a loop's body sees them."""
+    return _reshaped_float0(tree, lambda shape: shape[1:])
+
+
+def stacked_float0(tree: Any, length: int) -> Any:
+    """The inverse of `float0_rows`."""
+    return _reshaped_float0(tree, lambda shape: (length, *shape))
 
 
 def is_float0(value: Any) -> bool:
@@ -177,6 +212,15 @@ class _Float0(NamedTuple):
 
 
 nodes.register(_Float0, nodes.Node(lambda x: ((), x.shape), lambda shape, _: float0_zeros(shape)))
+
+
+def flatten_values(tree: Any) -> tuple[list[Any], PyTreeDef]:
+    """Flatten a tree, with its `float0` leaves as part of the structure."""
+    leaves, structure = pytree.flatten(tree)
+    if not any(map(is_float0, leaves)):
+        return leaves, structure
+    marked = [_Float0(leaf.shape) if is_float0(leaf) else leaf for leaf in leaves]
+    return pytree.flatten(structure.unflatten(marked))
 
 
 def flatten_as(
@@ -193,10 +237,7 @@ def flatten_as(
                 kind = kind_of(leaf) + (f" of {leaf.dtype}" if hasattr(leaf, "dtype") else "")
                 problem = f"`{names()[position]}` is a {kind}, not a valid array or number."
                 raise TypeError(located(f"{problem} {advice}")) from None
-    if len(converted) < len(leaves):
-        marked = [_Float0(leaf.shape) if is_float0(leaf) else leaf for leaf in leaves]
-        structure = pytree.flatten(structure.unflatten(marked))[1]
-    return converted, structure
+    return converted, structure if len(converted) == len(leaves) else flatten_values(tree)[1]
 
 
 def flatten_results(function: Any, results: Any) -> tuple[list[Array], PyTreeDef]:

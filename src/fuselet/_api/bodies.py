@@ -17,7 +17,6 @@ from fuselet._core.array import Array, Concrete, as_array, watching_uploads
 from fuselet._core.config import context
 from fuselet._core.interpreter import evaluator, state
 from fuselet._core.program import Program
-from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._transforms.closures import closed_over
 from fuselet._transforms.dce import without_dead_code
@@ -44,17 +43,8 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def flatten_arrays(tree: Any, name: str) -> tuple[list[Array], pytree.PyTreeDef]:
     """The leaves of a tree as arrays. `name` is what errors call the tree."""
-    leaves, structure = pytree.flatten(tree)
-    arrays = []
-    for position, leaf in enumerate(leaves):
-        try:
-            arrays.append(as_array(leaf))
-        except TypeError:
-            where, kind = pytree.leaf_names(tree, name)[position], type(leaf).__name__
-            advice = "Close over other values, or mark them as static."
-            message = f"{where} must be an array or a number, not {kind}. {advice}"
-            raise TypeError(located(message)) from None
-    return arrays, structure
+    advice = "Close over other values, or mark them as static."
+    return arguments.flatten_as(as_array, tree, lambda: pytree.leaf_names(tree, name), advice)
 
 
 def types_of(structure: pytree.PyTreeDef, arrays: Sequence[Array]) -> Any:
@@ -78,7 +68,7 @@ class Static:
 def trace(caller: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Body:
     """Trace a function on pytrees whose leaves are types or `Static`s."""
     arguments.check_callable(caller, function)
-    leaves, given = pytree.flatten((args, kwargs))
+    leaves, given = arguments.flatten_values((args, kwargs))
     signature = [leaf.key if isinstance(leaf, Static) else leaf for leaf in leaves]
     key = given, context(), *signature, *caches.node_keys(given)
     cache: dict[Hashable, Body] = {}

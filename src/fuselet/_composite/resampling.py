@@ -38,13 +38,13 @@ def _cubic(slope: float, distance: Array) -> Array:
 
 
 def _lanczos(radius: int, distance: Array) -> Array:
-    angle = mul(distance, math.pi)
+    angle = mul(select(equal(distance, 0), 1, distance), math.pi)
     both = div(mul(sin(angle), sin(div(angle, radius))), div(mul(angle, angle), radius))
     return select(equal(distance, 0), 1, both)
 
 
 # Each curve gives the weights at distances that are below its radius.
-_CURVES: dict[str, tuple[int, Callable[[Array], Array]]] = {
+CURVES: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "linear": (1, _triangle),
     "cubic": (2, partial(_cubic, -0.5)),
     "cubic_pytorch": (2, partial(_cubic, -0.75)),
@@ -80,7 +80,7 @@ class Scaling(NamedTuple):
     def reach(self) -> int:
         """Only the offsets from `-reach` up to `reach` have weight."""
         boxes = {"nearest": self.new, "area": self.old + self.new}
-        return boxes.get(self.method) or _CURVES[self.method][0] * self.unit
+        return boxes.get(self.method) or CURVES[self.method][0] * self.unit
 
     @property
     def taps(self) -> int:
@@ -106,7 +106,7 @@ class Scaling(NamedTuple):
             return convert(inside, dtype)
         if self.method == "area":
             return convert(clamp(0, sub(self.reach, size), 2 * min(self.sizes)), dtype)
-        weights = _CURVES[self.method][1](div(convert(size, dtype), self.unit))
+        weights = CURVES[self.method][1](div(convert(size, dtype), self.unit))
         return select(less(size, self.reach), weights, 0)
 
     def terms(self, dtype: DType) -> tuple[Array, Array]:

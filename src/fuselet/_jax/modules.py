@@ -30,7 +30,6 @@ VERSION = 0, 10, 2  # The release whose interface fuselet follows. Libraries tes
 
 _MUTABLE = "Pass arrays in and out of functions, as NNX's variables do by default."
 _XLA = "Write the operation with arrays and lower it by mlir.lower_fun, or use fuselet.fusion."
-_SCIPY = "Call SciPy or NumPy through pure_callback."
 _TRACES = "Use jit, grad and vmap, or define a Primitive."
 
 
@@ -184,10 +183,6 @@ MODULES: dict[str, dict[str, Any]] = {
         ("record_event", "record_event_duration_secs", "record_scalar"), nothing
     ),
     "jax.numpy": {name: _scalar_type(name) for name in ("float8_e4m3fnuz", "float8_e5m2fnuz")},
-    "jax.scipy.fft": placeholders(_SCIPY, "dct idct"),
-    "jax.scipy.optimize": placeholders("Use Optimistix, or optax.lbfgs.", "minimize"),
-    "jax.scipy.special": placeholders(_SCIPY, "expi"),
-    "jax.scipy.stats": placeholders(_SCIPY, "gaussian_kde"),
     "jax.sharding": {
         **_MESHES,
         **placeholders(SHARDING, "AbstractMesh auto_axes explicit_axes"),

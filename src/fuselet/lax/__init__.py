@@ -9,14 +9,14 @@ from fuselet.lax._arithmetic import (
     pow, reciprocal, rem, round, sign, square, sub,
 )
 from fuselet.lax._complex import complex, conj, imag, real
-from fuselet.lax._control_branches import cond, optimization_barrier, switch
+from fuselet.lax._control_branches import cond, optimization_barrier, platform_dependent, switch
 from fuselet.lax._control_loops import fori_loop, scan, while_loop
 from fuselet.lax._control_maps import associative_scan, map
 from fuselet.lax._control_roots import custom_root
 from fuselet.lax._conversion import bitcast_convert_type, convert_element_type, dtype, stop_gradient
 from fuselet.lax._convolution import (
-    ConvDimensionNumbers, conv, conv_dimension_numbers, conv_general_dilated, conv_transpose,
-    conv_with_general_padding,
+    ConvDimensionNumbers, ConvGeneralDilatedDimensionNumbers, conv, conv_dimension_numbers,
+    conv_general_dilated, conv_transpose, conv_with_general_padding,
 )
 from fuselet.lax._fourier import FftType, fft
 from fuselet.lax._functions import (
@@ -25,8 +25,8 @@ from fuselet.lax._functions import (
     tanh,
 )
 from fuselet.lax._gather import (
-    GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers, gather, scatter,
-    scatter_add, scatter_max, scatter_min, scatter_mul,
+    GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers, gather, index_take, scatter,
+    scatter_add, scatter_apply, scatter_max, scatter_min, scatter_mul, scatter_sub,
 )
 from fuselet.lax._integrals import bessel_i0e, bessel_i1e, betainc, igamma, igammac
 from fuselet.lax._logic import (
@@ -39,48 +39,58 @@ from fuselet.lax._parallel import (
 )
 from fuselet.lax._patches import conv_general_dilated_local, conv_general_dilated_patches
 from fuselet.lax._products import DotDimensionNumbers, batch_matmul, dot, dot_general
-from fuselet.lax._ragged import ragged_dot
+from fuselet.lax._ragged import RaggedDotDimensionNumbers, ragged_dot, ragged_dot_general
 from fuselet.lax._reductions import (
-    argmax, argmin, cummax, cummin, cumprod, cumsum, reduce_max, reduce_min, reduce_prod,
-    reduce_sum,
+    argmax, argmin, cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_and, reduce_max,
+    reduce_min, reduce_or, reduce_prod, reduce_sum, reduce_xor,
 )
+from fuselet.lax._result_shapes import (
+    conv_general_permutations, conv_general_shape_tuple, conv_shape_tuple,
+    conv_transpose_shape_tuple, reduce_window_shape_tuple,
+)
+from fuselet.lax._rounding import reduce_precision
 from fuselet.lax._shapes import (
-    broadcast, broadcast_in_dim, broadcast_shapes, broadcast_to_rank, broadcasted_iota, collapse,
-    concatenate, expand_dims, full, full_like, iota, pad, reshape, rev, split, squeeze, transpose,
+    broadcast, broadcast_in_dim, broadcast_like, broadcast_shapes, broadcast_to_rank,
+    broadcasted_iota, collapse, concatenate, empty, expand_dims, full, full_like, iota, pad,
+    reshape, rev, split, squeeze, stack, tile, transpose, unstack,
 )
 from fuselet.lax._slices import (
     dynamic_index_in_dim, dynamic_slice, dynamic_slice_in_dim, dynamic_update_index_in_dim,
     dynamic_update_slice, dynamic_update_slice_in_dim, index_in_dim, slice, slice_in_dim,
 )
 from fuselet.lax._sorting import sort, sort_key_val
-from fuselet.lax._top_k import top_k
+from fuselet.lax._top_k import approx_max_k, approx_min_k, top_k
 from fuselet.lax._windows import padtype_to_pads, reduce, reduce_window
+from fuselet.lax._zeta import polygamma, zeta
 
 __all__ = [
-    "AccuracyMode", "ConvDimensionNumbers", "DotDimensionNumbers", "FftType",
-    "GatherDimensionNumbers",
-    "GatherScatterMode", "Precision", "PrecisionLike", "RoundingMethod", "ScatterDimensionNumbers",
-    "Tolerance", "abs", "acos", "acosh", "add", "all_gather", "all_to_all", "argmax", "argmin",
-    "asin", "asinh", "associative_scan", "atan", "atan2", "atanh", "axis_index", "axis_size",
-    "batch_matmul", "bessel_i0e", "bessel_i1e", "betainc", "bitcast_convert_type", "bitwise_and",
-    "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast", "broadcast_in_dim", "broadcast_shapes",
-    "broadcast_to_rank", "broadcasted_iota", "cbrt", "ceil", "clamp", "clz", "collapse", "complex",
-    "concatenate", "cond", "conj", "conv", "conv_dimension_numbers", "conv_general_dilated",
-    "conv_general_dilated_local", "conv_general_dilated_patches", "conv_transpose",
-    "conv_with_general_padding", "convert_element_type", "cos", "cosh", "cummax", "cummin",
-    "cumprod", "cumsum", "custom_root", "digamma", "div", "dot", "dot_general", "dtype",
+    "AccuracyMode", "ConvDimensionNumbers", "ConvGeneralDilatedDimensionNumbers",
+    "DotDimensionNumbers", "FftType", "GatherDimensionNumbers", "GatherScatterMode", "Precision",
+    "PrecisionLike", "RaggedDotDimensionNumbers", "RoundingMethod", "ScatterDimensionNumbers",
+    "Tolerance", "abs", "acos", "acosh", "add", "all_gather", "all_to_all", "approx_max_k",
+    "approx_min_k", "argmax", "argmin", "asin", "asinh", "associative_scan", "atan", "atan2",
+    "atanh", "axis_index", "axis_size", "batch_matmul", "bessel_i0e", "bessel_i1e", "betainc",
+    "bitcast_convert_type", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast",
+    "broadcast_in_dim", "broadcast_like", "broadcast_shapes", "broadcast_to_rank",
+    "broadcasted_iota", "cbrt", "ceil", "clamp", "clz", "collapse", "complex", "concatenate",
+    "cond", "conj", "conv", "conv_dimension_numbers", "conv_general_dilated",
+    "conv_general_dilated_local", "conv_general_dilated_patches", "conv_general_permutations",
+    "conv_general_shape_tuple", "conv_shape_tuple", "conv_transpose", "conv_transpose_shape_tuple",
+    "conv_with_general_padding", "convert_element_type", "cos", "cosh", "cumlogsumexp", "cummax",
+    "cummin", "cumprod", "cumsum", "custom_root", "digamma", "div", "dot", "dot_general", "dtype",
     "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
-    "dynamic_update_slice", "dynamic_update_slice_in_dim", "eq", "erf", "erf_inv", "erfc", "exp",
-    "exp2", "expand_dims", "expm1", "fft", "floor", "fori_loop", "full", "full_like", "gather",
-    "ge", "gt",
-    "igamma", "igammac", "imag", "index_in_dim", "integer_pow", "iota", "is_finite", "le", "lgamma",
-    "linalg", "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne", "neg",
-    "nextafter", "optimization_barrier", "pad", "padtype_to_pads", "pcast", "pmax", "pmean", "pmin",
-    "population_count", "pow", "ppermute", "psum", "psum_scatter", "ragged_dot", "real",
-    "reciprocal", "reduce", "reduce_max", "reduce_min", "reduce_prod", "reduce_sum",
-    "reduce_window", "rem", "reshape", "rev", "round", "rsqrt", "scan", "scatter", "scatter_add",
-    "scatter_max", "scatter_min", "scatter_mul", "select", "select_n", "shift_left",
+    "dynamic_update_slice", "dynamic_update_slice_in_dim", "empty", "eq", "erf", "erf_inv", "erfc",
+    "exp", "exp2", "expand_dims", "expm1", "fft", "floor", "fori_loop", "full", "full_like",
+    "gather", "ge", "gt", "igamma", "igammac", "imag", "index_in_dim", "index_take", "integer_pow",
+    "iota", "is_finite", "le", "lgamma", "linalg", "log", "log1p", "logistic", "lt", "map", "max",
+    "min", "mul", "ne", "neg", "nextafter", "optimization_barrier", "pad", "padtype_to_pads",
+    "pcast", "platform_dependent", "pmax", "pmean", "pmin", "polygamma", "population_count", "pow",
+    "ppermute", "psum", "psum_scatter", "ragged_dot", "ragged_dot_general", "real", "reciprocal",
+    "reduce", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_precision",
+    "reduce_prod", "reduce_sum", "reduce_window", "reduce_window_shape_tuple", "reduce_xor", "rem",
+    "reshape", "rev", "round", "rsqrt", "scan", "scatter", "scatter_add", "scatter_apply",
+    "scatter_max", "scatter_min", "scatter_mul", "scatter_sub", "select", "select_n", "shift_left",
     "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "slice", "slice_in_dim",
-    "sort", "sort_key_val", "split", "sqrt", "square", "squeeze", "stop_gradient", "sub", "switch",
-    "tan", "tanh", "top_k", "transpose", "while_loop",
+    "sort", "sort_key_val", "split", "sqrt", "square", "squeeze", "stack", "stop_gradient", "sub",
+    "switch", "tan", "tanh", "tile", "top_k", "transpose", "unstack", "while_loop", "zeta",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from fuselet._api.bodies import Body, flatten_arrays, name_of, trace, types_of
+from fuselet._api.devices import default_backend
 from fuselet._api.tracebacks import boundary
 from fuselet._control.barrier import Barrier
 from fuselet._control.call import Call
@@ -128,3 +129,15 @@ def optimization_barrier(operand: _Result, /) -> _Result:
     arrays, structure = flatten_arrays(operand, "operand")
     result: _Result = structure.unflatten(Barrier().bind(*arrays))
     return result
+
+
+def platform_dependent(
+    *args: Any,
+    default: Callable[..., _Result] | None = None,
+    **per_platform: Callable[..., _Result],
+) -> _Result:
+    """Call the function named for the default device, `cpu` or `cuda`, or else `default`."""
+    platform = "cuda" if default_backend() == "gpu" else "cpu"
+    if (chosen := per_platform.get(platform, default)) is None:
+        raise NotImplementedError(located(f"platform_dependent needs `{platform}` or `default`."))
+    return chosen(*args)

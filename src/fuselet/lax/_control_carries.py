@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from fuselet._api.arguments import flatten_values
 from fuselet._api.bodies import Body, flatten_arrays, name_of, trace, types_of
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
@@ -34,7 +35,7 @@ def trace_loop(
         before = types_of(structure, carries)
         body = trace(caller, function, *arguments(before))
         after = carry_of(body.result)
-        types, returned = pytree.flatten(after)
+        types, returned = flatten_values(after)
         promoted = list(map(_promoted, carries, types)) if returned == structure else carries
         if all(new is old for new, old in zip(promoted, carries, strict=True)):
             break
@@ -58,7 +59,7 @@ def _promoted(carry: Array, returned: Type) -> Array:
 
 def differences(first: Any, second: Any, root: str, roles: tuple[str, str]) -> str:
     """One line for each place where two pytrees of types differ, other than in weakness."""
-    (types, structure), (other_types, other) = pytree.flatten(first), pytree.flatten(second)
+    (types, structure), (other_types, other) = flatten_values(first), flatten_values(second)
     if structure != other:
         return f"\n  the pytree structure is {structure} {roles[0]}, but {other} {roles[1]}"
     pairs = enumerate(zip(types, other_types, strict=True))

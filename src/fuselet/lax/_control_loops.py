@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from fuselet._api.arguments import float0_rows, is_float0, stacked_float0
 from fuselet._api.bodies import Body, flatten_arrays, name_of, trace, types_of
 from fuselet._api.tracebacks import boundary
 from fuselet._control.scan.primitive import Scan
@@ -23,6 +25,7 @@ from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import add
 from fuselet._primitives.elementwise import convert, less
 from fuselet._primitives.movement import concatenate, reshape, slice_axis, stacked
+from fuselet._primitives.promotion import converted
 from fuselet._transforms.edit import rewired, taking
 from fuselet._transforms.stage import stage_closed
 from fuselet.lax._control_carries import known_value, trace_loop
@@ -59,15 +62,15 @@ def scan(
         carry, ys = init, []
         for step in range(length)[:: -1 if reverse else 1]:
             rows = [reshape(slice_axis(x, 0, step, step + 1), x.shape[1:]) for x in arrays]
-            result = f(carry, sliced.unflatten(rows))
+            result = f(carry, float0_rows(sliced.unflatten(rows)))
             carry = carry_of(result)
             ys.append(result[1])
         return carry, pytree.tree_map(_stack, *ys[:: -1 if reverse else 1])
-    x = sliced.unflatten([array.type.with_shape(array.shape[1:]) for array in arrays])
+    x = float0_rows(sliced.unflatten([row.type.with_shape(row.shape[1:]) for row in arrays]))
     body, carries, _ = trace_loop("scan", f, init, lambda carry: (carry, x), carry_of)
     results = _bind_scan(body.program, body.captured, carries, arrays, length, bool(reverse))
     carry, stacks = body.structure.unflatten(results)
-    return carry, stacks
+    return carry, stacked_float0(stacks, length)
 
 
 def scan_length(caller: str, xs: Any, arrays: Sequence[Array], length: int | None = None) -> int:
@@ -92,7 +95,9 @@ def _check_unroll(unroll: int | bool | None) -> None:
         raise ValueError(located(f"`unroll` must be a bool or a count of steps, not {unroll}."))
 
 
-def _stack(*rows: Any) -> Array:
+def _stack(*rows: Any) -> Any:
+    if is_float0(rows[0]):
+        return stacked_float0(rows[0], len(rows))
     kind = common_kind(*rows)
     return concatenate([stacked(convert(as_array(row), *kind), 1) for row in rows], 0)
 
@@ -188,17 +193,18 @@ def fori_loop(
     start, stop = _bounds(as_array(lower), as_array(upper))
     first, last = known_value(lower), known_value(upper)
     _check_unroll(unroll)
-    if context().disable_jit and first is not None and last is not None:
-        for step in range(first, last):
-            init_val = body_fun(convert(as_array(step), start.dtype, start.weak_type), init_val)
+    count = None if first is None or last is None else max(math.ceil(last - first), 0)
+    if context().disable_jit and count is not None:
+        for step in range(count):
+            init_val = body_fun(converted(first + step, start.dtype, start.weak_type), init_val)
         return init_val
     body, carries, structure = trace_loop(
         "fori_loop", body_fun, init_val, lambda x: (start.type, x)
     )
     counting = _counting(body.program, len(body.captured))
     carries = [start, *carries]
-    if first is not None and last is not None:
-        results = _bind_scan(counting, body.captured, carries, [], max(last - first, 0), False)
+    if count is not None:
+        results = _bind_scan(counting, body.captured, carries, [], count, False)
     elif unroll not in (None, False):
         raise ValueError(located("fori_loop can only `unroll` if its bounds are static."))
     else:
@@ -211,8 +217,10 @@ def fori_loop(
 
 def _bounds(lower: Array, upper: Array) -> tuple[Array, Array]:
     shown = f"{lower.type} and {upper.type}"
-    if any(x.shape or x.dtype not in dtypes.INTEGERS for x in (lower, upper)):
-        raise TypeError(located(f"the bounds of fori_loop must be integer scalars, not {shown}."))
+    kinds = {lower.dtype, upper.dtype}
+    if lower.shape or upper.shape or not (kinds <= dtypes.INTEGERS or kinds <= dtypes.FLOATS):
+        needs = "two integer scalars, or two floats"
+        raise TypeError(located(f"the bounds of fori_loop must be {needs}, not {shown}."))
     if lower.dtype != upper.dtype and not (lower.weak_type or upper.weak_type):
         raise TypeError(located(f"the bounds of fori_loop must have equal types, not {shown}."))
     dtype, weak = common_kind(lower, upper)

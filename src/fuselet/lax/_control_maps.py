@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from fuselet._api.arguments import check_callable
+from fuselet._api.arguments import check_callable, float0_rows, stacked_float0
 from fuselet._api.bodies import flatten_arrays, trace
 from fuselet._control.scan.primitive import Scan
 from fuselet._core.array import Array
@@ -36,20 +36,20 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
         raise ValueError(located(f"batch_size must not be negative, but it is {batch_size}."))
     if context().disable_jit:
         return scan(lambda _, x: (None, f(x)), None, xs)[1]
-    x = sliced.unflatten([array.type.with_shape(array.shape[1:]) for array in arrays])
+    x = float0_rows(sliced.unflatten([row.type.with_shape(row.shape[1:]) for row in arrays]))
     # A new function object is traced again, and so sees the values that `f` reads at this call.
     program, consts, structure = trace("map", partial(f), x)
     if batch_size is None or not length:
-        return structure.unflatten(
-            Scan(program, length, False, len(consts), 0).bind(*consts, *arrays)
-        )
+        ys = Scan(program, length, False, len(consts), 0).bind(*consts, *arrays)
+        return stacked_float0(structure.unflatten(ys), length)
     size = min(batch_size, length) or length
     even = length - length % size
     parts = [_in_batches(program, consts, [slice_axis(x, 0, 0, even) for x in arrays], size)]
     if even < length:
         rest = [slice_axis(x, 0, even, length) for x in arrays]
         parts.append(_in_batches(program, consts, rest, length - even))
-    return structure.unflatten([concatenate(pieces, 0) for pieces in zip(*parts, strict=True)])
+    ys = [concatenate(pieces, 0) for pieces in zip(*parts, strict=True)]
+    return stacked_float0(structure.unflatten(ys), length)
 
 
 def _in_batches(

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
+from fuselet._core.axes import as_axes
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import clamp
 from fuselet._primitives.elementwise import convert, select
-from fuselet._primitives.movement import broadcast_in_dim, iota
+from fuselet._primitives.movement import broadcast_in_dim, iota, without
 
 
 class GatherDimensionNumbers(NamedTuple):
@@ -108,6 +109,39 @@ def gather(
     return x[places] if clips else x.at[places].get(mode="fill", fill_value=fill_value)
 
 
+def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
+    """The slices at `idxs`, which holds a vector of positions for each of `axes`. They wrap."""
+    x = as_array(src)
+    chosen = as_axes(axes, x.ndim)
+    places = tuple(as_array(i) % x.shape[axis] for i, axis in zip(idxs, chosen, strict=True))
+    return x.transpose(*chosen, *without(range(x.ndim), chosen))[places]
+
+
+def _targets(
+    x: Array, indices: ArrayLike, numbers: ScatterDimensionNumbers, updates: Shape, mode: Any
+) -> tuple[Array, ...]:
+    kept = dict(zip(_kept(x, numbers), (updates[axis] for axis in numbers[0]), strict=False))
+    sizes = [kept.get(axis, 1) for axis in range(x.ndim)]
+    return _positions(x, as_array(indices), numbers, sizes, _clips(mode))
+
+
+def scatter_apply(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    func: Callable[[Array], ArrayLike],
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    update_shape: Shape = (),
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: str | GatherScatterMode | None = None,
+) -> Array:
+    """Apply a function in a window at each index. `update_shape` is that of a scatter's updates."""
+    x = as_array(operand)
+    places = _targets(x, scatter_indices, dimension_numbers, update_shape, mode)
+    return x.at[places].apply(func, mode="drop", unique_indices=unique_indices)
+
+
 def _scatter(name: str, method: str, action: str) -> Callable[..., Array]:
     def scatter(
         operand: ArrayLike,
@@ -120,10 +154,7 @@ def _scatter(name: str, method: str, action: str) -> Callable[..., Array]:
         mode: str | GatherScatterMode | None = None,
     ) -> Array:
         x, values = as_array(operand), as_array(updates)
-        windows = (values.shape[axis] for axis in dimension_numbers[0])
-        kept = dict(zip(_kept(x, dimension_numbers), windows, strict=False))
-        sizes = [kept.get(axis, 1) for axis in range(x.ndim)]
-        places = _positions(x, as_array(scatter_indices), dimension_numbers, sizes, _clips(mode))
+        places = _targets(x, scatter_indices, dimension_numbers, values.shape, mode)
         if places[0].shape != values.shape:
             raise TypeError(
                 located(f"{name} needs updates of {places[0].shape}, not {values.type}.")
@@ -140,6 +171,7 @@ def _scatter(name: str, method: str, action: str) -> Callable[..., Array]:
 
 scatter = _scatter("scatter", "set", "Overwrite")
 scatter_add = _scatter("scatter_add", "add", "Add to")
+scatter_sub = _scatter("scatter_sub", "subtract", "Subtract from")
 scatter_mul = _scatter("scatter_mul", "multiply", "Multiply")
 scatter_min = _scatter("scatter_min", "min", "Take the minimum with")
 scatter_max = _scatter("scatter_max", "max", "Take the maximum with")

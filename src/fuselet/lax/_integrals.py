@@ -37,11 +37,11 @@ def _slope(formula: _Formula, n: int, *operands: Array) -> Array:
     return derivative
 
 
-def _with_slopes(formula: _Formula, last: _Formula | None = None) -> _Formula:
+def with_slopes(formula: _Formula, last: _Formula | None = None) -> _Formula:
     """Give a loop derivatives of all orders in reverse mode. `last` is that in the last operand."""
 
     def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Any]:
-        slopes = [_with_slopes(partial(_slope, formula, n)) for n in range(len(primals))]
+        slopes = [with_slopes(partial(_slope, formula, n)) for n in range(len(primals))]
         pairs = zip(tangents, [*slopes[:-1], last or slopes[-1]], strict=True)
         with config.override(enable_x64=True):
             terms = [
@@ -174,11 +174,11 @@ def _i1e_slope(x: Array) -> Array:
     return select(x == 0, 0.5, _scaled_i0(at) - _scaled_i1(at) * (sign(at) + 1 / at))
 
 
-_lower_gamma = _with_slopes(_igamma, _gamma_density)
-_upper_gamma = _with_slopes(_igammac, lambda a, x: -_gamma_density(a, x))
-_lower_beta = _with_slopes(_betainc, _beta_density)
-_scaled_i0: _Formula = _with_slopes(_i0e, lambda x: _scaled_i1(x) - sign(x) * _scaled_i0(x))
-_scaled_i1: _Formula = _with_slopes(_i1e, _i1e_slope)
+_lower_gamma = with_slopes(_igamma, _gamma_density)
+_upper_gamma = with_slopes(_igammac, lambda a, x: -_gamma_density(a, x))
+_lower_beta = with_slopes(_betainc, _beta_density)
+_scaled_i0: _Formula = with_slopes(_i0e, lambda x: _scaled_i1(x) - sign(x) * _scaled_i0(x))
+_scaled_i1: _Formula = with_slopes(_i1e, _i1e_slope)
 
 
 @eager_jit
@@ -209,3 +209,9 @@ def bessel_i0e(x: ArrayLike) -> Array:
 def bessel_i1e(x: ArrayLike) -> Array:
     """The modified Bessel function of order 1, times `exp(-abs(x))`."""
     return in_float64(_scaled_i1, x)
+
+
+@eager_jit
+def bessel_i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of order 0."""
+    return in_float64(lambda x: _scaled_i0(x) * exp(x * sign(x)), x)

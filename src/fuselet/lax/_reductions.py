@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuselet._api.eager_jit import eager_jit
@@ -12,10 +13,15 @@ from fuselet._core.axes import as_axes, as_axis
 from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet._primitives import movement, reduction
+from fuselet._primitives import bits, movement, reduction
 from fuselet._primitives.cumulative import Kind, cumulative
+from fuselet._primitives.elementwise import select
+from fuselet._primitives.functions import exp, log1p
 from fuselet._primitives.movement import Reduction
 from fuselet.lax._arguments import as_dtype
+from fuselet.lax._control_maps import associative_scan
+from fuselet.lax._formulas import rounded_once
+from fuselet.lax._windows import reduce
 
 
 def _over(operand: ArrayLike, axes: Sequence[int]) -> tuple[Array, tuple[int, ...]]:
@@ -98,3 +104,41 @@ def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
 def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running minimum along an axis."""
     return _running("min", operand, axis, reverse)
+
+
+def _log_add(a: Array, b: Array) -> Array:
+    low, high = select(a < b, a, b), select(a < b, b, a)
+    return high + log1p(exp(select((low == high) & (abs(high) == math.inf), 0, low - high)))
+
+
+@eager_jit
+def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running `logsumexp` along an axis."""
+    return rounded_once(lambda x: associative_scan(_log_add, x, reverse, axis), operand)
+
+
+def _bitwise(combine: Callable[..., Array], x: Array, axes: Sequence[int]) -> Array:
+    if x.dtype not in dtypes.INTEGERS:
+        raise TypeError(located(f"a bitwise reduction needs integers or booleans, not {x.type}."))
+    result: Array = reduce(x, 0, combine, axes)
+    return result
+
+
+@eager_jit
+def reduce_and(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The bits that all elements have, over some axes."""
+    return ~reduce_or(~as_array(operand), axes)
+
+
+@eager_jit
+def reduce_or(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The bits that any element has, over some axes."""
+    x, over = _over(operand, axes)
+    return x.any(over) if x.dtype == dtypes.bool_ else _bitwise(bits.bit_or, x, over)
+
+
+@eager_jit
+def reduce_xor(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The bits that an odd number of elements have, over some axes."""
+    x, over = _over(operand, axes)
+    return x.sum(over) % 2 == 1 if x.dtype == dtypes.bool_ else _bitwise(bits.bit_xor, x, over)

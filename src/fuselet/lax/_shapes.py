@@ -184,3 +184,42 @@ def pad(
         return movement.pad(x, to_numpy(filler)[()], widths)
     kept = movement.pad(movement.full(x.type.with_dtype(dtypes.bool_), True), False, widths)
     return elementwise.select(kept, movement.pad(x, 0, widths), filler)
+
+
+def empty(shape: Sequence[int], dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
+    """An array whose values do not matter. They are zeros."""
+    unsupported("empty", out_sharding=out_sharding)
+    return full(shape, 0, dtype)
+
+
+@eager_jit
+def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
+    """Broadcast an array to the shape of another."""
+    x, shape = as_array(arr), as_array(like_arr).shape
+    return broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
+
+
+@eager_jit
+def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
+    """Join arrays of one shape and dtype along a new axis."""
+    thick = [expand_dims(x, [axis]) for x in operands]
+    return concatenate(thick, as_axis(axis, thick[0].ndim) if thick else 0)
+
+
+@eager_jit
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
+    """The slices along an axis: the inverse of `stack`."""
+    array = as_array(x)
+    count = array.shape[as_axis(axis, array.ndim)]
+    return tuple(squeeze(row, [axis]) for row in split(array, [1] * count, axis)) if count else ()
+
+
+@eager_jit
+def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
+    """Repeat the whole array, along each axis as often as `reps` says."""
+    x, counts = as_array(operand), as_shape(reps)
+    if len(counts) != x.ndim:
+        raise TypeError(located(f"tile needs a count for each axis of {x.type}, not {counts}."))
+    pairs = list(zip(counts, x.shape, strict=True))
+    copies = broadcast_in_dim(x, [n for pair in pairs for n in pair], range(1, 2 * x.ndim, 2))
+    return reshape(copies, [count * size for count, size in pairs])

@@ -87,3 +87,32 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     else:
         positions = slice_axis(ordering.argsort([x], axis, descending=True), axis, 0, k)
     return ordering.take_along(x, positions, axis), positions
+
+
+@eager_jit
+def approx_max_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """`top_k`, which is exact and so meets any `recall_target`."""
+    return top_k(operand, k, axis=reduction_dimension)
+
+
+@eager_jit
+def approx_min_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` least elements along an axis, in ascending order, and their positions."""
+    x = as_array(operand)
+    mirror = operator.neg if x.dtype in dtypes.FLOATS else operator.invert
+    values, positions = top_k(mirror(x), k, axis=reduction_dimension)
+    return mirror(values), positions

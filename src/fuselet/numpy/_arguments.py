@@ -66,3 +66,9 @@ def wide_floats(*values: ArrayLike) -> tuple[DType, list[Array]]:
     """The float dtype in which values meet, and the values in one wide enough to sum in."""
     dtype = inexact(common_kind(*map(as_array, values))[0])
     return dtype, [converted(value, dtypes.widened(dtype)) for value in values]
+
+
+def only_copies(inplace: bool) -> None:
+    """Refuse the default of the functions that change their operand in NumPy."""
+    if inplace:
+        raise ValueError(located("arrays are immutable. Pass inplace=False and use the result."))

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from fuselet._api.arguments import float0_zeros, is_float0
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
@@ -31,9 +35,18 @@ from fuselet.numpy._logic import exactly_promoted, isfinite, signbit
 from fuselet.numpy._strictness import binary_function
 
 
+def _with_float0(operation: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    """Arithmetic on the gradient of an integer, which its own operators define."""
+    if is_float0(x):
+        return operation(float0_zeros(x.shape), y)
+    return float0_zeros(y.shape) if operation is operator.mul else x
+
+
 @binary_function
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x + y`. On booleans it is `or`."""
+    if is_float0(x) or is_float0(y):
+        return _with_float0(operator.add, x, y)
     a, b = promote(x, y)
     return bits.bit_or(a, b) if a.dtype == dtypes.bool_ else arithmetic.add(a, b)
 
@@ -41,12 +54,16 @@ def add(x: ArrayLike, y: ArrayLike, /) -> Array:
 @binary_function
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x - y`."""
+    if is_float0(x) or is_float0(y):
+        return _with_float0(operator.sub, x, y)
     return sub(*promote(x, y))
 
 
 @binary_function
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * y`. On booleans it is `and`."""
+    if is_float0(x) or is_float0(y):
+        return _with_float0(operator.mul, x, y)
     a, b = promote(x, y)
     return bits.bit_and(a, b) if a.dtype == dtypes.bool_ else mul(a, b)
 
@@ -54,6 +71,8 @@ def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
 @binary_function
 def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 / x2`, which is a float even for integers."""
+    if is_float0(x1):
+        return _with_float0(operator.truediv, x1, x2)
     return div(*promote_inexact(x1, x2))
 
 

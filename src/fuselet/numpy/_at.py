@@ -10,13 +10,17 @@ from fuselet._core.options import unsupported
 from fuselet._core.promotion import common_kind
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import movement
+from fuselet._primitives.elementwise import select
 from fuselet._primitives.indexing import Combiner
 from fuselet._primitives.promotion import converted
+from fuselet.lax._control_loops import fori_loop
 from fuselet.numpy._arithmetic import negative, power, true_divide
 from fuselet.numpy._conversion import asarray
+from fuselet.numpy._creation import zeros
 from fuselet.numpy._indexing import read, update
 from fuselet.numpy._positions import as_mode, expects_in_range
 from fuselet.numpy._subscripts import Subscript, parse
+from fuselet.numpy._vectorize import vectorize
 
 
 def _updater(
@@ -97,6 +101,31 @@ class Reference:
         return read(
             self.array, *subscript, as_mode(mode, "clip"), wrap_negative_indices, fill_value
         )
+
+    def apply(
+        self,
+        func: Callable[[Array], ArrayLike],
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """Apply a function of scalars to the elements, once for each index."""
+        x, options = self.array, {"mode": mode, "wrap_negative_indices": wrap_negative_indices}
+
+        def applied(values: Array) -> Array:
+            return converted(vectorize(func)(values), x.dtype)
+
+        values = self.get(wrap_negative_indices=wrap_negative_indices)
+        if unique_indices or not self._subscript(wrap_negative_indices, mode)[2]:
+            return self.set(applied(values), **options)
+        counts = Reference(zeros(x.shape, int), self.index).add(1, **options)
+        times = Reference(counts, self.index).get(wrap_negative_indices=wrap_negative_indices)
+        values = fori_loop(
+            0, times.max(initial=0), lambda n, y: select(n < times, applied(y), y), values
+        )
+        return self.set(values, **options)
 
     set = _updater(
         "set", "Replace the elements. Of repeated indices, the last wins.", _combining("set")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import elementwise, movement
 from fuselet._primitives.arithmetic import add, div, mul, sub
-from fuselet._primitives.elementwise import convert
+from fuselet._primitives.elementwise import convert, select
 from fuselet._primitives.movement import broadcast_to
 from fuselet._primitives.promotion import like, promote, widen
 from fuselet.numpy import _reductions
 from fuselet.numpy._arguments import at_least_axes, wide_floats
+from fuselet.numpy._conversion import asarray
 from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import concatenate
-from fuselet.numpy._shapes import moveaxis, with_leading_axes
+from fuselet.numpy._shapes import moveaxis, ravel, with_leading_axes
 
 
 @eager_jit
@@ -98,3 +100,28 @@ def trapezoid(
         steps = diff(steps if steps.ndim == 1 else moveaxis(steps, axis, -1))
     heights = add(get_item(values, np.s_[..., 1:]), get_item(values, np.s_[..., :-1]))
     return convert(mul(_reductions.sum(mul(steps, heights), -1), 0.5), dtype)
+
+
+@eager_jit
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Array:
+    """The differences of the flattened array, with values put behind and in front of them."""
+    steps = diff(ravel(ary))
+    parts = to_begin, steps, to_end
+    return concatenate([ravel(asarray(x, steps.dtype)) for x in parts if x is not None])
+
+
+@eager_jit
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
+) -> Array:
+    """Add multiples of `period`, to remove each jump above half of it and above `discont`."""
+    given, length = promote(p, period)
+    x, length = widen(given), widen(length)
+    steps = diff(x, axis=axis)
+    rest = steps % length
+    wrapped = select((2 * rest > length) | (2 * rest == length) & (steps < 0), rest - length, rest)
+    is_small = abs(steps) < (length / 2 if discont is None else discont)
+    shifts = select(is_small, 0, wrapped - steps)
+    return like(x + _reductions.cumulative_sum(shifts, axis=axis, include_initial=True), given)

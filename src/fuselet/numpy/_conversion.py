@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -190,3 +190,24 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
         values = values.view(dtypes.bfloat16)
     is_array = isinstance(values, np.ndarray) and values.dtype.newbyteorder("=") in dtypes.ALL
     return asarray(values) if is_array else values
+
+
+def array_repr(
+    arr: ArrayLike,
+    max_line_width: int | None = None,
+    precision: int | None = None,
+    suppress_small: bool | None = None,
+) -> str:
+    """An array as text, with these of NumPy's options for printing."""
+    text = np.array_repr(np.asarray(arr), max_line_width, precision, suppress_small)
+    return text.replace("array", "Array", 1) if isinstance(arr, Array) else text
+
+
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector with a copy of the bytes of a buffer."""
+    return array(np.frombuffer(buffer, np.dtype(cast(Any, dtype)), count, offset))
+
+
+def fromiter(*args: Any, **kwargs: Any) -> Array:
+    """A vector of an iterable's numbers, from the arguments of NumPy's `fromiter`."""
+    return asarray(np.fromiter(*args, **kwargs))

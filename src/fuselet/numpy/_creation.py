@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from fuselet._api.arguments import is_float0
 from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
@@ -109,6 +110,8 @@ def zeros_like(
     out_sharding: Any = None,
 ) -> Array:
     """Zeros with the shape and dtype of `a` unless told."""
+    if is_float0(a) and dtype is None and shape is None:
+        return cast(Array, a)
     return full_like(a, 0, dtype, shape, device=device, out_sharding=out_sharding)
 
 

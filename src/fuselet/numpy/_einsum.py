@@ -128,3 +128,12 @@ def einsum(
     if _dot_general is None or own == ["fuselet.lax._products", "dot_general"]:
         return _cached_einsum(subscripts, arrays, optimize, precision, preferred_element_type)
     return _einsum(subscripts, arrays, optimize, precision, preferred_element_type, _dot_general)
+
+
+def einsum_path(
+    subscripts: Any, /, *operands: Any, optimize: Any = "auto"
+) -> tuple[list[tuple[int, ...]], Any]:
+    """An order of contractions, which `einsum` takes as `optimize`, and a report on its cost."""
+    method = "optimal" if optimize is True else optimize
+    path, report = import_module("opt_einsum").contract_path(subscripts, *operands, optimize=method)
+    return path, report

@@ -276,3 +276,10 @@ def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def bitwise_count(x: ArrayLike, /) -> Array:
     """The number of set bits in the magnitude, as uint8."""
     return convert(bits.population_count(absolute(*promote_numeric(x))), dtypes.uint8)
+
+
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """Whether two arrays broadcast together, and then have the same elements."""
+    x, y = asarray(a1), asarray(a2)
+    fits = all(m == n or 1 in (m, n) for m, n in zip(x.shape[::-1], y.shape[::-1], strict=False))
+    return _same_elements(x, y, False) if fits else as_array(False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,12 +17,13 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import movement
 from fuselet._primitives.elementwise import select
 from fuselet._primitives.movement import reshape, slice_axis
-from fuselet.numpy._arguments import at_least_axes
+from fuselet.numpy._arguments import at_least_axes, only_copies
 from fuselet.numpy._arithmetic import power
 from fuselet.numpy._at import Reference
-from fuselet.numpy._creation import arange, eye, tri
+from fuselet.numpy._creation import arange, eye, ones, tri
 from fuselet.numpy._joining import resize
 from fuselet.numpy._reductions import sum
+from fuselet.numpy._selecting import nonzero
 from fuselet.numpy._shapes import moveaxis, ravel
 
 
@@ -108,8 +110,7 @@ def fill_diagonal(
     a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
 ) -> Array:
     """The array with `val`, repeated as needed, on its main diagonal. It needs `inplace=False`."""
-    if inplace:
-        raise ValueError(located("arrays are immutable. Pass inplace=False and use the result."))
+    only_copies(inplace)
     x = at_least_axes("fill_diagonal", a, 2)
     if x.ndim > 2 and len(set(x.shape)) > 1:
         raise ValueError(located(f"beyond two axes, all must be equally long, unlike {x.type}."))
@@ -130,3 +131,36 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
     exponents = arange(base.size if N is None else N, dtype=base.dtype)
     exponents = exponents if increasing else movement.reverse(exponents, [0])
     return power(reshape(base, (base.size, 1)), exponents)
+
+
+def _matrix_shape(function: str, arr: ArrayLike) -> tuple[int, ...]:
+    if as_array(arr).ndim != 2:
+        raise ValueError(located(f"{function} needs a matrix, not {as_array(arr).type}."))
+    return as_array(arr).shape
+
+
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
+    """`tril_indices` for the shape of a matrix."""
+    rows, columns = _matrix_shape("tril_indices_from", arr)
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
+    """`triu_indices` for the shape of a matrix."""
+    rows, columns = _matrix_shape("triu_indices_from", arr)
+    return triu_indices(rows, k, columns)
+
+
+def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
+    """`diag_indices` for an array whose axes all have one size."""
+    x = at_least_axes("diag_indices_from", arr, 2)
+    if len(set(x.shape)) > 1:
+        raise ValueError(located(f"diag_indices_from needs axes of one size, not {x.type}."))
+    return diag_indices(len(x), x.ndim)
+
+
+def mask_indices(
+    n: int, mask_func: Callable[[Array, int], Array], k: int = 0, *, size: int | None = None
+) -> tuple[Array, ...]:
+    """The positions in a square matrix that a function such as `triu` keeps."""
+    return nonzero(mask_func(ones((n, n)), k), size=size)

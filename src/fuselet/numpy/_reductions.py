@@ -7,13 +7,13 @@ from typing import Any
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
-from fuselet._core.axes import Axes, as_axes
+from fuselet._core.axes import Axes, as_axes, as_axis
 from fuselet._core.options import unsupported
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet._primitives import arithmetic, reduction
+from fuselet._primitives import arithmetic, movement, reduction
 from fuselet._primitives.arithmetic import add, mul, sub
 from fuselet._primitives.compositions import kept
 from fuselet._primitives.cumulative import Kind, cumulative
@@ -245,3 +245,41 @@ def cumprod(
     """Running products along an axis, or along the flattened array."""
     unsupported("cumprod", out=out)
     return running("product", a, axis, dtype)
+
+
+def _standard_running(
+    kind: Kind, a: ArrayLike, axis: int | None, dtype: DTypeLike | None, include_initial: bool
+) -> Array:
+    x = as_array(a)
+    if not x.ndim or (axis is None and x.ndim > 1):
+        raise ValueError(located(f"a running {kind} needs a vector or an `axis`, not {x.type}."))
+    along = as_axis(axis or 0, x.ndim)
+    dtype = sum(x).dtype if dtype is None and kind == "sum" else dtype
+    widths = [(int(include_initial and k == along), 0, 0) for k in range(x.ndim)]
+    return movement.pad(running(kind, x, along, dtype), int(kind == "product"), widths)
+
+
+@eager_jit
+def cumulative_sum(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Array:
+    """The running sum, which with `include_initial` starts with a zero."""
+    return _standard_running("sum", x, axis, dtype, include_initial)
+
+
+@eager_jit
+def cumulative_prod(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Array:
+    """The running product, which with `include_initial` starts with a one."""
+    return _standard_running("product", x, axis, dtype, include_initial)

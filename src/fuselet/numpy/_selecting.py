@@ -26,7 +26,7 @@ from fuselet._primitives.elementwise import convert, less
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.movement import broadcast_to, iota, move_axis, reshape
 from fuselet._primitives.promotion import promote
-from fuselet.numpy._arguments import at_least_axes, dtype_or, known, truth, with_axis
+from fuselet.numpy._arguments import at_least_axes, dtype_or, known, only_copies, truth, with_axis
 from fuselet.numpy._arithmetic import remainder
 from fuselet.numpy._indexing import scatter
 from fuselet.numpy._joining import stack
@@ -152,8 +152,7 @@ def put_along_axis(
     mode: OutOfRange | None = None,
 ) -> Array:
     """The counterpart of `take_along_axis` for writing. It needs `inplace=False`."""
-    if inplace:
-        raise ValueError(located("arrays are immutable. Pass inplace=False and use the result."))
+    only_copies(inplace)
     x, along = with_axis(arr, axis)
     if expects_in_range(mode):
         check_index(as_array(indices), x.shape[along])

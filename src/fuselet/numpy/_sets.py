@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,10 @@ from fuselet._primitives.cumulative import cumulative
 from fuselet._primitives.elementwise import convert, select
 from fuselet._primitives.indexing import Scatter
 from fuselet._primitives.movement import reshape
-from fuselet._primitives.promotion import converted, like
+from fuselet._primitives.promotion import converted, like, promote
 from fuselet.numpy import _reductions
 from fuselet.numpy._arguments import with_axis
-from fuselet.numpy._creation import zeros
+from fuselet.numpy._creation import full, zeros
 from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import append, unstack
 from fuselet.numpy._logic import exactly_promoted, isnan
@@ -121,3 +121,124 @@ def union1d(
     """The distinct elements of two arrays together, in order."""
     union: Array = unique(append(ar1, ar2), size=size, fill_value=fill_value)
     return union
+
+
+class UniqueAllResult(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def unique_all(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueAllResult:
+    """All the results of `unique`. Here and in the other `unique_` functions, NaNs are distinct."""
+    found = unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value)
+    return UniqueAllResult(*found)
+
+
+def unique_counts(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueCountsResult:
+    """The distinct elements, and how often each occurs."""
+    found = unique_all(x, size=size, fill_value=fill_value)
+    return UniqueCountsResult(found.values, found.counts)
+
+
+def unique_inverse(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueInverseResult:
+    """The distinct elements, and which of them each element is."""
+    found = unique_all(x, size=size, fill_value=fill_value)
+    return UniqueInverseResult(found.values, found.inverse_indices)
+
+
+def unique_values(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> Array:
+    """The distinct elements, in order."""
+    return unique_all(x, size=size, fill_value=fill_value).values
+
+
+@eager_jit
+def _distinct_among(x: Array, others: Array, invert: bool) -> tuple[Array, Array]:
+    """The order that sorts `x`, and where in it a new value starts that is among the others."""
+    order, starts = _runs(x, False)
+    return order, starts & isin(x[order], others, invert=invert)
+
+
+def _picked(
+    function: str, x: Array, mask: Array, size: int | None, fill_value: ArrayLike | None
+) -> Array:
+    """The elements under a mask. Up to `size`, a filler follows, or else the first of them."""
+    count = result_size(function, mask, size)
+    if not x.size:
+        return full(count, 0 if fill_value is None else fill_value, x.dtype)
+    positions, found = first_positions(mask, count)
+    values = x[positions]
+    return select(
+        found, values, values[:1] if fill_value is None else converted(fill_value, x.dtype)
+    )
+
+
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Any:
+    """The distinct elements that both arrays have, in order, and where each first occurs."""
+    x, y = promote(ravel(ar1), ravel(ar2))
+    order, mask = _distinct_among(x, y, False)
+    values = _picked("intersect1d", x[order], mask, size, fill_value)
+    if not return_indices:
+        return values
+    others, other_mask = _distinct_among(y, x, False)
+    pairs = (order, mask), (others, other_mask)
+    return values, *(_picked("intersect1d", *pair, size, None) for pair in pairs)
+
+
+def setdiff1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The distinct elements of `ar1` that `ar2` lacks. With `assume_unique` they are not sorted."""
+    x, filler = ravel(ar1), 0 if fill_value is None else fill_value
+    if assume_unique:
+        return _picked("setdiff1d", x, isin(x, ar2, invert=True), size, filler)
+    order, mask = _distinct_among(x, ravel(ar2), True)
+    return _picked("setdiff1d", x[order], mask, size, filler)
+
+
+def setxor1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The distinct elements that just one of two arrays has, in order."""
+    both = append(ar1, ar2)
+    order, starts = _runs(both, False)
+    ordered = both[order]
+    mask = starts & ~(isin(ordered, ar1) & isin(ordered, ar2))
+    return _picked("setxor1d", ordered, mask, size, fill_value)

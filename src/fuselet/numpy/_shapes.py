@@ -188,3 +188,12 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     for _ in range(k % 4):
         x = swapaxes(flip(x, second), first, second)
     return x
+
+
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
+    """Move an axis until it lies before the one that is now at `start`."""
+    x = as_array(a)
+    if not -x.ndim <= start <= x.ndim:
+        raise ValueError(located(f"{start=} is out of range for {x.type}."))
+    source, before = as_axis(axis, x.ndim), start + x.ndim * (start < 0)
+    return moveaxis(x, source, before - (source < before))

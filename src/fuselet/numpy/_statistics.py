@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from functools import reduce
 from typing import Any
 
 from fuselet._api.eager_jit import eager_jit
@@ -24,7 +26,6 @@ from fuselet.numpy._arguments import dtype_or, known, wide_floats
 from fuselet.numpy._calculus import diff
 from fuselet.numpy._conversion import asarray
 from fuselet.numpy._creation import linspace, zeros
-from fuselet.numpy._getitem import get_item
 from fuselet.numpy._joining import vstack
 from fuselet.numpy._logic import equal
 from fuselet.numpy._matrices import diagonal
@@ -153,10 +154,60 @@ def histogram(
     """The weight that falls in each bin, and the edges. The last bin includes its right edge."""
     dtype, (x, masses) = wide_floats(a, 1 if weights is None else weights)
     edges = histogram_bin_edges(a, bins, range)
-    x, masses = ravel(x), ravel(broadcast_to(masses, x.shape))
-    places = sub(searchsorted(edges, x, "right"), 1)
-    places = select(equal(x, get_item(edges, -1)), edges.size - 2, places)
-    totals = Scatter(0, "add")(zeros(edges.size - 1, x.dtype), masses, places)
+    return convert(_binned([x], [edges], masses, bool(density)), dtype), edges
+
+
+@eager_jit
+def _binned(coordinates: list[Array], edges: list[Array], masses: Array, density: bool) -> Array:
+    """The mass in each cell of a grid, or with `density` its share for each unit of volume."""
+    shape, cells = tuple(one.size - 1 for one in edges), zeros((), default_int())
+    for x, ends, count in zip(coordinates, edges, shape, strict=True):
+        place = select(equal(x, ends[-1]), count - 1, searchsorted(ends, x, "right") - 1)
+        cells = select((cells < 0) | (place < 0) | (place >= count), -1, cells * count + place)
+    each = ravel(broadcast_to(masses, cells.shape))
+    totals = Scatter(0, "add")(zeros(math.prod(shape), masses.dtype), each, ravel(cells))
     if density:
-        totals = div(totals, mul(_reductions.sum(totals), like(diff(edges), totals)))
-    return convert(totals, dtype), edges
+        volumes = reduce(outer, [like(diff(ends), totals) for ends in edges])
+        totals = totals / (totals.sum() * ravel(volumes))
+    return totals.reshape(shape)
+
+
+def histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+) -> tuple[Array, list[Array]]:
+    """The histogram of `sample[points, axes]`, and its edges. Each axis may have its own `bins`."""
+    dtype, (x, masses) = wide_floats(sample, 1 if weights is None else weights)
+    if x.ndim != 2:
+        raise ValueError(located(f"histogramdd needs a row for each point, not {x.type}."))
+    columns = list(x.T)
+    bins = bins if isinstance(bins, list | tuple) or ndim(bins) else [bins] * len(columns)
+    ranges = [None] * len(columns) if range is None else range
+    if not len(bins) == len(ranges) == len(columns):
+        raise ValueError(located(f"`bins` and `range` need {len(columns)} items, one an axis."))
+    edges = [histogram_bin_edges(*each) for each in zip(columns, bins, ranges, strict=True)]
+    is_count = weights is None and not density
+    totals = _binned(
+        columns, edges, converted(1, default_int()) if is_count else masses, bool(density)
+    )
+    return totals if is_count else convert(totals, dtype), [convert(x, dtype) for x in edges]
+
+
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+) -> tuple[Array, Array, Array]:
+    """The histogram of pairs, and its edges along both axes."""
+    is_pair = (isinstance(bins, list | tuple) or ndim(bins)) and len(bins) == 2
+    pairs = transpose(vstack([x, y]))
+    totals, (rows, columns) = histogramdd(
+        pairs, bins if is_pair else [bins] * 2, range, weights, density
+    )
+    return totals, rows, columns

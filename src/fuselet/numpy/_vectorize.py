@@ -16,7 +16,7 @@ from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike
 from fuselet.numpy._arguments import with_axis
 from fuselet.numpy._conversion import asarray
-from fuselet.numpy._shapes import moveaxis, squeeze
+from fuselet.numpy._shapes import expand_dims, moveaxis, squeeze
 from fuselet.numpy._types import shape as shape_of
 
 _GROUP = r"\((?:\w+(?:,\w+)*)?\)"
@@ -98,3 +98,16 @@ def apply_along_axis(
     result = _mapped(lambda row: func1d(row, *args, **kwargs), [rows], [rows.shape[:-1]])
     own = range(x.ndim - 1, as_array(result).ndim)
     return moveaxis(result, own, range(axis, axis + len(own)))
+
+
+def apply_over_axes(
+    func: Callable[[Array, int], Array], a: ArrayLike, axes: Sequence[int]
+) -> Array:
+    """Call `func(a, axis)` for each axis in turn. One that it removes comes back with size 1."""
+    x = as_array(a)
+    for axis in np.atleast_1d(axes).tolist():
+        y = func(x, axis)
+        if x.ndim - y.ndim not in (0, 1):
+            raise ValueError(located(f"`func` may remove one axis of {x.type}, unlike {y.type}."))
+        x = y if y.ndim == x.ndim else expand_dims(y, axis)
+    return x

@@ -194,3 +194,9 @@ def bits(
     if dtype not in dtypes.UNSIGNED:
         raise ValueError(located(f"random.bits needs an unsigned dtype, not {dtype}."))
     return random_bits(single_key(key), as_shape(shape), dtype)
+
+
+def key_dtype(impl_spec: str | None = None) -> DType:
+    """The dtype of typed keys."""
+    _check_implementation(impl_spec)
+    return dtypes.key

@@ -1,5 +1,5 @@
-"""The parts of SciPy that machine learning uses, for fuselet's arrays."""
+"""Parts of SciPy, for fuselet's arrays."""
 
-from fuselet.scipy import fft, linalg, special, stats
+from fuselet.scipy import fft, integrate, linalg, ndimage, optimize, signal, special, stats
 
-__all__ = ["fft", "linalg", "special", "stats"]
+__all__ = ["fft", "integrate", "linalg", "ndimage", "optimize", "signal", "special", "stats"]

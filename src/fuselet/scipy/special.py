@@ -6,36 +6,56 @@ import math
 
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
-from fuselet._core.array import Array
+from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import functions
 from fuselet._primitives.arithmetic import absolute, add, div, mul, neg, sign, sub
 from fuselet._primitives.bits import bit_and, bit_not
-from fuselet._primitives.elementwise import convert, equal, less, select, stop_gradient
+from fuselet._primitives.elementwise import convert, equal, less, select
 from fuselet._primitives.functions import exp, log, log1p, sqrt, square
-from fuselet._primitives.movement import full, iota
-from fuselet._primitives.promotion import like
-from fuselet.lax import _integrals, _softmax
+from fuselet._primitives.movement import full
+from fuselet._primitives.promotion import like, promote_inexact
+from fuselet.lax import _integrals, _softmax, _zeta
 from fuselet.lax._formulas import holomorphic, rounded_once, with_slope
 from fuselet.lax._integrals import betainc, in_float64
 from fuselet.lax._softmax import logsumexp
+from fuselet.scipy._exponential_integrals import exp1, expi
+from fuselet.scipy._gamma import (
+    beta,
+    betaln,
+    comb,
+    factorial,
+    gamma,
+    gammasgn,
+    loggamma,
+    multigammaln,
+    poch,
+)
 
 __all__ = [
     "beta",
     "betainc",
     "betaln",
+    "boxcox",
+    "boxcox1p",
+    "comb",
     "digamma",
     "entr",
     "erf",
     "erfc",
+    "erfcx",
     "erfinv",
+    "exp1",
+    "expi",
     "expit",
+    "factorial",
     "gamma",
     "gammainc",
     "gammaincc",
     "gammaln",
+    "gammasgn",
     "i0",
     "i0e",
     "i1",
@@ -43,15 +63,19 @@ __all__ = [
     "kl_div",
     "log_ndtr",
     "log_softmax",
+    "loggamma",
     "logit",
     "logsumexp",
     "multigammaln",
     "ndtr",
     "ndtri",
+    "poch",
+    "polygamma",
     "rel_entr",
     "softmax",
     "xlog1py",
     "xlogy",
+    "zeta",
 ]
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -67,6 +91,22 @@ def erf(x: ArrayLike) -> Array:
 def erfc(x: ArrayLike) -> Array:
     """`1 - erf(x)`, accurate in the tail."""
     return rounded_once(functions.erfc, x)
+
+
+def _erfcx(x: Array) -> Array:
+    is_far = x > 20  # A little further, `erfc` underflows.
+    near, far = select(is_far, 0, x), select(is_far, x, 20)
+    step, series = -0.5 / far / far, full(x.type, 1)
+    for order in range(8, 0, -1):
+        series = 1 + series * step * (2 * order - 1)
+    asymptote = series / far / math.sqrt(math.pi)
+    return select(is_far, asymptote, exp(near * near) * functions.erfc(near))
+
+
+@eager_jit
+def erfcx(x: ArrayLike) -> Array:
+    """`exp(x * x) * erfc(x)`, which does not underflow."""
+    return in_float64(_erfcx, x)
 
 
 @eager_jit
@@ -85,6 +125,19 @@ def gammaln(x: ArrayLike) -> Array:
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `gammaln`."""
     return rounded_once(functions.digamma, x)
+
+
+@eager_jit
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
+    """The derivative of `digamma` of order `n`, which is an integer."""
+    if as_array(n).dtype not in dtypes.INTEGERS:
+        raise ValueError(located(f"polygamma needs an integer order, not {as_array(n).type}."))
+    return _zeta.polygamma(*promote_inexact(n, x))
+
+
+def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
+    """The sum of `(q + k) ** -x` over all `k` from 0 on. Without `q` it is Riemann's, for x > 1."""
+    return _zeta.zeta(*promote_inexact(x, 1 if q is None else q))
 
 
 @eager_jit
@@ -193,56 +246,6 @@ def ndtri(p: ArrayLike) -> Array:
     return rounded_once(_ndtri, p)
 
 
-@eager_jit
-def gamma(x: ArrayLike) -> Array:
-    """The gamma function."""
-
-    def formula(x: Array) -> Array:
-        is_pole, is_negative = (x < 0) & (x % 1 == 0), (x < 0) & (x // 1 % 2 == 1)
-        size = exp(functions.lgamma(x))
-        return select(is_pole, math.nan, select(is_negative | (1 / x == -math.inf), -size, size))
-
-    return in_float64(formula, x)
-
-
-@eager_jit
-def betaln(a: ArrayLike, b: ArrayLike) -> Array:
-    """The logarithm of the beta function's absolute value."""
-
-    def formula(a: Array, b: Array) -> Array:
-        small, large = select(a < b, a, b), select(a < b, b, a)
-        is_far = large > 1e4
-        n = select(is_far, large, 1e4)
-        # Stirling's series for `gammaln(n) - gammaln(n + small)`, whose leading terms cancel.
-        gap = small - small * log(n) - (n + small - 0.5) * log1p(small / n)
-        gap = gap + small / (12 * n * (n + small))
-        return select(is_far, functions.lgamma(small) + gap, _integrals.log_beta(a, b))
-
-    return in_float64(formula, a, b)
-
-
-@eager_jit
-def beta(a: ArrayLike, b: ArrayLike) -> Array:
-    """The beta function."""
-
-    def formula(a: Array, b: Array) -> Array:
-        signs = [sign(stop_gradient(gamma(select(x > 0, 1, x)))) for x in (a, b, a + b)]
-        return signs[0] * signs[1] * signs[2] * exp(betaln(a, b))
-
-    return in_float64(formula, a, b)
-
-
-@eager_jit
-def multigammaln(a: ArrayLike, d: int) -> Array:
-    """The logarithm of the multivariate gamma function in `d` dimensions."""
-    constant = d * (d - 1) * math.log(math.pi) / 4
-
-    def formula(a: Array) -> Array:
-        return functions.lgamma(a[..., None] - iota(a.dtype, (int(d),)) / 2).sum(-1) + constant
-
-    return rounded_once(formula, a)
-
-
 def gammainc(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularised lower incomplete gamma function."""
     return _integrals.igamma(a, x)
@@ -263,10 +266,9 @@ def i1e(x: ArrayLike) -> Array:
     return _integrals.bessel_i1e(x)
 
 
-@eager_jit
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of order 0."""
-    return in_float64(lambda x: i0e(x) * exp(x * sign(x)), x)
+    return _integrals.bessel_i0(x)
 
 
 @eager_jit
@@ -294,6 +296,26 @@ def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
 def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
     """`rel_entr(p, q) - p + q`."""
     return rounded_once(lambda p, q: _rel_entr(p, q) - p + q, p, q)
+
+
+def _box_cox(logarithm: Array, power: Array) -> Array:
+    is_zero = power == 0
+    finite = select(is_zero & (abs(logarithm) < math.inf), logarithm, 0)
+    limit = logarithm + power * finite * finite / 2  # The second term carries the slope in `power`.
+    safe = select(is_zero, 1, power)
+    return select(is_zero, limit, functions.expm1(safe * logarithm) / safe)
+
+
+@eager_jit
+def boxcox(x: ArrayLike, lmbda: ArrayLike) -> Array:
+    """`(x ** lmbda - 1) / lmbda`, which is `log(x)` where `lmbda` is 0."""
+    return rounded_once(lambda x, power: _box_cox(log(x), power), x, lmbda)
+
+
+@eager_jit
+def boxcox1p(x: ArrayLike, lmbda: ArrayLike) -> Array:
+    """`boxcox(1 + x, lmbda)`, accurate for small `x`."""
+    return rounded_once(lambda x, power: _box_cox(log1p(x), power), x, lmbda)
 
 
 def softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:

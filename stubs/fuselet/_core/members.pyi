@@ -1,10 +1,12 @@
 # Generated from the source by `make stubs`. Do not edit.
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
-from fuselet._core.choices import Order, Search, Side, TakeMode
+from fuselet._core.choices import ChooseMode, Order, Search, Side, TakeMode
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
 from fuselet.numpy._at import Indexer
@@ -104,9 +106,14 @@ class NumpyMembers:
         """Convert to a dtype."""
     @property
     def at(self) -> Indexer: ...
-    def clip(
-        arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None
+    def choose(
+        a: Any,
+        choices: Array | np.ndarray | Sequence[ArrayLike],
+        out: None = None,
+        mode: ChooseMode = "raise",
     ) -> Array:
+        """At each position, the element of the choice that `a` names. Under `jit`, set a `mode`."""
+    def clip(arr: Any, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
         """Limit values to a range. Either bound may be None, or lie beyond a narrow integer dtype."""
     def compress(self: Any, condition: ArrayLike, axis: int | None = None, **options: Any) -> Array:
         """The slices along an axis for which a vector is true."""

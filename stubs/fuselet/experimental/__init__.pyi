@@ -2,6 +2,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from fuselet.experimental import ode as ode
+
 def io_callback(
     callback: Callable[..., Any],
     result_shape_dtypes: Any,

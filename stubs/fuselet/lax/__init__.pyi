@@ -6,6 +6,7 @@ import numpy as np
 
 from fuselet._api.jit import _R
 from fuselet._core.array import Array
+from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import Precision, PrecisionLike
 from fuselet.lax import linalg as linalg
@@ -26,9 +27,12 @@ from fuselet.lax._gather import (
     scatter_max,
     scatter_min,
     scatter_mul,
+    scatter_sub,
 )
 from fuselet.lax._parallel import _Groups
 from fuselet.lax._products import DotDimensionNumbers
+from fuselet.lax._ragged import RaggedDotDimensionNumbers
+from fuselet.lax._result_shapes import Layouts
 from fuselet.lax._windows import Computation, Padding
 
 def abs(x: ArrayLike) -> Array:
@@ -90,6 +94,26 @@ def all_to_all(
     tiled: bool = False,
 ) -> Any:
     """Send each rank its part along `split_axis`, and lay those that arrive along `concat_axis`."""
+
+def approx_max_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """`top_k`, which is exact and so meets any `recall_target`."""
+
+def approx_min_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` least elements along an axis, in ascending order, and their positions."""
 
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The position of the first maximum along an axis, or of the first NaN."""
@@ -161,6 +185,9 @@ def broadcast_in_dim(
     out_sharding: Any = None,
 ) -> Array:
     """Broadcast to `shape`, with axis `k` of the operand as axis `broadcast_dimensions[k]`."""
+
+def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
+    """Broadcast an array to the shape of another."""
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape to which NumPy's rules broadcast all the given ones."""
@@ -265,6 +292,27 @@ def conv_general_dilated_patches(
 ) -> Array:
     """What a convolution sees at each place: all taps of the first channel, then of the next."""
 
+def conv_general_permutations(dimension_numbers: tuple[str, str, str]) -> tuple[Sequence[int], ...]:
+    """Layouts such as `("NHWC", "HWIO", "NHWC")` as the positions of their axes."""
+
+def conv_general_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    dimension_numbers: Layouts | None,
+) -> tuple[int, ...]:
+    """The shape of `conv_general_dilated`, whatever its number of feature groups."""
+
+def conv_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    strides: Sequence[int],
+    pads: Padding,
+    batch_group_count: int = 1,
+) -> tuple[int, ...]:
+    """The shape of a convolution with channels first."""
+
 def conv_transpose(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -277,6 +325,15 @@ def conv_transpose(
     preferred_element_type: DTypeLike | None = None,
     use_consistent_padding: bool = False,
 ) -> Array: ...
+def conv_transpose_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    dimension_numbers: Layouts,
+) -> tuple[int, ...]:
+    """The shape of `conv_transpose`."""
+
 def conv_with_general_padding(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -297,6 +354,9 @@ def cos(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
 
 def cosh(x: ArrayLike) -> Array:
     """The hyperbolic cosine."""
+
+def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """The running `logsumexp` along an axis."""
 
 def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running maximum along an axis."""
@@ -408,6 +468,9 @@ def dynamic_update_slice_in_dim(
 ) -> Array:
     """`dynamic_update_slice` along one axis."""
 
+def empty(shape: Sequence[int], dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
+    """An array whose values do not matter. They are zeros."""
+
 def eq(x: ArrayLike, y: ArrayLike) -> Array:
     """`x == y`."""
 
@@ -497,6 +560,9 @@ def imag(x: ArrayLike) -> Array:
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The elements at one static position along an axis."""
 
+def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
+    """The slices at `idxs`, which holds a vector of positions for each of `axes`. They wrap."""
+
 def integer_pow(x: ArrayLike, y: int) -> Array:
     """`x ** y` for a static integer `y`, by repeated squaring."""
 
@@ -569,6 +635,13 @@ def pcast(x: ArrayLike, axis_name: Hashable, *, to: str) -> Array:
 def pcast(x: Any, axis_name: Hashable, *, to: str) -> Any:
     """With `to="varying"`, make a shared pytree each rank's own: its gradient is not summed."""
 
+def platform_dependent(
+    *args: Any,
+    default: Callable[..., _Result] | None = None,
+    **per_platform: Callable[..., _Result],
+) -> _Result:
+    """Call the function named for the default device, `cpu` or `cuda`, or else `default`."""
+
 @overload
 def pmax(x: ArrayLike, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Array:
     """The elementwise maximum of a pytree over all ranks."""
@@ -592,6 +665,9 @@ def pmin(x: ArrayLike, axis_name: Hashable, *, axis_index_groups: _Groups = None
 @overload
 def pmin(x: Any, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Any:
     """The elementwise minimum of a pytree over all ranks."""
+
+def polygamma(m: ArrayLike, x: ArrayLike) -> Array:
+    """The derivative of `digamma` of order `m`, which is a whole float."""
 
 def population_count(x: ArrayLike) -> Array:
     """The number of bits that are set."""
@@ -648,6 +724,18 @@ def ragged_dot(
 ) -> Array:
     """`[M, K]` times `[G, K, N]`: the first `group_sizes[0]` rows by `rhs[0]`, and so on."""
 
+def ragged_dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    group_sizes: ArrayLike,
+    ragged_dot_dimension_numbers: RaggedDotDimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: ArrayLike | None = None,
+    out_sharding: Any = None,
+) -> Array:
+    """`dot_general` in which one axis of `lhs` is cut into groups."""
+
 def real(x: ArrayLike) -> Array:
     """The real part of complex numbers."""
 
@@ -674,11 +762,20 @@ def reduce(
 ) -> Any:
     """Reduce some axes of an array, or of a pytree of arrays, with an associative function."""
 
+def reduce_and(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The bits that all elements have, over some axes."""
+
 def reduce_max(operand: ArrayLike, axes: Sequence[int]) -> Array:
     """The maximum over some axes."""
 
 def reduce_min(operand: ArrayLike, axes: Sequence[int]) -> Array:
     """The minimum over some axes."""
+
+def reduce_or(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The bits that any element has, over some axes."""
+
+def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
+    """Round to the nearest float with so many bits. That format has no subnormal numbers."""
 
 def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
     """The product over some axes, in the operand's dtype."""
@@ -712,6 +809,19 @@ def reduce_window(
 ) -> Any:
     """Reduce each window of an array, or of a pytree of arrays, starting from `init_value`."""
 
+def reduce_window_shape_tuple(
+    operand_shape: Sequence[int],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> tuple[int, ...]:
+    """The shape of `reduce_window`."""
+
+def reduce_xor(operand: ArrayLike, axes: Sequence[int]) -> Array:
+    """The bits that an odd number of elements have, over some axes."""
+
 def rem(x: ArrayLike, y: ArrayLike) -> Array:
     """The remainder of `x / y`, with the sign of `x`."""
 
@@ -743,6 +853,19 @@ def scan(
     _split_transpose: bool = False,
 ) -> tuple[_Carry, _R]:
     """Run `carry, y = f(carry, x)` along the first axis of `xs`; return the carry and all `y`s."""
+
+def scatter_apply(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    func: Callable[[Array], ArrayLike],
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    update_shape: Shape = ...,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: str | GatherScatterMode | None = None,
+) -> Array:
+    """Apply a function in a window at each index. `update_shape` is that of a scatter's updates."""
 
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """`on_true` where `pred` holds and `on_false` elsewhere. Only `pred` may be a scalar."""
@@ -810,6 +933,9 @@ def square(x: ArrayLike) -> Array:
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Remove axes of size 1."""
 
+def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
+    """Join arrays of one shape and dtype along a new axis."""
+
 def stop_gradient(x: __Tree) -> __Tree:
     """The same pytree, which differentiation treats as a constant."""
 
@@ -827,26 +953,37 @@ def tan(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
 def tanh(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The hyperbolic tangent."""
 
+def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
+    """Repeat the whole array, along each axis as often as `reps` says."""
+
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     """The `k` greatest elements along an axis, in descending order, and their positions."""
 
 def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
     """Axis `k` of the result is axis `permutation[k]` of the operand."""
 
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
+    """The slices along an axis: the inverse of `stack`."""
+
 def while_loop(
     cond_fun: Callable[[_Carry], ArrayLike], body_fun: Callable[[_Carry], _Carry], init_val: _Carry
 ) -> _Carry:
     """Run `value = body_fun(value)` for as long as `cond_fun(value)` holds."""
 
+def zeta(x: ArrayLike, q: ArrayLike) -> Array:
+    """The sum of `(q + k) ** -x` over all `k` from 0 on."""
+
 __all__ = [
     "AccuracyMode",
     "ConvDimensionNumbers",
+    "ConvGeneralDilatedDimensionNumbers",
     "DotDimensionNumbers",
     "FftType",
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "Precision",
     "PrecisionLike",
+    "RaggedDotDimensionNumbers",
     "RoundingMethod",
     "ScatterDimensionNumbers",
     "Tolerance",
@@ -856,6 +993,8 @@ __all__ = [
     "add",
     "all_gather",
     "all_to_all",
+    "approx_max_k",
+    "approx_min_k",
     "argmax",
     "argmin",
     "asin",
@@ -877,6 +1016,7 @@ __all__ = [
     "bitwise_xor",
     "broadcast",
     "broadcast_in_dim",
+    "broadcast_like",
     "broadcast_shapes",
     "broadcast_to_rank",
     "broadcasted_iota",
@@ -894,11 +1034,16 @@ __all__ = [
     "conv_general_dilated",
     "conv_general_dilated_local",
     "conv_general_dilated_patches",
+    "conv_general_permutations",
+    "conv_general_shape_tuple",
+    "conv_shape_tuple",
     "conv_transpose",
+    "conv_transpose_shape_tuple",
     "conv_with_general_padding",
     "convert_element_type",
     "cos",
     "cosh",
+    "cumlogsumexp",
     "cummax",
     "cummin",
     "cumprod",
@@ -915,6 +1060,7 @@ __all__ = [
     "dynamic_update_index_in_dim",
     "dynamic_update_slice",
     "dynamic_update_slice_in_dim",
+    "empty",
     "eq",
     "erf",
     "erf_inv",
@@ -935,6 +1081,7 @@ __all__ = [
     "igammac",
     "imag",
     "index_in_dim",
+    "index_take",
     "integer_pow",
     "iota",
     "is_finite",
@@ -956,23 +1103,31 @@ __all__ = [
     "pad",
     "padtype_to_pads",
     "pcast",
+    "platform_dependent",
     "pmax",
     "pmean",
     "pmin",
+    "polygamma",
     "population_count",
     "pow",
     "ppermute",
     "psum",
     "psum_scatter",
     "ragged_dot",
+    "ragged_dot_general",
     "real",
     "reciprocal",
     "reduce",
+    "reduce_and",
     "reduce_max",
     "reduce_min",
+    "reduce_or",
+    "reduce_precision",
     "reduce_prod",
     "reduce_sum",
     "reduce_window",
+    "reduce_window_shape_tuple",
+    "reduce_xor",
     "rem",
     "reshape",
     "rev",
@@ -981,9 +1136,11 @@ __all__ = [
     "scan",
     "scatter",
     "scatter_add",
+    "scatter_apply",
     "scatter_max",
     "scatter_min",
     "scatter_mul",
+    "scatter_sub",
     "select",
     "select_n",
     "shift_left",
@@ -1000,12 +1157,16 @@ __all__ = [
     "sqrt",
     "square",
     "squeeze",
+    "stack",
     "stop_gradient",
     "sub",
     "switch",
     "tan",
     "tanh",
+    "tile",
     "top_k",
     "transpose",
+    "unstack",
     "while_loop",
+    "zeta",
 ]

@@ -326,6 +326,30 @@ def logmeanexp(
 ) -> Array:
     """`log(mean(exp(x)))` without overflow."""
 
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: Literal[False] = False,
+    where: ArrayLike | None = None,
+) -> Array:
+    """`log(sum(b * exp(a)))` without overflow."""
+
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    *,
+    return_sign: Literal[True],
+    where: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """`log(sum(b * exp(a)))` without overflow."""
+
+@overload
 def logsumexp(
     a: ArrayLike,
     axis: Axes = None,
@@ -333,7 +357,7 @@ def logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
     where: ArrayLike | None = None,
-) -> Array | tuple[Array, Array]:
+) -> Any:
     """`log(sum(b * exp(a)))` without overflow."""
 
 def max_pool2d(

@@ -5,16 +5,20 @@ from typing import Any, Literal, overload
 
 import numpy as np
 from numpy import (
+    array_str,
+    can_cast,
     complexfloating,
     dtype,
     e,
     euler_gamma,
     floating,
     generic,
+    get_printoptions,
     index_exp,
     inexact,
     inf,
     integer,
+    iterable,
     nan,
     newaxis,
     number,
@@ -65,6 +69,8 @@ from fuselet.numpy._arithmetic import (
 )
 from fuselet.numpy._arithmetic import remainder as mod
 from fuselet.numpy._arithmetic import true_divide as divide
+from fuselet.numpy._digits import BitOrder
+from fuselet.numpy._grids import c_, mgrid, ogrid, r_
 from fuselet.numpy._logic import (
     bitwise_and,
     bitwise_or,
@@ -82,6 +88,7 @@ from fuselet.numpy._logic import left_shift as bitwise_left_shift
 from fuselet.numpy._logic import right_shift as bitwise_right_shift
 from fuselet.numpy._math import arctan2, hypot, logaddexp, logaddexp2, nextafter
 from fuselet.numpy._math import arctan2 as atan2
+from fuselet.numpy._sets import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 from fuselet.numpy._types import (
     bfloat16,
     bool_,
@@ -114,6 +121,7 @@ from fuselet.numpy._types import (
     uint64,
 )
 from fuselet.numpy._types import bool_ as bool
+from fuselet.numpy._ufuncs import _Function, ufunc
 
 def abs(x: ArrayLike, /) -> ndarray:
     """The magnitude."""
@@ -186,6 +194,11 @@ def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> ndarray:
     """Call a function on each vector along an axis. The axes of its result replace that one."""
+
+def apply_over_axes(
+    func: Callable[[ndarray, int], ndarray], a: ArrayLike, axes: Sequence[int]
+) -> ndarray:
+    """Call `func(a, axis)` for each axis in turn. One that it removes comes back with size 1."""
 
 def arange(
     start: ArrayLike,
@@ -262,6 +275,17 @@ def array(
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: builtins.bool = False) -> ndarray:
     """Whether two arrays have the same shape and elements."""
 
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> ndarray:
+    """Whether two arrays broadcast together, and then have the same elements."""
+
+def array_repr(
+    arr: ArrayLike,
+    max_line_width: int | None = None,
+    precision: int | None = None,
+    suppress_small: builtins.bool | None = None,
+) -> str:
+    """An array as text, with these of NumPy's options for printing."""
+
 def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ndarray]:
     """As `split`, but the first parts may be longer by one."""
 
@@ -333,6 +357,9 @@ def average(
 ) -> Any:
     """The weighted mean, and with `returned` the sum of the weights."""
 
+def bartlett(M: int) -> ndarray:
+    """The triangular window of `M` points."""
+
 def bincount(
     x: ArrayLike,
     weights: ArrayLike | None = None,
@@ -352,6 +379,9 @@ def bitwise_invert(x: ArrayLike, /) -> ndarray:
 def bitwise_not(x: ArrayLike, /) -> ndarray:
     """`~x`."""
 
+def blackman(M: int) -> ndarray:
+    """Blackman's window of `M` points, a sum of three cosines."""
+
 def block(arrays: Any) -> ndarray:
     """Assemble nested lists of blocks. The innermost lists are joined along the last axis."""
 
@@ -369,6 +399,14 @@ def cbrt(x: ArrayLike, /) -> ndarray:
 
 def ceil(x: ArrayLike, /) -> ndarray:
     """Round up. Integers stay as they are."""
+
+def choose(
+    a: ArrayLike,
+    choices: ndarray | np.ndarray | Sequence[ArrayLike],
+    out: None = None,
+    mode: ChooseMode = "raise",
+) -> ndarray:
+    """At each position, the element of the choice that `a` names. Under `jit`, set a `mode`."""
 
 def clip(
     arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None
@@ -478,6 +516,26 @@ def cumsum(
 ) -> ndarray:
     """Running sums along an axis, or along the flattened array."""
 
+def cumulative_prod(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: builtins.bool = False,
+) -> ndarray:
+    """The running product, which with `include_initial` starts with a one."""
+
+def cumulative_sum(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: builtins.bool = False,
+) -> ndarray:
+    """The running sum, which with `include_initial` starts with a zero."""
+
 def deg2rad(x: ArrayLike, /) -> ndarray:
     """Degrees as radians."""
 
@@ -498,6 +556,9 @@ def diag(v: ArrayLike, k: int = 0) -> ndarray:
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[ndarray, ...]:
     """The index of the main diagonal of an array with `ndim` axes of size `n`."""
+
+def diag_indices_from(arr: ArrayLike) -> tuple[ndarray, ...]:
+    """`diag_indices` for an array whose axes all have one size."""
 
 def diagflat(v: ArrayLike, k: int = 0) -> ndarray:
     """The matrix that has the flattened array as its `k`-th diagonal."""
@@ -535,6 +596,11 @@ def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[ndarray]:
 def dstack(tup: ndarray | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
     """Join along the third axis."""
 
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> ndarray:
+    """The differences of the flattened array, with values put behind and in front of them."""
+
 def einsum(
     subscripts: Any,
     /,
@@ -547,6 +613,11 @@ def einsum(
     out_sharding: Any = None,
 ) -> ndarray:
     """Sums of products in Einstein notation, as in `einsum("bij,bjk->bik", a, b)`."""
+
+def einsum_path(
+    subscripts: Any, /, *operands: Any, optimize: Any = "auto"
+) -> tuple[list[tuple[int, ...]], Any]:
+    """An order of contractions, which `einsum` takes as `optimize`, and a report on its cost."""
 
 def empty(
     shape: ShapeLike,
@@ -625,8 +696,25 @@ def fmax(x1: ArrayLike, x2: ArrayLike) -> ndarray:
 def fmin(x1: ArrayLike, x2: ArrayLike) -> ndarray:
     """The lesser of each pair, ignoring NaN."""
 
+def frexp(x: ArrayLike, /) -> tuple[ndarray, ndarray]:
+    """A mantissa of magnitude from 1/2 up to 1, and the power of two that scales it to `x`."""
+
 def from_dlpack(x: Any, /, *, device: Any = None, copy: builtins.bool | None = None) -> ndarray:
     """An array on the memory of another library's, which must not be written to afterwards."""
+
+def frombuffer(buffer: Any, dtype: DTypeLike = ..., count: int = -1, offset: int = 0) -> ndarray:
+    """A vector with a copy of the bytes of a buffer."""
+
+def fromfunction(
+    function: Callable[..., ndarray], shape: Any, *, dtype: DTypeLike = ..., **kwargs: Any
+) -> ndarray:
+    """The array whose element at each position is `function` of the position's coordinates."""
+
+def fromiter(*args: Any, **kwargs: Any) -> ndarray:
+    """A vector of an iterable's numbers, from the arguments of NumPy's `fromiter`."""
+
+def frompyfunc(func: _Function, /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
+    """A `ufunc` from a function of scalars."""
 
 def full(
     shape: ShapeLike,
@@ -648,6 +736,9 @@ def full_like(
     out_sharding: Any = None,
 ) -> ndarray:
     """As `full`, with the shape and dtype of `a` unless told."""
+
+def gcd(x1: ArrayLike, x2: ArrayLike) -> ndarray:
+    """The greatest common divisor."""
 
 def geomspace(
     start: ArrayLike,
@@ -671,6 +762,12 @@ def gradient(
 ) -> ndarray | Any:
     """The slopes of samples along each axis, given the steps or the coordinates of each."""
 
+def hamming(M: int) -> ndarray:
+    """Hamming's window of `M` points, a cosine that ends at 0.08."""
+
+def hanning(M: int) -> ndarray:
+    """Hann's window of `M` points, a cosine that ends at zero."""
+
 def histogram(
     a: ArrayLike,
     bins: Any = 10,
@@ -680,16 +777,38 @@ def histogram(
 ) -> tuple[ndarray, ndarray]:
     """The weight that falls in each bin, and the edges. The last bin includes its right edge."""
 
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: builtins.bool | None = None,
+) -> tuple[ndarray, ndarray, ndarray]:
+    """The histogram of pairs, and its edges along both axes."""
+
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
 ) -> ndarray:
     """The edges of a number of equal bins over a range, by default that of the data."""
+
+def histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: builtins.bool | None = None,
+) -> tuple[ndarray, list[ndarray]]:
+    """The histogram of `sample[points, axes]`, and its edges. Each axis may have its own `bins`."""
 
 def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[ndarray]:
     """`split` along the second axis, or along a vector."""
 
 def hstack(tup: ndarray | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
     """Join along the second axis, or vectors end to end."""
+
+def i0(x: ArrayLike) -> ndarray:
+    """The modified Bessel function of order 0."""
 
 def identity(n: int, dtype: DTypeLike | None = None) -> ndarray:
     """The identity matrix."""
@@ -724,6 +843,11 @@ def inner(
 ) -> ndarray:
     """Sum products over the last axes of both."""
 
+def insert(
+    arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None
+) -> ndarray:
+    """The array with values put in front of some positions along an axis."""
+
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -733,6 +857,42 @@ def interp(
     period: ArrayLike | None = None,
 ) -> ndarray:
     """Interpolate linearly. `left` and `right` are the values outside `xp`, or "extrapolate"."""
+
+@overload
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: builtins.bool = False,
+    return_indices: Literal[False] = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> ndarray:
+    """The distinct elements that both arrays have, in order, and where each first occurs."""
+
+@overload
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: builtins.bool = False,
+    *,
+    return_indices: Literal[True],
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> tuple[ndarray, ...]:
+    """The distinct elements that both arrays have, in order, and where each first occurs."""
+
+@overload
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: builtins.bool = False,
+    return_indices: builtins.bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Any:
+    """The distinct elements that both arrays have, in order, and where each first occurs."""
 
 def invert(x: ArrayLike, /) -> ndarray:
     """`~x`."""
@@ -795,8 +955,17 @@ def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> builtins.bool:
 def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
     """Index vectors, shaped so that together they select their whole cross product."""
 
+def kaiser(M: int, beta: ArrayLike) -> ndarray:
+    """Kaiser's window of `M` points, which narrows as `beta` grows."""
+
 def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
     """The Kronecker product: a copy of `b` scaled by each element of `a`."""
+
+def lcm(x1: ArrayLike, x2: ArrayLike) -> ndarray:
+    """The least common multiple."""
+
+def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> ndarray:
+    """`x1 * 2 ** x2` for integers `x2`, rounded once."""
 
 def lexsort(keys: ndarray | Sequence[ArrayLike], axis: int = -1) -> ndarray:
     """The positions that sort by the last key, then by the one before it, and so on."""
@@ -880,6 +1049,11 @@ def logspace(
     axis: int = 0,
 ) -> ndarray:
     """`base` to the powers that `linspace` gives."""
+
+def mask_indices(
+    n: int, mask_func: Callable[[ndarray, int], ndarray], k: int = 0, *, size: int | None = None
+) -> tuple[ndarray, ...]:
+    """The positions in a square matrix that a function such as `triu` keeps."""
 
 def matmul(
     a: ArrayLike,
@@ -1126,6 +1300,9 @@ def ones_like(
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> ndarray:
     """The matrix of all products of an element of `a` with one of `b`."""
 
+def packbits(a: ArrayLike, axis: int | None = None, bitorder: BitOrder = "big") -> ndarray:
+    """Each eight elements along an axis as the bits of a uint8, which are set where not zero."""
+
 def pad(
     array: ArrayLike, pad_width: Any, mode: PadMode | Callable[..., Any] = "constant", **kwargs: Any
 ) -> ndarray:
@@ -1150,6 +1327,67 @@ def percentile(
 
 def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> ndarray:
     """Permute the axes."""
+
+def piecewise(
+    x: ArrayLike,
+    condlist: ndarray | Sequence[ArrayLike],
+    funclist: list[ArrayLike | Callable[..., ndarray]],
+    *args: Any,
+    **kw: Any,
+) -> ndarray:
+    """For each element, the function or constant of the last condition that holds."""
+
+def place(
+    arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: builtins.bool = True
+) -> ndarray:
+    """Replace the elements under a mask by `vals`, in turn. It needs `inplace=False`."""
+
+def poly(seq_of_zeros: ArrayLike) -> ndarray:
+    """The monic polynomial with these roots."""
+
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> ndarray:
+    """The sum of two polynomials."""
+
+def polyder(p: ArrayLike, m: int = 1) -> ndarray:
+    """The derivative of order `m`."""
+
+def polydiv(
+    u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: builtins.bool = False
+) -> tuple[ndarray, ndarray]:
+    """The quotient, and the remainder, which is as long as `u` unless it is trimmed."""
+
+@overload
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: Literal[False] = False,
+    w: ArrayLike | None = None,
+    cov: Literal[False] = False,
+) -> ndarray:
+    """The polynomial that fits `y`, or each of its columns, best. `w` multiplies the residuals."""
+
+@overload
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: builtins.bool = False,
+    w: ArrayLike | None = None,
+    cov: builtins.bool | str = False,
+) -> tuple[ndarray, ...]:
+    """The polynomial that fits `y`, or each of its columns, best. `w` multiplies the residuals."""
+
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> ndarray:
+    """The integral of order `m`. `k` is the constant of every integration, or one for each."""
+
+def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: builtins.bool = False) -> ndarray:
+    """The product of two polynomials. Trimming needs their values, so it fails under `jit`."""
+
+def polysub(a1: ArrayLike, a2: ArrayLike) -> ndarray:
+    """The difference of two polynomials."""
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> ndarray:
     """A polynomial with its highest coefficient first, by Horner's rule, always fully unrolled."""
@@ -1182,6 +1420,16 @@ def ptp(
     a: ArrayLike, axis: Axes = None, out: None = None, keepdims: builtins.bool = False
 ) -> ndarray:
     """The distance from the least element to the greatest."""
+
+def put(
+    a: ArrayLike,
+    ind: ArrayLike,
+    v: ArrayLike,
+    mode: TakeMode | None = None,
+    *,
+    inplace: builtins.bool = True,
+) -> ndarray:
+    """Replace elements of the flattened array by `v`, repeated. It needs `inplace=False`."""
 
 def put_along_axis(
     arr: ArrayLike,
@@ -1264,6 +1512,9 @@ def rint(x: ArrayLike, /) -> ndarray:
 def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> ndarray:
     """Shift elements along some axes, bringing those that fall off back in at the other end."""
 
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> ndarray:
+    """Move an axis until it lies before the one that is now at `start`."""
+
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = ...) -> ndarray:
     """Rotate `k` times by 90° in the plane of two axes, from the first towards the second."""
 
@@ -1284,6 +1535,26 @@ def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> ndarray:
     """The choice of the first condition that holds, or else the default."""
+
+def setdiff1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: builtins.bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> ndarray:
+    """The distinct elements of `ar1` that `ar2` lacks. With `assume_unique` they are not sorted."""
+
+def setxor1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: builtins.bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> ndarray:
+    """The distinct elements that just one of two arrays has, in order."""
 
 def shape(a: Any) -> Shape:
     """The size of each axis."""
@@ -1319,6 +1590,9 @@ def sort(
 
 def sort_complex(a: ArrayLike) -> ndarray:
     """The last axis sorted by real and then imaginary parts, as complex numbers."""
+
+def spacing(x: ArrayLike, /) -> ndarray:
+    """The step from `x` to the next float away from zero."""
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ndarray]:
     """Cut an axis into a number of equal parts, or at the given positions."""
@@ -1439,11 +1713,20 @@ def tril(m: ArrayLike, k: int = 0) -> ndarray:
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ndarray]:
     """The rows and columns of the positions on and below the `k`-th diagonal."""
 
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ndarray]:
+    """`tril_indices` for the shape of a matrix."""
+
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axes = None) -> ndarray:
+    """The array without the zeros at the front ("f") and the back ("b") of some axes."""
+
 def triu(m: ArrayLike, k: int = 0) -> ndarray:
     """Zero what lies below the `k`-th diagonal of the last two axes."""
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ndarray]:
     """The rows and columns of the positions on and above the `k`-th diagonal."""
+
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ndarray]:
+    """`triu_indices` for the shape of a matrix."""
 
 def trunc(x: ArrayLike) -> ndarray:
     """Round towards zero. Integers stay as they are."""
@@ -1483,11 +1766,41 @@ def unique(
 ) -> tuple[ndarray, ...]:
     """The distinct elements or slices, in order. Under `jit` it needs a static `size`."""
 
+def unique_all(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueAllResult:
+    """All the results of `unique`. Here and in the other `unique_` functions, NaNs are distinct."""
+
+def unique_counts(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueCountsResult:
+    """The distinct elements, and how often each occurs."""
+
+def unique_inverse(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueInverseResult:
+    """The distinct elements, and which of them each element is."""
+
+def unique_values(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> ndarray:
+    """The distinct elements, in order."""
+
+def unpackbits(
+    a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: BitOrder = "big"
+) -> ndarray:
+    """The inverse of `packbits`. `count` is the number of bits, or if negative how many to drop."""
+
 def unravel_index(indices: ArrayLike, shape: Sequence[int]) -> tuple[ndarray, ...]:
     """The coordinates of flat positions in a shape. Those out of range are clamped."""
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[ndarray, ...]:
     """The slices along an axis: the inverse of `stack`."""
+
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = ...
+) -> ndarray:
+    """Add multiples of `period`, to remove each jump above half of it and above `discont`."""
 
 def vander(x: ArrayLike, N: int | None = None, increasing: builtins.bool = False) -> ndarray:
     """The matrix whose columns are the first `N` powers of a vector, by default highest first."""
@@ -1592,6 +1905,7 @@ __all__ = [
     "any",
     "append",
     "apply_along_axis",
+    "apply_over_axes",
     "arange",
     "arccos",
     "arccosh",
@@ -1608,7 +1922,10 @@ __all__ = [
     "around",
     "array",
     "array_equal",
+    "array_equiv",
+    "array_repr",
     "array_split",
+    "array_str",
     "asarray",
     "asin",
     "asinh",
@@ -1620,6 +1937,7 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "average",
+    "bartlett",
     "bfloat16",
     "bincount",
     "bitwise_and",
@@ -1630,15 +1948,19 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "blackman",
     "block",
     "bool",
     "bool_",
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
+    "c_",
+    "can_cast",
     "cbrt",
     "cdouble",
     "ceil",
+    "choose",
     "clip",
     "column_stack",
     "complex128",
@@ -1663,11 +1985,14 @@ __all__ = [
     "csingle",
     "cumprod",
     "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "deg2rad",
     "degrees",
     "delete",
     "diag",
     "diag_indices",
+    "diag_indices_from",
     "diagflat",
     "diagonal",
     "diff",
@@ -1680,7 +2005,9 @@ __all__ = [
     "dstack",
     "dtype",
     "e",
+    "ediff1d",
     "einsum",
+    "einsum_path",
     "empty",
     "empty_like",
     "equal",
@@ -1714,20 +2041,32 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "frexp",
     "from_dlpack",
+    "frombuffer",
+    "fromfunction",
+    "fromiter",
+    "frompyfunc",
     "full",
     "full_like",
+    "gcd",
     "generic",
     "geomspace",
+    "get_printoptions",
     "gradient",
     "greater",
     "greater_equal",
+    "hamming",
+    "hanning",
     "heaviside",
     "histogram",
+    "histogram2d",
     "histogram_bin_edges",
+    "histogramdd",
     "hsplit",
     "hstack",
     "hypot",
+    "i0",
     "identity",
     "iinfo",
     "imag",
@@ -1736,6 +2075,7 @@ __all__ = [
     "inexact",
     "inf",
     "inner",
+    "insert",
     "int16",
     "int32",
     "int64",
@@ -1743,6 +2083,7 @@ __all__ = [
     "int_",
     "integer",
     "interp",
+    "intersect1d",
     "invert",
     "isclose",
     "iscomplex",
@@ -1758,8 +2099,12 @@ __all__ = [
     "isrealobj",
     "isscalar",
     "issubdtype",
+    "iterable",
     "ix_",
+    "kaiser",
     "kron",
+    "lcm",
+    "ldexp",
     "left_shift",
     "less",
     "less_equal",
@@ -1778,6 +2123,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logspace",
+    "mask_indices",
     "matmul",
     "matrix_transpose",
     "matvec",
@@ -1786,6 +2132,7 @@ __all__ = [
     "mean",
     "median",
     "meshgrid",
+    "mgrid",
     "min",
     "minimum",
     "mod",
@@ -1816,14 +2163,26 @@ __all__ = [
     "nonzero",
     "not_equal",
     "number",
+    "ogrid",
     "ones",
     "ones_like",
     "outer",
+    "packbits",
     "pad",
     "partition",
     "percentile",
     "permute_dims",
     "pi",
+    "piecewise",
+    "place",
+    "poly",
+    "polyadd",
+    "polyder",
+    "polydiv",
+    "polyfit",
+    "polyint",
+    "polymul",
+    "polysub",
     "polyval",
     "positive",
     "pow",
@@ -1832,8 +2191,10 @@ __all__ = [
     "prod",
     "promote_types",
     "ptp",
+    "put",
     "put_along_axis",
     "quantile",
+    "r_",
     "rad2deg",
     "radians",
     "ravel",
@@ -1848,6 +2209,7 @@ __all__ = [
     "right_shift",
     "rint",
     "roll",
+    "rollaxis",
     "rot90",
     "round",
     "s_",
@@ -1856,6 +2218,8 @@ __all__ = [
     "searchsorted",
     "select",
     "set_printoptions",
+    "setdiff1d",
+    "setxor1d",
     "shape",
     "sign",
     "signbit",
@@ -1867,6 +2231,7 @@ __all__ = [
     "size",
     "sort",
     "sort_complex",
+    "spacing",
     "split",
     "sqrt",
     "square",
@@ -1888,10 +2253,14 @@ __all__ = [
     "tri",
     "tril",
     "tril_indices",
+    "tril_indices_from",
+    "trim_zeros",
     "triu",
     "triu_indices",
+    "triu_indices_from",
     "true_divide",
     "trunc",
+    "ufunc",
     "uint",
     "uint16",
     "uint32",
@@ -1899,9 +2268,15 @@ __all__ = [
     "uint8",
     "union1d",
     "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+    "unpackbits",
     "unravel_index",
     "unsignedinteger",
     "unstack",
+    "unwrap",
     "vander",
     "var",
     "vdot",

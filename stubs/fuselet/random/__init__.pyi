@@ -192,6 +192,9 @@ def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = N
 def key_data(keys: ArrayLike) -> Array:
     """The two uint32 words of each key, along a new last axis."""
 
+def key_dtype(impl_spec: str | None = None) -> Any:
+    """The dtype of typed keys."""
+
 def key_impl(keys: ArrayLike) -> str:
     """The name of the generator behind some keys."""
 
@@ -439,6 +442,7 @@ __all__ = [
     "gumbel",
     "key",
     "key_data",
+    "key_dtype",
     "key_impl",
     "laplace",
     "loggamma",

@@ -1,4 +1,6 @@
 # Generated from the source by `make stubs`. Do not edit.
+from typing import Any, Literal, overload
+
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
 from fuselet._core.typing import ArrayLike
@@ -12,6 +14,15 @@ def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
     """The logarithm of the beta function's absolute value."""
 
+def boxcox(x: ArrayLike, lmbda: ArrayLike) -> Array:
+    """`(x ** lmbda - 1) / lmbda`, which is `log(x)` where `lmbda` is 0."""
+
+def boxcox1p(x: ArrayLike, lmbda: ArrayLike) -> Array:
+    """`boxcox(1 + x, lmbda)`, accurate for small `x`."""
+
+def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
+    """The number of ways to choose `k` of `N` things."""
+
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `gammaln`."""
 
@@ -24,11 +35,23 @@ def erf(x: ArrayLike) -> Array:
 def erfc(x: ArrayLike) -> Array:
     """`1 - erf(x)`, accurate in the tail."""
 
+def erfcx(x: ArrayLike) -> Array:
+    """`exp(x * x) * erfc(x)`, which does not underflow."""
+
 def erfinv(x: ArrayLike) -> Array:
     """The inverse of `erf`."""
 
+def exp1(x: ArrayLike) -> Array:
+    """The integral of `exp(-t) / t` from `x` on."""
+
+def expi(x: ArrayLike) -> Array:
+    """The principal value of the integral of `exp(t) / t` up to `x`."""
+
 def expit(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
+
+def factorial(n: ArrayLike, exact: bool = False) -> Array:
+    """`gamma(n + 1)`, and 0 below zero."""
 
 def gamma(x: ArrayLike) -> Array:
     """The gamma function."""
@@ -41,6 +64,9 @@ def gammaincc(a: ArrayLike, x: ArrayLike) -> Array:
 
 def gammaln(x: ArrayLike) -> Array:
     """The logarithm of the gamma function's absolute value."""
+
+def gammasgn(x: ArrayLike) -> Array:
+    """The sign of the gamma function, which is NaN at the negative integers."""
 
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of order 0."""
@@ -63,9 +89,36 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
 def log_softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
     """The logarithm of `softmax`."""
 
+def loggamma(x: ArrayLike) -> Array:
+    """The principal logarithm of the gamma function. For real numbers up to zero it is NaN."""
+
 def logit(x: ArrayLike) -> Array:
     """`log(x / (1 - x))`: the inverse of `expit`."""
 
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: Literal[False] = False,
+    where: ArrayLike | None = None,
+) -> Array:
+    """`log(sum(b * exp(a)))` without overflow."""
+
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    *,
+    return_sign: Literal[True],
+    where: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """`log(sum(b * exp(a)))` without overflow."""
+
+@overload
 def logsumexp(
     a: ArrayLike,
     axis: Axes = None,
@@ -73,7 +126,7 @@ def logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
     where: ArrayLike | None = None,
-) -> Array | tuple[Array, Array]:
+) -> Any:
     """`log(sum(b * exp(a)))` without overflow."""
 
 def multigammaln(a: ArrayLike, d: int) -> Array:
@@ -84,6 +137,12 @@ def ndtr(x: ArrayLike) -> Array:
 
 def ndtri(p: ArrayLike) -> Array:
     """The inverse of `ndtr`."""
+
+def poch(z: ArrayLike, m: ArrayLike) -> Array:
+    """The rising factorial `gamma(z + m) / gamma(z)`."""
+
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
+    """The derivative of `digamma` of order `n`, which is an integer."""
 
 def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
     """`p * log(p / q)`; 0 where `p` is 0, and infinite where either is negative."""
@@ -97,20 +156,31 @@ def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log(y)`, but 0 where `x` is 0, unless `y` is NaN."""
 
+def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
+    """The sum of `(q + k) ** -x` over all `k` from 0 on. Without `q` it is Riemann's, for x > 1."""
+
 __all__ = [
     "beta",
     "betainc",
     "betaln",
+    "boxcox",
+    "boxcox1p",
+    "comb",
     "digamma",
     "entr",
     "erf",
     "erfc",
+    "erfcx",
     "erfinv",
+    "exp1",
+    "expi",
     "expit",
+    "factorial",
     "gamma",
     "gammainc",
     "gammaincc",
     "gammaln",
+    "gammasgn",
     "i0",
     "i0e",
     "i1",
@@ -118,13 +188,17 @@ __all__ = [
     "kl_div",
     "log_ndtr",
     "log_softmax",
+    "loggamma",
     "logit",
     "logsumexp",
     "multigammaln",
     "ndtr",
     "ndtri",
+    "poch",
+    "polygamma",
     "rel_entr",
     "softmax",
     "xlog1py",
     "xlogy",
+    "zeta",
 ]

@@ -3,7 +3,7 @@ from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value below `x`."""
+    """The probability of a value up to `x`."""
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density."""
@@ -11,4 +11,7 @@ def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density."""
 
-__all__ = ["cdf", "logpdf", "pdf"]
+def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+
+__all__ = ["cdf", "logpdf", "pdf", "ppf"]

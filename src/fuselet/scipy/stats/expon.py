@@ -1,0 +1,72 @@
+"""The exponential distribution, with mean `loc + scale`."""
+
+from __future__ import annotations
+
+from fuselet import numpy as xp
+from fuselet._api.eager_jit import eager_jit
+from fuselet._core.array import Array
+from fuselet._core.typing import ArrayLike
+from fuselet.scipy.stats._standard import (
+    at_score,
+    density,
+    log_complement,
+    log_density,
+    quantile,
+    supported,
+)
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
+
+
+def _logpdf(z: Array) -> Array:
+    return supported(z < 0, z, 0, xp.negative)
+
+
+def _logsf(z: Array) -> Array:
+    return supported(z < 0, z, 0, xp.negative, 0)
+
+
+@eager_jit
+def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density."""
+    return log_density(_logpdf, x, loc, scale)
+
+
+@eager_jit
+def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density."""
+    return density(_logpdf, x, loc, scale)
+
+
+@eager_jit
+def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    return at_score(lambda z: 0 - xp.expm1(_logsf(z)), x, loc, scale)
+
+
+@eager_jit
+def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    return at_score(lambda z: supported(z <= 0, -z, -1, log_complement), x, loc, scale)
+
+
+@eager_jit
+def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    return at_score(lambda z: xp.exp(_logsf(z)), x, loc, scale)
+
+
+@eager_jit
+def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    return at_score(_logsf, x, loc, scale)
+
+
+@eager_jit
+def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+    return quantile(lambda q: -xp.log1p(-q), q, loc, scale)
+
+
+def __dir__() -> list[str]:
+    return __all__

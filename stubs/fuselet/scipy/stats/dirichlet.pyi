@@ -1,0 +1,11 @@
+# Generated from the source by `make stubs`. Do not edit.
+from fuselet._core.array import Array
+from fuselet._core.typing import ArrayLike
+
+def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
+    """The logarithm of the density."""
+
+def pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
+    """The density."""
+
+__all__ = ["logpdf", "pdf"]
