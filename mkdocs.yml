@@ -25,6 +25,7 @@ nav:
       - libraries.md
       - transforms.md
       - control-flow.md
+      - linear-algebra.md
   - Models:
       - layers.md
       - training.md

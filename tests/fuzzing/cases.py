@@ -73,6 +73,7 @@ LOWERED = {
     "decoding": {"decode_unsplit_bytes": 1},
     "transposes": {"transpose_min_elements": 1},
     "GEMVs": {"gemv_min_k": 2, "_compiler.fusion.gemv._streams_weights": lambda *_: True},
+    "factorisations": {f"team_{x}max_rows": 8 for x in ("", "elimination_", "jacobi_")},
     "amaxes": {"amax_by_rows_min_elements": 1},
     "hoisting": {"hoist_max_step_bytes": 256},
     "offloading": {

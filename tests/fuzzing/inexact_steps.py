@@ -1,5 +1,7 @@
 """Steps whose results round. They become outputs of a program, and no later step reads them."""
 
+import importlib
+
 import numpy as np
 
 import fuselet as fl
@@ -31,15 +33,22 @@ def normalize(on, draw, x, y):
 
 
 def factorize(on, draw, x, y):
-    linalg, square = on.xp.linalg, conform(on, x, (3, 3), np.float32) / 8
-    matrix = square + square.T + np.diag(np.float32([4, 9, 14]))
-    kinds = [linalg.cholesky, linalg.det, linalg.inv, linalg.eigvalsh, linalg.svdvals]
-    kinds += [lambda a: linalg.slogdet(a)[1], lambda a: abs(linalg.qr(a)[1]).max()]
-    kinds += [lambda a: linalg.qr(on.lax.stop_gradient(a), mode="raw")[1]]
-    results = [function(matrix).ravel() for function in draw.sample(kinds, 3)]
-    system = on.xp.kron(np.eye(1 + x.size % 2 * 2, dtype=np.float32), matrix)[::-1]  # 3 or 9 rows.
-    solvers = on.root.scipy.linalg
-    return on.xp.concatenate([*results, solvers.lu_solve(solvers.lu_factor(system), system[0] + 1)])
+    """Tiny matrices are unrolled. Those of 10 rows go to a team, or else to panels and cuSOLVER."""
+    linalg, solvers, size = on.xp.linalg, on.root.scipy.linalg, draw.choice([3, 10, 10])
+    square, fixed = conform(on, x, (size, size), np.float32) / (3 * size), on.lax.stop_gradient
+    matrix = square + square.T + np.diag(np.arange(4, 4 + 5 * size, 5, dtype=np.float32))
+    sides = conform(on, y, (size, draw.choice([1, 40])), np.float32)
+    krylov = importlib.import_module(f"{on.root.__name__}.scipy.sparse.linalg")
+    factors = [linalg.cholesky, linalg.inv, linalg.svdvals, lambda a: abs(linalg.qr(a)[1])]
+    factors += [lambda a: linalg.det(a / a.trace() * size), lambda a: linalg.slogdet(a)[1]]
+    factors += [lambda a: linalg.eigh(a)[1] ** 2, lambda a: linalg.qr(fixed(a), mode="raw")[1]]
+    others = [
+        lambda a: solvers.lu_solve(solvers.lu_factor(a[::-1]), sides),
+        lambda a: krylov.cg(a, a[0] + 1, maxiter=3)[0],
+        lambda a: solvers.sqrtm(fixed(a)).real + linalg.eigvals(fixed(a)).real.max(),
+    ]
+    chosen = *draw.sample(factors, 3), draw.choice(others)
+    return on.xp.concatenate([function(matrix).ravel() for function in chosen])
 
 
 def attention(on, *operands, **options):

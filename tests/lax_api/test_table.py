@@ -314,6 +314,14 @@ RARE = [
     ],
     case("lax.betainc", 0.5, 3.0, floats(4, low=0.1, high=0.9)).but(tolerance=1e-4),
     *[case(f"lax.bessel_{name}", X).but(tolerance=1e-4) for name in ("i0e", "i1e")],
+    expression(
+        "lax.custom_linear_solve",
+        lambda lib, a, b: lib.lax.custom_linear_solve(
+            lambda x: a * x, b, lambda _, y: y / a, None, True
+        ),
+        floats(3, low=1),
+        floats(3),
+    ),
     expression("lax.custom_root", cube_root, floats(3, low=1)),
     expression("lax.dtype", lambda lib, x: x.astype(lib.lax.dtype(np.dtype("int8"))), X),
     case("lax.conv_general_dilated_patches", floats(2, 3, 6), (3,), (2,), "SAME"),

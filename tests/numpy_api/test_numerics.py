@@ -151,7 +151,7 @@ def test_second_derivative_of_the_determinant():
     check(along, 2.0, want=72, rtol=1e-5)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 6])
 def test_second_derivative_of_the_determinant_of_a_singular_matrix(size):
     singular = np.outer(np.arange(size), np.arange(size) + 1).astype(np.float32)
     units = np.eye(size * size).reshape(-1, size, size)

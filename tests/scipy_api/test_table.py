@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+from linalg.matrices import definite
 from parity import (
     bfloat16,
     case,
     check,
     check_signature,
-    expression,
     floats,
     integers,
     public_functions,
@@ -122,94 +122,18 @@ RARE = [
 ]
 
 
-def definite(size, *stack):
-    root = floats(*stack, size, size)
-    return root @ np.swapaxes(root, -1, -2) / size + np.eye(size, dtype=np.float32)
-
-
-def solved_by_lu(lib, a, b, trans=0):
-    return lib.scipy.linalg.lu_solve(lib.scipy.linalg.lu_factor(a), b, trans)
-
-
-def solved_by_cholesky(lib, a, b):
-    return lib.scipy.linalg.cho_solve(lib.scipy.linalg.cho_factor(a), b)
-
-
-def systems(size):
-    """Small sizes are unrolled, and large ones go to LAPACK."""
-    a, b = definite(size), floats(size, 2)
-    shuffled = np.roll(a, 1, 0)
-    return [
-        case("scipy.linalg.solve_triangular", a, b),
-        case("scipy.linalg.solve_triangular", a, b[:, 0], "T", True),
-        case(
-            "scipy.linalg.solve_triangular",
-            definite(size, 2) / 4,
-            floats(2, size, 3),
-            0,
-            True,
-            True,
-        ),
-        case("scipy.linalg.lu_factor", shuffled),
-        case("scipy.linalg.lu_factor", shuffled[:, 1:]).but(grad=False),
-        expression("scipy.linalg.lu_solve", solved_by_lu, shuffled, b),
-        expression("scipy.linalg.lu_solve", lambda *x: solved_by_lu(*x, 1), shuffled, b[:, 0]),
-        expression("scipy.linalg.cho_solve", solved_by_cholesky, a, b),
-        case("lax.linalg.lu", shuffled),
-        case("lax.linalg.lu_pivots_to_permutation", np.array([2, 2], np.int32), size),
-        case("lax.linalg.triangular_solve", a, b.T),
-        case("lax.linalg.triangular_solve", a, b.T, lower=True, transpose_a=True),
-        case("lax.linalg.triangular_solve", a, b[:, 0], left_side=True),
-    ]
-
-
-BANDS = np.array([[0, 2, -1, 3], [0, 1, 4, 0.5], [1, -2, 1, 0]], np.float32)  # It needs pivoting.
-LINALG = [
+MULTIVARIATE = [
     one.but(tolerance=2e-4)
     for one in [
-        *systems(3),
-        *systems(10),
-        case("lax.linalg.cholesky", definite(4)),
-        *[
-            case(
-                "lax.linalg.ormqr",
-                floats(4, 3),
-                UNIT[0, :3],
-                floats(4, 4),
-                left=left,
-                transpose=flip,
-            ).but(grad=False)
-            for left in (True, False)
-            for flip in (True, False)
-        ],
-        case("lax.linalg.tridiagonal_solve", *BANDS, floats(4, 2)),
-        case("scipy.linalg.cholesky", definite(4)).but(grad=False),
-        expression(
-            "scipy.linalg.cho_factor",
-            lambda lib, a: lib.scipy.linalg.cho_factor(a, True)[0],
-            definite(3),
-        ),
-        case("scipy.linalg.solve", definite(4), floats(4)),
-        case("scipy.linalg.solve", definite(4), floats(4), assume_a="pos").but(grad=False),
-        case("scipy.linalg.inv", definite(3)),
-        case("scipy.linalg.det", definite(3)),
-        case("scipy.linalg.svd", X, compute_uv=False),
-        case("scipy.linalg.toeplitz", POSITIVE),
-        case("scipy.linalg.toeplitz", floats(3), floats(5)),
-        case("scipy.linalg.block_diag", X, POSITIVE, floats(1, 2)),
-        case("scipy.linalg.expm", floats(3, 3) / 4),
-        case("scipy.linalg.expm", -4 * definite(4)),
         case("scipy.stats.multivariate_normal.logpdf", X, POSITIVE, definite(4)),
         case("scipy.stats.multivariate_normal.pdf", POSITIVE, POSITIVE / 2, 2.0),
     ]
 ]
 
-CASES = [*SPECIAL, *IMAGE, *OPS, *INTEGRALS, *RARE, *LINALG]
+CASES = [*SPECIAL, *IMAGE, *OPS, *INTEGRALS, *RARE, *MULTIVARIATE]
 MODULES = (
     "scipy.special",
-    "scipy.linalg",
     "scipy.stats.multivariate_normal",
-    "lax.linalg",
     "image",
     "ops",
 )

@@ -225,6 +225,18 @@ class Tuning:
     exact_scatter_free_elements: int = 1 << 17  # This many sums cost less than a sort's launches.
     exact_scatter_max_elements: int = 1 << 19  # This many sums take about 60 MB of scratch.
 
+    # Factorisations. Up to these many rows, a matrix is unrolled into pointwise work, or else a
+    # team of threads works on it in shared memory.
+    unrolled_max_rows: int = 4
+    team_max_rows: int = 128
+    team_elimination_max_rows: int = 64
+    team_substitution_max_rows: int = 32
+    team_jacobi_max_rows: int = 64  # For one or two matrices. For more, `team_max_rows` holds.
+    lu_panel_max_rows: int = 4096
+    # A stack of Cholesky or QR factorisations is cut into blocks if it has a matrix for this many
+    # rows. Otherwise cuSOLVER takes one matrix after another.
+    blocked_rows_per_matrix: int = 128
+
     # Offloading. A copy to the host gets `lag` tasks to finish, and a fetch starts `lead` tasks
     # early. Each is about one transformer layer, in the forward and the backward pass.
     offload_lag: int = 8

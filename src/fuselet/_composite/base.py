@@ -23,7 +23,7 @@ class Composite(Primitive):
         raise NotImplementedError
 
     def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
-        return _decomposed(self, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)
+        return run_decomposed(self, *operands)
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         return jvp(self.decompose, primals, tangents)
@@ -37,6 +37,10 @@ class CompositeOperation(Operation, Composite):
 
     def numpy(self, *operands: np.ndarray) -> np.ndarray:
         return Composite.run(self, *operands)[0]
+
+
+def run_decomposed(primitive: Primitive, *operands: np.ndarray) -> Sequence[np.ndarray]:
+    return _decomposed(primitive, *(Type(x.shape, x.dtype) for x in operands)).run(*operands)
 
 
 @lru_cache(4096)

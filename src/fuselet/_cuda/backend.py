@@ -30,6 +30,7 @@ from fuselet._compiler.plan import (
 )
 from fuselet._compiler.rewrites.rewriter import Rules
 from fuselet._composite.attention.primitives import FusedAttention
+from fuselet._composite.linalg.base import Factorization
 from fuselet._composite.ragged import Ragged
 from fuselet._composite.user_kernel import UserKernel
 from fuselet._control.barrier import Barrier
@@ -52,6 +53,7 @@ from fuselet._cuda.kernels.gemm.gram import UPPER_GRAM, UpperGram
 from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
 from fuselet._cuda.kernels.gemm.select import SCALED_MATMUL, CublasScaledMatmul, matmul_kernel
 from fuselet._cuda.kernels.gemm.skinny import launch_skinny
+from fuselet._cuda.kernels.linalg.select import factorization_kernel
 from fuselet._cuda.kernels.repeats import HASHED_LOOKUPS, beats_a_table
 from fuselet._cuda.kernels.scan import CUMULATIVE, launch_scan
 from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
@@ -63,6 +65,7 @@ from fuselet._cuda.rewrites import (
     fast_math,
     fourier,
     fp8,
+    linalg,
     matmul,
     quantised_cache,
     reduction,
@@ -176,12 +179,14 @@ class CudaBackend:
             *fourier.RULES,
             *depthwise.rules(target),
             *convolution.early_rules(target),
+            *linalg.EARLY_RULES,
         )
         self.late_rules: Rules = (
             *matmul.rules(target),
             *fp8.CASTS,
             *convolution.late_rules(target),
             *fast_math.RULES,
+            *linalg.late_rules(target),
             *reduction.rules(target),
             *scatter.rules(target),
             *matmul.PADDED_ROWS,
@@ -201,6 +206,8 @@ class CudaBackend:
                 return narrow_kernel(self.target)
             case fourier.Cufft():
                 return fourier.cufft_kernel(primitive)
+            case Factorization() if not isinstance(primitive, OnHost):
+                return factorization_kernel(primitive, operands, self.target)
             case Ragged():
                 return grouped_kernel(primitive, operands, self.target)
             case ToHost():

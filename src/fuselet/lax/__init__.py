@@ -12,7 +12,7 @@ from fuselet.lax._complex import complex, conj, imag, real
 from fuselet.lax._control_branches import cond, optimization_barrier, platform_dependent, switch
 from fuselet.lax._control_loops import fori_loop, scan, while_loop
 from fuselet.lax._control_maps import associative_scan, map
-from fuselet.lax._control_roots import custom_root
+from fuselet.lax._control_roots import custom_linear_solve, custom_root
 from fuselet.lax._conversion import bitcast_convert_type, convert_element_type, dtype, stop_gradient
 from fuselet.lax._convolution import (
     ConvDimensionNumbers, ConvGeneralDilatedDimensionNumbers, conv, conv_dimension_numbers,
@@ -77,7 +77,8 @@ __all__ = [
     "conv_general_dilated_local", "conv_general_dilated_patches", "conv_general_permutations",
     "conv_general_shape_tuple", "conv_shape_tuple", "conv_transpose", "conv_transpose_shape_tuple",
     "conv_with_general_padding", "convert_element_type", "cos", "cosh", "cumlogsumexp", "cummax",
-    "cummin", "cumprod", "cumsum", "custom_root", "digamma", "div", "dot", "dot_general", "dtype",
+    "cummin", "cumprod", "cumsum", "custom_linear_solve", "custom_root",
+    "digamma", "div", "dot", "dot_general", "dtype",
     "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
     "dynamic_update_slice", "dynamic_update_slice_in_dim", "empty", "eq", "erf", "erf_inv", "erfc",
     "exp", "exp2", "expand_dims", "expm1", "fft", "floor", "fori_loop", "full", "full_like",

@@ -7,10 +7,15 @@ from typing import Any
 
 from fuselet._api.abstract import type_of
 from fuselet._api.autodiff import jvp, linearize, zero_tangent
+from fuselet._api.bodies import flatten_arrays, types_of
 from fuselet._api.custom import custom_jvp
 from fuselet._api.derivative_tools import closure_convert
+from fuselet._control.linear_solve import linear_solve
 from fuselet._core import pytree
+from fuselet._core.array import Array
+from fuselet._core.source import located
 from fuselet._primitives.arithmetic import neg
+from fuselet._transforms.stage import FlatFunction
 
 
 def custom_root(
@@ -46,3 +51,50 @@ def custom_root(
         return result, dx
 
     return root(closed, initial_guess, fixed)
+
+
+def custom_linear_solve(
+    matvec: Callable[..., Any],
+    b: Any,
+    solve: Callable[[Callable[..., Any], Any], Any],
+    transpose_solve: Callable[[Callable[..., Any], Any], Any] | None = None,
+    symmetric: bool = False,
+    has_aux: bool = False,
+) -> Any:
+    """The `x` with `matvec(x) == b`, with derivatives in `b` and in what `matvec` closes over.
+
+    `solve(matvec, b)` finds it, and is not differentiated. Reverse mode needs `transpose_solve`,
+    which takes the transpose of `matvec`, unless that is `symmetric`. With `has_aux`, both solvers
+    return a pair, whose second half has no derivative.
+    """
+    leaves, structure = flatten_arrays(b, "b")
+    extras: list[Any] = []
+
+    def like_b(name: str, result: Any) -> list[Array]:
+        arrays, found = flatten_arrays(result, name)
+        if found != structure or [x.type.strong for x in arrays] != [x.type.strong for x in leaves]:
+            problem = f"{name} must give {types_of(structure, leaves)}, like b"
+            raise TypeError(located(f"{problem}, not {types_of(found, arrays)}."))
+        return arrays
+
+    def flat_matvec(*xs: Array) -> list[Array]:
+        return like_b("matvec", matvec(structure.unflatten(xs)))
+
+    def flat_solver(name: str, solver: Callable[..., Any]) -> Callable[..., list[Array]]:
+        def flat(operator: FlatFunction, *bs: Array) -> list[Array]:
+            def on_trees(x: Any) -> Any:
+                return structure.unflatten(operator(*flatten_arrays(x, "x")[0]))
+
+            result = solver(on_trees, structure.unflatten(bs))
+            x, aux = result if has_aux else (result, None)
+            others, aux_structure = flatten_arrays(aux, "aux")
+            extras.append(aux_structure)
+            return [*like_b(name, x), *others]
+
+        return flat
+
+    backward = transpose_solve or (solve if symmetric else None)
+    solvers = flat_solver("solve", solve), backward and flat_solver("transpose_solve", backward)
+    results = linear_solve(flat_matvec, *solvers, symmetric, leaves)
+    x = structure.unflatten(results[: len(leaves)])
+    return (x, extras[0].unflatten(results[len(leaves) :])) if has_aux else x

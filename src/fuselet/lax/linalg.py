@@ -1,46 +1,60 @@
-"""Factorisations and triangular systems, on the last two axes of their operands."""
+"""Factorisations and triangular systems, on the last two axes of their operands.
+
+The options that choose an algorithm or a library, such as `implementation`, have no effect.
+"""
 
 from __future__ import annotations
 
-import numpy as np
+from enum import Enum
+from typing import Any
 
 from fuselet._api.eager_jit import eager_jit
-from fuselet._composite import linalg, triangular
+from fuselet._composite.linalg import factors, spectral, systems
+from fuselet._composite.linalg.base import adjoint, columns, hermitian_part, rows
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.elementwise import convert, select
+from fuselet._primitives.complex import conj, squared_magnitude
+from fuselet._primitives.elementwise import convert, select, stop_gradient
 from fuselet._primitives.matmul import swap_last
-from fuselet._primitives.movement import broadcast_to, concatenate, iota, move_axis, zeros
+from fuselet._primitives.movement import broadcast_to, iota
 from fuselet._primitives.promotion import promote_inexact, widen
-from fuselet.lax._control_loops import scan
+from fuselet.lax._control_loops import fori_loop
+from fuselet.lax._matrices import matrices, narrowed
+from fuselet.lax._tridiagonal import tridiagonal_solve
 
 __all__ = [
-    "cholesky",
-    "lu",
-    "lu_pivots_to_permutation",
-    "ormqr",
-    "triangular_solve",
-    "tridiagonal_solve",
-]
-
-_Row = list[Array]
+    "EigImplementation", "EighImplementation", "SvdAlgorithm", "cholesky", "eig", "eigh",
+    "householder_product", "lu", "lu_pivots_to_permutation", "ormqr", "qr", "svd",
+    "triangular_solve", "tridiagonal_solve",
+]  # fmt: skip
 
 
-def _matrices(name: str, x: Array, square: bool) -> Array:
-    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
-        raise ValueError(located(f"{name} needs {'square ' * square}matrices, not {x.type}."))
-    return widen(x)
+class EigImplementation(Enum):
+    """The values that `eig` accepts as its `implementation`."""
+
+    CUSOLVER, MAGMA, LAPACK = "cusolver", "magma", "lapack"
+
+
+class EighImplementation(Enum):
+    """The values that `eigh` accepts as its `implementation`."""
+
+    QR, JACOBI, QDWH = "qr", "jacobi", "qdwh"
+
+
+class SvdAlgorithm(Enum):
+    """The values that `svd` accepts as its `algorithm`."""
+
+    DEFAULT, QR, JACOBI, POLAR = "default", "QR", "Jacobi", "polar"
+    DIVIDE_AND_CONQUER = "divide_and_conquer"
 
 
 @eager_jit
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
-    """The lower triangle `L` with `L @ L.T == x`. It is NaN unless `x` is positive definite."""
-    (given,) = promote_inexact(x)
-    a = _matrices("cholesky", given, True)
-    (lower,) = linalg.Cholesky().bind((a + swap_last(a)) / 2 if symmetrize_input else a)
-    return convert(triangular.triangle(lower, True, False), given.dtype)
+    """The lower triangle `L` with `L @ L.conj().T == x`. It is NaN unless `x` is definite."""
+    a, dtype = matrices("cholesky", x, square=True)
+    return convert(factors.Cholesky().bind(hermitian_part(a) if symmetrize_input else a)[0], dtype)
 
 
 @eager_jit
@@ -56,24 +70,24 @@ def triangular_solve(
 ) -> Array:
     """The `x` with `x @ a == b`, or with `left_side`, `a @ x == b`, from a triangle of `a`."""
     left, right = promote_inexact(a, b)
-    matrix, is_vector = _matrices("triangular_solve", left, True), right.ndim == left.ndim - 1
-    columns = widen(right[..., None] if is_vector else right if left_side else swap_last(right))
-    if columns.shape[-2:-1] != matrix.shape[-1:]:
+    (matrix, dtype), is_vector = matrices("triangular_solve", left, True), right.ndim < left.ndim
+    is_flipped = not (left_side or is_vector)
+    sides = widen(right[..., None] if is_vector else swap_last(right) if is_flipped else right)
+    if sides.ndim < matrix.ndim or sides.shape[-2] != matrix.shape[-1]:
         raise TypeError(located(f"triangular_solve cannot solve {left.type} for {right.type}."))
     if transpose_a == left_side:
         matrix, lower = swap_last(matrix), not lower
-    stack = np.broadcast_shapes(matrix.shape[:-2], columns.shape[:-2])
-    matrix, columns = (broadcast_to(m, stack + m.shape[-2:]) for m in (matrix, columns))
-    x = convert(triangular.triangular_solve(matrix, columns, lower, unit_diagonal), left.dtype)
-    return x[..., 0] if is_vector else x if left_side else swap_last(x)
+    solve = systems.TriangularSolve(bool(lower), bool(unit_diagonal))
+    x = convert(solve(conj(matrix) if conjugate_a else matrix, sides), dtype)
+    return x[..., 0] if is_vector else swap_last(x) if is_flipped else x
 
 
 @eager_jit
 def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     """`L` and `U` in one matrix, the row swaps, and the order `p` with `x[p] == L @ U`."""
-    (given,) = promote_inexact(x)
-    both, pivots = triangular.lu(_matrices("lu", given, False))
-    return convert(both, given.dtype), pivots, triangular.permutation(pivots, given.shape[-2])
+    a, dtype = matrices("lu", x)
+    both, pivots = systems.Lu().bind(a)
+    return convert(both, dtype), pivots, systems.Permutation(a.shape[-2])(pivots)
 
 
 @eager_jit
@@ -83,7 +97,71 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     if swaps.dtype != dtypes.int32 or not swaps.ndim or swaps.shape[-1] > permutation_size:
         problem = f"pivots are at most {permutation_size} int32 along an axis, not {swaps.type}."
         raise ValueError(located(problem))
-    return triangular.permutation(swaps, permutation_size)
+    return systems.Permutation(permutation_size)(swaps)
+
+
+def _longest_first(a: Array) -> Array:
+    """The order of the columns in which each is the farthest from the span of those before it."""
+    places = iota(dtypes.int32, a.shape[-1:])
+
+    def choose(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        rest, order = state
+        lengths = select(places < k, -1, squared_magnitude(rest).sum(-2))
+        best = lengths.argmax(-1, keepdims=True).astype(dtypes.int32)
+        swap = select(places == k, best, select(places == best, k, places))
+        rest = swap_last(systems.reordered(swap_last(rest), swap))
+        chosen = select(places == k, rest, 0).sum(-1, keepdims=True)
+        length = squared_magnitude(chosen).sum(-2, keepdims=True)
+        along = (conj(chosen) * rest).sum(-2, keepdims=True) / select(length == 0, 1, length)
+        return rest - chosen * along, systems.reordered(order[..., None], swap)[..., 0]
+
+    start = broadcast_to(places, (*a.shape[:-2], a.shape[-1]))
+    if not a.size:
+        return start
+    largest = abs(a).max((-2, -1), keepdims=True)
+    scaled = a / select(largest == 0, 1, largest)
+    order: Array = fori_loop(0, min(a.shape[-2:]), choose, (scaled, start))[1]
+    return order
+
+
+@eager_jit
+def qr(
+    x: ArrayLike,
+    *,
+    pivoting: bool = False,
+    full_matrices: bool = True,
+    use_magma: bool | None = None,
+) -> tuple[Array, ...]:
+    """Orthonormal `Q` and upper triangular `R` with `Q @ R == x`.
+
+    With `pivoting`, a third result `p` orders the columns, and `Q @ R == x[:, p]`.
+    """
+    a, dtype = matrices("qr", x)
+    orders = [_longest_first(stop_gradient(a))] if pivoting else []
+    for order in orders:
+        a = swap_last(systems.reordered(swap_last(a), order))
+    return *narrowed(factors.Qr(bool(full_matrices)).bind(a), dtype), *orders
+
+
+def _reflectors(function: str, a: Array, taus: Array) -> tuple[Array, Array]:
+    h, _ = matrices(function, a)
+    if (
+        taus.ndim != h.ndim - 1
+        or taus.shape[:-1] != h.shape[:-2]
+        or taus.shape[-1] > min(h.shape[-2:])
+    ):
+        raise ValueError(located(f"{function} cannot take {taus.type} as the scales of {a.type}."))
+    return h, widen(taus)
+
+
+@eager_jit
+def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
+    """The first columns of the product of the reflectors that lie below the diagonal of `a`."""
+    given, scales = promote_inexact(a, taus)
+    h, scales = _reflectors("householder_product", given, scales)
+    if h.shape[-2] < h.shape[-1]:
+        raise ValueError(located(f"householder_product takes no wide matrix, such as {h.type}."))
+    return convert(factors.basis(h, scales, h.shape[-1]), given.dtype)
 
 
 @eager_jit
@@ -92,60 +170,74 @@ def ormqr(
 ) -> Array:
     """`Q @ c`, or `c @ Q`, where `Q` is the product of the reflectors in the columns of `a`."""
     reflectors, scales, given = promote_inexact(a, taus, c)
-    x = _matrices("ormqr", given if left else swap_last(given), False)
-    if reflectors.shape[-2:-1] != x.shape[-2:-1] or scales.shape[-1] > min(reflectors.shape[-2:]):
+    h, scales = _reflectors("ormqr", reflectors, scales)
+    x, dtype = matrices("ormqr", given)
+    x = x if left else adjoint(x)
+    if h.shape[:-1] != x.shape[:-1]:
         raise ValueError(located(f"ormqr cannot apply {reflectors.type} to {given.type}."))
-    below = triangular.triangle(widen(reflectors[..., : scales.shape[-1]]), True, True)
-    row, column = (iota(dtypes.int32, below.shape[-2:], axis) for axis in (0, 1))
-    vectors = select(row == column, 1, below)
+    result = factors.reflected(h, scales, x, inverted=left == transpose)
+    return convert(result if left else adjoint(result), dtype)
 
-    def reflect(x: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-        vector, scale = step[0][..., None], step[1][..., None, None]
-        return x - vector * scale * (vector * x).sum(-2, keepdims=True), None
 
-    steps = move_axis(vectors, vectors.ndim - 1, 0), move_axis(widen(scales), scales.ndim - 1, 0)
-    result = convert(scan(reflect, x, steps, reverse=left != transpose)[0], given.dtype)
-    return result if left else swap_last(result)
+def _subset(function: str, subset: tuple[int, int] | None, count: int) -> tuple[int, int]:
+    if subset is not None and not (len(subset) == 2 and 0 <= subset[0] < subset[1] <= count):
+        problem = f"{function} takes as subset_by_index a start and a stop within 0 and {count}"
+        raise ValueError(located(f"{problem}, not {subset}."))
+    return (0, count) if subset is None else (subset[0], subset[1])
 
 
 @eager_jit
-def tridiagonal_solve(
-    dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
-) -> Array:
-    """The `x` with `a @ x == b`, where row `i` of `a` holds `dl[i]`, `d[i]` and `du[i]`.
+def eigh(
+    x: ArrayLike,
+    *,
+    lower: bool = True,
+    symmetrize_input: bool = True,
+    sort_eigenvalues: bool = True,
+    subset_by_index: tuple[int, int] | None = None,
+    implementation: EighImplementation | None = None,
+) -> tuple[Array, Array]:
+    """The eigenvectors of a Hermitian matrix as columns, and then its rising eigenvalues."""
+    a, dtype = matrices("eigh", x, square=True)
+    a = hermitian_part(a) if symmetrize_input else a if lower else adjoint(a)
+    kept = _subset("eigh", subset_by_index, a.shape[-1])
+    values, vectors = (columns(y, *kept) for y in narrowed(spectral.Eigh().bind(a), dtype))
+    return vectors, values
 
-    It eliminates one row after another, with partial pivoting.
-    """
-    if perturb_singular:
-        raise NotImplementedError(located("tridiagonal_solve does not support `perturb_singular`."))
-    *diagonals, given = promote_inexact(dl, d, du, b)
-    if any(x.shape != given.shape[:-1] for x in diagonals) or given.ndim < 2:
-        problem = f"tridiagonal_solve needs diagonals of shape {given.shape[:-1]} for {given.type}."
-        raise TypeError(located(problem))
-    parts = [x[..., None] for x in diagonals] + [given]
-    lower, middle, upper, rights = (move_axis(widen(x), given.ndim - 2, 0) for x in parts)
-    upper, zero = upper.at[-1].set(0), zeros(middle[0].type)
 
-    def eliminate(held: _Row, new: _Row) -> tuple[_Row, _Row]:
-        swaps, pairs = abs(new[0]) > abs(held[0]), list(zip(held, new, strict=True))
-        pivot, other = (
-            [select(swaps, y, x) for x, y in pairs],
-            [select(swaps, x, y) for x, y in pairs],
-        )
-        first, second, right = (
-            y - other[0] / pivot[0] * x for x, y in zip(pivot[1:], other[1:], strict=True)
-        )
-        return [first, second, zero, right], pivot
+@eager_jit
+def svd(
+    x: ArrayLike,
+    *,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    subset_by_index: tuple[int, int] | None = None,
+    algorithm: SvdAlgorithm | None = None,
+) -> Any:
+    """`u`, falling `s` and `vh` with `u * s @ vh == x`, or without `compute_uv` only `s`."""
+    a, dtype = matrices("svd", x)
+    primitive = spectral.Svd(bool(full_matrices and compute_uv), bool(compute_uv))
+    s, *vectors = narrowed(primitive.bind(a), dtype)
+    if (kept := _subset("svd", subset_by_index, s.shape[-1])) != (0, s.shape[-1]):
+        if primitive.complete:
+            raise ValueError(located("subset_by_index needs full_matrices=False."))
+        s = columns(s, *kept)
+        vectors = [cut(y, *kept) for cut, y in zip((columns, rows), vectors, strict=False)]
+    return (vectors[0], s, vectors[1]) if compute_uv else s
 
-    def substitute(known: _Row, row: _Row) -> tuple[_Row, Array]:
-        x = (row[3] - row[1] * known[0] - row[2] * known[1]) / row[0]
-        return [x, known[0]], x
 
-    later = [x[1:] for x in (lower, middle, upper, rights)]
-    last, rows = scan(eliminate, [middle[0], upper[0], zero, rights[0]], later)
-    end = last[3] / last[0]
-    xs = scan(substitute, [end, zeros(end.type)], rows, reverse=True)[1]
-    return convert(move_axis(concatenate([xs, end[None]], 0), 0, given.ndim - 2), given.dtype)
+@eager_jit
+def eig(
+    x: ArrayLike,
+    *,
+    compute_left_eigenvectors: bool = True,
+    compute_right_eigenvectors: bool = True,
+    enable_eigvec_derivs: bool = False,
+    implementation: EigImplementation | None = None,
+    use_magma: bool | None = None,
+) -> list[Array]:
+    """The complex eigenvalues, and then the left and right eigenvectors. It runs on the host."""
+    flags = compute_left_eigenvectors, compute_right_eigenvectors, enable_eigvec_derivs
+    return list(spectral.Eig(*map(bool, flags)).bind(matrices("eig", x, square=True)[0]))
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,15 @@
 """Parts of SciPy, for fuselet's arrays."""
 
-from fuselet.scipy import fft, integrate, linalg, ndimage, optimize, signal, special, stats
+from fuselet.scipy import fft, integrate, linalg, ndimage, optimize, signal, sparse, special, stats
 
-__all__ = ["fft", "integrate", "linalg", "ndimage", "optimize", "signal", "special", "stats"]
+__all__ = [
+    "fft",
+    "integrate",
+    "linalg",
+    "ndimage",
+    "optimize",
+    "signal",
+    "sparse",
+    "special",
+    "stats",
+]

@@ -5,28 +5,33 @@ Arrays are immutable and are not searched for NaN, so `overwrite_*` and `check_f
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from fuselet import lax
 from fuselet import numpy as xp
 from fuselet._api.eager_jit import eager_jit
-from fuselet._composite import triangular
+from fuselet._composite.linalg import systems
+from fuselet._composite.linalg.base import adjoint, as_row, dot, grid, unit_lower
+from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.promotion import promote, promote_inexact
+from fuselet._primitives.promotion import promote_inexact, widen
+from fuselet.lax._matrices import matrices
+from fuselet.scipy._matrix_functions import block_diag, expm, hadamard, polar, sqrtm, toeplitz
 
 __all__ = [
-    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "expm", "inv", "lu_factor",
-    "lu_solve", "solve", "solve_triangular", "svd", "toeplitz",
+    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "expm", "hadamard", "inv",
+    "lu", "lu_factor", "lu_solve", "polar", "qr", "solve", "solve_triangular", "sqrtm", "svd",
+    "toeplitz",
 ]  # fmt: skip
 
 
-def _transposes(name: str, trans: int | str) -> bool:
+def _transposes(name: str, trans: int | str) -> tuple[bool, bool]:
+    """Whether the matrix is to be transposed, and whether it is to be conjugated."""
     one_of(name, "trans", trans, (0, 1, 2, "N", "T", "C"))
-    return trans not in (0, "N")
+    return trans not in (0, "N"), trans in (2, "C")
 
 
 def _columns(a: Array, b: Array) -> tuple[Array, bool]:
@@ -49,12 +54,14 @@ def solve_triangular(
     """The `x` with `a @ x == b`, or with `trans`, `a.T @ x == b`, from a triangle of `a`."""
     matrix, right = promote_inexact(a, b)
     columns, is_vector = _columns(matrix, right)
+    transposed, conjugated = _transposes("solve_triangular", trans)
     x = lax.linalg.triangular_solve(
         xp.expand_dims(matrix, range(columns.ndim - matrix.ndim)),
         xp.expand_dims(columns, range(matrix.ndim - columns.ndim)),
         left_side=True,
         lower=lower,
-        transpose_a=_transposes("solve_triangular", trans),
+        transpose_a=transposed,
+        conjugate_a=conjugated,
         unit_diagonal=unit_diagonal,
     )
     return x[..., 0] if is_vector else x
@@ -64,9 +71,10 @@ def solve_triangular(
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
-    """The upper triangle `U` with `U.T @ U == a`, or with `lower`, its transpose."""
-    factor = lax.linalg.cholesky(a if lower else as_array(a).mT, symmetrize_input=False)
-    return factor if lower else factor.mT
+    """The upper triangle `U` with `U.conj().T @ U == a`, or with `lower`, its adjoint."""
+    x, dtype = matrices("cholesky", a, square=True)
+    factor = lax.linalg.cholesky(x if lower else adjoint(x), symmetrize_input=False).astype(dtype)
+    return factor if lower else adjoint(factor)
 
 
 def cho_factor(
@@ -85,8 +93,8 @@ def cho_solve(
     """The `x` with `a @ x == b`, from the Cholesky factor of `a`."""
     factor, lower = as_array(c_and_lower[0]), bool(c_and_lower[1])
     columns, is_vector = _columns(factor, as_array(b))
-    halfway = solve_triangular(factor, columns, int(not lower), lower)
-    x = solve_triangular(factor, halfway, int(lower), lower)
+    halfway = solve_triangular(factor, columns, "N" if lower else "C", lower)
+    x = solve_triangular(factor, halfway, "C" if lower else "N", lower)
     return x[..., 0] if is_vector else x
 
 
@@ -108,22 +116,14 @@ def lu_solve(
 ) -> Array:
     """The `x` with `a @ x == b`, or with `trans`, `a.T @ x == b`, from `lu_factor(a)`."""
     both, right = promote_inexact(lu_and_piv[0], b)
-    x, is_vector = _columns(both, right)
-    order = lax.linalg.lu_pivots_to_permutation(lu_and_piv[1], both.shape[-1])
-    stack = xp.broadcast_shapes(both.shape[:-2], x.shape[:-2])
-    if x.shape[-2] != both.shape[-1]:
-        raise ValueError(located(f"lu_solve cannot solve {both.type} for {right.type}."))
-    x, order = (
-        xp.broadcast_to(x, stack + x.shape[-2:]),
-        xp.broadcast_to(order, (*stack, x.shape[-2])),
-    )
-    if _transposes("lu_solve", trans):
-        x = solve_triangular(both, solve_triangular(both, x, 1), 1, True, True)
-        x = triangular.reordered(x, order, inverse=True)
-    else:
-        x = solve_triangular(both, triangular.reordered(x, order), 0, True, True)
-        x = solve_triangular(both, x)
-    return x[..., 0] if is_vector else x
+    (both, dtype), (x, is_vector) = matrices("lu_solve", both, True), _columns(both, right)
+    pivots = as_array(lu_and_piv[1]).astype(dtypes.int32)
+    if x.shape[-2:-1] != both.shape[-1:] or pivots.shape[-1:] != both.shape[-1:]:
+        problem = f"lu_solve cannot solve {both.type} with pivots {pivots.type} for {right.type}."
+        raise ValueError(located(problem))
+    transposed, conjugated = _transposes("lu_solve", trans)
+    x = systems.lu_solve(xp.conj(both) if conjugated else both, pivots, widen(x), transposed)
+    return (x[..., 0] if is_vector else x).astype(dtype)
 
 
 def solve(
@@ -165,50 +165,64 @@ def svd(
 
 
 @eager_jit
-def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
-    """The matrix with constant diagonals whose first column is `c`, and whose first row is `r`."""
-    column, row = map(xp.atleast_1d, promote(c, c if r is None else r))
-    stack = xp.broadcast_shapes(column.shape[:-1], row.shape[:-1])
-    parts = [xp.broadcast_to(x, stack + x.shape[-1:]) for x in (column[..., ::-1], row[..., 1:])]
-    height, width = column.shape[-1], row.shape[-1]
-    return xp.concatenate(parts, -1)[..., xp.arange(height)[::-1, None] + xp.arange(width)]
+def lu(
+    a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, ...]:
+    """`P`, `L` and `U` with `P @ L @ U == a`, or with `permute_l`, `P @ L` and `U`."""
+    both, pivots, order = lax.linalg.lu(a)
+    height, rank = both.shape[-2], min(both.shape[-2:])
+    lower, upper = unit_lower(both[..., :rank]), xp.triu(both[..., :rank, :])
+    if permute_l:
+        return systems.reordered(lower, systems.Permutation(height, True)(pivots)), upper
+    return (as_row(order) == grid((height, 1))[0]).astype(dtypes.real_of(both.dtype)), lower, upper
 
 
 @eager_jit
-def block_diag(*arrs: ArrayLike) -> Array:
-    """A matrix with the given ones along its diagonal, and zeros elsewhere."""
-    blocks = list(map(xp.atleast_2d, promote(*arrs))) if arrs else [xp.zeros((1, 0))]
-    if any(block.ndim > 2 for block in blocks):
-        raise ValueError(located("block_diag takes arrays of at most two axes."))
-    widths = [block.shape[1] for block in blocks]
-    sides = (((0, 0), (sum(widths[:n]), sum(widths[n + 1 :]))) for n in range(len(blocks)))
-    return xp.concatenate(list(map(xp.pad, blocks, sides)))
+def qr(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    """`Q` unless the mode is "r", then `R`, and with `pivoting` the order of the columns."""
+    one_of("qr", "mode", mode, ("full", "r", "economic"))
+    return lax.linalg.qr(a, pivoting=pivoting, full_matrices=mode != "economic")[mode == "r" :]
 
 
 @eager_jit
-def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
-    """The matrix exponential. It is NaN if the norm needs more than `max_squarings` squarings."""
-    (a,) = promote_inexact(A)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise ValueError(located(f"expm needs square matrices, not {a.type}."))
-    norm = lax.stop_gradient(xp.abs(a).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0))
-    squarings = xp.maximum(xp.ceil(xp.log2(norm / 4)), 0)  # Below a norm of 4, order 13 is exact.
-    scaled, power = (
-        a * xp.exp2(-squarings),
-        xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape),
-    )
-    halves = [power, xp.zeros_like(a)]  # The even and the odd terms of Padé's approximation.
-    for k in range(1, 14):
-        power = xp.matmul(power, scaled, precision="highest")
-        halves[k % 2] += math.comb(13, k) / math.perm(26, k) * power
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: tuple[int, int] | None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> Any:
+    """The rising eigenvalues of a Hermitian matrix, and unless `eigvals_only`, its eigenvectors.
 
-    def square(x: Array, step: Array) -> tuple[Array, None]:
-        factor = xp.where(step < squarings, x, 0)
-        return xp.where(step < squarings, xp.matmul(factor, factor, precision="highest"), x), None
-
-    start = xp.linalg.solve(halves[0] - halves[1], halves[0] + halves[1])
-    result: Array = lax.scan(square, start, xp.arange(max_squarings))[0]
-    return xp.where(squarings > max_squarings, xp.nan, result)
+    With a positive definite `b`, the types 1, 2 and 3 solve `a v = w b v`, `a b v = w v` and
+    `b a v = w v`. `eigvals` gives the first and the last eigenvalue to keep.
+    """
+    one_of("eigh", "type", type, (1, 2, 3))
+    subset = None if eigvals is None else (eigvals[0], eigvals[1] + 1)
+    if b is None:
+        vectors, values = lax.linalg.eigh(a, lower=lower, subset_by_index=subset)
+        return values if eigvals_only else (values, vectors)
+    x, metric = xp.broadcast_arrays(*promote_inexact(a, b))
+    factor = lax.linalg.cholesky(metric)
+    if type == 1:
+        x = solve_triangular(factor, adjoint(solve_triangular(factor, x, 0, True)), 0, True)
+    else:
+        x = dot(adjoint(factor), dot(x, factor))
+    vectors, values = lax.linalg.eigh(x, subset_by_index=subset)
+    vectors = dot(factor, vectors) if type == 3 else solve_triangular(factor, vectors, "C", True)
+    return values if eigvals_only else (values, vectors)
 
 
 def __dir__() -> list[str]:

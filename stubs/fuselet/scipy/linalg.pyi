@@ -2,7 +2,7 @@
 from typing import Any
 
 from fuselet._core.array import Array
-from fuselet._core.typing import ArrayLike
+from fuselet._core.typing import ArrayLike, DTypeLike
 
 def block_diag(*arrs: ArrayLike) -> Array:
     """A matrix with the given ones along its diagonal, and zeros elsewhere."""
@@ -23,16 +23,38 @@ def cho_solve(
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
-    """The upper triangle `U` with `U.T @ U == a`, or with `lower`, its transpose."""
+    """The upper triangle `U` with `U.conj().T @ U == a`, or with `lower`, its adjoint."""
 
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The determinant."""
 
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: tuple[int, int] | None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> Any:
+    """The rising eigenvalues of a Hermitian matrix, and unless `eigvals_only`, its eigenvectors."""
+
 def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
     """The matrix exponential. It is NaN if the norm needs more than `max_squarings` squarings."""
 
+def hadamard(n: int, dtype: DTypeLike = ...) -> Array:
+    """Sylvester's matrix of ones and minus ones with `n` orthogonal rows, for a power of two."""
+
 def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The inverse."""
+
+def lu(
+    a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, ...]:
+    """`P`, `L` and `U` with `P @ L @ U == a`, or with `permute_l`, `P @ L` and `U`."""
 
 def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
@@ -47,6 +69,26 @@ def lu_solve(
     check_finite: bool = True,
 ) -> Array:
     """The `x` with `a @ x == b`, or with `trans`, `a.T @ x == b`, from `lu_factor(a)`."""
+
+def polar(
+    a: ArrayLike,
+    side: str = "right",
+    *,
+    method: str = "qdwh",
+    eps: float | None = None,
+    max_iterations: int | None = None,
+) -> tuple[Array, Array]:
+    """A unitary `u` and a semidefinite `p` with `u @ p == a`, or on the left side, `p @ u == a`."""
+
+def qr(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    """`Q` unless the mode is "r", then `R`, and with `pivoting` the order of the columns."""
 
 def solve(
     a: ArrayLike,
@@ -72,6 +114,9 @@ def solve_triangular(
 ) -> Array:
     """The `x` with `a @ x == b`, or with `trans`, `a.T @ x == b`, from a triangle of `a`."""
 
+def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
+    """The principal square root, as a complex matrix. It runs on the host."""
+
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -91,12 +136,18 @@ __all__ = [
     "cho_solve",
     "cholesky",
     "det",
+    "eigh",
     "expm",
+    "hadamard",
     "inv",
+    "lu",
     "lu_factor",
     "lu_solve",
+    "polar",
+    "qr",
     "solve",
     "solve_triangular",
+    "sqrtm",
     "svd",
     "toeplitz",
 ]

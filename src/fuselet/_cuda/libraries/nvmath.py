@@ -1,4 +1,4 @@
-"""The libraries that load at first use, through nvmath-python: cuSOLVER, cuBLAS and cuFFT.
+"""The libraries that load at first use, through nvmath-python: cuSOLVER and cuFFT.
 
 Each has a module beside this one, with a class `Library` that is made once for each GPU while that
 GPU is current. A `LibraryStep` names the module and a method, which takes the step's options and
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from fuselet._core.source import located
 from fuselet._cuda.libraries.errors import UnusableGpuError
 
-_TITLES = {"cublas": "cuBLAS", "cufft": "cuFFT", "cusolver": "cuSOLVER"}
+_TITLES = {"cufft": "cuFFT", "cusolver": "cuSOLVER"}
 
 
 class Routine(NamedTuple):

@@ -10,22 +10,24 @@ import numpy as np
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes
+from fuselet._core.dtypes import real_of
 from fuselet._core.options import one_of
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import arithmetic, elementwise, functions, movement
-from fuselet._primitives.arithmetic import absolute
+from fuselet._primitives.complex import magnitude, squared_magnitude
 from fuselet._primitives.compositions import kept
 from fuselet._primitives.elementwise import convert
 from fuselet._primitives.promotion import promote_inexact, widen
+from fuselet.lax._matrices import matrices
 from fuselet.numpy import _reductions
 from fuselet.numpy._arguments import truth
 from fuselet.numpy._logic import greater, isfinite, isnan, logical_and, logical_not
 from fuselet.numpy._moments import flat_root
 from fuselet.numpy._reductions import count_nonzero
 from fuselet.numpy._shapes import expand_dims, moveaxis
-from fuselet.numpy.linalg._factorizations import matrices, svd, svdvals
+from fuselet.numpy.linalg._factorizations import svd, svdvals
 from fuselet.numpy.linalg._solving import inv, significant
 
 Order = int | float | str | None
@@ -35,17 +37,17 @@ def _vector_norm(x: Array, order: Order, axes: Sequence[int]) -> Array:
     if isinstance(order, str):
         raise ValueError(located(f"the order of a vector norm is a number or inf, not {order!r}."))
     if order is None or order == 2:
-        return flat_root(_reductions.sum(functions.square(x), axes))
+        return flat_root(_reductions.sum(squared_magnitude(x), axes))
     if order == math.inf:
-        return _reductions.max(absolute(x), axes, initial=None if x.size else 0)
+        return _reductions.max(magnitude(x), axes, initial=None if x.size else 0)
     if order == -math.inf:
-        return _reductions.min(absolute(x), axes)
+        return _reductions.min(magnitude(x), axes)
     if order in (0, 1):
-        return _reductions.sum(absolute(x) if order else truth(x), axes, x.dtype)
+        return _reductions.sum(magnitude(x) if order else truth(x), axes, real_of(x.dtype))
     # Dividing by the greatest magnitude, or least for a negative order, keeps the powers in range.
     scale = elementwise.stop_gradient(_vector_norm(x, math.copysign(math.inf, order), axes))
     scale = elementwise.select(logical_and(scale, isfinite(scale)), scale, 1)
-    scaled = arithmetic.div(absolute(x), expand_dims(scale, axes))
+    scaled = arithmetic.div(magnitude(x), expand_dims(scale, axes))
     total = _reductions.sum(functions.power(scaled, order), axes)
     return arithmetic.mul(scale, flat_root(total, lambda t: functions.power(t, 1 / order)))
 
@@ -62,7 +64,7 @@ def _matrix_norm(x: Array, order: Order) -> Array:
     if abs(order) == 2:
         sizes = svdvals(x)
     else:  # The sums of the columns for 1, and those of the rows for infinity.
-        sizes = _reductions.sum(absolute(x), -2 if abs(order) == 1 else -1)
+        sizes = _reductions.sum(magnitude(x), -2 if abs(order) == 1 else -1)
     return _vector_norm(sizes, math.copysign(math.inf, order), (-1,))
 
 
@@ -71,7 +73,7 @@ def _norm(
 ) -> Array:
     (x,) = promote_inexact(a)
     axes = as_axes(axis, x.ndim)
-    result = convert(measure(widen(x), axes), x.dtype)
+    result = convert(measure(widen(x), axes), real_of(x.dtype))
     return movement.reshape(result, kept(x.shape, axes)) if keepdims else result
 
 
@@ -133,4 +135,4 @@ def cond(x: ArrayLike, p: Order = None) -> Array:
     else:
         result = arithmetic.mul(_matrix_norm(a, p), _matrix_norm(inv(a), p))
     singular = logical_and(isnan(result), logical_not(_reductions.any(isnan(a), (-2, -1))))
-    return convert(elementwise.select(singular, math.inf, result), dtype)
+    return convert(elementwise.select(singular, math.inf, result), real_of(dtype))

@@ -118,6 +118,12 @@ inline u32 shuffle_up(u32 x, int by, int width) {
   return shuffle(x, lane < by ? lane : lane - by, width);
 }
 
+inline u32 greatest_in_warp(u32 x) {
+  const u32* all = sim::gather<sim::WARP>(x);
+  for (int lane = 0; lane < 32; ++lane) x = max(x, all[lane]);
+  return x;
+}
+
 inline u32 lanes_with_byte(u32 byte) {
   const u32* bytes = sim::gather<sim::WARP>(byte);
   u32 lanes = 0;

@@ -149,6 +149,8 @@ inline u32 shuffle(u32 x, int lane, int width) { return __shfl_sync(~0u, x, lane
 inline u32 shuffle_xor(u32 x, int mask) { return __shfl_xor_sync(~0u, x, mask); }
 inline u32 shuffle_up(u32 x, int by, int width) { return __shfl_up_sync(~0u, x, by, width); }
 
+inline u32 greatest_in_warp(u32 x) { return __reduce_max_sync(~0u, x); }
+
 // The mask of the lanes that bring the same byte. It takes the same time whatever they bring.
 inline u32 lanes_with_byte(u32 byte) {
   auto agreeing = [=](u32 bit) {

@@ -1,0 +1,1 @@
+"""Kernels and library calls for factorisations and solves. `select.py` chooses among them."""
