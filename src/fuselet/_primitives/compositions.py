@@ -5,6 +5,7 @@ The caller has already promoted the dtypes and normalised the axes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import ml_dtypes
@@ -17,7 +18,8 @@ from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._primitives import arithmetic
 from fuselet._primitives.arithmetic import add, div, mul, sign, sub
-from fuselet._primitives.bits import bit_or
+from fuselet._primitives.bits import bit_and, bit_or
+from fuselet._primitives.complex import imag, magnitude, make_complex, real
 from fuselet._primitives.elementwise import (
     bitcast,
     broadcast_shapes,
@@ -26,6 +28,7 @@ from fuselet._primitives.elementwise import (
     select,
     stop_gradient,
 )
+from fuselet._primitives.functions import exp, exp2, log1p
 from fuselet._primitives.movement import full, reshape, without
 from fuselet._primitives.promotion import like, widen
 
@@ -91,3 +94,22 @@ def next_float(x: Array, goal: Array) -> Array:
     least = mul(sign(goal), float(ml_dtypes.finfo(x.dtype).smallest_subnormal))
     differ = bit_or(less(x, goal), less(goal, x))
     return select(differ, select(equal(x, 0), least, stepped), select(equal(x, x), goal, x))
+
+
+def ordered(a: Array, b: Array) -> tuple[Array, Array]:
+    """The lesser and the greater. Unlike `minimum` and `maximum`, this puts no kink at a tie."""
+    ascending = less(a, b)
+    return select(ascending, a, b), select(ascending, b, a)
+
+
+def log_of_sum(a: Array, b: Array, in_base_2: bool = False) -> Array:
+    """`log(exp(a) + exp(b))`, in a form that is smooth at a tie and has no NaN gradient."""
+    low, high = ordered(widen(a), widen(b))
+    same_infinity = bit_and(equal(low, high), equal(magnitude(high), math.inf))
+    excess = log1p((exp2 if in_base_2 else exp)(select(same_infinity, 0, sub(low, high))))
+    total = add(high, div(excess, math.log(2)) if in_base_2 else excess)
+    if total.dtype in dtypes.COMPLEX:  # The principal value has the phase nearest to zero.
+        phase, turn = imag(total), math.tau / (math.log(2) if in_base_2 else 1)
+        turns = arithmetic.round_even(div(phase, turn))
+        total = make_complex(real(total), sub(phase, mul(turns, turn)))
+    return like(total, a)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,13 +13,12 @@ from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import bits, movement, reduction
+from fuselet._primitives.compositions import log_of_sum
 from fuselet._primitives.cumulative import Kind, cumulative
-from fuselet._primitives.elementwise import select
-from fuselet._primitives.functions import exp, log1p
 from fuselet._primitives.movement import Reduction
 from fuselet.lax._arguments import as_dtype
 from fuselet.lax._control_maps import associative_scan
-from fuselet.lax._formulas import rounded_once
+from fuselet.lax._formulas import holomorphic
 from fuselet.lax._windows import reduce
 
 
@@ -106,15 +104,10 @@ def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     return _running("min", operand, axis, reverse)
 
 
-def _log_add(a: Array, b: Array) -> Array:
-    low, high = select(a < b, a, b), select(a < b, b, a)
-    return high + log1p(exp(select((low == high) & (abs(high) == math.inf), 0, low - high)))
-
-
 @eager_jit
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running `logsumexp` along an axis."""
-    return rounded_once(lambda x: associative_scan(_log_add, x, reverse, axis), operand)
+    return holomorphic(lambda x: associative_scan(log_of_sum, x, reverse, axis), operand)
 
 
 def _bitwise(combine: Callable[..., Array], x: Array, axes: Sequence[int]) -> Array:

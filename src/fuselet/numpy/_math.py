@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 
 from fuselet._api.eager_jit import eager_jit
-from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives import bits, elementwise, functions, movement
-from fuselet._primitives.arithmetic import absolute, add, div, mul, round_even, sub
-from fuselet._primitives.complex import imag, magnitude, make_complex, real
-from fuselet._primitives.compositions import next_float
+from fuselet._primitives import bits, functions, movement
+from fuselet._primitives.arithmetic import absolute, add, div, mul
+from fuselet._primitives.complex import magnitude
+from fuselet._primitives.compositions import log_of_sum, next_float, ordered
 from fuselet._primitives.elementwise import equal, less, select
 from fuselet._primitives.promotion import like, promote_inexact, widen
 from fuselet.numpy._strictness import binary_function
@@ -167,43 +166,23 @@ def rad2deg(x: ArrayLike, /) -> Array:
     return _scaled(x, 180 / math.pi)
 
 
-def _ordered(a: Array, b: Array) -> tuple[Array, Array]:
-    """The lesser and the greater. Unlike `minimum` and `maximum`, this puts no kink at a tie."""
-    ascending = less(a, b)
-    return select(ascending, a, b), select(ascending, b, a)
-
-
-def _log_of_sum(
-    x1: ArrayLike, x2: ArrayLike, exp: elementwise.Elementwise, log_base: float
-) -> Array:
-    a, b = promote_inexact(x1, x2)
-    low, high = _ordered(widen(a), widen(b))
-    same_infinity = bits.bit_and(equal(low, high), equal(magnitude(high), math.inf))
-    excess = functions.log1p(exp(select(same_infinity, 0, sub(low, high))))
-    total = add(high, excess if log_base == 1 else div(excess, log_base))
-    if total.dtype in dtypes.COMPLEX:  # The principal value has the phase nearest to zero.
-        phase, turn = imag(total), 2 * math.pi / log_base
-        total = make_complex(real(total), sub(phase, mul(round_even(div(phase, turn)), turn)))
-    return like(total, a)
-
-
 @binary_function
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, without overflow."""
-    return _log_of_sum(x1, x2, functions.exp, 1)
+    return log_of_sum(*promote_inexact(x1, x2))
 
 
 @binary_function
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, without overflow."""
-    return _log_of_sum(x1, x2, functions.exp2, math.log(2))
+    return log_of_sum(*promote_inexact(x1, x2), in_base_2=True)
 
 
 @binary_function
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow, and with a gradient of zero at the origin."""
     a, b = promote_inexact(x1, x2)
-    low, high = _ordered(absolute(widen(a)), absolute(widen(b)))
+    low, high = ordered(absolute(widen(a)), absolute(widen(b)))
     infinite = bits.bit_or(equal(low, math.inf), equal(high, math.inf))
     origin = bits.bit_and(equal(low, 0), equal(high, 0))
     special = bits.bit_or(infinite, origin)
