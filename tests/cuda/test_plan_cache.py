@@ -190,7 +190,7 @@ class Double(Elementwise):
     [
         lambda x: fl.pure_callback(np.sin, X, x),
         lambda x: fl.debug.print("{}", x),
-        lambda x: xp.linalg.qr(x),
+        lambda x: xp.linalg.eigvals(x[:2, :2]),
         Double(),
     ],
 )

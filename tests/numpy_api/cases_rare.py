@@ -34,6 +34,13 @@ POLYNOMIALS = [
     ),
     *numpy("polyder polyint poly", P),
     *numpy("polyder polyint poly", EMPTY),
+    *numpy("poly", floats(3, 3)),
+    *(
+        one.but(jit=not strips, vmap=not strips, grad=p[0] != 0, tolerance=2e-4)
+        for p in np.float32([[1, -2, 3, 5], [0, 2, -3, 0], [0, 0, 0, 1], [0, 0, 0, 0]])
+        for strips in (False, True)
+        for one in numpy("roots", p, strip_zeros=strips)
+    ),
     *numpy("polyder polyint", integers(4), 3),
     case("numpy.polyint", P, 2, floats(2)),
     *but(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -30,11 +31,11 @@ class LinearSolve(Primitive):
     Every program takes the first `consts` operands, and then a vector in as many parts as `b` has.
     """
 
+    consts: int
     matvec: Program
     solve: Program
-    vecmat: Program | None
-    transposed_solve: Program | None
-    consts: int
+    vecmat: Program | None = None
+    transposed_solve: Program | None = None
 
     derivative_fields = ("matvec", "vecmat", "transposed_solve")
 
@@ -55,7 +56,8 @@ class LinearSolve(Primitive):
         return self.solve(*operands)
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
-        (consts, b), (changes, db) = (split_list(x, self.consts) for x in (primals, tangents))
+        consts, b = split_list(primals, self.consts)
+        changes, db = split_list(tangents, self.consts)
         results = self.bind(*primals)
         x, extras = split_list(results, len(b))
         rest = [or_zeros(d, part.type) for d, part in zip(db, b, strict=True)]
@@ -73,14 +75,15 @@ class LinearSolve(Primitive):
         if len(known) < len(consts):
             return super().transpose(cotangents, operands)
         other = LinearSolve(
-            self.vecmat, self.transposed_solve, self.matvec, self.solve, self.consts
+            self.consts, self.vecmat, self.transposed_solve, self.matvec, self.solve
         )
         found = other.bind(*known, *map(or_zeros, cotangents, self.matvec.output_types))
         pairs = zip(found, b, strict=False)
         return [*[None] * self.consts, *(x if isinstance(y, Type) else None for x, y in pairs)]
 
     def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
-        (consts, b), (flags, own) = (split_list(x, self.consts) for x in (operands, mapped))
+        consts, b = split_list(operands, self.consts)
+        flags, own = split_list(mapped, self.consts)
 
         def whole(program: Program) -> Program:
             everything = [True] * len(program.outputs)
@@ -103,16 +106,15 @@ def linear_solve(
     if not all(x.dtype in dtypes.INEXACT for x in types):
         raise TypeError(located(f"a linear system needs a right-hand side of floats, not {types}."))
     product, closed = stage(matvec, types, "`matvec`")
-    forward = backward = partial(product, *closed)
-    if not symmetric:
 
-        def backward(*ys: Array) -> Sequence[Array]:  # type: ignore[misc]
-            return list(
-                map(or_zeros, transpose(product, [*closed, *types], ys)[len(closed) :], types)
-            )
+    def vecmat(*ys: Array) -> Sequence[Array]:
+        found = transpose(product, [*closed, *types], ys)
+        return list(map(or_zeros, found[len(closed) :], types))
 
+    forward = partial(product, *closed)
     functions: list[FlatFunction] = [forward, partial(solve, forward)]
     if transposed_solve:
+        backward: FlatFunction = forward if symmetric else vecmat
         functions += backward, partial(transposed_solve, backward)
     staged = [stage(function, types, "a linear solver") for function in functions]
     consts = list({id(x): x for _, captured in staged for x in captured}.values())
@@ -123,7 +125,5 @@ def linear_solve(
         inputs = [*(x.type for x in consts), *types]
         return stage_closed(lambda *xs: program(*(xs[k] for k in chosen)), inputs)
 
-    product_program, solver, *rest = (on_all(*each) for each in staged)
-    return LinearSolve(product_program, solver, *(rest or (None, None)), len(consts)).bind(
-        *consts, *b
-    )
+    programs = dict(zip(LinearSolve._fields[1:], starmap(on_all, staged), strict=False))
+    return LinearSolve(len(consts), **programs).bind(*consts, *b)

@@ -8,16 +8,18 @@ from typing import Any
 
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
+from fuselet._core.dtypes import complex_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.promotion import converted, promote, promote_inexact
 from fuselet.numpy import linalg
-from fuselet.numpy._creation import arange, ones, zeros
+from fuselet.numpy._creation import arange, eye, ones, zeros
 from fuselet.numpy._editing import trim_zeros
 from fuselet.numpy._joining import append, stack
 from fuselet.numpy._matrices import vander
 from fuselet.numpy._padding import pad
 from fuselet.numpy._products import matmul, outer
+from fuselet.numpy._selecting import where
 from fuselet.numpy._shapes import atleast_1d, broadcast_to, expand_dims
 from fuselet.numpy._sliding import convolve
 from fuselet.numpy._types import finfo
@@ -97,10 +99,12 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
 
 @eager_jit
 def poly(seq_of_zeros: ArrayLike) -> Array:
-    """The monic polynomial with these roots."""
+    """The monic polynomial with these roots, or the characteristic one of a square matrix."""
     (found,) = promote_inexact(atleast_1d(seq_of_zeros))
+    if found.shape == (len(found),) * 2:
+        found = linalg.eigvals(found)
     if found.ndim != 1:
-        raise ValueError(located(f"poly needs a vector, not {found.type}."))
+        raise ValueError(located(f"poly needs a vector or a square matrix, not {found.type}."))
     product = ones(1, found.dtype)
     for root in found:
         product = pad(product, (0, 1)) - root * pad(product, (1, 0))
@@ -144,3 +148,22 @@ def polyfit(
     spread = linalg.inv(matmul(powers.T, powers, precision="highest")) / outer(scale, scale)
     variance = 1 if cov == "unscaled" else residuals.reshape(values.shape[1:]) / (len(at) - count)
     return coefficients, expand_dims(spread, [axis + 1 for axis in columns]) * variance
+
+
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
+    """The complex roots, as the eigenvalues of the companion matrix.
+
+    Stripping leading zeros needs their values. Under `jit`, pass `strip_zeros=False`, and each of
+    them gives a NaN at the end.
+    """
+    (x,) = promote_inexact(atleast_1d(p))
+    if x.ndim != 1:
+        raise ValueError(located(f"roots needs a vector of coefficients, not {x.type}."))
+    x = trim_zeros(x, "f") if strip_zeros else x
+    if (degree := len(x) - 1) < 1:
+        return zeros(0, complex_of(x.dtype))
+    leading = ((x != 0).cumsum() == 0).sum()
+    x = x[(arange(len(x)) + leading) % len(x)]  # The zeros move to the end, as roots at zero.
+    found = linalg.eigvals(eye(degree, k=-1, dtype=x.dtype).at[0].set(-x[1:] / x[0]))
+    found = found[((found == 0) & (leading > 0)).argsort()]
+    return where(arange(degree) < degree - leading, found, complex(math.nan, math.nan))

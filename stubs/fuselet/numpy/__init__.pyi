@@ -1343,7 +1343,7 @@ def place(
     """Replace the elements under a mask by `vals`, in turn. It needs `inplace=False`."""
 
 def poly(seq_of_zeros: ArrayLike) -> ndarray:
-    """The monic polynomial with these roots."""
+    """The monic polynomial with these roots, or the characteristic one of a square matrix."""
 
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> ndarray:
     """The sum of two polynomials."""
@@ -1514,6 +1514,9 @@ def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> n
 
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> ndarray:
     """Move an axis until it lies before the one that is now at `start`."""
+
+def roots(p: ArrayLike, *, strip_zeros: builtins.bool = True) -> ndarray:
+    """The complex roots, as the eigenvalues of the companion matrix."""
 
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = ...) -> ndarray:
     """Rotate `k` times by 90° in the plane of two axes, from the first towards the second."""
@@ -2210,6 +2213,7 @@ __all__ = [
     "rint",
     "roll",
     "rollaxis",
+    "roots",
     "rot90",
     "round",
     "s_",

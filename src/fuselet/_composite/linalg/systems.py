@@ -110,7 +110,8 @@ class Solve(System):
         a, b = operands
         if unrolled.is_tiny(a):
             return [unrolled.solve(self.matrix(a), b)]
-        return [lu_solve(*Lu().bind(a), b, self.transposed)]
+        both, pivots = Lu().bind(a)
+        return [lu_solve(both, pivots, b, self.transposed)]
 
     def matrix(self, a: Array) -> Array:
         return swap_last(a) if self.transposed else a

@@ -135,5 +135,11 @@ EARLY_RULES: Rules = ((Solve, _by_a_triangle),)
 
 
 def late_rules(target: Target) -> Rules:
-    rules = {Cholesky: _cholesky, Lu: _lu, Householder: _householder, Eigh: _eigh, Svd: _svd}
+    rules: dict[type, Callable[..., _Results]] = {
+        Cholesky: _cholesky,
+        Lu: _lu,
+        Householder: _householder,
+        Eigh: _eigh,
+        Svd: _svd,
+    }
     return [(kind, partial(_without_kernel, rule, target)) for kind, rule in rules.items()]

@@ -69,7 +69,7 @@ class Linker:
             for step in walk(steps)
             if isinstance(step, plan.LibraryStep)
         }
-        needs = (*(call.algorithm for call in calls), *self._routines.values())
+        needs: tuple[Any, ...] = (*(call.algorithm for call in calls), *self._routines.values())
         self._workspace_bytes = max((need.workspace_bytes for need in needs), default=0)
         self._workspaces: dict[tuple[int, ...], Pointer] = {}
 

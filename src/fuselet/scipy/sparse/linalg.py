@@ -173,7 +173,7 @@ def _best_in_span(operator: _Operator, residual: Array, size: int, goal: Array) 
     def extend(state: _State) -> _State:
         k, basis, upper, rotation, _ = state
         vector = operator(basis[k])
-        before, column = _square(vector), 0
+        before, column = _square(vector), xp.zeros_like(rotation[0])
         for _ in range(2):  # One pass of Gram and Schmidt's method loses orthogonality.
             along = _exact(xp.conj(basis), vector)
             vector, column = vector - _exact(along, basis), column + along
