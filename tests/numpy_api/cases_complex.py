@@ -16,8 +16,9 @@ NUMPY = """absolute arcsinh arctan conjugate cos cosh exp exp2 expm1 imag isfini
     bincount trapezoid gradient polyval lexsort searchsorted isin unique full_like linspace logspace
     geomspace array concatenate repeat roll tril diag trace vander pad Array.view"""
 LAX = """abs sign reciprocal logistic rsqrt atan2 ne pow integer_pow select_n convert_element_type
-    dynamic_update_slice reduce_prod reduce_max cumprod cummax cumlogsumexp sort sort_key_val dot_general
-    ragged_dot conv_general_dilated conv_transpose gather scatter_add scatter_mul scatter_max"""
+    dynamic_update_slice reduce_prod reduce_max cumprod cummax cumlogsumexp sort sort_key_val
+    dot_general ragged_dot conv_general_dilated conv_transpose gather scatter_add scatter_mul
+    scatter_max"""
 NAMES = {
     f"{module}.{name}"
     for module, names in [("numpy", NUMPY), ("lax", LAX)]
