@@ -66,5 +66,5 @@ $(VENV)/.for-development: pyproject.toml | $(BIN)/python
 $(LIBRARIES)/.ready: pyproject.toml tests/libraries/requirements.txt | $(BIN)/python
 	$(BIN)/python -m venv --clear --without-pip $(LIBRARIES)
 	$(BIN)/python -m pip --python $(LIBRARIES)/bin/python install -q --no-compile \
-		-e '.$(if $(CUDA),[$(CUDA)])' ./stand-ins/jax ./stand-ins/jaxlib -r tests/libraries/requirements.txt
+		-e '.[mpi$(if $(CUDA),$(COMMA)$(CUDA)$(COMMA)nccl)]' ./stand-ins/jax ./stand-ins/jaxlib -r tests/libraries/requirements.txt
 	@touch $@

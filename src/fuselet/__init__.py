@@ -9,9 +9,15 @@ from types import ModuleType
 
 from fuselet import numpy as numpy  # Always needed, since it gives arrays their operators.
 from fuselet._api.abstract import ShapeDtypeStruct, typeof
+from fuselet._api.assembly import (
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
 from fuselet._api.autodiff import jvp, linear_transpose, linearize, vjp
 from fuselet._api.callback import pure_callback
 from fuselet._api.checkpoint import checkpoint, remat
+from fuselet._api.constraints import reshard, set_mesh
 from fuselet._api.custom import custom_jvp, custom_vjp
 from fuselet._api.derivative_tools import closure_convert, custom_gradient, fwd_and_bwd
 from fuselet._api.devices import (
@@ -22,6 +28,7 @@ from fuselet._api.devices import (
     local_devices,
     process_count,
     process_index,
+    process_indices,
 )
 from fuselet._api.gradients import grad, hessian, jacfwd, jacobian, jacrev, value_and_grad
 from fuselet._api.installation import print_environment_info
@@ -60,7 +67,7 @@ from fuselet._api.transfer import (
     live_arrays,
 )
 from fuselet._api.vmap import vmap
-from fuselet._core.array import Array
+from fuselet._core.array import Array, Shard
 from fuselet._core.caches import clear_caches
 from fuselet._core.device import Device
 from fuselet._core.dtypes import float0
@@ -76,6 +83,7 @@ __all__ = [
     "NamedSharding",
     "P",
     "ShapeDtypeStruct",
+    "Shard",
     "block_until_ready",
     "check_tracer_leaks",
     "checking_leaks",
@@ -119,6 +127,9 @@ __all__ = [
     "local_device_count",
     "local_devices",
     "log_compiles",
+    "make_array_from_callback",
+    "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays",
     "make_jaxpr",
     "make_mesh",
     "named_call",
@@ -129,8 +140,11 @@ __all__ = [
     "print_environment_info",
     "process_count",
     "process_index",
+    "process_indices",
     "pure_callback",
     "remat",
+    "reshard",
+    "set_mesh",
     "shard_map",
     "threefry_partitionable",
     "transfer_guard",

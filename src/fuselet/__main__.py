@@ -4,11 +4,16 @@ usage: python -m fuselet script.py [arguments]   run a script in which `import j
        python -m fuselet -m module [arguments]   the same for a module
        python -m fuselet                         show versions and devices, and run a self-test
 
+options, before the script:
+  --nproc N     run it as a job of N ranks: one for each GPU, or on the CPU over MPI
+  --all-print   show what every rank prints, and not only rank 0
+
 --fp8 before the script or -m runs its large matmuls in FP8.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
 import platform
 import runpy
@@ -20,7 +25,6 @@ import fuselet
 from fuselet import compat
 from fuselet import numpy as xp
 from fuselet._api import installation
-from fuselet.quant._context import autocast_process
 
 
 def _self_test() -> float:
@@ -44,26 +48,51 @@ def _report() -> None:
     print("self-test passed")
 
 
+def _run(arguments: list[str]) -> None:
+    compat.alias_jax()
+    if arguments[0] == "-m":
+        sys.argv = arguments[1:]
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv = arguments
+        sys.path.insert(0, os.path.dirname(os.path.abspath(arguments[0])))
+        runpy.run_path(arguments[0], run_name="__main__")
+
+
+def _parsed(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m fuselet", add_help=False, allow_abbrev=False)
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("--nproc", type=int, default=1)
+    parser.add_argument("--all-print", action="store_true")
+    parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("-m", nargs=argparse.REMAINDER, metavar="module")
+    parser.add_argument("script", nargs=argparse.REMAINDER)
+    options = parser.parse_args(arguments)
+    if options.nproc < 1:
+        parser.error(f"--nproc must be at least 1, not {options.nproc}")
+    return options
+
+
 def _main(arguments: list[str]) -> None:
-    match arguments:
-        case []:
-            _report()
-        case ["-h" | "--help", *_]:
-            print(__doc__)
-        case ["--fp8", _, *_]:
-            autocast_process()
-            _main(arguments[1:])
-        case ["-m", module, *_]:
-            compat.alias_jax()
-            sys.argv = arguments[1:]
-            runpy.run_module(module, run_name="__main__", alter_sys=True)
-        case [script, *_] if os.path.exists(script):
-            compat.alias_jax()
-            sys.argv = arguments
-            sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
-            runpy.run_path(script, run_name="__main__")
-        case _:
-            sys.exit(f"fuselet: {arguments[0]} is not a file.\n\n{__doc__}")
+    options = _parsed(arguments)
+    program = options.script if options.m is None else ["-m", *options.m, *options.script]
+    if options.help:
+        print(__doc__)
+    elif not arguments:
+        _report()
+    elif not (options.m or (program and os.path.exists(program[0]))):
+        problem = f"{program[0]} is not a file" if program else "there is no script to run"
+        sys.exit(f"fuselet: {problem}.\n\n{__doc__}")
+    elif options.nproc == 1:
+        _run(program)
+    else:
+        from fuselet.parallel._processes import as_rank, run_job
+
+        if not options.as_rank:
+            command = [sys.executable, "-m", "fuselet", "--as-rank", *arguments]
+            sys.exit(run_job(options.nproc, command))
+        with as_rank(options.all_print):
+            _run(program)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from __future__ import annotations
 import warnings
 from typing import NamedTuple
 
-from fuselet._api.devices import devices, gpus
+from fuselet._api.devices import gpus, machine_devices
 from fuselet._api.graphed import make_graphed_callables
 from fuselet._api.offload import (
     mark_not_offload,
@@ -54,7 +54,7 @@ def _gpu(device: Device | int | None) -> CudaDevice:
     if device is None:
         device = current_device()
     elif type(device) is int:
-        found = devices("gpu")
+        found = machine_devices("gpu")
         if not 0 <= device < len(found):
             raise ValueError(located(f"there is no GPU {device}: the last is {len(found) - 1}."))
         device = found[device]
@@ -75,7 +75,7 @@ def device_count() -> int:
 
 def current_device() -> Device:
     """The default device if that is a GPU, and otherwise the first GPU."""
-    found, chosen = devices("gpu"), context().default_device
+    found, chosen = machine_devices("gpu"), context().default_device
     return chosen if chosen in found else found[0]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from fuselet._compiler.plan import Collective, Launch, Target, walk
+from fuselet._compiler.plan import Collective, GemmStep, Launch, Target, step_name, walk
 from fuselet._core import config
 from fuselet._core.array import Concrete
 from fuselet._core.device import Device
@@ -84,3 +84,22 @@ def sent_bytes(step):
 
 def census(plan):
     return Counter(map(kind, walk(plan.steps)))
+
+
+def beside(plan):
+    """Each collective, with the steps of the main stream that neither precede nor follow it."""
+    behind, last = [], {}
+    for number, step in enumerate(plan.steps):
+        parents = [*step.after, *([last[step.stream]] if step.stream in last else [])]
+        behind.append(set(parents).union(*(behind[n] for n in parents)))
+        last[step.stream] = number
+    main = [(n, step) for n, step in enumerate(plan.steps) if not step.stream]
+    return [
+        (step, [other for n, other in main if n not in behind[k] and k not in behind[n]])
+        for k, step in enumerate(plan.steps)
+        if isinstance(step, Collective)
+    ]
+
+
+def has_product(steps):
+    return any(isinstance(s, GemmStep) or "gemm" in step_name(s) for s in steps)

@@ -49,6 +49,13 @@ def test_a_script_prints_what_it_does_with_jax(name):
     check(name, "-m", "fuselet")
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_sharded_model_prints_the_same_on_several_ranks(count, monkeypatch):
+    monkeypatch.setenv("UCX_TLS", "self,sm")  # Shared memory only.
+    monkeypatch.setenv("FI_PROVIDER", "shm")
+    check("nnx_sharded", "-m", "fuselet", "--nproc", count)
+
+
 @pytest.mark.parametrize("name", SCRIPTS if SIMULATED == "all" else SIMULATED.split())
 def test_on_the_simulator(name):
     check(name, "-c", ON_SIMULATOR)

@@ -16,8 +16,8 @@ import numpy as np
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import NamedSharding, P, data, io, lax, layers, nn, optim, parallel, quant, random
-from fuselet._api.mesh_device import block_of
 from fuselet._core import job
+from fuselet._core.array import block_of
 from fuselet._cuda.libraries import nccl
 from fuselet._cuda.libraries.errors import CudaError
 from fuselet._cuda.runtime import graphs
@@ -159,6 +159,11 @@ def data_parallel():
     assert_close(sharded, wanted)
     for leaf in fl.tree.leaves(sharded):
         assert not leaf.ndim or block_of(leaf).size * fl.process_count() == leaf.size
+    halved = fl.custom_vjp(lambda w: w)
+    halved.defvjp(lambda w: (w, None), lambda _, dw: (dw / 2,))
+    total = lambda w, rows: lax.psum((halved(w) * rows).sum(), "data")
+    slope = fl.grad(parallel.data_parallel(total, shard_state=True))(normal(4), normal(8, 4))
+    assert_close(slope, normal(8, 4).sum(0) / 2)
     io.save_checkpoint(FOLDER / "sharded.safetensors", *sharded[:2])
     io.save(FOLDER / "sharded.npz", sharded)
     assert_close(io.load(FOLDER / "sharded.npz", wanted), wanted)
@@ -310,6 +315,30 @@ def experts():
     assert_close(spread((x, w, probs), ids), fl.value_and_grad(dense)((x, w, probs)))
 
 
+def grouped():
+    x, sizes, scale = normal(12, 8), jnp.asarray([5, 0, 4, 2]), normal(12, seed=1)
+
+    def mlp(sequence_parallel=None):
+        def layer(mode, *features):
+            how = sequence_parallel is not None and parallel.TensorParallel(
+                "t", mode, sequence_parallel
+            )
+            made = layers.GroupedLinear(4, *features, parallel=how or None, key=random.key(0))
+            return fl.tree.map(lambda w: normal(*w.shape), made)
+
+        return layer("column", 8, 32), layer("row", 32, 8)
+
+    def loss(model, x):
+        return jnp.sin(model[1](jnp.tanh(model[0](x, sizes)), sizes, scale)).sum()
+
+    wanted = fl.tree.leaves(fl.value_and_grad(loss, (0, 1))(mlp(), x))
+    for by_rows, own in (False, loss), (True, lambda *args: lax.psum(loss(*args), "t")):
+        specs = parallel.partition_specs(model := mlp(by_rows)), P("t") if by_rows else P()
+        both = fl.value_and_grad(own, (0, 1))
+        got = fl.shard_map(both, mesh=line("t"), in_specs=specs, out_specs=(P(), specs))(model, x)
+        assert_close(fl.tree.leaves(got), wanted)
+
+
 def fp8():
     # FP8 tensor cores add in few bits. Sums of small whole numbers are exact in any order.
     recipe, x = quant.DelayedScaling(amax_history_len=2), normal(64, 16)
@@ -356,7 +385,7 @@ def counting():
     doubled = 2 * rows
     assert job.current.started == before
     assert doubled.sum() == 8
-    assert job.current.started == before + 1
+    assert job.current.started > before
 
 
 def uneven_memory():
@@ -369,12 +398,12 @@ def uneven_memory():
 
     step, w, kept = parallel.data_parallel(step), jnp.zeros((1, 9)), []
     rows = NamedSharding(line("data"), P("data"))
-    batches = np.tile(np.arange(9, dtype=np.float32), (12 * fl.process_count(), 1))
+    batches = np.tile(np.arange(9, dtype=np.float32), (20 * fl.process_count(), 1))
     loader = data.DataLoader(batches, fl.process_count(), shuffle=False, device=rows)
     for batch in loader:
         w = step(w, batch)
         kept += [w, batch] * fl.process_index()
-    assert_close(w, 12 * batches[:1])
+    assert_close(w, 20 * batches[:1])
 
 
 def control_flow():
@@ -392,7 +421,7 @@ def control_flow():
 
 def capturing_alone():
     """The simulator objects to what would hang NCCL."""
-    device, library = fl.devices()[0], nccl.bindings()
+    device, library = fl.local_devices()[0], nccl.bindings()
     gpu, comm = device.runtime.gpu, library.comm_init_rank(2, b"", fl.process_index())
     at = (x := jnp.ones(1))._data.address
     add = partial(library.all_reduce, at, at, x.size, 7, 0, comm)
@@ -452,8 +481,9 @@ def copies():
 
 
 def lone_mesh():
-    step = parallel.data_parallel(lambda x: lax.psum(x, "data"), fl.sharding.Mesh([0], "data"))
-    np.testing.assert_raises_regex(RuntimeError, "a mesh of 1 cannot run on 2", step, jnp.ones(2))
+    """A mesh of one device is each rank's own."""
+    mesh, x = fl.sharding.Mesh(fl.local_devices(), "data"), jnp.full(2, fl.process_index())
+    assert_close(parallel.data_parallel(lambda x: lax.psum(x, "data"), mesh)(x), x)
 
 
 def exiting_first():

@@ -16,10 +16,11 @@ from fuselet._cuda.discovery import find_devices
 pytest.importorskip("mpi4py")
 
 RANKS = Path(__file__).with_name("ranks.py")
+SHARDED = Path(__file__).with_name("sharded.py")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_gpt.py"
 KINDS = ["collectives", "arrays", "data_parallel", "loading", "tensor_parallel", "context_parallel"]
 KINDS += ["long_gpt", "vocabulary", "experts", "fp8", "derivatives", "attention_options"]
-KINDS += ["control_flow", "copies"]
+KINDS += ["control_flow", "copies", "grouped"]
 # Shared memory only, and one thread for each rank.
 SETTINGS = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "OMP_NUM_THREADS": "1"}
 # NCCL refuses two ranks on one GPU, unless it takes them for two machines.
@@ -27,10 +28,7 @@ SHARING = "NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_NET=Socket NCCL_SOCKET_IFN
 AS_A_MACHINE = "sh", "-c", f'exec env {SHARING} NCCL_HOSTID=rank-$$ "$@"', "rank"
 
 
-def mpiexec(count, *words, seconds=280):
-    launcher = Path(sys.executable).with_name("mpiexec")
-    rank = *AS_A_MACHINE * (len(find_devices()) < count), sys.executable
-    command = [launcher if launcher.exists() else "mpiexec", "-n", count, *rank, *words]
+def finished(command, seconds):
     environment = os.environ | SETTINGS | {"MPIEXEC_TIMEOUT": str(seconds)}
     return subprocess.run(
         list(map(str, command)),
@@ -39,6 +37,18 @@ def mpiexec(count, *words, seconds=280):
         text=True,
         timeout=seconds + 10,
     )
+
+
+def mpiexec(count, *words, seconds=280):
+    launcher = Path(sys.executable).with_name("mpiexec")
+    rank = *AS_A_MACHINE * (len(find_devices()) < count), sys.executable
+    return finished(
+        [launcher if launcher.exists() else "mpiexec", "-n", count, *rank, *words], seconds
+    )
+
+
+def nproc(count, *words, seconds=280):
+    return finished([sys.executable, "-m", "fuselet", "--nproc", count, *words], seconds)
 
 
 def run(count, folder, scenarios, *options):
@@ -50,6 +60,41 @@ def run(count, folder, scenarios, *options):
 def test_four_ranks_and_then_two_match_one_process(tmp_path):
     run(4, tmp_path, KINDS)
     run(2, tmp_path, ["resuming", "counting", "uneven_memory", "in_pieces", "lone_mesh", *KINDS])
+
+
+@pytest.mark.parametrize(("count", "more"), [(2, ["--tries=3"]), (4, ["--tries=1"])])
+def test_a_script_with_shardings_matches_one_process(tmp_path, count, more):
+    scenarios = ["transformer", "shards", "eager", "mapped", "large_paths", "operations", "fuzz"]
+    job = nproc(count, SHARDED, *more, tmp_path, *scenarios)
+    assert job.returncode == 0, job.stderr
+    assert re.findall(r"passed (\w+)", job.stdout) == scenarios  # Only rank 0 prints.
+
+
+@pytest.mark.table
+def test_simulated_gpus_run_a_sharded_model(tmp_path):
+    job = mpiexec(2, "-m", "fuselet", SHARDED, "--simulate", tmp_path, "large_paths")
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize("fault", ["printing_alone", "saving_alone"])
+def test_a_collective_that_one_rank_reaches_alone_is_named(tmp_path, fault):
+    job, lines = nproc(2, SHARDED, tmp_path, fault, seconds=50), SHARDED.read_text().splitlines()
+    named = re.search(r"rank 0 of 2 .*? at sharded.py:(\d+).*together. Do that outside", job.stderr)
+    assert job.returncode and named, job.stderr
+    assert lines[int(named[1]) - 1].endswith("# Alone.")
+
+
+def test_a_silent_rank_still_shows_the_error_that_ends_the_job(tmp_path):
+    job = nproc(2, SHARDED, tmp_path, "crashing", seconds=30)
+    assert job.returncode and "KeyError: 'on rank 1'" in job.stderr
+
+
+def test_all_ranks_print_on_request(tmp_path):
+    (script := tmp_path / "ranks.py").write_text(
+        "import jax, sys; print(jax.process_index(), sys.argv[1:], end='')"
+    )
+    job = nproc(2, "--all-print", script, "--nproc", "-m")
+    assert all(f"{rank} ['--nproc', '-m']" in job.stdout for rank in range(2)), job.stderr
 
 
 def test_nccl_steps_run_between_graphs(tmp_path):

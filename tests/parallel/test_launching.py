@@ -29,14 +29,14 @@ MPICH = {"PMI_RANK": "1", "PMI_SIZE": "2", "MPI_LOCALRANKID": "0"}
     [
         ({"SLURM_PROCID": "0", "RANK": "1"}, Launch()),
         (SLURM, ("srun", 5, 8, 1, "gpu03:20123")),
-        (SLURM | TORCHRUN, ("torchrun", 3, 4, 1, "localhost:29501")),
+        (SLURM | TORCHRUN, ("torchrun", 3, 4, 1, "localhost:19500")),
         (SLURM | MPICH, ("mpiexec", 1, 2, 0, None)),
         (SLURM | {"PMI_RANK": "5", "PMI_SIZE": "8"}, ("srun", 5, 8, 1, "gpu03:20123")),
         (BARE, ("torchrun", 3, 4, None, None)),
         (BARE | MPICH, ("mpiexec", 1, 2, 0, None)),
         (BARE | SLURM | {"SLURM_STEP_NUM_TASKS": "1"}, ("torchrun", 3, 4, None, None)),
-        (TORCHRUN | {"MASTER_ADDR": "::1"}, ("torchrun", 3, 4, 1, "[::1]:29501")),
-        (TORCHRUN | {"MASTER_ADDR": "[::1]"}, ("torchrun", 3, 4, 1, "[::1]:29501")),
+        (TORCHRUN | {"MASTER_ADDR": "::1"}, ("torchrun", 3, 4, 1, "[::1]:19500")),
+        (TORCHRUN | {"MASTER_ADDR": "[::1]"}, ("torchrun", 3, 4, 1, "[::1]:19500")),
     ],
 )
 def test_launchers_are_recognised(environment, launch):
@@ -47,6 +47,12 @@ def test_the_steps_of_neighbouring_slurm_jobs_have_their_own_ports():
     steps = [(str(number), str(step)) for number in range(70_000, 70_050) for step in range(32)]
     found = {find_launch(SLURM | {"SLURM_JOB_ID": n, "SLURM_STEP_ID": s}).address for n, s in steps}
     assert len(found) == len(steps)
+
+
+def test_torchrun_jobs_on_neighbouring_ports_do_not_collide():
+    masters = {str(port) for port in (*range(29400, 29600), *range(12340, 12360))}
+    found = {find_launch(TORCHRUN | {"MASTER_PORT": x}).address.split(":")[1] for x in masters}
+    assert len(found) == len(masters) and found.isdisjoint(masters)
 
 
 @pytest.fixture(params=[BARE, MPICH, SLURM], ids=["bare", "mpiexec", "srun"])
@@ -63,7 +69,9 @@ def test_a_rank_that_has_not_joined_cannot_use_a_mesh_unless_it_means_to_be_alon
         with pytest.raises(RuntimeError, match=r"rank \d of \d.*parallel.initialize\(\) first"):
             call()
     assert fl.jit(lambda x: x.sum())(x) == 4
-    parallel.initialize(num_processes=1, process_id=0)
+    assert not fl.distributed.is_initialized()
+    fl.distributed.initialize(num_processes=1, process_id=0)
+    assert fl.distributed.is_initialized()
     assert step(x) == 4
 
 
@@ -130,6 +138,17 @@ def test_a_taken_port_is_an_error_and_a_stray_connection_is_not(join):
         stray.sendall(b"GET /health HTTP/1.0\n\n")
     others = join(1), join(2)
     assert [rank.share(bytes([rank.rank])) for rank in (first, *others)] == [b"\0"] * 3
+
+
+def test_rank_0_names_the_lines_of_ranks_that_are_out_of_step(join, monkeypatch):
+    first, *others = [join(rank) for rank in range(3)]
+    monkeypatch.setattr(first, "fail", sys.exit)
+    for rank in *others, first:
+        rank.agree(7)
+    for checksum, rank in enumerate(others, 7):
+        rank.agree(checksum)
+    with pytest.raises(SystemExit, match=r"rank 2 is at another at test_launching.py:\d+"):
+        first.agree(7)
 
 
 def test_an_address_needs_a_port():

@@ -7,13 +7,13 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as jnp
-from compiler.planning import sent_bytes
+from compiler.planning import beside, has_product, sent_bytes
 from fuselet import NamedSharding, P, lax, layers, nn, optim, parallel, profiler, random
 from fuselet._api.mesh_device import for_one_rank
-from fuselet._compiler.plan import Collective, GemmStep, Target, step_name
+from fuselet._compiler.plan import Target, step_name
 from fuselet._core import job
 from fuselet._cuda.backend import compile_program
-from fuselet._spmd.buckets import BUCKET_BYTES
+from fuselet._spmd.ordering import BUCKET_BYTES
 
 RANKS = 8
 MESH = fl.sharding.Mesh(np.arange(RANKS), "data")
@@ -27,25 +27,6 @@ def plan_of(function, *args):
     traced = (function if hasattr(function, "trace") else fl.jit(function)).trace(*args)
     program, donated, _ = for_one_rank(traced._program, traced._donated, traced.shardings)
     return compile_program(program, donated, Target())
-
-
-def beside(plan):
-    """Each collective, with the steps of the main stream that neither precede nor follow it."""
-    behind, last = [], {}
-    for number, step in enumerate(plan.steps):
-        parents = [*step.after, *([last[step.stream]] if step.stream in last else [])]
-        behind.append(set(parents).union(*(behind[n] for n in parents)))
-        last[step.stream] = number
-    main = [(n, step) for n, step in enumerate(plan.steps) if not step.stream]
-    return [
-        (step, [other for n, other in main if n not in behind[k] and k not in behind[n]])
-        for k, step in enumerate(plan.steps)
-        if isinstance(step, Collective)
-    ]
-
-
-def has_product(steps):
-    return any(isinstance(s, GemmStep) or "gemm" in step_name(s) for s in steps)
 
 
 def training(shard_state):
@@ -111,9 +92,9 @@ def test_sharding_cuts_the_state_to_a_share():
     plain, sharded = training(False), training(True)
     sizes = [sum(x.type.nbytes for x in plan.outputs if x.type.shape) for plan in (plain, sharded)]
     assert sizes[0] == RANKS * sizes[1]
-    # Only the weights are gathered, and in bfloat16.
+    # The weights are gathered in bfloat16, and all but the last two again for the backward pass.
     sent = [sum(map(sent_bytes, plan.steps)) for plan in (plain, sharded)]
-    assert sent[1] == pytest.approx(0.75 * sent[0], rel=0.01)
+    assert 0.75 * sent[0] < sent[1] < sent[0]
 
 
 def test_keys_go_round_the_ring_beside_attention():

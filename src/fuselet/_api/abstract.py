@@ -14,7 +14,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.device import default_device
 from fuselet._core.dtypes import DType
-from fuselet._core.mesh import NamedSharding
+from fuselet._core.mesh import NamedSharding, named
 from fuselet._core.sharding import Sharding, SingleDeviceSharding, device_of
 from fuselet._core.types import Shape, Type
 
@@ -50,7 +50,7 @@ class ShapeDtypeStruct:
             raise NotImplementedError("ShapeDtypeStruct supports no manual_axis_type or is_ref.")
         if dtype is None:
             raise ValueError("ShapeDtypeStruct: dtype must be specified.")
-        if not isinstance(sharding, NamedSharding):
+        if not isinstance(sharding := named(sharding), NamedSharding):
             device_of(sharding, "sharding")
         self.shape = tuple(map(operator.index, shape))
         self.dtype = dtype if dtype is dtypes.key else np.dtype(dtype)
@@ -134,8 +134,8 @@ def type_of(value: Any) -> Type:
     return as_array(value).type
 
 
-def struct_of(type: Type) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct(type.shape, type.dtype, weak_type=type.weak_type)
+def struct_of(type: Type, sharding: Sharding | None = None) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct(type.shape, type.dtype, sharding=sharding, weak_type=type.weak_type)
 
 
 def typeof(x: Any) -> ShapedArray:

@@ -13,7 +13,7 @@ from functools import cache
 from fuselet._api import debugging
 from fuselet._core import environment, job
 from fuselet._core.config import context
-from fuselet._core.device import Device, Registry, default_device
+from fuselet._core.device import Device, Registry, default_device, device_of_rank
 from fuselet._cpu.device import host
 
 
@@ -31,8 +31,22 @@ def gpus() -> list[Device]:
     return [chosen] if by_hand else list(_gpus())
 
 
+def _is_of_job(backend: str | None) -> bool:
+    own = job.current.device
+    return own is not None and (backend or default_backend()).replace("cuda", "gpu") == own.platform
+
+
 def devices(backend: str | None = None) -> list[Device]:
-    """The devices of a backend, "cpu" or "gpu"; by default, those of the default backend."""
+    """The devices of a backend, "cpu" or "gpu"; by default, those of the default backend.
+
+    In a job of several ranks, these are all the ranks' devices, in order.
+    """
+    if _is_of_job(backend):
+        return list(map(device_of_rank, range(job.current.size)))
+    return machine_devices(backend)
+
+
+def machine_devices(backend: str | None = None) -> list[Device]:
     if backend is None:
         return gpus() if default_backend() == "gpu" else [default_device()]
     if backend == "cpu":
@@ -53,7 +67,7 @@ def _default() -> Device:
     wanted = [name for name in map(str.strip, names) if name in ("cpu", "gpu")]
     if not wanted:
         raise RuntimeError(f"{variable} is {text!r}; set it to 'cpu' or 'gpu', or unset it.")
-    return devices(next((name for name in wanted if name == "cpu" or _gpus()), "gpu"))[0]
+    return machine_devices(next((name for name in wanted if name == "cpu" or _gpus()), "gpu"))[0]
 
 
 def default_backend() -> str:
@@ -64,11 +78,13 @@ def default_backend() -> str:
 def local_devices(
     process_index: int | None = None, backend: str | None = None, host_id: int | None = None
 ) -> list[Device]:
-    """The devices of this process, which knows no others."""
+    """The devices of a process, by default this one. In a job of several ranks, each has one."""
     asked = host_id if process_index is None else process_index
-    if asked not in (None, job.current.rank):
-        raise ValueError(f"Unknown process_index {asked}: this is {job.current.rank}.")
-    return devices(backend)
+    if asked not in (None, *process_indices()):
+        raise ValueError(f"Unknown process_index {asked}: there are {job.current.size} processes.")
+    if _is_of_job(backend):
+        return [device_of_rank(job.current.rank if asked is None else asked)]
+    return machine_devices(backend)
 
 
 def device_count(backend: str | None = None) -> int:
@@ -78,12 +94,17 @@ def device_count(backend: str | None = None) -> int:
 
 def local_device_count(backend: str | None = None) -> int:
     """How many devices a backend has in this process."""
-    return len(devices(backend))
+    return len(local_devices(backend=backend))
 
 
 def process_index(backend: str | None = None) -> int:
     """The rank of this process among those that share the devices."""
     return job.current.rank
+
+
+def process_indices(backend: str | None = None) -> list[int]:
+    """The ranks of all the processes that share the devices."""
+    return list(range(job.current.size))
 
 
 def process_count(backend: str | None = None) -> int:

@@ -14,7 +14,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from fuselet._api import arguments, fast_path, retracing
 from fuselet._api.arguments import Selection
-from fuselet._api.devices import devices
+from fuselet._api.constraints import reshard
+from fuselet._api.devices import local_devices
 from fuselet._api.fast_path import MISS, FastPath
 from fuselet._api.stages import Traced, check_compiler_options
 from fuselet._api.tracebacks import hide_library_frames
@@ -26,6 +27,7 @@ from fuselet._core.config import context
 from fuselet._core.device import Device, unplaced
 from fuselet._core.errors import JAXTypeError
 from fuselet._core.interpreter import evaluator, state
+from fuselet._core.mesh import NamedSharding, PartitionSpec
 from fuselet._core.sharding import device_of
 from fuselet._core.source import located
 
@@ -33,6 +35,7 @@ _P = ParamSpec("_P")
 _Q = ParamSpec("_Q")
 _R = TypeVar("_R", covariant=True)
 _FastPaths = dict[Hashable, FastPath | None]  # None marks a signature that was called only once.
+_ON_A_MESH = NamedSharding, PartitionSpec
 _TRACES = 2048  # Per function.
 _MAX_RECENT = 4  # Tried in turn, so a miss costs at most this many failed checks.
 
@@ -60,12 +63,15 @@ class Jitted(Generic[_P, _R]):
         donate: Selection,
         device: Device | None,
         inline: bool,
+        shardings: tuple[Any, Any] = (None, None),
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function: Callable[..., _R] = function
         self._static, self._donate, self._device, self._inline = static, donate, device, inline
         # `jit(f)(x)` in a loop finds the cache of the `jit(f)` before it.
-        self._cache = caches.kept_by(function, (static, donate, device), _Cache)
+        leaves, structure = pytree.flatten(shardings)
+        self._cache = caches.kept_by(function, (static, donate, device, structure, *leaves), _Cache)
+        self._shardings = shardings
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         if state.interpreter is evaluator:
@@ -81,7 +87,8 @@ class Jitted(Generic[_P, _R]):
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if context().disable_jit:
-            return self._function(*args, **kwargs)
+            result = self._function(*args, **kwargs)
+            return result if self._shardings[1] is None else reshard(result, self._shardings[1])
         call = Invocation(self._function, args, kwargs, self._static)
         count = self._cache.trace_count
         trace, fast_paths = self._lookup(call)
@@ -99,7 +106,7 @@ class Jitted(Generic[_P, _R]):
         entry = cache.traces.get(key)
         if entry is None:
             cache.trace_count += 1
-            entry = Trace(call, "jit", self._donate), {}
+            entry = Trace(call, "jit", self._donate, *self._shardings), {}
             if entry[0].is_reusable:
                 caches.remember(cache.traces, key, entry, _TRACES)
         return entry
@@ -159,7 +166,8 @@ class Jitted(Generic[_P, _R]):
         name = getattr(self._function, "__qualname__", "")
         if getattr(module, name, None) is self:  # As a decorator, it took the function's name.
             return name
-        return Jitted, (self._function, self._static, self._donate, self._device, self._inline)
+        options = self._static, self._donate, self._device, self._inline, self._shardings
+        return Jitted, (self._function, *options)
 
     def __repr__(self) -> str:
         return f"<jit of {self._function!r}>"
@@ -188,12 +196,18 @@ def jit(
     their memory to the results, and cannot be used after the call. Without `fun`, the result is a
     decorator. Unused arguments are always kept and nested calls always inlined, so `keep_unused`
     changes nothing, and `inline` only exempts a helper from the warning about retracing.
+
+    Work on sharded arrays is split among the ranks. `in_shardings` is a tree prefix of the
+    positional arguments that are not static, and `out_shardings` one of the results. Where they
+    hold None, an argument keeps its sharding, and a result gets the one that propagates to it.
     """
-    for name, shardings in ("in_shardings", in_shardings), ("out_shardings", out_shardings):
-        for sharding in pytree.flatten(shardings)[0]:
-            device = device_of(sharding, name)
+    shardings = tuple(in_shardings) if type(in_shardings) is list else in_shardings, out_shardings
+    for name, tree in zip(("in_shardings", "out_shardings"), shardings, strict=True):
+        for leaf in pytree.flatten(tree)[0]:
+            if not isinstance(leaf := getattr(leaf, "_as_sharding", leaf), _ON_A_MESH):
+                device = device_of(leaf, name) or device
     check_compiler_options(compiler_options)
-    chosen = devices(backend)[0] if backend else device_of(device, "device")
+    chosen = local_devices(backend=backend)[0] if backend else device_of(device, "device")
 
     def decorate(function: Any) -> Jitted[..., Any]:
         arguments.check_callable("jit", function)
@@ -201,6 +215,6 @@ def jit(
         donate = arguments.select(function, "donate", donate_argnums, donate_argnames)
         if both := (set(static.numbers) & set(donate.numbers)) or (static.names & donate.names):
             raise ValueError(located(f"the argument {min(both)!r} is both static and donated."))
-        return Jitted(function, static, donate, chosen, inline)
+        return Jitted(function, static, donate, chosen, inline, shardings)
 
     return decorate if fun is MISS else decorate(fun)

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from fuselet._api.devices import devices
+from fuselet._api.devices import local_devices
 from fuselet._core import config
-from fuselet._core.device import Device
+from fuselet._core.device import Device, own_device
 from fuselet._core.environment import CHOICES, FIXED, GENERATORS, SWITCHES, preferences
 from fuselet._core.options import one_of
 from fuselet._core.source import located, warn
@@ -28,9 +28,9 @@ def _precision(precision: str | None) -> str | None:
 
 def checked_device(device: Device | str | None) -> Device | None:
     if device is None or isinstance(device, Device):
-        return device
+        return device and own_device(device)
     if isinstance(device, str):
-        return devices(device)[0]
+        return local_devices(backend=device)[0]
     raise ValueError(located(f"expected a device, such as devices()[0], not {device!r}."))
 
 

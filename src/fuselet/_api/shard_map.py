@@ -17,7 +17,7 @@ from fuselet._control.sharing import for_running, interned
 from fuselet._core import config, job, pytree
 from fuselet._core.array import Array
 from fuselet._core.interpreter import evaluator, state
-from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec
+from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec, misfit
 from fuselet._core.program import Program
 from fuselet._core.source import located
 from fuselet._spmd.collectives import NamedAxis
@@ -36,9 +36,7 @@ def make_mesh(
     """The job's ranks in row-major order, so that the last axis joins the closest ones."""
     ranks = range(job.current.size) if devices is None else devices
     if math.prod(axis_shapes) != len(ranks):
-        problem = f"a mesh of shape {tuple(axis_shapes)} does not fit {len(ranks)} ranks."
-        advice = f"Use `mpiexec -n {math.prod(axis_shapes)}`, and call parallel.initialize() first."
-        raise ValueError(located(f"{problem} {advice}"))
+        raise misfit(axis_shapes, len(ranks))
     return Mesh(np.reshape(ranks, axis_shapes), axis_names, axis_types)
 
 
@@ -91,7 +89,7 @@ class Body:
 
     def call(self, program: Program, wanted: Sequence[NamedSharding]) -> Any:
         if self.mesh.size == 1:  # Then it is an ordinary program, and as fast to call.
-            job.current.place([[0]])  # This raises if the job has other ranks.
+            job.current.place([[0]])  # This raises in a rank that has not joined its job.
             return self.results.unflatten(program(*self.operands))
         blocks = [Local(s)(x) for x, s in zip(self.operands, self.given, strict=True)]
         pairs = zip(program(*blocks), wanted, strict=True)
@@ -122,20 +120,22 @@ def shard_map(
         options: dict[str, Any] = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
         return partial(shard_map, out_specs=out_specs, in_specs=in_specs, **options)
     arguments.check_callable("shard_map", f)
-    if not isinstance(mesh, Mesh):
+    if not (mesh is None or isinstance(mesh, Mesh)):
         raise TypeError(located(f"shard_map needs a Mesh, as make_mesh gives, not {mesh!r}."))
     if in_specs is None:
         raise NotImplementedError(located("`in_specs` are not inferred: give each argument's."))
-    if axis_names and set(axis_names) != set(mesh.axis_names):
-        raise NotImplementedError(located("`axis_names` must be all the axes of the mesh."))
     in_specs = tuple(in_specs) if isinstance(in_specs, list) else in_specs
 
     @wraps(f, updated=())
     def mapped(*args: Any) -> Any:
-        given = shardings("in_specs", mesh, in_specs, args)
-        body = Body(f, args, mesh, given, mesh.axis_names if check_vma else ())
+        if (ranks := mesh or config.context().current_mesh) is None:
+            raise TypeError(located("shard_map needs a Mesh: pass `mesh`, or call set_mesh first."))
+        if axis_names and set(axis_names) != set(ranks.axis_names):
+            raise NotImplementedError(located("`axis_names` must be all the axes of the mesh."))
+        given = shardings("in_specs", ranks, in_specs, args)
+        body = Body(f, args, ranks, given, ranks.axis_names if check_vma else ())
         results = body.results.unflatten(body.checked.program.output_types)
-        wanted = shardings("out_specs", mesh, out_specs, results)
+        wanted = shardings("out_specs", ranks, out_specs, results)
         if check_vma:
             body.check_results(wanted, "Name them in out_specs, or reduce it with lax.psum.")
         return body.call(body.checked.program, wanted)

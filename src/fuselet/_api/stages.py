@@ -69,7 +69,8 @@ class Traced:
     def __init__(self, call: Invocation, trace: Trace, device: Device | None) -> None:
         self._trace, self._device = trace, device
         leaves = [*trace.captured, *pytree.flatten(call.dynamic)[0]]
-        found = (getattr(leaf, "sharding", None) for leaf in leaves)
+        asked = [None] * len(trace.captured) + trace.in_shardings
+        found = (s or getattr(x, "sharding", None) for x, s in zip(leaves, asked, strict=False))
         self.shardings = [x if isinstance(x, NamedSharding) and x._cuts else None for x in found]
         args, kwargs = call.structure.unflatten(map(struct_of, call.types))
         self._expected = (

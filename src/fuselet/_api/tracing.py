@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from fuselet._api import arguments, donation
 from fuselet._api.abstract import struct_of, type_of
 from fuselet._api.arguments import Selection
+from fuselet._api.constraints import constrained, per_leaf
 from fuselet._core import caches, config, pytree
 from fuselet._core.array import Array, Concrete, Literal, as_array, on_device, to_numpy
 from fuselet._core.config import context
 from fuselet._core.device import Device, Executable, Registry
 from fuselet._core.environment import preferences
 from fuselet._core.interpreter import choose_device
+from fuselet._core.mesh import NamedSharding
 from fuselet._core.program import Program
 from fuselet._core.source import located, logger
 from fuselet._core.tracer import Tracer
 from fuselet._core.types import Type
+from fuselet._spmd.shards import asked_shardings
 from fuselet._transforms.dce import without_dead_code
 from fuselet._transforms.stage import stage
 
@@ -66,6 +70,12 @@ class Invocation:
             problem = f"Non-hashable static argument `{name}`, of type {arguments.kind_of(value)}."
             raise ValueError(located(f"{problem} {advice}")) from None
 
+    def shardings(self, prefix: Any) -> list[NamedSharding | None]:
+        """What `in_shardings` asks of each leaf. It leaves out static and keyword arguments."""
+        args = tuple(x for n, x in enumerate(self.dynamic[0]) if n not in self.static)
+        found = [] if prefix is None else per_leaf("in_shardings", prefix, args)
+        return found + [None] * (len(self.types) - len(found))
+
     def subtrees(self, selection: Selection) -> list[donation.Subtree]:
         """Where some of the arguments lie among the leaves."""
         args, kwargs = self.dynamic
@@ -80,15 +90,27 @@ class Invocation:
 class Trace:
     """A program whose inputs are the arrays that the function captured, then its arguments."""
 
-    def __init__(self, call: Invocation, transformation: str, donate: Selection) -> None:
+    def __init__(
+        self,
+        call: Invocation,
+        transformation: str,
+        donate: Selection,
+        in_shardings: Any = None,
+        out_shardings: Any = None,
+    ) -> None:
         function = call.function
         self.results = pytree.LEAF
+        self.in_shardings = call.shardings(in_shardings)  # For each leaf.
 
         def flat(*tracers: Array) -> list[Array]:
-            args, kwargs = call.structure.unflatten(tracers)
+            leaves = tracers if in_shardings is None else constrained(tracers, self.in_shardings)
+            args, kwargs = call.structure.unflatten(leaves)
             args, kwargs = arguments.replace(args, kwargs, call.static)
             arrays, self.results = arguments.flatten_results(function, function(*args, **kwargs))
-            return arrays
+            if out_shardings is None:
+                return arrays
+            results = self.results.unflatten(arrays)
+            return constrained(arrays, per_leaf("out_shardings", out_shardings, results))
 
         self._subject = subject = arguments.subject(transformation, function)
         self.whole, self.captured = stage(flat, call.types, subject, call.names)
@@ -121,7 +143,8 @@ class Trace:
         return donation.pair(subtrees, inputs, self.results, outputs)
 
     def result_shapes(self) -> Any:
-        return self.results.unflatten(map(struct_of, self.whole.output_types))
+        asked = asked_shardings(self.whole) if self.whole.named_axes else repeat(None)
+        return self.results.unflatten(map(struct_of, self.whole.output_types, asked))
 
     def executable(self, device: Device) -> Executable:
         if device not in self._executables:

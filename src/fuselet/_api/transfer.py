@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuselet._api.devices import devices
+from fuselet._api.devices import machine_devices
 from fuselet._api.mesh_device import put_on_mesh
-from fuselet._core import config, dlpack, dtypes, pytree
+from fuselet._core import config, dlpack, dtypes, job, pytree
 from fuselet._core.array import Array, Concrete, as_array, deleted_error, on_device, to_numpy
 from fuselet._core.device import Device, default_device
-from fuselet._core.mesh import NamedSharding
+from fuselet._core.mesh import NamedSharding, named
 from fuselet._core.sharding import device_of
 from fuselet._core.source import located
 from fuselet._primitives.elementwise import convert
@@ -38,8 +38,12 @@ def device_put(
 
 
 def _put(leaf: Any, place: Any, source: Any, donate: bool, may_alias: bool | None) -> Array:
-    if isinstance(place, NamedSharding):
-        return put_on_mesh(leaf, place)
+    if isinstance(place := named(place), NamedSharding):
+        if place.mesh.size > 1 or getattr(leaf, "is_fully_addressable", True) is False:
+            return put_on_mesh(leaf, place)
+        place.shard_shape(np.shape(leaf))
+        job.current.place([[0]])
+        place = default_device()
     device_of(source, "src")  # An array knows its device, so `src` is only validated.
     device = device_of(place, "device")
     with config.override(default_device=device or default_device()):
@@ -67,7 +71,9 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
     """
     if hasattr(external_array, "__dlpack__"):
         place, number = external_array.__dlpack_device__()
-        home = devices("cpu")[0] if place in (dlpack.CPU, dlpack.CUDA_HOST) else _gpu(number)
+        home = (
+            machine_devices("cpu")[0] if place in (dlpack.CPU, dlpack.CUDA_HOST) else _gpu(number)
+        )
         array = home._import_dlpack(external_array, copy)
     elif hasattr(external_array, "__cuda_array_interface__"):
         array = _gpu()._import_interface(external_array, copy)
@@ -87,9 +93,9 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
 
 def _gpu(number: int | None = None) -> Device:
     """The GPU with this id if there is one, or else the default GPU."""
-    found, default = devices("gpu"), default_device()
+    found, default = machine_devices("gpu"), default_device()
     fallback = default if default in found else found[0]
-    return next((gpu for gpu in found if gpu.id == number), fallback)
+    return next((gpu for gpu in found if gpu._ordinal == number), fallback)
 
 
 def device_get(x: Any) -> Any:
@@ -129,7 +135,7 @@ def copy_to_host_async(x: _Tree) -> _Tree:
 
 def live_arrays(platform: str | None = None) -> list[Array]:
     """The arrays that hold memory on a backend, which by default is the default one."""
-    wanted = devices(platform)
+    wanted = machine_devices(platform)
     arrays = (x for x in gc.get_objects() if type(x) is Concrete and hasattr(x, "_device"))
     return [x for x in arrays if x._data is not None and (x._device._local or x._device) in wanted]
 

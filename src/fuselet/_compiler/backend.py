@@ -59,6 +59,7 @@ class ExternKernel:
     updates: Mapping[int, int] = field(default_factory=dict)
     uncopied: Sequence[int] = ()
     stream: int = 0
+    starts_early: bool = True  # If False, it starts no earlier than the program has it.
     lead: int | None = None
     lag: int | None = None
     epilogue_max_cost: float = math.inf

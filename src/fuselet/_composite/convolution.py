@@ -19,6 +19,7 @@ from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Tangents
 from fuselet._core.promotion import promote_types
+from fuselet._core.sharding_rule import Blocks, Labels, ShardingRule
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import known_factor, product_rule
 from fuselet._primitives.elementwise import convert
@@ -34,6 +35,8 @@ from fuselet._primitives.movement import (
     transpose,
 )
 from fuselet._primitives.window import Window, windows_of
+
+_BATCH, _INPUTS, _OUTPUTS = range(3)  # The labels of the sharding rules.
 
 
 class _Bilinear(CompositeOperation):
@@ -129,6 +132,19 @@ class _Bilinear(CompositeOperation):
         result = self.replace(groups=self.groups * size)(a, b)
         return move_axis(split_axis(result, result.ndim - 1, size), result.ndim - 1, 0)
 
+    def labels(self) -> tuple[Labels, Labels, Labels]:
+        """Of the image, the filters and the outputs. Grouped channels are sharded by group."""
+        space, is_grouped = (None,) * len(self.windows), self.groups > 1
+        image = (_BATCH, *space, _OUTPUTS if is_grouped else _INPUTS)
+        return image, (*space, None if is_grouped else _INPUTS, _OUTPUTS), (*image[:-1], _OUTPUTS)
+
+    def rule(self, operands: Sequence[Labels], result: Labels) -> ShardingRule:
+        groups = [(_OUTPUTS, self.groups)] * (self.groups > 1)
+        return ShardingRule(operands, [result], [_BATCH, _INPUTS], groups=groups, is_product=True)
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        return self.replace(groups=max(self.groups // blocks.count(_OUTPUTS), 1)).bind(*operands)
+
 
 class Convolution(_Bilinear):
     """`convolution(image, filters)`. As in all of deep learning, the filters are not flipped."""
@@ -147,6 +163,10 @@ class Convolution(_Bilinear):
         result = self(merge_into(operands[0], 0, 0), operands[1])
         return reshape(result, (*operands[0].shape[:2], *result.shape[1:]))
 
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        image, filters, outputs = self.labels()
+        return self.rule([image, filters], outputs)
+
 
 class FilterGradient(_Bilinear):
     """`filter_gradient(image, outputs)`: each tap times the outputs, summed over places."""
@@ -161,3 +181,7 @@ class FilterGradient(_Bilinear):
         if isinstance(image, Type):
             return [self.image_gradient(known_factor(self.name, outputs), cotangent, image)]
         return [None, self.sibling(Convolution, outputs.dtype)(image, cotangent)]
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        image, filters, outputs = self.labels()
+        return self.rule([image, outputs], filters)

@@ -10,6 +10,7 @@ from fuselet._composite.base import CompositeOperation
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import add, clamp, minimum, rem, sub
 from fuselet._primitives.indexing import take_along
@@ -98,3 +99,6 @@ class Extend(CompositeOperation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Extend((Borders(), *self.borders))(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x], [axis for axis, _ in self.growing])

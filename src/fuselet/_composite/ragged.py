@@ -20,6 +20,7 @@ from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import ShardingRule
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import (
     add,
@@ -144,6 +145,11 @@ class RaggedMatmul(Ragged):
         flat = reshape(results, (tiles.count * tiles.height, results.shape[2]))
         return [_take(flat, tiles.slots())]
 
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        g, k, n = range(3)  # A rank that has some of the groups gives zeros for the others' rows.
+        labels = (None, k), (g, n, k) if self.transposed else (g, k, n), (g, None)
+        return ShardingRule(labels, [(None, n)], [g, k], is_product=True)
+
 
 class RaggedOuter(Ragged):
     """`a.T @ b` over each group's rows of `[M, K]` and `[M, N]`: the gradient of the matrices."""
@@ -172,3 +178,7 @@ class RaggedOuter(Ragged):
         a, b = (_take(x, tiles.sources()) for x in (a, b))
         results = matmul(swap_last(a), b, wide.dtype, self.exact)
         return [convert(Scatter(0, "add")(zeros(wide), results, tiles.groups), self.dtype)]
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        g, k, n = range(3)
+        return ShardingRule([(None, k), (None, n), (g, None)], [(g, k, n)], is_product=True)

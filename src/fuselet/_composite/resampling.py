@@ -17,6 +17,7 @@ from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._core.primitive import Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import absolute, add, clamp, div, mul, sub
 from fuselet._primitives.bits import bit_and
@@ -162,3 +163,6 @@ class Resample(CompositeOperation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Resample((None, *self.scalings))(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x], [axis for axis, scaling in enumerate(self.scalings) if scaling])

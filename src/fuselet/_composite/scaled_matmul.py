@@ -10,6 +10,7 @@ from fuselet._core.array import Array
 from fuselet._core.config import context
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation
+from fuselet._core.sharding_rule import ShardingRule
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import mul
 from fuselet._primitives.elementwise import convert
@@ -58,6 +59,15 @@ class ScaledMatmul(Composite, Operation):
         for scales in rows + [reshape(x, (*x.shape[:-2], 1, x.shape[-2])) for x in columns]:
             result = mul(result, scales)
         return convert(result, self.dtype)
+
+    def sharding_rule(self, a: Type, b: Type, *scales: Type) -> ShardingRule:
+        m, k, n, *batch = range(a.ndim + 1)
+        data = (*batch, m, k), (*batch, n, k)
+        shared = [
+            tuple(label if size > 1 else None for label, size in zip(labels, x.shape, strict=True))
+            for labels, x in zip(data, scales, strict=True)
+        ]
+        return ShardingRule([*data, *shared], [(*batch, m, n)], [k], is_product=True)
 
 
 def scaled_dot(

@@ -15,6 +15,7 @@ from fuselet._core.array import Array
 from fuselet._core.flags import split_list
 from fuselet._core.primitive import Operation, Primitive, Tangents
 from fuselet._core.program import Program, Variable
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.types import Type
 from fuselet._transforms.edit import preceded, variables
 from fuselet._transforms.partial_eval import partial_eval_program
@@ -40,6 +41,9 @@ class Placement(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x])
 
 
 class ToHost(Placement):

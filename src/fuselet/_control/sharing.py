@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuselet._core import caches, job
+from fuselet._core import caches
 from fuselet._core.array import Array, Literal
 from fuselet._core.config import context
 from fuselet._core.device import Executable
@@ -165,8 +165,6 @@ def run_compiled(program: Program, operands: Sequence[Array]) -> Sequence[Array]
     key = "executable", device
 
     def make() -> Executable:
-        if job.current.copies and not device._local:  # A `MeshDevice` does this check itself.
-            job.current.copies.check(arrays, program, program)
         shared = for_running(program)
         return shared.derive(key, lambda: device._executable(without_dead_code(shared), {}))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 from weakref import ref
 
@@ -17,7 +18,7 @@ from fuselet._core import dtypes, errors, printing
 from fuselet._core.device import Device, default_device, unplaced
 from fuselet._core.dtypes import DType
 from fuselet._core.members import NumpyMembers
-from fuselet._core.sharding import Sharding, SingleDeviceSharding
+from fuselet._core.sharding import Index, Sharding, SingleDeviceSharding
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 
@@ -68,8 +69,8 @@ class Array(NumpyMembers):
         return default_device()
 
     def devices(self) -> set[Device]:
-        """The set that holds `device`."""
-        return {self.device}
+        """The devices that hold a part of the array."""
+        return self.sharding.device_set
 
     @property
     def sharding(self) -> Sharding:
@@ -100,6 +101,33 @@ class Array(NumpyMembers):
         """Whether each device that holds the array holds all of it."""
         return self.sharding.is_fully_replicated
 
+    @property
+    def committed(self) -> bool:
+        """Whether the array has a place other than the default device."""
+        return self.device is not default_device()
+
+    @property
+    def addressable_shards(self) -> list[Shard]:
+        """The one block that this rank holds."""
+        return [x for x in self.global_shards if x.data is not None]
+
+    @property
+    def global_shards(self) -> list[Shard]:
+        """The block of each device. Only this rank's has `data`."""
+        own, data = self.sharding.addressable_devices, self.addressable_data(0)
+        indices = self.sharding.devices_indices_map(self.shape)
+        blocks = list(indices.values())
+        return [
+            Shard(device, index, blocks[:n].count(index), data if device in own else None)
+            for n, (device, index) in enumerate(indices.items())
+        ]
+
+    def addressable_data(self, index: int) -> Array:
+        """This rank's block, as an ordinary array. `index` must be 0."""
+        if not isinstance(self, Concrete):
+            raise AttributeError(located("a traced array has no shards. Use shard_map."))
+        return [block_of(self)][index]
+
     def delete(self) -> None:
         """Free the array's memory on its device now. It cannot be used afterwards."""
 
@@ -114,7 +142,7 @@ class Array(NumpyMembers):
         return Concrete(self.type, self.device._upload(self._data), self.device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.device._dlpack_kind, self.device.id
+        return self.device._dlpack_kind, self.device._ordinal
 
     def __dlpack__(
         self,
@@ -186,6 +214,16 @@ class Array(NumpyMembers):
             raise TypeError(located("NumPy has no dtype for keys. Use random.key_data(key)."))
         values = self._values(errors.TracerArrayConversionError, "hands NumPy")
         return np.array(values, dtype, copy=copy)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One device's block of an array. `replica_id` numbers the devices that hold the same one."""
+
+    device: Device
+    index: Index
+    replica_id: int
+    data: Array | None
 
 
 class Concrete(Array):
@@ -274,6 +312,15 @@ def _scalar(value: Any, dtype: DType) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.asarray(value, dtype)
     return np.asarray(value, dtypes.storage(dtype))
+
+
+def block_of(array: Concrete) -> Concrete:
+    """This rank's block of an array, on its own device."""
+    home = array._device
+    if home._local is None:
+        return array
+    shape = home._sharding.shard_shape(array.shape)
+    return Concrete(array.type.with_shape(shape), array._data, home._local)
 
 
 def deleted_error(array: Array) -> Exception:

@@ -23,6 +23,7 @@ class Settings:
     debug_infs: bool = False
     debug_nans: bool = False
     blackwell_formats: bool = False
+    current_mesh: Any = None  # That of `set_mesh`.
     default_device: Any = None  # None leaves the choice to the environment and the hardware.
     default_matmul_precision: str | None = None
     deterministic: bool = False
@@ -68,6 +69,11 @@ _defaults = _intern(Settings(**environment.settings()))
 def context() -> Context:
     """The settings now in force in this thread."""
     return _thread.context or _defaults
+
+
+def defaults() -> Context:
+    """The process's settings, whatever this thread overrides."""
+    return _defaults
 
 
 def _refresh() -> None:

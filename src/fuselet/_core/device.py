@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuselet._core import job
 from fuselet._core.config import context
 from fuselet._core.dtypes import DType, storage
 from fuselet._core.types import Type
@@ -31,6 +33,7 @@ class Device(ABC):
     device_kind: str
     id: int = 0
     process_index: int = 0
+    _ordinal: int = 0  # Its number on this machine. In a job of several ranks, `id` is its rank.
     _local: Device | None = None  # For a `MeshDevice`, this rank's real device.
     _sharding: Any = None  # For a `MeshDevice`, the sharding of its arrays.
 
@@ -63,6 +66,8 @@ class Device(ABC):
     def _executable(self, program: Program, donated: Mapping[int, int]) -> Executable:
         """As `_compile`, with the checks of values that the settings ask for."""
         program = program.finished()
+        if program.named_axes and not self._local:
+            return Registry.mesh_device(self)._executable(program, donated)
         if context().checks_values:
             return Registry.compile_checked(self, program)
         return self._compile(program, donated)
@@ -108,6 +113,26 @@ class _Unplaced(Device):
 
 
 unplaced: Device = _Unplaced()
+
+
+class RemoteDevice(_Unplaced):
+    """Another rank's device. As a place for an array, it stands for this rank's own."""
+
+    def __init__(self, rank: int, like: Device) -> None:
+        self.platform, self.device_kind = like.platform, like.device_kind
+        self.id = self.process_index = rank
+
+
+_remote = cache(RemoteDevice)
+
+
+def device_of_rank(rank: int) -> Device:
+    own: Device = job.current.device or default_device()
+    return own if rank == job.current.rank else _remote(rank, own)
+
+
+def own_device(device: Device) -> Device:
+    return device_of_rank(job.current.rank) if isinstance(device, RemoteDevice) else device
 
 
 class Registry:

@@ -17,12 +17,23 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from fuselet._core.launch import find_launch
-from fuselet._core.source import located
+from fuselet._core.source import located, users_line
 
 Kind = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute"]
 Pairs = tuple[tuple[int, int], ...]  # Who sends to whom, as positions in a group.
 
+Call = tuple[int, str]  # A checksum of the collectives that a rank is about to run, and its line.
+
 _TICK_SECONDS = 0.25
+_TOGETHER = (
+    "All ranks must compute on, print and save sharded arrays together. Do that outside "
+    "`if process_index() == 0`, and keep only the output inside"
+)
+
+
+def how_to_start(count: int) -> str:
+    advice = f"or with `mpiexec -n {count}` and a call of parallel.initialize()"
+    return f"Start the script with `python -m fuselet --nproc {count}`, {advice}."
 
 
 def peers(pairs: Pairs, position: int) -> tuple[int | None, int | None]:
@@ -37,6 +48,9 @@ class Job:
         self.rank, self.size, self.timeout = rank, size, timeout
         self.nccl: Any = None  # The NCCL connection, if the ranks use GPUs.
         self.joined = False  # Whether `parallel.initialize` has been called.
+        self.was_joined_for_script = False  # Whether `--nproc` called it, so the script need not.
+        self.device: Any = None  # This rank's, if there are other ranks.
+        self.line = ""  # The user's line that began the latest collectives.
         self.copies: Any = None  # Checks that replicated arrays are equal on all ranks.
         self.started = 0  # How many waits have begun. It grows in step on every rank.
         self._since = time.monotonic()
@@ -53,16 +67,33 @@ class Job:
                     "call parallel.initialize(num_processes=1, process_id=0)."
                 )
             )
-        if (count := sum(map(len, groups))) != self.size:
-            advice = f"Start it with `mpiexec -n {count}`, and call parallel.initialize() first."
-            if count == 1:
-                advice = "Use make_mesh([process_count()], ...): devices() lists no other rank."
-            raise RuntimeError(located(f"a mesh of {count} cannot run on {self.size}. {advice}"))
+        if (count := sum(map(len, groups))) == 1:
+            return 0, 0
+        if count != self.size:
+            problem = f"a mesh of {count} cannot run on {self.size}."
+            raise RuntimeError(located(f"{problem} {how_to_start(count)}"))
         return next((n, g.index(self.rank)) for n, g in enumerate(groups) if self.rank in g)
 
     def share(self, name: bytes) -> bytes:
         """Broadcast rank 0's id for the job. Call it inside `waiting`."""
         return name
+
+    def agree(self, checksum: int) -> None:
+        """End the job unless all ranks are about to run the same collectives.
+
+        Only rank 0 waits for this. Otherwise ranks that are out of step would hang, or mix data.
+        """
+        self.line = str(users_line() or "an unknown line")
+        with self.waiting():
+            calls = self._collect((checksum, self.line))
+        for rank, (other, line) in enumerate(calls):
+            if other != checksum:
+                problem = f"is at a collective at {self.line}, but rank {rank} is at another"
+                self.fail(f"{problem} at {line}. {_TOGETHER}")
+
+    def _collect(self, call: Call) -> Sequence[Call]:
+        """On rank 0, the calls of all ranks. Elsewhere, nothing."""
+        return ()
 
     def exchange(
         self, kind: Kind, groups: Sequence[Sequence[int]], pairs: Pairs, x: np.ndarray, shape: Any
@@ -98,15 +129,15 @@ class Job:
         def keep_watch() -> None:
             while not (complaint := self.complaint()):
                 time.sleep(_TICK_SECONDS)
-            self.fail(complaint)
+            self.fail(f"{complaint}, at {self.line}. {_TOGETHER}" if self.line else complaint)
 
         threading.Thread(target=keep_watch, name="fuselet-watch", daemon=True).start()
 
     def fail(self, what: str) -> NoReturn:
         """Print why this rank gives up, and end every rank."""
         sys.stdout.flush()
-        sys.stderr.write(f"fuselet: rank {self.rank} of {self.size} {what}. Ending the job.\n")
-        sys.stderr.flush()
+        message = f"fuselet: rank {self.rank} of {self.size} {what}. Ending the job."
+        print(message, file=sys.__stderr__, flush=True)  # A rank may have silenced `sys.stderr`.
         self.abort()
 
     def abort(self) -> NoReturn:

@@ -14,6 +14,7 @@ _LAUNCHERS = (
     ("mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
+OWN_ADDRESS = "FUSELET_COORDINATOR"  # `python -m fuselet --nproc` sets it, and torchrun's names.
 _FIRST_PORT, _PORTS = 20000, 10000  # Below the ports that Linux hands out by itself.
 # Slurm's job ids and step ids are both consecutive. This prime stride keeps their ports apart.
 _PORTS_PER_STEP = 617
@@ -33,9 +34,13 @@ def _first_host(nodes: str) -> str:
 
 
 def _address(launcher: str, environment: Mapping[str, str]) -> str | None:
+    if launcher == "torchrun" and OWN_ADDRESS in environment:
+        return environment[OWN_ADDRESS]
     if launcher == "torchrun" and {"MASTER_ADDR", "MASTER_PORT"} <= environment.keys():
         host = environment["MASTER_ADDR"].strip("[]")
-        port = int(environment["MASTER_PORT"]) + 1  # torchrun's store uses MASTER_PORT itself.
+        # torchrun's store uses MASTER_PORT itself, and other jobs take the ports next to it.
+        port = int(environment["MASTER_PORT"])
+        port += _PORTS if port < _FIRST_PORT else -_PORTS
     elif launcher == "srun":
         host = _first_host(environment["SLURM_STEP_NODELIST"])
         number, step = int(environment["SLURM_JOB_ID"]), int(environment.get("SLURM_STEP_ID", 0))

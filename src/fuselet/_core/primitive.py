@@ -19,6 +19,7 @@ from fuselet._core.types import Type
 
 if TYPE_CHECKING:
     from fuselet._core.program import Program
+    from fuselet._core.sharding_rule import Blocks, ShardingRule
 
 Tangents = Sequence[Array | None]  # None is a symbolic zero, which costs no memory or work.
 Linear = Sequence[Array | Type]  # The operands of a transpose: linear ones are known only by type.
@@ -166,6 +167,14 @@ class Primitive(Record):
     def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         """The results, and which are mapped. The mapped axis always comes first."""
         raise NotImplementedError(located(f"{self.name} cannot be mapped by vmap."))
+
+    def sharding_rule(self, *operands: Any) -> ShardingRule | None:
+        """How ranks may share its work, given the operands' types. With None, each does it all."""
+        return None
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        """This rank's part of the results, from its blocks of the operands."""
+        return self.bind(*operands)
 
     def prune(
         self, used: Sequence[bool]

@@ -22,6 +22,7 @@ class Source(NamedTuple):
     # These two are filled in only under `debug_nans` or `debug_infs`.
     rule: str | None = None  # The primitive whose derivative is being taken.
     backward: bool = False
+    cause: str = ""  # Why the partitioner inserted a collective.
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.code.co_filename)}:{self.line}"

@@ -11,7 +11,7 @@ import numpy as np
 from mpi4py import MPI
 
 from fuselet._core import dtypes
-from fuselet._core.job import Kind, Pairs, peers
+from fuselet._core.job import Call, Kind, Pairs, peers
 from fuselet._cpu.linked import LEFT, LinkedJob, Note
 
 _MESSAGE_BYTES = 2**30  # Before MPI 4, and so in Open MPI, a count is a 32-bit int.
@@ -42,7 +42,7 @@ class MpiJob(LinkedJob):
         self.world = MPI.COMM_WORLD.Dup()
         super().__init__(self.world.rank, self.world.size, timeout)
         self._communicators: dict[Sequence[Sequence[int]], MPI.Comm] = {}
-        self._notes = self.world.Dup()
+        self._notes, self._calls = self.world.Dup(), self.world.Dup()
         atexit.register(self._leave)
 
     def communicator(self, groups: Sequence[Sequence[int]]) -> MPI.Comm:
@@ -52,6 +52,10 @@ class MpiJob(LinkedJob):
 
     def share(self, name: bytes) -> bytes:
         return bytes(self.world.bcast(name))
+
+    def _collect(self, call: Call) -> Sequence[Call]:
+        self._partners = set(range(self.size))
+        return self._calls.gather(call) or ()
 
     def exchange(
         self, kind: Kind, groups: Sequence[Sequence[int]], pairs: Pairs, x: np.ndarray, shape: Any

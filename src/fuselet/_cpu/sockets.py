@@ -11,16 +11,17 @@ import json
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from fuselet._core.job import Call
 from fuselet._core.source import located
 from fuselet._cpu.linked import LEFT, LinkedJob, Note
 
-_HELLO, _NAME = "fuselet", "name"  # Kinds of message besides the notes.
-_LONGEST_LINE = 1024
+_HELLO, _NAME, _CALL = "fuselet", "name", "call"  # Kinds of message besides the notes.
+_LONGEST_LINE = 2048  # It holds the longest name of a file, with every character escaped.
 _RETRY_SECONDS, _IDLE_SECONDS = 0.1, 60
 _FAREWELL_SECONDS = 10.0  # How long an exiting rank waits for a connection to report its exit.
 
@@ -60,6 +61,7 @@ class SocketJob(LinkedJob):
         self._linked = threading.Event()  # Whether every neighbour has connected.
         self._notes: SimpleQueue[Note] = SimpleQueue()
         self._names: SimpleQueue[str] = SimpleQueue()
+        self._calls: list[SimpleQueue[Call]] = [SimpleQueue() for _ in range(size)]
         if rank:
             self._neighbours = {0}
             _in_background(self._connect, _parse(address))
@@ -89,6 +91,7 @@ class SocketJob(LinkedJob):
         # The link may idle for days. If a firewall dropped it, the peer would seem to have exited.
         link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _IDLE_SECONDS)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._send(link, _HELLO, self.size)
         messages = _messages(link)
         kind, peer, size = next(messages, (None, -1, None))
@@ -100,6 +103,8 @@ class SocketJob(LinkedJob):
         for kind, _, value in messages:
             if kind == _NAME:
                 self._names.put(value)
+            elif kind == _CALL:
+                self._calls[peer].put(value)
             else:
                 self._notes.put((kind, peer, value))
         self._notes.put((LEFT, peer, -1))  # This counts only if the peer sent no LEFT itself.
@@ -115,6 +120,13 @@ class SocketJob(LinkedJob):
         for link in self._links.values():
             self._send(link, _NAME, name.hex())
         return name
+
+    def _collect(self, call: Call) -> Sequence[Call]:
+        if not self.rank:
+            return [call, *(queue.get() for queue in self._calls[1:])]
+        self._linked.wait()
+        self._send(self._links[0], _CALL, call)
+        return ()
 
     def _tell(self, kind: int, ranks: Iterable[int]) -> None:
         for link in filter(None, map(self._links.get, ranks)):

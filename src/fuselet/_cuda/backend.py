@@ -76,7 +76,7 @@ from fuselet._primitives.host import OnHost
 from fuselet._primitives.indexing import LastLookup, Scatter
 from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.sort import Sort
-from fuselet._spmd.collectives import Exchange
+from fuselet._spmd.collectives import Exchange, PlacedExchange
 
 Buffers = Mapping[Variable, Buffer]
 
@@ -110,6 +110,7 @@ _KERNELS: dict[type, ExternKernel] = {
     Sort: SORT,
     Cumulative: CUMULATIVE,
     UserKernel: USER_KERNEL,
+    PlacedExchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM, starts_early=False),
     Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
     OnHost: ExternKernel(_on_host),
     Barrier: ExternKernel(lambda *_: ()),  # Its results alias its operands.

@@ -51,6 +51,7 @@ class CudaDevice(Device):
 
     def __init__(self, driver: Driver, compiler: Compiler, blas: Blas) -> None:
         self.id, self.device_kind, self.target = driver.ordinal, driver.name, driver.target
+        self._ordinal = driver.ordinal
         self.driver, self.compiler, self.blas = driver, compiler, blas
         self._set_up()
 

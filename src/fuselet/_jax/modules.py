@@ -22,7 +22,7 @@ from fuselet._core.promotion import TypePromotionError
 from fuselet._core.source import is_users_file
 from fuselet._jax import checkify, flags, jaxprs, placement, primitives, tracing
 from fuselet._jax.placeholders import nothing, placeholders, refuse, unchanged
-from fuselet._jax.placement import SHARDING, in_one_process
+from fuselet._jax.placement import SHARDING
 from fuselet._transforms.jvp import JvpTracer
 from fuselet.numpy._types import ScalarType
 
@@ -68,16 +68,12 @@ _CHECKIFY = {
 }
 _ZEROS = _of(primitives, "UndefinedPrimal Zero instantiate_zeros is_undefined_primal")
 _LAYOUT = placeholders("Arrays are always row-major.", "Layout")
-_MESHES = {"reshard": placement.with_sharding_constraint, "set_mesh": placement.set_mesh}
 _REFERENCES = placeholders(_MUTABLE, "Ref new_ref")
 
 MODULES: dict[str, dict[str, Any]] = {
     "jax": {
         **_VERSION,
-        **_MESHES,
         **_REFERENCES,
-        **_of(placement, "device_put make_array_from_callback make_array_from_process_local_data"),
-        **_of(placement, "make_array_from_single_device_arrays jit Shard"),
         "debug_key_reuse": partial(options.scope, "debug_key_reuse"),
         "make_jaxpr": jaxprs.make_jaxpr,
     },
@@ -116,22 +112,7 @@ MODULES: dict[str, dict[str, Any]] = {
         "register_hitype": nothing,
     },
     "jax.experimental.layout": {**_LAYOUT, "Format": placement.Format},
-    "jax.experimental.mesh_utils": {
-        "create_device_mesh": lambda mesh_shape, devices=None, **hints: np.reshape(
-            np.array(devices or fuselet.devices()), mesh_shape
-        )
-    },
-    "jax.experimental.multihost_utils": {
-        name: in_one_process(name, function)
-        for name, function in {
-            "broadcast_one_to_all": lambda tree, is_source=None: tree_util.tree_map(
-                np.asarray, tree
-            ),
-            "reached_preemption_sync_point": lambda step_id: False,
-            "sync_global_devices": nothing,
-        }.items()
-    },
-    "jax.experimental.pjit": {"pjit": placement.jit},
+    "jax.experimental.pjit": {"pjit": fuselet.jit},
     "jax.experimental.sparse": placeholders("Use dense arrays, or ops.segment_sum.", "BCOO"),
     "jax.extend.backend": {"get_backend": placement.get_backend},
     "jax.extend.core": _CORE,
@@ -173,22 +154,15 @@ MODULES: dict[str, dict[str, Any]] = {
     "jax.interpreters.xla": {"canonicalize_dtype_handlers": {np.ndarray: np.asarray}},
     "jax.lax": {
         **{f"{name}_p": primitive for name, primitive in jaxprs.ELEMENTWISE.items()},
-        **placeholders("Use lax.all_to_all.", "pswapaxes"),
         "imag": fuselet.numpy.imag,
         "real": fuselet.numpy.real,
-        "with_sharding_constraint": placement.with_sharding_constraint,
     },
     "jax.lib": {"__version__": _VERSION["__version__"]},
     "jax.monitoring": dict.fromkeys(
         ("record_event", "record_event_duration_secs", "record_scalar"), nothing
     ),
     "jax.numpy": {name: _scalar_type(name) for name in ("float8_e4m3fnuz", "float8_e5m2fnuz")},
-    "jax.sharding": {
-        **_MESHES,
-        **placeholders(SHARDING, "AbstractMesh auto_axes explicit_axes"),
-        **_of(placement, "AxisType get_mesh"),
-        "get_abstract_mesh": placement.get_mesh,
-    },
+    "jax.sharding": placeholders("Use reshard on the arguments.", "explicit_axes"),
     "jax.stages": {"CompilerOptions": dict[str, Any]},
     "jax.version": _VERSION,
     "jax._src.ad_util": {**_ZEROS, "stop_gradient_p": jaxprs.ELEMENTWISE["stop_gradient"]},

@@ -10,6 +10,7 @@ import numpy as np
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives import movement
@@ -67,6 +68,9 @@ class Cumulative(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self.replace(axis=self.axis + 1)(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x], [self.axis])
 
 
 def _interleave(even: Array, odd: Array, axis: int) -> Array:

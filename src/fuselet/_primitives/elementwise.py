@@ -11,6 +11,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.source import located, warn
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement import broadcast_to
@@ -71,6 +72,9 @@ class Elementwise(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self(*operands)
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        return axis_by_axis(operands)
 
 
 class Flat(Elementwise):

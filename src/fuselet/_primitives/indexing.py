@@ -17,6 +17,7 @@ import numpy as np
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import Blocks, ShardingRule, along_leading, axis_by_axis
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, clamp, div, mul, sub
@@ -47,6 +48,22 @@ def _positions(batch: int, shape: Shape, indices: Sequence[np.ndarray]) -> tuple
     return tuple(np.broadcast_to(index, lookups) for index in (*grid, *indices)), np.asarray(inside)
 
 
+def _lookup_rule(batch: int, x: Type, indices: Sequence[Type], splits_rows: bool) -> ShardingRule:
+    """The sharding rule of a gather. The operand's axes have their own numbers as labels."""
+    rows, rest = range(batch, batch + len(indices)), range(batch + len(indices), x.ndim)
+    table = (*range(batch), *(row if splits_rows else None for row in rows), *rest)
+    lookups = (*range(batch), *range(x.ndim, x.ndim + indices[0].ndim - batch))
+    return ShardingRule([table, *[lookups] * len(indices)], [(*lookups, *rest)], rows, indexed=rows)
+
+
+def _within(blocks: Blocks, batch: int, x: Array, indices: Sequence[Array]) -> list[Array]:
+    """Indices into this rank's block. Those of other ranks' rows fall out of range."""
+    return [
+        sub(index, blocks.start(k, x.shape[k], index.dtype)) if blocks.count(k) > 1 else index
+        for k, index in enumerate(indices, batch)
+    ]
+
+
 class Gather(Operation):
     """`gather(x, *indices)`."""
 
@@ -72,6 +89,14 @@ class Gather(Operation):
             return Gather(self.batch_axes + 1)(x, *indices)
         taken = self(x, *[move_axis(index, 0, self.batch_axes) for index in indices])
         return move_axis(taken, self.batch_axes, 0)
+
+    def sharding_rule(self, x: Type, *indices: Type) -> ShardingRule:
+        can_be_summed = x.dtype in dtypes.NUMBERS - dtypes.BYTE_FLOATS
+        return _lookup_rule(self.batch_axes, x, indices, can_be_summed)
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        x, *indices = operands
+        return self.bind(x, *_within(blocks, self.batch_axes, x, indices))
 
 
 def ranks(batch_axes: int, shape: Shape) -> Array:
@@ -114,6 +139,9 @@ class LastLookup(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self.replace(batch_axes=self.batch_axes + 1)(*all_mapped(operands, mapped, size))
+
+    def sharding_rule(self, *indices: Type) -> ShardingRule:
+        return along_leading(self.batch_axes, indices, indices[:1])
 
 
 def is_last(batch_axes: int, sizes: Shape, indices: Sequence[Array]) -> Array:
@@ -213,6 +241,18 @@ class Scatter(Operation):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self.replace(batch_axes=self.batch_axes + 1)(*all_mapped(operands, mapped, size))
 
+    def sharding_rule(self, x: Type, updates: Type, *indices: Type) -> ShardingRule:
+        rule = _lookup_rule(self.batch_axes, x, indices, splits_rows=True)
+        (table, *positions), lookups = rule.operands, range(x.ndim, x.ndim + indices[0].ndim)
+        labels = [table, *rule.results, *positions]
+        if self.combiner != "add" or x.dtype in dtypes.BYTE_FLOATS:
+            labels = [tuple(None if n in lookups else n for n in each) for each in labels]
+        return ShardingRule(labels, [table], lookups, addend=0, indexed=rule.indexed)
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        x, updates, *indices = operands
+        return self.bind(x, updates, *_within(blocks, self.batch_axes, x, indices))
+
 
 def _block(starts: Sequence[np.ndarray], sizes: Shape, shape: Shape) -> tuple[slice, ...]:
     corner = [min(max(int(s), 0), n - k) for s, k, n in zip(starts, sizes, shape, strict=True)]
@@ -260,6 +300,12 @@ class DynamicSlice(Operation):
             x, *_block_indices(starts, self.sizes, x.shape[mapped[0] :], size)
         )
 
+    def sharding_rule(self, x: Type, *starts: Type) -> ShardingRule:
+        return axis_by_axis([x, *starts], [k for k, n in enumerate(self.sizes) if n != x.shape[k]])
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        return DynamicSlice(blocks.shapes[0]).bind(*operands)
+
 
 class DynamicUpdateSlice(Operation):
     """`dynamic_update_slice(x, update, *starts)`: `x` with one block replaced."""
@@ -290,6 +336,10 @@ class DynamicUpdateSlice(Operation):
         starts = all_mapped(operands[2:], mapped[2:], size)
         indices = _block_indices(starts, update.shape[1:], x.shape[1:], size)
         return Scatter(1, "set", unique=True)(x, update, *indices)
+
+    def sharding_rule(self, x: Type, update: Type, *starts: Type) -> ShardingRule:
+        partial = [k for k, n in enumerate(update.shape) if n != x.shape[k]]
+        return axis_by_axis([x, update, *starts], partial)
 
 
 dynamic_update_slice = DynamicUpdateSlice()

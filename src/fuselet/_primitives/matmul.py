@@ -15,6 +15,7 @@ from fuselet._core.dtypes import DType
 from fuselet._core.integers import ceiling
 from fuselet._core.primitive import Operation, Tangents
 from fuselet._core.promotion import promote_types
+from fuselet._core.sharding_rule import ShardingRule
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import known_factor, product_rule
@@ -86,6 +87,11 @@ class Matmul(Operation):
         shared = range(mapped[0], mapped[0] + own), range(mapped[1], mapped[1] + own)
         result = dot_general(a, b, contracted, shared, *options)
         return move_axis(result, own + mapped[1], 0)
+
+    def sharding_rule(self, a: Type, b: Type) -> ShardingRule:
+        m, k, n, *batch = range(a.ndim + 1)
+        operands = (*batch, m, k), (*batch, k, n)
+        return ShardingRule(operands, [(*batch, m, n)], [k], is_product=True)
 
 
 def swap_last(x: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.bits import bit_not, bit_or, bit_xor, shift_left
@@ -61,6 +62,9 @@ class Sort(Primitive):
         if all(used):
             return None
         return self.replace(kept=tuple(used)), (True, used[1]), used
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        return axis_by_axis(operands, [operands[0].ndim - 1], sum(self.kept))
 
 
 def sort_key(x: Array) -> Array:

@@ -15,6 +15,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.integers import ceiling
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import Blocks, Labels, ShardingRule
 from fuselet._core.types import Shape, Type, dense_strides
 from fuselet._primitives.arithmetic import add, mul
 from fuselet._primitives.elementwise import equal, select, stop_gradient
@@ -61,6 +62,12 @@ def _shape(windows: Sequence[Window], x: Shape) -> Shape:
     return _interleaved(places, [window.size for window in windows])
 
 
+def _labels(windows: Sequence[Window]) -> tuple[Labels, Labels]:
+    """Of an array and of its windows. Only an axis without a window can be sharded."""
+    plain = tuple(axis if window == Window() else None for axis, window in enumerate(windows))
+    return plain, _interleaved(plain, [None] * len(plain))
+
+
 class Windows(View):
     """All the windows of an array. A `Pad` applies the padding and the input dilation first."""
 
@@ -85,6 +92,10 @@ class Windows(View):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         shape = self.shape(operands[0].shape[1:])
         return reshape(Windows((Window(), *self.windows))(*operands), (size, *shape))
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        plain, taps = _labels(self.windows)
+        return ShardingRule([plain], [taps])
 
 
 class Fold(Operation):
@@ -114,6 +125,13 @@ class Fold(Operation):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         taps = reshape(operands[0], (size, 1, *operands[0].shape[1:]))
         return Fold((Window(), *self.windows), (size, *self.sizes))(taps)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        plain, taps = _labels(self.windows)
+        return ShardingRule([taps], [plain])
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        return Fold(self.windows, blocks.shapes[0]).bind(*operands)
 
 
 class Overlaps(View):

@@ -6,8 +6,9 @@ program gives each rank the derivative of the sum over all ranks with respect to
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import ClassVar
+import builtins
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fuselet._core.array import Array, Literal
 from fuselet._core.job import Kind, Pairs, peers
 from fuselet._core.mesh import Groups, Mesh
 from fuselet._core.primitive import Axis, Batched, Operation, Record, Tangents
+from fuselet._core.program import Program
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.complex import by_parts
@@ -46,7 +48,7 @@ class NamedAxis(Record):
     mesh: Mesh | None = None
 
     @classmethod
-    def of(cls, mesh: Mesh, name: str) -> NamedAxis:
+    def of(cls, mesh: Mesh, name: Any) -> NamedAxis:
         return cls(mesh.shape[name], name, mesh)
 
 
@@ -82,7 +84,11 @@ class Collective(CompositeOperation):
         shape = self.type(x.type).shape
         if self.axis.size == 1 or not x.size:
             return reshape(x, shape)
-        return Exchange(self.kind, mesh._groups(str(self.axis.name)), shape, pairs)(x)
+        return self.exchange(self.kind, mesh._groups(self.axis.name), shape, pairs)(x)
+
+    @property
+    def exchange(self) -> builtins.type[Exchange]:
+        return Exchange
 
     def over_examples(self, *wholes: Array) -> tuple[Array, bool]:
         """The result when the axis is the first of the operands, and whether it has that axis."""
@@ -103,7 +109,7 @@ class AxisIndex(Collective):
         return Type((), dtypes.int32)
 
     def on_mesh(self, mesh: Mesh, *operands: Array) -> Array:
-        return Literal(mesh._position(str(self.axis.name)), dtypes.int32)
+        return Literal(mesh._position(self.axis.name), dtypes.int32)
 
     def over_examples(self, *wholes: Array) -> tuple[Array, bool]:
         return iota(dtypes.int32, (self.axis.size,)), True
@@ -172,6 +178,16 @@ class AllGather(Collective):
         return wholes[0], False
 
 
+class Prefetch(AllGather):
+    """An all-gather of a weight, which `ordering` starts ahead of its use."""
+
+    large_bytes: ClassVar[int] = 1 << 20  # Smaller results are gathered at the start, and kept.
+
+    @property
+    def exchange(self) -> builtins.type[Exchange]:
+        return PlacedExchange
+
+
 class AllToAll(Collective):
     """Row j of rank i becomes row i of rank j."""
 
@@ -196,7 +212,7 @@ class Permute(Collective):
     def on_mesh(self, mesh: Mesh, *operands: Array) -> Array:
         (x,) = operands
         moved = self.exchanged(mesh, x, self.pairs) if self.pairs else x
-        _, sender = peers(self.pairs, mesh._position(str(self.axis.name)))
+        _, sender = peers(self.pairs, mesh._position(self.axis.name))
         return zeros(x.type) if sender is None else moved
 
     def over_examples(self, *wholes: Array) -> tuple[Array, bool]:
@@ -226,3 +242,17 @@ class Exchange(Operation):
 
     def numpy(self, x: np.ndarray) -> np.ndarray:
         return job.current.exchange(self.kind, self.groups, self.pairs, x, self.shape)
+
+
+class PlacedExchange(Exchange):
+    """One that starts where the program has it, and not as soon as its operand is ready."""
+
+
+def communication(program: Program) -> Iterator[str]:
+    """A description of each collective that needs other ranks. It is the same on all of them."""
+    for primitive, inputs, _, _ in program.equations:
+        is_exchange = isinstance(primitive, Collective) and hasattr(primitive, "kind")
+        if is_exchange and (axis := cast(Collective, primitive).axis).mesh and axis.size > 1:
+            yield f"{primitive.name} {inputs[0].type} {axis.mesh._groups(axis.name)}"
+        for body in primitive.programs:
+            yield from communication(body)

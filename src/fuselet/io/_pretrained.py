@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,23 @@ import numpy as np
 
 from fuselet import numpy as jnp
 from fuselet import random
+from fuselet._api.assembly import make_array_from_callback
+from fuselet._api.constraints import per_leaf
+from fuselet._api.mesh_device import barrier
 from fuselet._api.stages import eval_shape
+from fuselet._core import job
 from fuselet._core.array import Array
+from fuselet._core.sharding import Sharding
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import DTypeLike
 from fuselet._fused import unmarked
 from fuselet._module import changed, map_modules, without_fields
 from fuselet.io._contents import Contents, Entry
-from fuselet.io._files import PathLike, reading, write
+from fuselet.io._files import PathLike, reading
 from fuselet.io._hub_configs import Config, SettingError, config_of, settings_of
 from fuselet.io._replacing import replacing
+from fuselet.io._trees import is_sharded, leaves_by_name, write_for
 from fuselet.lax._arguments import as_dtype
 from fuselet.layers._finetuning import merge_lora
 from fuselet.layers._gpt import GPT, GPTConfig
@@ -88,11 +94,19 @@ def _pieces(model: Any, name: str, shape: Shape) -> Iterator[_Piece]:
         yield _Piece(".".join([*path, part, last]), slice(start, end), own, turned)
 
 
-def load_pretrained(folder: PathLike, *, dtype: DTypeLike = jnp.float32) -> GPT | Llama:
+def load_pretrained(
+    folder: PathLike,
+    *,
+    dtype: DTypeLike = jnp.float32,
+    shardings: Callable[[Any], Any] | None = None,
+) -> GPT | Llama:
     """The `GPT` or `Llama` in a folder's `config.json` and safetensors files, in inference mode.
 
     It takes GPT-2, Llama 2 and 3, SmolLM2, Mistral and Qwen2. A setting or a weight that the model
     has no use for is an error. Weights pass through the host one at a time.
+
+    `shardings`, such as `parallel.fsdp_shardings`, takes the model with `ShapeDtypeStruct`s as its
+    leaves, and gives a tree prefix of their shardings. Each rank then keeps only its blocks.
     """
     root = Path(folder).expanduser()
     if root.is_file():
@@ -110,7 +124,9 @@ def load_pretrained(folder: PathLike, *, dtype: DTypeLike = jnp.float32) -> GPT 
         }
         if problem := _mismatch(stored, wanted, model.config.num_layers):
             raise ValueError(located(f"{root} {problem}."))
-        state = {name: _joined(stored, pieces, dtype) for name, pieces in wanted.items()}
+        asked = per_leaf("shardings", shardings and shardings(model), model)
+        places = dict(zip(leaves_by_name(model), asked, strict=True))
+        state = {name: _joined(stored, each, dtype, places[name]) for name, each in wanted.items()}
     loaded: GPT | Llama = model.load_state_dict(state).eval()
     return loaded
 
@@ -138,9 +154,14 @@ def _mismatch(stored: dict[str, Entry], wanted: dict[str, list[_Piece]], layers:
     return None
 
 
-def _joined(stored: dict[str, Entry], pieces: list[_Piece], dtype: DTypeLike) -> Array:
+def _joined(
+    stored: dict[str, Entry], pieces: list[_Piece], dtype: DTypeLike, sharding: Sharding | None
+) -> Array:
     parts = [stored[x.name].read().T if x.is_transposed else stored[x.name].read() for x in pieces]
-    return jnp.asarray(np.concatenate(parts) if parts[1:] else parts[0], dtype)
+    whole = np.concatenate(parts) if parts[1:] else parts[0]
+    if sharding is None:
+        return jnp.asarray(whole, dtype)
+    return make_array_from_callback(whole.shape, sharding, lambda at: jnp.asarray(whole[at], dtype))
 
 
 def _present(path: Path) -> Path:
@@ -197,9 +218,12 @@ def save_pretrained(
         for piece in _pieces(plain, name, x.shape):
             theirs = piece.name if piece.name == _HEAD else prefix + piece.name
             contents.arrays[theirs] = Entry(piece.shape, dtype, partial(_cut, x, piece))
-    write(root / _WHOLE, contents)
-    with replacing(root / "config.json") as file:
-        file.write(json.dumps(settings, indent=2).encode() + b"\n")
+    write_for(state, root / _WHOLE, contents)
+    if job.current.rank == 0 or not is_sharded(state):
+        with replacing(root / "config.json") as file:
+            file.write(json.dumps(settings, indent=2).encode() + b"\n")
+    if is_sharded(state):
+        barrier()
 
 
 def _dequantized(_: str, layer: Any) -> Any:

@@ -9,10 +9,9 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from fuselet import _fused
-from fuselet._api.mesh_device import barrier
+from fuselet._api.mesh_device import barrier, device_for
 from fuselet._core import dtypes, errors, job, pytree
 from fuselet._core.array import Array, Concrete
-from fuselet._core.device import default_device
 from fuselet._core.dtypes import DType
 from fuselet._core.nodes import keystr
 from fuselet._core.source import located
@@ -59,12 +58,18 @@ def save(path: PathLike, tree: Any) -> None:
             contents.values[name] = leaf
         else:
             contents.arrays[name] = _entry(name, leaf)
-    is_sharded = any(isinstance(x, Concrete) and x._device._local for x in pytree.flatten(tree)[0])
-    (_write_together if is_sharded else write)(path, contents)
+    write_for(tree, path, contents)
 
 
-def _write_together(path: PathLike, contents: Contents) -> None:
-    """Reading a sharded array takes all ranks, so they read in the order that both formats keep."""
+def is_sharded(tree: Any) -> bool:
+    return any(isinstance(x, Concrete) and x._device._local for x in pytree.flatten(tree)[0])
+
+
+def write_for(tree: Any, path: PathLike, contents: Contents) -> None:
+    """Write a tree's contents. If it is sharded, all ranks read them, in the order of the file."""
+    if not is_sharded(tree):
+        write(path, contents)
+        return
     contents.arrays = dict(sorted(contents.arrays.items(), key=lambda x: -x[1].dtype.itemsize))
     if job.current.rank == 0:
         write(path, contents)
@@ -100,9 +105,9 @@ def load(
 ) -> Any:
     """Read a file into a tree like `like`, or without one into a flat dict by dotted path.
 
-    Arrays go to the devices of the leaves that they replace, which may also be what `eval_shape`
-    gives. Missing names, extra names and other dtypes are errors; unless `strict`, they are kept,
-    ignored and converted. A wrong shape is always an error, and so is loading no leaf at all.
+    Arrays get the devices or shardings of the leaves that they replace, which may also be what
+    `eval_shape` gives. Missing names, extra names and other dtypes are errors; unless `strict`,
+    they are kept, ignored and converted. A wrong shape is always an error, as is loading no leaf.
 
     Fused weights are put into the order of `like`, be that plain or tensor-parallel. If a file does
     not record its order, `interleaved` declares that its model was split as `like` is.
@@ -214,5 +219,7 @@ def fetch(contents: Contents, name: str, like: Any = None) -> Any:
         raise DamageError(f"`{name}` holds {lost[0]}, which does not fit in {dtype}")
     if _is_numpy(like) or (not isinstance(like, Concrete) and _on_device(dtype) != dtype):
         return values if isinstance(like, np.ndarray) else values[()]
-    device = like.device if isinstance(like, Concrete) else default_device()
+    device = (
+        like.device if isinstance(like, Concrete) else device_for(getattr(like, "sharding", None))
+    )
     return Concrete(Type(entry.shape, dtype, entry.weak), device._upload(values), device)

@@ -2,6 +2,7 @@
 
 # isort: skip_file
 # fmt: off
+from fuselet._api.constraints import with_sharding_constraint
 from fuselet._primitives.precision import Precision, PrecisionLike
 from fuselet.lax import linalg
 from fuselet.lax._arithmetic import (
@@ -34,8 +35,8 @@ from fuselet.lax._logic import (
     population_count, select, select_n, shift_left, shift_right_arithmetic, shift_right_logical,
 )
 from fuselet.lax._parallel import (
-    all_gather, all_to_all, axis_index, axis_size, pcast, pmax, pmean, pmin, ppermute, psum,
-    psum_scatter,
+    all_gather, all_to_all, axis_index, axis_size, pcast, pmax, pmean, pmin, ppermute, pshuffle,
+    psum, psum_scatter, pswapaxes,
 )
 from fuselet.lax._patches import conv_general_dilated_local, conv_general_dilated_patches
 from fuselet.lax._products import DotDimensionNumbers, batch_matmul, dot, dot_general
@@ -86,12 +87,14 @@ __all__ = [
     "iota", "is_finite", "le", "lgamma", "linalg", "log", "log1p", "logistic", "lt", "map", "max",
     "min", "mul", "ne", "neg", "nextafter", "optimization_barrier", "pad", "padtype_to_pads",
     "pcast", "platform_dependent", "pmax", "pmean", "pmin", "polygamma", "population_count", "pow",
-    "ppermute", "psum", "psum_scatter", "ragged_dot", "ragged_dot_general", "real", "reciprocal",
+    "ppermute", "pshuffle",
+    "psum", "psum_scatter", "pswapaxes",
+    "ragged_dot", "ragged_dot_general", "real", "reciprocal",
     "reduce", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_precision",
     "reduce_prod", "reduce_sum", "reduce_window", "reduce_window_shape_tuple", "reduce_xor", "rem",
     "reshape", "rev", "round", "rsqrt", "scan", "scatter", "scatter_add", "scatter_apply",
     "scatter_max", "scatter_min", "scatter_mul", "scatter_sub", "select", "select_n", "shift_left",
     "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "slice", "slice_in_dim",
     "sort", "sort_key_val", "split", "sqrt", "square", "squeeze", "stack", "stop_gradient", "sub",
-    "switch", "tan", "tanh", "tile", "top_k", "transpose", "unstack", "while_loop", "zeta",
+    "switch", "tan", "tanh", "tile", "top_k", "transpose", "unstack", "while_loop", "with_sharding_constraint", "zeta",
 ]

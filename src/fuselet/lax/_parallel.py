@@ -269,6 +269,18 @@ def ppermute(x: Any, axis_name: Hashable, perm: Sequence[tuple[int, int]]) -> An
     return pytree.tree_map(lambda leaf: Gather(0)(_gathered(leaf, names, None, True), sender), x)
 
 
+def pshuffle(x: Any, axis_name: Hashable, perm: Sequence[int]) -> Any:
+    """Give each rank `i` the pytree of the rank `perm[i]`."""
+    if sorted(perm) != list(range(len(perm))):
+        raise ValueError(located(f"pshuffle needs a permutation of the ranks, not {list(perm)}."))
+    return ppermute(x, axis_name, [(sender, to) for to, sender in enumerate(perm)])
+
+
+def pswapaxes(x: Any, axis_name: Hashable, axis: int, *, axis_index_groups: _Groups = None) -> Any:
+    """Exchange the mapped axis with an axis of the same size."""
+    return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
+
+
 def pcast(x: Any, axis_name: Hashable, *, to: str) -> Any:
     """With `to="varying"`, make a shared pytree each rank's own: its gradient is not summed."""
     _check_target("pcast", to, ("varying",))

@@ -6,12 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fuselet._api.constraints import reshard
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
-from fuselet._core.array import Array, Literal, as_array, to_numpy
+from fuselet._core.array import Array, Concrete, Literal, as_array, to_numpy
 from fuselet._core.axes import as_axes, as_axis, as_shape, integers
+from fuselet._core.mesh import NamedSharding, named
 from fuselet._core.options import unsupported
 from fuselet._core.source import located
+from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import elementwise, movement
 from fuselet._primitives.compositions import common_shape, with_unit_axes, without_unit_axes
@@ -28,11 +31,25 @@ def full(
     sharding: Any = None,
 ) -> Array:
     """An array that holds one value everywhere."""
-    unsupported("full", sharding=sharding)
     value = as_array(fill_value) if dtype is None else converted(fill_value, as_dtype(dtype))
     if value.shape:
         raise TypeError(located(f"lax.full needs a scalar, not {value.type}. Use numpy.full."))
+    if isinstance(sharding := named(sharding), NamedSharding):
+        return in_blocks(value, as_shape(shape), sharding)
+    unsupported("full", sharding=sharding)
     return movement.broadcast_to(value, as_shape(shape))
+
+
+@eager_jit
+def in_blocks(value: Array, shape: Shape, sharding: NamedSharding) -> Array:
+    """A value broadcast to a shape. Each rank makes only its own block."""
+    return reshard(movement.broadcast_to(value, shape), sharding)
+
+
+def sharding_of(model: Any, shape: Any) -> NamedSharding | None:
+    """The sharding for an array like `model`. Under `jit`, propagation chooses it instead."""
+    is_same = isinstance(model, Concrete) and (shape is None or as_shape(shape) == model.shape)
+    return model._device._sharding if is_same else None
 
 
 @eager_jit
@@ -46,6 +63,7 @@ def full_like(
     """As `full`, with the shape and dtype of `x` unless others are given."""
     x = as_array(x)
     value = converted(fill_value, as_dtype(dtype, x.dtype), dtype is None and x.weak_type)
+    sharding = sharding or sharding_of(x, shape)
     return full(x.shape if shape is None else shape, value, sharding=sharding)
 
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fuselet import lax, random
 from fuselet import numpy as jnp
-from fuselet import random
 from fuselet._api.custom import custom_jvp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._api.vmap import vmap
@@ -18,6 +18,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import is_exact
 from fuselet._primitives.promotion import like, widen
+from fuselet.layers._parallel import TensorParallel
 from fuselet.layers._parameters import check_sizes, in_compute_dtype, weight_and_bias
 from fuselet.moe._rows import take, take_rows
 from fuselet.nn.initializers import Initializer
@@ -69,6 +70,7 @@ class GroupedLinear(LinearBase):
 
     `group_sizes` may be traced and may hold zeros. Rows after the last group give zeros. Each row's
     bias is multiplied by its `bias_scale`. Under `autocast`, no two groups share a scale.
+    `parallel` shards every group's matrix over the ranks of a `shard_map`, as it does a `Linear`'s.
     """
 
     weight: Any
@@ -82,6 +84,7 @@ class GroupedLinear(LinearBase):
         use_bias: bool = True,
         *,
         weight_init: Initializer | None = None,
+        parallel: TensorParallel | None = None,
         dtype: DTypeLike = jnp.float32,
         key: Array,
     ) -> None:
@@ -92,12 +95,21 @@ class GroupedLinear(LinearBase):
 
         weight, self.bias = vmap(draw)(random.split(key, num_groups))
         self.weight = initial_weight(weight)
+        if parallel is not None:
+            if parallel.overlap:
+                raise ValueError(
+                    located("a GroupedLinear cannot overlap: a chunk would cut groups.")
+                )
+            self.parallel = parallel
 
     def __call__(
         self, x: ArrayLike, group_sizes: ArrayLike, bias_scale: ArrayLike | None = None
     ) -> Array:
         x, sizes = in_compute_dtype(self, x), jnp.asarray(group_sizes)
         scale = None if bias_scale is None else as_array(bias_scale)
+        how: TensorParallel | None = getattr(self, "parallel", None)
+        if how and how.mode == "column" and how.sequence_parallel:
+            x = lax.all_gather(x, how.axis_name, tiled=True)
         self._check(x, sizes, scale)
         spans, now = spans_of(sizes, len(x)), _context.current()
         if not len(x):
@@ -106,7 +118,20 @@ class GroupedLinear(LinearBase):
             y = _multiply(x, self.weight, spans)
         else:
             y = self._quantised(x, Tiles(spans, len(x), _TILE_ROWS))
+        if how and how.mode == "row":
+            if how.sequence_parallel:
+                return self._scattered(y, spans, scale, how.axis_name)
+            y = lax.psum(y, how.axis_name)
         return y if self.bias is None else _add_bias(y, self.bias, spans, scale)
+
+    def _scattered(self, y: Array, spans: Array, scale: Array | None, axis_name: str) -> Array:
+        """This rank's rows of the sum of all ranks' products, with their biases."""
+        own: Array = lax.psum_scatter(y, axis_name, tiled=True)
+        if self.bias is None:
+            return own
+        start = lax.axis_index(axis_name) * len(own)
+        scale = None if scale is None else lax.dynamic_slice_in_dim(scale, start, len(own))
+        return _add_bias(own, self.bias, jnp.clip(spans - start, 0, len(own)), scale)
 
     def _check(self, x: Array, sizes: Array, scale: Array | None) -> None:
         groups, _, features = self.weight.shape

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._api.transfer import device_put
 from fuselet._core import dtypes, errors
 from fuselet._core.array import Array, Concrete, as_array, on_device
 from fuselet._core.axes import as_axis
-from fuselet._core.device import Device
+from fuselet._core.device import Device, own_device
 from fuselet._core.dtypes import DType
-from fuselet._core.options import unsupported
 from fuselet._core.promotion import common_kind, inexact
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -57,9 +57,8 @@ def known(value: Any, use: str) -> np.ndarray:
 def placed(x: Array, device: Any) -> Array:
     """The array on a device, if one was asked for."""
     if not isinstance(device, Device):
-        unsupported("creating an array", sharding=device)
-        return x
-    return on_device(x, device) if isinstance(x, Concrete) else x
+        return x if device is None else device_put(x, device)
+    return on_device(x, own_device(device)) if isinstance(x, Concrete) else x
 
 
 def wide_floats(*values: ArrayLike) -> tuple[DType, list[Array]]:

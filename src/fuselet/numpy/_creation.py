@@ -16,6 +16,7 @@ from fuselet._core.array import Array, Literal, as_array
 from fuselet._core.axes import as_axis, as_shape
 from fuselet._core.choices import Indexing
 from fuselet._core.dtypes import DType
+from fuselet._core.mesh import NamedSharding, named
 from fuselet._core.options import one_of, unsupported
 from fuselet._core.promotion import common_kind, default_int, inexact
 from fuselet._core.source import located
@@ -26,6 +27,7 @@ from fuselet._primitives.arithmetic import add, div, floor, mul, sub
 from fuselet._primitives.elementwise import convert, equal, less_equal
 from fuselet._primitives.movement import broadcast_in_dim, broadcast_to, iota, reshape
 from fuselet._primitives.promotion import converted
+from fuselet.lax._shapes import in_blocks, sharding_of
 from fuselet.numpy._arguments import ShapeLike, dtype_or, known, placed
 from fuselet.numpy._conversion import asarray
 
@@ -39,6 +41,10 @@ def full(
     out_sharding: Any = None,
 ) -> Array:
     """An array of one value, or of an array broadcast to the shape."""
+    if isinstance(
+        sharding := named(device if out_sharding is None else out_sharding), NamedSharding
+    ):
+        return in_blocks(asarray(fill_value, dtype), as_shape(shape), sharding)
     unsupported("full", out_sharding=out_sharding)
     return placed(broadcast_to(asarray(fill_value, dtype), as_shape(shape)), device)
 
@@ -97,6 +103,7 @@ def full_like(
         value: Array = Literal(fill_value, dtype)
     else:
         value = converted(fill_value, dtype, weak_type)
+    device = sharding_of(model, shape) if device is None else device
     shape = model.shape if shape is None else shape
     return full(shape, value, device=device, out_sharding=out_sharding)
 

@@ -82,7 +82,7 @@ def filled_like(params: Any, value: Any = 0, dtype: Any = None) -> Any:
     """An initial state. Its dtypes are not weak, so that the second step needs no recompile."""
 
     def filled(param: Any) -> Array:
-        return jnp.full(jnp.shape(param), value, dtype or dtypes.widened(jnp.result_type(param)))
+        return jnp.full_like(param, value, dtype or dtypes.widened(jnp.result_type(param)))
 
     return map_state(filled, params)
 

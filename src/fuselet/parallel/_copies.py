@@ -15,14 +15,15 @@ import numpy as np
 import fuselet.numpy as jnp
 from fuselet import lax, random
 from fuselet._api.jit import jit
-from fuselet._api.mesh_device import block_of, from_every_rank
+from fuselet._api.mesh_device import from_every_rank
 from fuselet._control.call import inlined
+from fuselet._control.macro import holds
 from fuselet._core import config, dtypes
-from fuselet._core.array import Array, Concrete
+from fuselet._core.array import Array, Concrete, block_of
 from fuselet._core.program import Program, Variable
 from fuselet._core.source import located
 from fuselet._core.types import Shape
-from fuselet._spmd.collectives import AxisIndex, Collective, Vary
+from fuselet._spmd.collectives import Collective
 from fuselet._spmd.shards import Global, Local
 from fuselet._transforms.edit import variables
 
@@ -46,16 +47,6 @@ def _digest(x: Array) -> tuple[Array, Array]:
     return (x * weights).sum(), jnp.sqrt((x * x).sum())
 
 
-def _needs_other_ranks(program: Program) -> bool:
-    for primitive, *_ in program.equations:
-        if isinstance(primitive, Collective) and not isinstance(primitive, AxisIndex | Vary):
-            if primitive.axis.size > 1:
-                return True
-        elif any(map(_needs_other_ranks, primitive.programs)):
-            return True
-    return False
-
-
 def _reaching(program: Program, goal: type | UnionType, obstacle: type) -> set[Variable]:
     """The inputs that may reach one kind of primitive without passing through another."""
     found: set[Variable] = set()
@@ -70,7 +61,8 @@ def _reaching(program: Program, goal: type | UnionType, obstacle: type) -> set[V
 def _whole_inputs(program: Program) -> list[bool]:
     """Which inputs are whole arrays. A pullback of `shard_map` also takes each rank's residuals."""
     program = inlined(program)
-    whole = _reaching(program, Local, Global) if program.named_axes else set(program.inputs)
+    is_mapped = holds(program, Global) or holds(program, Collective)
+    whole = _reaching(program, Local, Global) if is_mapped else set(program.inputs)
     whole -= _reaching(program, Collective | Global, Local)
     return [variable in whole for variable in program.inputs]
 
@@ -85,7 +77,7 @@ def _gap(x: Concrete, sums: np.ndarray) -> float:
     if (sharding := x._device._sharding) is None:
         return float(np.ptp(sums))
     axes = tuple(map(sharding.mesh.axis_names.index, sharding._copied_along))
-    return float(np.ptp(sums[sharding.mesh.devices], axes).max())
+    return float(np.ptp(sums[sharding.mesh._ranks], axes).max())
 
 
 class Copies:
@@ -95,10 +87,10 @@ class Copies:
         self.checked: set[Hashable] = set()  # Signatures of programs.
         self._shapes: set[Shape] = set()  # Arrays of these may have been trained.
 
-    def check(self, arrays: Sequence[Concrete], program: Program, partitioned: Program) -> None:
-        """Compare a program's arguments, unless what this rank runs needs no other rank."""
+    def check(self, arrays: Sequence[Concrete], program: Program) -> None:
+        """Compare the arguments of a program that needs other ranks."""
         signature = tuple((x.type, x._device._sharding) for x in arrays)
-        if signature in self.checked or not _needs_other_ranks(partitioned):
+        if signature in self.checked:
             return
         if copied := list(filter(_is_copied, compress(arrays, _whole_inputs(program)))):
             self._compare(copied)
@@ -109,7 +101,7 @@ class Copies:
         with config.override(debug_infs=False, debug_nans=False), np.errstate(invalid="ignore"):
             digests = [_digest(block_of(x)) for x in copied]
             own = np.array([[float(number) for number in digest] for digest in digests])
-            sums, norms = from_every_rank(own.view(np.uint32)).view(np.float64).T
+            sums, norms = from_every_rank(own).T
             gaps = list(map(_gap, copied, sums))
         largest = norms[np.isfinite(norms)].max(initial=0)
         for x, gap, norm in zip(copied, gaps, norms.max(1), strict=True):

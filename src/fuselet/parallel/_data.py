@@ -3,45 +3,70 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
+
+import numpy as np
 
 from fuselet._api.jit import jit
 from fuselet._api.shard_map import Body, make_mesh, shardings
-from fuselet._control.call import inlined
-from fuselet._core import job
+from fuselet._control.custom import Custom
+from fuselet._core import job, pytree
+from fuselet._core.array import Array
 from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec
+from fuselet._core.program import Program
 from fuselet._core.source import located
-from fuselet._core.types import Type
-from fuselet._spmd.collectives import AxisSum
-from fuselet._spmd.partition import layout_of, partition
-from fuselet._spmd.variance import check
+from fuselet._spmd.collectives import NamedAxis
+from fuselet._spmd.partition import partition
+from fuselet._spmd.shards import Constrain, Global, Local
+from fuselet._transforms.jvp import jvp
+from fuselet._transforms.stage import stage_closed
 
 
-def _sliced(type: Type, mesh: Mesh, axis_name: str) -> NamedSharding:
-    """Shard along the first axis that divides, so that a gradient is sharded like its parameter."""
-    fitting = (n for n, size in enumerate(type.shape) if size % mesh.shape[axis_name] == 0)
-    axis = next(fitting, None)
-    names = () if axis is None else (*[None] * axis, axis_name)
-    return NamedSharding(mesh, PartitionSpec(*names))
+def fsdp_shardings(tree: Any, mesh: Mesh | None = None, axis_name: str = "data") -> Any:
+    """A sharding for each leaf that splits its first axis that the ranks of `axis_name` divide.
+
+    A leaf without such an axis is replicated. The leaves may be what `eval_shape` gives.
+
+    >>> from fuselet import numpy as jnp, parallel, sharding
+    >>> mesh = sharding.AbstractMesh([4], ["data"])
+    >>> parallel.fsdp_shardings({"w": jnp.ones((3, 8))}, mesh)["w"].spec
+    P(None, 'data')
+    """
+    mesh = mesh or make_mesh([job.current.size], [axis_name])
+    count = NamedSharding(mesh, PartitionSpec(axis_name))._global_shape((1,))[0]
+
+    def sliced(leaf: Any) -> NamedSharding:
+        axis = next((n for n, size in enumerate(np.shape(leaf)) if size % count == 0), None)
+        return NamedSharding(
+            mesh, PartitionSpec(*[] if axis is None else [*[None] * axis, axis_name])
+        )
+
+    return pytree.tree_map(sliced, tree)
 
 
 def _with_sharded_state(body: Body, axis_name: str) -> Any:
-    """FSDP: keep the body's replicated values sharded, and gather them only where needed."""
-    mesh = body.mesh
-    program, _, varying = check(inlined(body.checked.program), body.varying, ())
-    shared = [not sharding._cuts for sharding in body.given]
-    cuts = [_sliced(type, mesh, axis_name) for type in program.input_types]
-    wanted = [_sliced(type, mesh, axis_name) for type in program.output_types]
+    """FSDP: partition the body, so that the values that all ranks share are split among them."""
+    mesh, step = body.mesh, body.checked.program
+    cuts, wanted = fsdp_shardings((step.input_types, step.output_types), mesh, axis_name)
+    uneven = [bool(sharding._cuts) for sharding in body.given]
+    given = [None if flag else cut for cut, flag in zip(cuts, uneven, strict=True)]
 
-    def scattered(total: AxisSum, type: Type) -> NamedSharding | None:
-        return layout_of(_sliced(type, mesh, axis_name)) if total.axis.name == axis_name else None
+    def constrained(*operands: Array) -> list[Array]:
+        return [Constrain(s)(y) for s, y in zip(wanted, step(*operands), strict=True)]
 
-    given = [layout_of(cut) if flag else None for cut, flag in zip(cuts, shared, strict=True)]
-    uneven = {variable for variable, names in varying.items() if names}
-    program, _ = partition(program, given, list(map(layout_of, wanted)), uneven, scattered)
-    body.given = [cut or sharding for cut, sharding in zip(given, body.given, strict=True)]
-    return body.call(program, wanted)
+    whole = stage_closed(constrained, step.input_types)
+    local, _ = partition(whole, given, uneven, NamedAxis.of(mesh, axis_name))
+
+    def run(program: Program, before: Any, after: Any, *operands: Array) -> list[Array]:
+        results = program(*(Local(s)(x) for s, x in zip(before, operands, strict=True)))
+        return [Global(s)(y) for s, y in zip(after, results, strict=True)]
+
+    split = partial(run, local, [a or b for a, b in zip(given, body.given, strict=True)], wanted)
+    # Partitioning drops the step's own derivative rules, so a derivative goes by the plain step.
+    plain = partial(run, step, body.given, [NamedSharding(mesh, PartitionSpec())] * len(wanted))
+    primitive = Custom(split, partial(jvp, plain), 0, "data_parallel")
+    return body.results.unflatten(primitive.bind(*body.operands))
 
 
 def data_parallel(
@@ -59,7 +84,8 @@ def data_parallel(
     rank's own: average them, and the loss, with `lax.pmean(..., axis_name)`.
 
     `shard_state` gives FSDP: each rank keeps and updates only its shard of the other arguments and
-    of the results. The same `step` then gathers weights where it uses them.
+    of the results, as `fsdp_shardings` describes. The same `step` then gathers each weight just
+    before it uses it, and frees it afterwards.
 
     >>> import fuselet.numpy as jnp
     >>> from fuselet import grad, lax, parallel

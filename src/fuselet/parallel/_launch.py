@@ -7,6 +7,7 @@ import faulthandler
 import os
 import platform
 import sys
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Any
 
@@ -61,7 +62,26 @@ def initialize(
     job, and so does one that has waited `timeout` seconds for the others. With `num_processes=1`
     and `process_id=0`, a process stays alone whatever launched it.
     """
+    join(coordinator_address, num_processes, process_id, timeout)
+
+
+def join(
+    coordinator_address: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    timeout: float = 600.0,
+    gpu_numbers: Sequence[int] | None = None,
+    is_for_script: bool = False,
+) -> None:
+    if job.current.was_joined_for_script:
+        job.current.timeout = timeout
+        return
     launch = find_launch(os.environ)
+    if gpu_numbers is not None:
+        if len(gpu_numbers) != 1:
+            problem = f"each rank has one device, not {list(gpu_numbers)}."
+            raise ValueError(located(f"{problem} Start a process for each GPU."))
+        launch = launch._replace(local_rank=gpu_numbers[0])
     if job.current.size > 1:
         raise RuntimeError(located("parallel.initialize() may be called only once."))
     rank = launch.rank if process_id is None else process_id
@@ -87,9 +107,12 @@ def initialize(
         advice = "Set MASTER_ADDR and MASTER_PORT, or pass a coordinator_address."
         advice = advice if on_gpu else "Ranks on CPUs need mpiexec or srun."
         raise RuntimeError(located(f"rank {rank} of {size} cannot find the others. {advice}"))
-    # A launcher names a rank that was killed only by its process.
-    sys.stderr.write(f"fuselet: rank {rank} of {size} is PID {os.getpid()} on {platform.node()}.\n")
-    members.joined, members.copies = True, Copies()
+    if not is_for_script:  # A launcher names a rank that was killed only by its process.
+        line = f"fuselet: rank {rank} of {size} is PID {os.getpid()} on {platform.node()}.\n"
+        sys.stderr.write(line)
+    members.joined, members.was_joined_for_script, members.copies = True, is_for_script, Copies()
+    members.device = default_device()
+    members.device.id = members.device.process_index = rank
     job.current = members
     _end_job_on_errors(members)
     members.watch()

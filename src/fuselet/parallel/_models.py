@@ -12,6 +12,7 @@ from fuselet._core.source import located
 from fuselet._module import changed, fields_of
 from fuselet.layers._attention import DotProductAttention
 from fuselet.layers._feed_forward import FeedForward, LayerNormMLP, split_mlp
+from fuselet.layers._grouped import GroupedLinear
 from fuselet.layers._linear import Linear
 from fuselet.layers._multihead import MultiheadAttention, split_heads
 from fuselet.layers._overlap import Overlap
@@ -63,13 +64,16 @@ def partition_specs(tree: _Tree) -> _Tree:
     """A `PartitionSpec` for each leaf of a model, or of its gradients or its optimiser's state."""
 
     def is_layer(node: Any) -> bool:
-        return isinstance(node, Linear | DotProductAttention)
+        return isinstance(node, Linear | GroupedLinear | DotProductAttention)
 
     def specs(node: Any) -> Any:
         cuts: dict[str, PartitionSpec] = {}
-        if isinstance(node, Linear) and (parallel := getattr(node, "parallel", None)):
-            outputs = PartitionSpec(parallel.axis_name)
-            inputs = PartitionSpec(None, parallel.axis_name)
+        if isinstance(node, Linear | GroupedLinear) and (
+            parallel := getattr(node, "parallel", None)
+        ):
+            groups = [None] * isinstance(node, GroupedLinear)
+            outputs = PartitionSpec(*groups, parallel.axis_name)
+            inputs = PartitionSpec(*groups, None, parallel.axis_name)
             is_column = parallel.mode == "column"
             cuts = {"weight": outputs, "bias": outputs} if is_column else {"weight": inputs}
         elif isinstance(node, DotProductAttention) and hasattr(node, "head_axis"):

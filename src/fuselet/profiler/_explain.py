@@ -32,6 +32,7 @@ class PlannedStep(NamedTuple):
     runs: int  # How often one call runs it. That is 0 in all but the heaviest branch of a switch.
     kind: str = ""  # Such as "row_reduce" or "matmul". A loop or a branch has none.
     kernel: str = ""  # Its name in the CUDA source and in Nsight, which ends in a hash.
+    cause: str = ""  # Why the partitioner inserted it, if it is a collective.
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +58,9 @@ class Explanation:
         `reasons` adds why each step was not fused. `kernels` gives kernels their full names.
         """
         shown = tuple(
-            x._replace(name=(kernels and x.kernel) or x.name, kernel="", note=x.note * reasons)
+            x._replace(
+                name=(kernels and x.kernel) or x.name, kernel="", note=x.cause or x.note * reasons
+            )
             for x in self.steps
         )
         rows, notes = zip((("runs", "bytes", "step", "source"), ""), *_folded(shown), strict=True)
@@ -141,6 +144,8 @@ def _listed(steps: Sequence[plan.Step], depth: int = 0, runs: int = 1) -> Iterat
             kind, kernel = name.split()[0], ""
             if isinstance(step, plan.Launch):
                 kind, kernel = step.kernel.kind, step.kernel.name
+            if isinstance(step, plan.Collective) and step.source:
+                listed = listed._replace(cause=step.source.cause)
             yield listed._replace(bytes=plan.step_bytes(step), kind=kind, kernel=kernel)
 
 

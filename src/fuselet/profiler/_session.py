@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from fuselet._api.devices import devices
+from fuselet._api.devices import local_devices
 from fuselet._core.source import located, users_line
 from fuselet._cpu.device import CpuDevice, host
 from fuselet._cuda.device import CudaDevice
@@ -28,7 +28,7 @@ def is_running() -> bool:
 
 
 def _watched() -> set[CpuDevice | CudaDevice]:
-    return {host, *(each for each in devices() if isinstance(each, CpuDevice | CudaDevice))}
+    return {host, *(each for each in local_devices() if isinstance(each, CpuDevice | CudaDevice))}
 
 
 def _graph_stats(watched: set[CpuDevice | CudaDevice]) -> Counter[str]:
@@ -83,7 +83,7 @@ def nvtx_range(label: str) -> Iterator[None]:
 
 
 def _wait() -> float:
-    for device in devices():
+    for device in local_devices():
         device._synchronize()
     return now()
 

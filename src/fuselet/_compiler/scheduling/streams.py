@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from fuselet._compiler.lowering.nodes import ExternCall, Task
 from fuselet._compiler.plan import Step
@@ -43,8 +44,10 @@ def _started_ahead(tasks: Sequence[Task], producers: _Edges, consumers: _Edges) 
         deadlines[side] = needed - (side.extern.lead or 0)
     starting: dict[int, list[Task]] = defaultdict(list)
     ready = {task: time + 1 for task, time in times.items()}
+    places = dict(zip(tasks, accumulate(not _stream(task) for task in tasks), strict=True))
     for side in sides:
         earliest = max((ready[task] for task in producers[side]), default=0)
+        earliest = earliest if side.extern.starts_early else max(earliest, places[side])
         ready[side] = earliest if side.extern.lead is None else max(earliest, deadlines[side])
         starting[ready[side]].append(side)
     ordered = [task for time, last in enumerate(main) for task in (*starting[time], last)]

@@ -23,11 +23,19 @@ from fuselet._composite.base import Composite
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
+from fuselet._core.sharding_rule import Blocks, ShardingRule
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, mul, sub
 from fuselet._primitives.elementwise import convert, equal, select
 from fuselet._primitives.functions import exp
 from fuselet._primitives.movement import broadcast_to, or_zeros, reshape, stacked, transpose
+
+# Where the heads lie in each operand and result. The batch always comes first.
+_HEAD_AXES = {
+    **dict.fromkeys(("q", "k", "v", "out"), 2),
+    **dict.fromkeys(("bias", "mask", "slopes", "sinks", "seeds", "lse", "peak"), 1),
+}
+_BATCH, _HEADS = range(2)  # The labels of the sharding rules.
 
 
 class FusedAttention(Composite):
@@ -62,6 +70,19 @@ class FusedAttention(Composite):
         """The same primitive for a batch axis of size `rows`."""
         return self
 
+    def by_rows_and_heads(
+        self, operands: Sequence[Type], later: Sequence[str], results: Sequence[str]
+    ) -> ShardingRule:
+        """The sharding rule, given what the operands after the extras and the results are like."""
+
+        def labels(name: str, x: Type) -> tuple[int | None, ...]:
+            known = {0: _BATCH, _HEAD_AXES.get(name): _HEADS}
+            return tuple(known.get(axis) if size > 1 else None for axis, size in enumerate(x.shape))
+
+        given = list(map(labels, ("q", "k", "v", *self.options.extras, *later), operands))
+        made = list(map(labels, results, self.types(*operands)))
+        return ShardingRule(given, made, [_BATCH, _HEADS], is_product=True)
+
 
 def _forward_types(q: Type, v: Type) -> list[Type]:
     batches, queries, heads, _ = q.shape
@@ -93,6 +114,9 @@ class Attention(FusedAttention):
             lost = select(equal(out, 0), 0, lost)  # The cotangent of padding may be NaN.
             dout, dlse = sub(dout, convert(lost, out.dtype)), add(dlse, reshape(dsink, lse.shape))
         return results, (dout, dlse, *[None] * len(peak))
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        return self.by_rows_and_heads(operands, (), self.options.results)
 
 
 def _sink_probability(sinks: Array, lse: Array, *peak: Array) -> Array:
@@ -126,6 +150,10 @@ class AttentionJvp(FusedAttention):
         wanted = [summed_to(g, x.shape) if isinstance(x, Type) else None for g, x in pairs]
         return [*[None] * count, *wanted]
 
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        later = *self.options.results, "q", "k", "v", "bias"
+        return self.by_rows_and_heads(operands, later, ("out", "lse"))
+
 
 class AttentionBackward(FusedAttention):
     """From (q, k, v, *extras, out, lse, [peak], dout, [dlse]) to (dq, dk, dv, [dbias])."""
@@ -151,3 +179,10 @@ class AttentionBackward(FusedAttention):
 
     def with_batch_size(self, rows: int) -> Primitive:
         return self.replace(bias_shape=(rows, *self.bias_shape[1:])) if self.bias_shape else self
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        later = *self.options.results, "out", "lse"
+        return self.by_rows_and_heads(operands, later, ("q", "k", "v", "bias"))
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        return self.replace(bias_shape=self.bias_shape and blocks.shapes[3]).bind(*operands)

@@ -73,8 +73,10 @@ class Entry:
     """The cache entry of one program's plan. The constructor may raise `UnserializableError`."""
 
     def __init__(self, program: Program, donated: Mapping[int, int], target: Target) -> None:
-        # These two settings take effect during tracing, so the program already reflects them.
-        settings = replace(context().settings, default_device=None, quantization=None)
+        # These settings take effect during tracing, so the program already reflects them.
+        settings = replace(
+            context().settings, current_mesh=None, default_device=None, quantization=None
+        )
         callers = state.source, users_line()  # An equation without a line gets one of these.
         serializer = Serializer()
         serializer.add((program, dict(donated), target, settings, callers))

@@ -43,7 +43,7 @@ class Interop:
         self, device: Device, runtime: Runtime, load: Callable[[Plan], Executable]
     ) -> None:
         self._device, self._runtime, self._gpu, self._load = device, runtime, runtime.gpu, load
-        self._dl_device = dlpack.CUDA, device.id
+        self._dl_device = dlpack.CUDA, device._ordinal
         self._kept: dict[int, Block] = {}
 
     def _own_block(self, array: Concrete) -> Block:

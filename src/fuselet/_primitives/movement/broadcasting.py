@@ -14,6 +14,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import Blocks, ShardingRule, numbered
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement.views import Position, View, reshape, shifted, without
@@ -33,6 +34,12 @@ class Iota(Operation):
 
     def numpy(self) -> np.ndarray:
         return np.arange(self.size).astype(self.dtype)
+
+    def sharding_rule(self) -> ShardingRule:  # type: ignore[override]
+        return ShardingRule([], [(0,)])
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        return [blocks.positions(0, self.size // blocks.count(0), self.dtype)]
 
 
 class Broadcast(View):
@@ -57,6 +64,12 @@ class Broadcast(View):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Broadcast((size, *self.sizes), (0, *shifted(self.axes)))(*operands)
 
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return ShardingRule([self.axes], [numbered(len(self.sizes))])
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        return Broadcast(blocks.shapes[0], self.axes).bind(*operands)
+
 
 class Reduction(Operation):
     """Combine the elements along `axes`, in any order. Narrow floats accumulate in float32."""
@@ -75,6 +88,11 @@ class Reduction(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self.replace(axes=shifted(self.axes))(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        combine = None if isinstance(self, Sum) else self.replace(axes=(0,))
+        kept = without(range(x.ndim), self.axes)
+        return ShardingRule([numbered(x.ndim)], [kept], self.axes, combine)
 
 
 class Sum(Reduction):

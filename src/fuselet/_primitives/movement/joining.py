@@ -9,6 +9,7 @@ import numpy as np
 
 from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Batched, Linear, Operation, Primitive, Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement.broadcasting import all_mapped, or_zeros
@@ -42,6 +43,9 @@ class Concatenate(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Concatenate(self.axis + 1)(*all_mapped(operands, mapped, size))
+
+    def sharding_rule(self, *pieces: Type) -> ShardingRule:
+        return axis_by_axis(pieces, [self.axis])
 
 
 class Split(Primitive):
@@ -78,6 +82,9 @@ class Split(Primitive):
 
     def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         return Split(self.sizes, self.axis + 1).bind(*operands), [True] * len(self.sizes)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x], [self.axis], len(self.sizes))
 
 
 def concatenate(pieces: Sequence[Array], axis: int) -> Array:

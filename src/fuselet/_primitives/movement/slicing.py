@@ -9,6 +9,7 @@ import numpy as np
 
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Tangents
+from fuselet._core.sharding_rule import Blocks, ShardingRule, axis_by_axis
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement.views import Position, View, replaced
@@ -48,6 +49,14 @@ class Slice(View):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Slice(((0, size, 1), *self.spans))(*operands)
 
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x], [k for k, n in enumerate(self.shape(x.shape)) if n != x.shape[k]])
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        axes = enumerate(zip(self.spans, operands[0].shape, strict=True))
+        spans = [(0, size, 1) if blocks.count(k) > 1 else span for k, (span, size) in axes]
+        return [take_slice(operands[0], spans)]
+
 
 class Pad(View):
     """Pad each axis by `(before, after, between)` elements. The filler gets no gradient."""
@@ -82,6 +91,9 @@ class Pad(View):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Pad(((0, 0, 0), *self.widths))(*operands)
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        return axis_by_axis(operands, [k for k, widths in enumerate(self.widths) if any(widths)])
 
 
 def take_slice(x: Array, spans: Sequence[tuple[int, int, int]]) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis, numbered
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type, dense_strides
 
@@ -103,6 +104,9 @@ class Transpose(View):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return transpose(operands[0], (0, *shifted(self.order)))
 
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return ShardingRule([numbered(x.ndim)], [self.order])
+
 
 class Reverse(View):
     """Read some axes from their far ends."""
@@ -123,6 +127,9 @@ class Reverse(View):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Reverse(shifted(self.axes))(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x], self.axes)
 
 
 def reshape(x: Array, shape: Sequence[int]) -> Array:

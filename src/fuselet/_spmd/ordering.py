@@ -1,25 +1,42 @@
-"""Gradient bucketing: merge all-reduces and reduce-scatters into a few large, early ones.
+"""Places a rank's collectives, so that they overlap with its work and hold little memory.
 
     a = axis_sum x; b = axis_sum y    ->    a, b = split (axis_sum (concatenate x y))
 
-A step averages its gradients after the whole backward pass. This moves each bucket up to where its
-last gradient is computed, so that it overlaps with the rest of the pass.
+A step averages its gradients after the whole backward pass. This merges the small sums into
+buckets, and moves each up to where its last gradient is computed. The all-gather of a weight moves
+up to where the weight before it is first used, so that two are in memory at a time.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 from fuselet._core.array import Array
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.movement import Reshape, View, concatenate, reshape, split
-from fuselet._spmd.collectives import CollectiveSum
+from fuselet._spmd.collectives import CollectiveSum, Prefetch
+from fuselet._spmd.strategy import rule_of
 from fuselet._transforms.edit import variables
 from fuselet._transforms.stage import stage_closed
 
 BUCKET_BYTES = 25 << 20  # PyTorch's default.
+
+
+class _Sum(NamedTuple):
+    equation: Equation
+    ready: int
+    earliest: int  # How many products come before it is ready.
+    latest: int  # How many come before the place that the program gave it.
+
+
+def is_product(equation: Equation) -> bool:
+    rule = rule_of(equation)
+    return bool(equation.primitive.programs or (rule and rule.is_product))
 
 
 def _merges(equation: Equation) -> bool:
@@ -33,7 +50,8 @@ def _buckets(program: Program) -> Iterator[tuple[int, list[Equation]]]:
     """
     ready: dict[Variable, int] = defaultdict(lambda: -1)
     depths: dict[Variable, int] = defaultdict(int)
-    alike: dict[Hashable, list[Equation]] = defaultdict(list)
+    alike: dict[Hashable, list[_Sum]] = defaultdict(list)
+    products = list(accumulate(map(is_product, program.equations), initial=0))
     least = 0  # Sums on either side of an effect never share a bucket.
     for position, equation in enumerate(program.equations):
         inputs = variables(equation.inputs)
@@ -46,16 +64,29 @@ def _buckets(program: Program) -> Iterator[tuple[int, list[Equation]]]:
         ready.update(dict.fromkeys(equation.outputs, time))
         if _merges(equation):
             type = equation.inputs[0].type
-            alike[depth, equation.primitive, type.dtype, type.weak_type].append(equation)
+            alike[depth, equation.primitive, type.dtype, type.weak_type].append(
+                _Sum(equation, time, products[time + 1], products[position])
+            )
     for sums in alike.values():
-        sums.sort(key=lambda equation: ready[equation.outputs[0]])
-        bucket, nbytes = [], 0
-        for equation in sums:
-            bucket.append(equation)
-            nbytes += equation.inputs[0].type.nbytes
-            if nbytes >= BUCKET_BYTES or equation is sums[-1]:
-                yield ready[equation.outputs[0]], bucket
-                bucket, nbytes = [], 0
+        yield from _filled(sorted(sums, key=lambda each: each.ready))
+
+
+def _filled(sums: Sequence[_Sum]) -> Iterator[tuple[int, list[Equation]]]:
+    """Buckets in order. Merging never makes a sum wait for a product that it came before."""
+    bucket: list[_Sum] = []
+    nbytes, deadline = 0, math.inf
+    for each in sums:
+        size = each.equation.inputs[0].type.nbytes
+        if size >= BUCKET_BYTES:  # Merging would only copy it.
+            yield each.ready, [each.equation]
+            continue
+        if nbytes >= BUCKET_BYTES or each.earliest > deadline:
+            yield bucket[-1].ready, [x.equation for x in bucket]
+            bucket, nbytes, deadline = [], 0, math.inf
+        bucket.append(each)
+        nbytes, deadline = nbytes + size, min(deadline, each.latest)
+    if bucket:
+        yield bucket[-1].ready, [x.equation for x in bucket]
 
 
 def _as_one(bucket: Sequence[Equation]) -> list[Equation]:
@@ -81,13 +112,31 @@ def _as_one(bucket: Sequence[Equation]) -> list[Equation]:
     return steps + [Equation(Reshape(y.type.shape), (x,), (y,), source) for x, y in pairs]
 
 
-def bucketed(program: Program) -> Program:
+def _prefetches(program: Program) -> Iterator[tuple[int, Equation]]:
+    """Each all-gather of a weight, and the position after which it should start."""
+    ready: dict[Variable, int] = defaultdict(lambda: -1)
+    previous = -1
+    for position, equation in enumerate(program.equations):
+        light = isinstance(equation.primitive, Elementwise | View | Prefetch)
+        time = max((ready[x] for x in variables(equation.inputs)), default=-1)
+        if isinstance(equation.primitive, Prefetch):
+            if equation.outputs[0].type.nbytes >= Prefetch.large_bytes:
+                time, previous = max(time, previous), position
+            yield time, equation
+        ready.update(dict.fromkeys(equation.outputs, time if light else position))
+
+
+def reordered(program: Program) -> Program:
+    if not program.named_axes:
+        return program
     due: dict[int, list[Equation]] = defaultdict(list)
     producers = dict(program.producers)
     for time, bucket in _buckets(program):
         steps = _as_one(bucket) if len(bucket) > 1 else bucket
         producers.update((y, step) for step in steps for y in step.outputs)
         due[time] += filter(_merges, steps)
+    for time, gather in _prefetches(program):
+        due[time].append(gather)
     done: dict[int, Equation] = {}
 
     def emit(*equations: Equation) -> None:
