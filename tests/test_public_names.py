@@ -82,9 +82,11 @@ def counterpart_members(module, name):
     array, device = jax.numpy.ones(1), jax.devices()[0]
     # Some members are seen only on instances.
     instances = {
+        "AbstractMesh": [jax.sharding.Mesh([device], "i")],  # In fuselet, it is a kind of mesh.
         "Array": [array],
         "Device": [device],
         "Lowered": [jax.jit(abs).trace(1)],  # In fuselet, the two stages are one class.
+        "Mesh": [jax.sharding.Mesh([device], "i")],
         "Tolerance": [jax.lax.Tolerance(atol=1.0)],
         "Traced": [jax.jit(abs).lower(1)],
         "Tracer": [array],

@@ -7,8 +7,7 @@ usage: python -m fuselet script.py [arguments]   run a script in which `import j
 options, before the script:
   --nproc N     run it as a job of N ranks: one for each GPU, or on the CPU over MPI
   --all-print   show what every rank prints, and not only rank 0
-
---fp8 before the script or -m runs its large matmuls in FP8.
+  --fp8         run its large matmuls in FP8
 """
 
 from __future__ import annotations
@@ -25,6 +24,7 @@ import fuselet
 from fuselet import compat
 from fuselet import numpy as xp
 from fuselet._api import installation
+from fuselet.quant._context import autocast_process
 
 
 def _self_test() -> float:
@@ -48,7 +48,9 @@ def _report() -> None:
     print("self-test passed")
 
 
-def _run(arguments: list[str]) -> None:
+def _run(arguments: list[str], in_fp8: bool) -> None:
+    if in_fp8:
+        autocast_process()
     compat.alias_jax()
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
@@ -64,6 +66,7 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("--nproc", type=int, default=1)
     parser.add_argument("--all-print", action="store_true")
+    parser.add_argument("--fp8", action="store_true")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("-m", nargs=argparse.REMAINDER, metavar="module")
     parser.add_argument("script", nargs=argparse.REMAINDER)
@@ -84,7 +87,7 @@ def _main(arguments: list[str]) -> None:
         problem = f"{program[0]} is not a file" if program else "there is no script to run"
         sys.exit(f"fuselet: {problem}.\n\n{__doc__}")
     elif options.nproc == 1:
-        _run(program)
+        _run(program, options.fp8)
     else:
         from fuselet.parallel._processes import as_rank, run_job
 
@@ -92,7 +95,7 @@ def _main(arguments: list[str]) -> None:
             command = [sys.executable, "-m", "fuselet", "--as-rank", *arguments]
             sys.exit(run_job(options.nproc, command))
         with as_rank(options.all_print):
-            _run(program)
+            _run(program, options.fp8)
 
 
 if __name__ == "__main__":

@@ -41,3 +41,7 @@ def is_initialized() -> bool:
 def shutdown() -> None:
     """Wait until every rank has come here. The connections close when the process exits."""
     barrier()
+
+
+def __dir__() -> list[str]:
+    return __all__

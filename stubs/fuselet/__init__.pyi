@@ -15,6 +15,7 @@ from fuselet import custom_batching as custom_batching
 from fuselet import custom_derivatives as custom_derivatives
 from fuselet import data as data
 from fuselet import debug as debug
+from fuselet import distributed as distributed
 from fuselet import dlpack as dlpack
 from fuselet import dtypes as dtypes
 from fuselet import errors as errors
@@ -45,6 +46,8 @@ from fuselet import typing as typing
 from fuselet._api.abstract import ShapedArray, ShapeDtypeStruct
 from fuselet._api.autodiff import Pullback, Pushforward
 from fuselet._api.checkpoint import _Parameters, _Result
+from fuselet._api.constraints import _Tree as __Tree
+from fuselet._api.constraints import set_mesh
 from fuselet._api.custom import custom_jvp, custom_vjp
 from fuselet._api.gradients import _P, Argnums
 from fuselet._api.jit import _P as __P
@@ -73,11 +76,13 @@ from fuselet._api.scopes import (
 from fuselet._api.transfer import _Tree
 from fuselet._api.vmap import _Function as __Function
 from fuselet._control.checkpoint import Policy
-from fuselet._core.array import Array
+from fuselet._core.array import Array, Shard
 from fuselet._core.device import Device
 from fuselet._core.dtypes import float0
 from fuselet._core.mesh import Mesh, NamedSharding
 from fuselet._core.mesh import PartitionSpec as P
+from fuselet._core.sharding import Index, Sharding
+from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike
 
 def block_until_ready(x: _Tree) -> _Tree:
@@ -286,7 +291,22 @@ def local_device_count(backend: str | None = None) -> int:
 def local_devices(
     process_index: int | None = None, backend: str | None = None, host_id: int | None = None
 ) -> list[Device]:
-    """The devices of this process, which knows no others."""
+    """The devices of a process, by default this one. In a job of several ranks, each has one."""
+
+def make_array_from_callback(
+    shape: Shape, sharding: Sharding, data_callback: Callable[[Index], Any], dtype: Any = None
+) -> Array:
+    """An array of the whole `shape`. The callback takes slices, and gives this rank's block."""
+
+def make_array_from_process_local_data(
+    sharding: Sharding, local_data: Any, global_shape: Shape | None = None
+) -> Array:
+    """An array from this rank's block. Along an axis that has its `global_shape`, it is whole."""
+
+def make_array_from_single_device_arrays(
+    shape: Shape, sharding: Sharding, arrays: Sequence[Any], *, dtype: Any = None
+) -> Array:
+    """An array of the whole `shape`, from a list that holds only this rank's block."""
 
 def make_jaxpr(
     fun: Callable[..., Any],
@@ -320,7 +340,7 @@ def pmap(
     axis_size: int | None = None,
     donate_argnums: int | Iterable[int] = ...,
 ) -> Any:
-    """`jit` of `vmap`: it gives the results of JAX's `pmap`, but runs all slices on one device."""
+    """Compile `fun`, and run it on each slice of its arguments on a device of its own."""
 
 def print_environment_info(return_string: bool = False) -> str | None:
     """Print the versions of Python and of the packages in use, and the devices, or return them."""
@@ -330,6 +350,9 @@ def process_count(backend: str | None = None) -> int:
 
 def process_index(backend: str | None = None) -> int:
     """The rank of this process among those that share the devices."""
+
+def process_indices(backend: str | None = None) -> list[int]:
+    """The ranks of all the processes that share the devices."""
 
 def pure_callback(
     callback: Callable[..., Any],
@@ -350,6 +373,9 @@ def remat(
     static_argnames: str | Iterable[str] = ...,
 ) -> Callable[_Parameters, _Result]:
     """Make `fun` compute its intermediate values again in the backward pass, and not keep them."""
+
+def reshard(xs: __Tree, out_shardings: Any) -> __Tree:
+    """As `with_sharding_constraint`, but every sharding must divide its array."""
 
 def shard_map(
     f: Any = None,
@@ -428,6 +454,7 @@ __all__ = [
     "NamedSharding",
     "P",
     "ShapeDtypeStruct",
+    "Shard",
     "block_until_ready",
     "check_tracer_leaks",
     "checking_leaks",
@@ -471,6 +498,9 @@ __all__ = [
     "local_device_count",
     "local_devices",
     "log_compiles",
+    "make_array_from_callback",
+    "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays",
     "make_jaxpr",
     "make_mesh",
     "named_call",
@@ -481,8 +511,11 @@ __all__ = [
     "print_environment_info",
     "process_count",
     "process_index",
+    "process_indices",
     "pure_callback",
     "remat",
+    "reshard",
+    "set_mesh",
     "shard_map",
     "threefry_partitionable",
     "transfer_guard",

@@ -138,6 +138,7 @@ def operations():
         (attend, (4, 4, 8, 8), (4, 4, 1, 8), (4, 4, 1, 8), (4, 1, 4, 4)),
         (recur, (8, 8), (4, 4, 8)),
         (iterate, (8, 8), (4, 8)),
+        (lambda x: abs(jnp.fft.rfft(x)) + jnp.linalg.slogdet(x)[1][:, None, None], (4, 4, 4)),
         (look_up, (8, 4), (4, 4, 4)),
         (lambda x, w: lax.ragged_dot(x, w, sizes), (12, 8), (4, 8, 4)),
         (lambda x: jnp.sort(x, 0).cumsum(1) * random.normal(random.key(0), x.shape), (4, 8, 4)),

@@ -59,11 +59,9 @@ def axis_by_axis(
     return ShardingRule([labels if x.ndim else () for x in operands], [labels] * results)
 
 
-def along_leading(
-    count: int, operands: Sequence[Type], results: Sequence[Type], is_product: bool = False
-) -> ShardingRule:
+def along_leading(count: int, operands: Sequence[Type], results: Sequence[Type]) -> ShardingRule:
     """The rule for a primitive that is mapped over the first `count` axes of all its arrays."""
     given, made = (
         [numbered(x.ndim, range(count, x.ndim)) for x in side] for side in (operands, results)
     )
-    return ShardingRule(given, made, is_product=is_product)
+    return ShardingRule(given, made)

@@ -14,6 +14,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import ShardingRule, along_leading
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import mul
@@ -61,6 +62,9 @@ class Fourier(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return along_leading(x.ndim - len(self.lengths), [x], self.types(x))
 
 
 class Fft(Fourier):

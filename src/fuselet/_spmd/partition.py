@@ -18,6 +18,7 @@ from fuselet._control.barrier import Barrier
 from fuselet._control.call import Call
 from fuselet._control.cond import Cond
 from fuselet._control.custom import Custom
+from fuselet._control.linear_solve import LinearSolve
 from fuselet._control.macro import Macro
 from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import While
@@ -53,7 +54,7 @@ _PATIENCE = 6  # In products. That covers the gradients of attention's three pro
 
 class _Flattener(Interpreter):
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
-        if isinstance(primitive, Call | Custom | Macro):
+        if isinstance(primitive, Call | Custom | LinearSolve | Macro):
             return primitive.decompose(*operands)
         if isinstance(primitive, Scan | While | Cond):
             fields = {name: _flat_field(x) for name, x in primitive.parameters.items()}
@@ -128,7 +129,7 @@ class _Partitioner:
         """A result's block. A carry that only gathers sums is added up once, after its scan."""
         if isinstance(y, Terms) and y.rest and y.rest == carries[n : n + 1] and y.cuts == layout:
             ends = self.program.inputs[self.carries][n], self.program.outputs[n]
-            if all(self.program.use_counts[x] == 1 for x in ends):
+            if all(map(self.is_used_once, ends)):
                 self.unsummed[n] = y.axes
                 return add(carries[n].block(layout, need), convert(y.term, y.type.dtype))
         return y.block(layout, need)
@@ -184,7 +185,7 @@ class _Partitioner:
         """Move and add the terms of sums over ranks, so that fewer collectives add them up."""
         primitive, inputs, (y, *_), _ = equation
         pairs = zip(inputs, operands, strict=True)
-        sums = [x for v, x in pairs if isinstance(x, Terms) and self.program.use_counts[v] == 1]
+        sums = [x for v, x in pairs if isinstance(x, Terms) and self.is_used_once(v)]
         if not sums or len({(x.cuts, x.axes) for x in sums}) > 1:
             return None
         first, result = sums[0], self.blank(y)
@@ -213,6 +214,9 @@ class _Partitioner:
         else:
             return None
         return self.terms(result, term, cuts, first.axes)
+
+    def is_used_once(self, x: Atom) -> bool:
+        return isinstance(x, Variable) and self.program.use_counts[x] == 1
 
     def blank(self, y: Atom) -> Value:
         return Value(y.type, self.layouts[y])

@@ -29,3 +29,7 @@ def create_device_mesh(
     if math.prod(mesh_shape) != len(found):
         raise misfit(mesh_shape, len(found))
     return np.array(found).reshape(mesh_shape)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -63,3 +63,7 @@ def sync_global_devices(name: str) -> None:
 def reached_preemption_sync_point(step_id: int) -> bool:
     """Always False: fuselet listens for no notice of preemption."""
     return False
+
+
+def __dir__() -> list[str]:
+    return __all__

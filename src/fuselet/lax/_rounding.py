@@ -13,6 +13,7 @@ from fuselet._composite.base import CompositeOperation
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.primitive import Tangents
+from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._core.typing import ArrayLike
@@ -49,6 +50,9 @@ class ReducePrecision(CompositeOperation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return self(*operands)
+
+    def sharding_rule(self, x: Type) -> ShardingRule:
+        return axis_by_axis([x])
 
 
 @eager_jit

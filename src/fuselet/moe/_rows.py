@@ -10,6 +10,7 @@ from fuselet import numpy as jnp
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation, Tangents
+from fuselet._core.sharding_rule import Blocks, ShardingRule
 from fuselet._core.types import Type
 from fuselet._primitives.indexing import Gather, Scatter
 from fuselet._primitives.promotion import like, widen
@@ -35,6 +36,13 @@ class TakeRows(Operation):
 
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return take.batched(operands[:2], mapped[:2], size)
+
+    def sharding_rule(self, x: Type, ids: Type, uses: Type) -> ShardingRule:
+        rule = take.sharding_rule(x, ids)
+        return rule._replace(operands=[*rule.operands, (None,) * uses.ndim])
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        return take.on_blocks(blocks, *operands[:2])
 
 
 take_rows = TakeRows()

@@ -2,6 +2,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from fuselet.experimental import mesh_utils as mesh_utils
+from fuselet.experimental import multihost_utils as multihost_utils
 from fuselet.experimental import ode as ode
 
 def io_callback(

@@ -1,4 +1,5 @@
 # Generated from the source by `make stubs`. Do not edit.
+from collections.abc import Callable
 from typing import Any, overload
 
 from fuselet._core.typing import DTypeLike
@@ -24,7 +25,9 @@ def load_checkpoint(
 def load_gpt2(folder: PathLike, *, dtype: DTypeLike = ...) -> GPT:
     """`load_pretrained` for a folder that must hold a GPT-2."""
 
-def load_pretrained(folder: PathLike, *, dtype: DTypeLike = ...) -> GPT | Llama:
+def load_pretrained(
+    folder: PathLike, *, dtype: DTypeLike = ..., shardings: Callable[[Any], Any] | None = None
+) -> GPT | Llama:
     """The `GPT` or `Llama` in a folder's `config.json` and safetensors files, in inference mode."""
 
 def save(path: PathLike, tree: Any) -> None: ...

@@ -4,6 +4,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from fuselet._api.constraints import _Tree as ___Tree
 from fuselet._api.jit import _R
 from fuselet._core.array import Array
 from fuselet._core.types import Shape
@@ -693,6 +694,9 @@ def ppermute(x: ArrayLike, axis_name: Hashable, perm: Sequence[tuple[int, int]])
 def ppermute(x: Any, axis_name: Hashable, perm: Sequence[tuple[int, int]]) -> Any:
     """Send a pytree from the first rank of each pair to the second. Other ranks get zeros."""
 
+def pshuffle(x: Any, axis_name: Hashable, perm: Sequence[int]) -> Any:
+    """Give each rank `i` the pytree of the rank `perm[i]`."""
+
 @overload
 def psum(x: Array, axis_name: Hashable, *, axis_index_groups: _Groups = None) -> Array:
     """The sum of a pytree over all ranks. The sum of a Python number is a Python number."""
@@ -722,6 +726,9 @@ def psum_scatter(
     tiled: bool = False,
 ) -> Any:
     """Each rank's own entry of the sum along `scatter_dimension`, or its block if `tiled`."""
+
+def pswapaxes(x: Any, axis_name: Hashable, axis: int, *, axis_index_groups: _Groups = None) -> Any:
+    """Exchange the mapped axis with an axis of the same size."""
 
 def ragged_dot(
     lhs: ArrayLike,
@@ -980,6 +987,9 @@ def while_loop(
 ) -> _Carry:
     """Run `value = body_fun(value)` for as long as `cond_fun(value)` holds."""
 
+def with_sharding_constraint(x: ___Tree, shardings: Any) -> ___Tree:
+    """The same values, sharded as a tree prefix of `NamedSharding`s or `PartitionSpec`s says."""
+
 def zeta(x: ArrayLike, q: ArrayLike) -> Array:
     """The sum of `(q + k) ** -x` over all `k` from 0 on."""
 
@@ -1122,8 +1132,10 @@ __all__ = [
     "population_count",
     "pow",
     "ppermute",
+    "pshuffle",
     "psum",
     "psum_scatter",
+    "pswapaxes",
     "ragged_dot",
     "ragged_dot_general",
     "real",
@@ -1179,5 +1191,6 @@ __all__ = [
     "transpose",
     "unstack",
     "while_loop",
+    "with_sharding_constraint",
     "zeta",
 ]

@@ -56,6 +56,9 @@ def expert_parallel(
 ) -> Array:
     """Send tokens `x[T, D]` to the ranks of their experts, and mix what comes back by `probs`."""
 
+def fsdp_shardings(tree: Any, mesh: Mesh | None = None, axis_name: str = "data") -> Any:
+    """A sharding for each leaf that splits its first axis that the ranks of `axis_name` divide."""
+
 def initialize(
     coordinator_address: str | None = None,
     num_processes: int | None = None,
@@ -125,6 +128,7 @@ __all__ = [
     "cross_entropy",
     "data_parallel",
     "expert_parallel",
+    "fsdp_shardings",
     "initialize",
     "make_mesh",
     "matmul_reduce_scatter",

@@ -13,6 +13,7 @@ from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
+from fuselet._core.sharding_rule import ShardingRule, along_leading
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, div, mul
 from fuselet._primitives.complex import conj
@@ -171,3 +172,6 @@ class Factorization(Primitive):
     def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
         results = self.bind(*all_mapped(operands, mapped, axis.size))
         return results, [True] * len(results)
+
+    def sharding_rule(self, *operands: Type) -> ShardingRule:
+        return along_leading(max(operands[0].ndim - 2, 0), operands, self.types(*operands))

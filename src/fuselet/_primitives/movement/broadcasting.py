@@ -35,7 +35,7 @@ class Iota(Operation):
     def numpy(self) -> np.ndarray:
         return np.arange(self.size).astype(self.dtype)
 
-    def sharding_rule(self) -> ShardingRule:  # type: ignore[override]
+    def sharding_rule(self) -> ShardingRule:
         return ShardingRule([], [(0,)])
 
     def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
