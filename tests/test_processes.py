@@ -98,7 +98,7 @@ def test_the_variables_that_choose_a_backend(monkeypatch, variables, has_gpu, ba
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(environment, "PLATFORMS", environment._platforms())
     monkeypatch.setattr(devices, "_gpus", lambda: has_gpu)
-    monkeypatch.setattr(devices, "devices", lambda name: [name])
+    monkeypatch.setattr(devices, "machine_devices", lambda name: [name])
     chosen = devices._default.__wrapped__()
     monkeypatch.undo()
     assert chosen == backend

@@ -31,6 +31,7 @@ from fuzzing.cases import Case
 CASES = range(400)
 # A mesh of one rank does without these, so they are left to `tests/parallel`.
 BETWEEN_PROCESSES = {"Exchange", "Collective", "Local", "Global"}
+BETWEEN_PROCESSES |= {"Constrain", "Inspect", "PlacedExchange", "Prefetch"}
 
 
 @pytest.mark.table
