@@ -27,7 +27,8 @@ from fuselet._core.members import NumpyMembers
 
 STUBS = ROOT / "stubs"
 HEADER = "# Generated from the source by `make stubs`. Do not edit.\n"
-TRANSPARENT = {"boundary", "eager_jit", "eager_shortcut", "overload"}  # They keep a signature.
+# These keep a signature.
+TRANSPARENT = {"boundary", "eager_jit", "eager_shortcut", "overload", "takes_out_sharding"}
 MEMBERS = ast.FunctionDef, ast.AnnAssign, ast.Assign
 Origin = tuple[str, str | None]  # A module, and a name in it or None for the module itself.
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes, errors
 from fuselet._core.array import Array, as_array
 from fuselet._core.choices import OutOfRange
 from fuselet._core.integers import ceiling
-from fuselet._core.options import one_of, unsupported
+from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._core.typing import ArrayLike
@@ -83,6 +84,7 @@ def _segments(
     )
 
 
+@takes_out_sharding
 def segment_sum(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -99,11 +101,11 @@ def segment_sum(
     time are summed apart first, which is more accurate. `indices_are_sorted` can save a sort, and
     changes no result.
     """
-    unsupported("segment_sum", out_sharding=out_sharding)
     options = indices_are_sorted, unique_indices, bucket_size, mode
     return _segments("add", data, segment_ids, num_segments, *options)
 
 
+@takes_out_sharding
 def segment_prod(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -115,11 +117,11 @@ def segment_prod(
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the product. An empty segment gives 1."""
-    unsupported("segment_prod", out_sharding=out_sharding)
     options = indices_are_sorted, unique_indices, bucket_size, mode
     return _segments("mul", data, segment_ids, num_segments, *options)
 
 
+@takes_out_sharding
 def segment_max(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -131,11 +133,11 @@ def segment_max(
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the maximum. An empty segment gives the dtype's least value."""
-    unsupported("segment_max", out_sharding=out_sharding)
     options = indices_are_sorted, unique_indices, bucket_size, mode
     return _segments("max", data, segment_ids, num_segments, *options)
 
 
+@takes_out_sharding
 def segment_min(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -147,7 +149,6 @@ def segment_min(
     out_sharding: Any = None,
 ) -> Array:
     """As `segment_sum`, but the minimum. An empty segment gives the dtype's greatest value."""
-    unsupported("segment_min", out_sharding=out_sharding)
     options = indices_are_sorted, unique_indices, bucket_size, mode
     return _segments("min", data, segment_ids, num_segments, *options)
 

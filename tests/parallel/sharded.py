@@ -183,6 +183,17 @@ def eager():
         slope = jax.grad(lambda x: jnp.sin(lax.with_sharding_constraint(x, P("data"))).sum())(x)
         stack = jax.vmap(lambda x: lax.with_sharding_constraint(x, P("data")))(rows)
         assert jax.sharding.get_mesh() == mesh
+        for make in (
+            partial(random.normal, random.key(0), (8, 4)),
+            partial(jax.nn.initializers.he_normal(), random.key(0), (8, 4)),
+            partial(jnp.einsum, "ij,kj->ik", x, x),
+            partial(rows.reshape, 4, 8),
+            x.at[jnp.arange(4)].get,
+            partial(jnp.asarray, np.ones((4, 4))),
+        ):
+            y = make(out_sharding=P(None, "data"))
+            assert y.sharding == columns.sharding
+            assert_close(y, make())
         assert jax.shard_map(jnp.sum, in_specs=P(), out_specs=P())(jnp.ones(2)) == 2
         assert jax.jit(lambda x: lax.with_sharding_constraint(x, P("data")))(x[:3]).shape == (3, 4)
     assert jax.sharding.get_mesh().empty

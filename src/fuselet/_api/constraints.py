@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from fuselet._api.mesh_device import put_on_mesh
 from fuselet._core import config, pytree
 from fuselet._core.array import Array
 from fuselet._core.mesh import Mesh, NamedSharding, PartitionSpec, named
+from fuselet._core.options import unsupported
 from fuselet._core.sharding import EmptyMesh, Sharding
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 
 _Tree = TypeVar("_Tree")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def per_leaf(option: str, shardings: Any, tree: Any) -> list[NamedSharding | None]:
@@ -124,3 +126,26 @@ def auto_axes(f: Any = None, /, *, axes: Any = None, out_sharding: Any = None) -
         return reshard(function(*args, **kwargs), out_sharding)
 
     return call
+
+
+def with_out_sharding(function: str, result: _Tree, out_sharding: Any) -> _Tree:
+    if out_sharding is None:
+        return result
+    if isinstance(sharding := named(out_sharding), NamedSharding):
+        return reshard(result, sharding)
+    unsupported(function, out_sharding=sharding)
+    return result
+
+
+def takes_out_sharding(function: _Function) -> _Function:
+    """Give an array function's result the sharding that its parameter `out_sharding` asks for."""
+    code = function.__code__
+    place = (*code.co_varnames[: code.co_argcount], "out_sharding").index("out_sharding")
+    is_positional = place < code.co_argcount
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        asked = args[place] if is_positional and len(args) > place else kwargs.get("out_sharding")
+        return with_out_sharding(function.__name__, function(*args, **kwargs), asked)
+
+    return cast(_Function, call)

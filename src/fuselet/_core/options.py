@@ -20,5 +20,9 @@ def unsupported(function: str, **arguments: Any) -> None:
     """Refuse, by name, any of these arguments that was given."""
     for name, value in arguments.items():
         if value is not None and not asks_nothing(value):
-            reason = "arrays are immutable" if name == "out" else "arrays are dense, on one device"
+            reason = (
+                "arrays are immutable"
+                if name == "out"
+                else "arrays are dense, and placed by device_put"
+            )
             raise NotImplementedError(located(f"{function} does not support `{name}`: {reason}."))

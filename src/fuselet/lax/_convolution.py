@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._composite.convolution import Convolution
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import integers
-from fuselet._core.options import one_of, unsupported
+from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.movement import dilated, merge_into, reverse, split_axis, transpose
@@ -68,6 +69,7 @@ def _check_groups(image: Array, filters: Array, feature_groups: int, batch_group
 
 
 @eager_jit
+@takes_out_sharding
 def conv_general_dilated(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -83,7 +85,6 @@ def conv_general_dilated(
     out_sharding: Any = None,
 ) -> Array:
     """Slide the filters `rhs` over the images `lhs`, which have any number of spatial axes."""
-    unsupported("conv_general_dilated", out_sharding=out_sharding)
     lhs, rhs = agreeing("conv_general_dilated", lhs, rhs)
     lhs, rhs, dtype = factors(lhs, rhs, preferred_element_type)
     left, right, out = conv_dimension_numbers(lhs.shape, rhs.shape, dimension_numbers)

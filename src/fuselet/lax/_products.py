@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axes, is_sequence
 from fuselet._core.dtypes import DType
-from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -51,6 +51,7 @@ def paired_axes(numbers: DotDimensionNumbers, a: Type, b: Type) -> DotDimensionN
 
 
 @eager_jit
+@takes_out_sharding
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -64,7 +65,6 @@ def dot_general(
 
     The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
-    unsupported("dot_general", out_sharding=out_sharding)
     a, b, dtype = factors(lhs, rhs, preferred_element_type)
     contracted, batch = paired_axes(dimension_numbers, a.type, b.type)
     options = dtype, is_exact(precision), matmul.users_matmul()

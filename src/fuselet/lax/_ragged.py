@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._api.vmap import vmap
 from fuselet._composite.ragged import RaggedMatmul, RaggedOuter, spans_of
@@ -25,6 +26,7 @@ from fuselet.lax._products import DotDimensionNumbers, dot_general, factors, pai
 
 
 @eager_jit
+@takes_out_sharding
 def ragged_dot(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -38,7 +40,6 @@ def ragged_dot(
 
     With `group_offset`, `rhs[0]` is the matrix of that group. Rows without a matrix give zeros.
     """
-    unsupported("ragged_dot", out_sharding=out_sharding)
     (a, b, dtype), sizes = factors(lhs, rhs, preferred_element_type), as_array(group_sizes)
     fits = (a.ndim, b.ndim, sizes.ndim) == (2, 3, 1) and a.shape[1] == b.shape[1]
     fits = fits and (group_offset is not None or len(sizes) == len(b))
@@ -76,6 +77,7 @@ def _merged(x: Array, *runs: Sequence[int]) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def ragged_dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -91,7 +93,6 @@ def ragged_dot_general(
     If that axis is kept, each group has its own slice of `rhs`, as in `ragged_dot`. If it is
     summed, each has its own sum, along a new first axis. For a batch axis, groups do not matter.
     """
-    unsupported("ragged_dot_general", out_sharding=out_sharding)
     (a, b, dtype), sizes = factors(lhs, rhs, preferred_element_type), as_array(group_sizes)
     numbers = ragged_dot_dimension_numbers
     summed, batch = paired_axes(numbers.dot_dimension_numbers, a.type, b.type)

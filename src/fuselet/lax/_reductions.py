@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axes, as_axis
-from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import bits, movement, reduction
@@ -28,9 +28,9 @@ def _over(operand: ArrayLike, axes: Sequence[int]) -> tuple[Array, tuple[int, ..
 
 
 @eager_jit
+@takes_out_sharding
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over some axes, in the operand's dtype."""
-    unsupported("reduce_sum", out_sharding=out_sharding)
     return movement.reduce_sum(*_over(operand, axes))
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fuselet._api.constraints import reshard
+from fuselet._api.constraints import reshard, takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Concrete, Literal, as_array, to_numpy
@@ -73,11 +73,11 @@ def iota(dtype: DTypeLike, size: int) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def broadcasted_iota(
     dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: Any = None
 ) -> Array:
     """An array in which each element holds its own position along one axis."""
-    unsupported("broadcasted_iota", out_sharding=out_sharding)
     shape = as_shape(shape)
     return movement.iota(as_dtype(dtype), shape, as_axis(dimension, len(shape)))
 
@@ -88,14 +88,15 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 
 @eager_jit
+@takes_out_sharding
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes."""
-    unsupported("broadcast", out_sharding=out_sharding)
     x = as_array(operand)
     return movement.broadcast_to(x, (*as_shape(sizes), *x.shape))
 
 
 @eager_jit
+@takes_out_sharding
 def broadcast_in_dim(
     operand: ArrayLike,
     shape: Sequence[int],
@@ -104,7 +105,6 @@ def broadcast_in_dim(
     out_sharding: Any = None,
 ) -> Array:
     """Broadcast to `shape`, with axis `k` of the operand as axis `broadcast_dimensions[k]`."""
-    unsupported("broadcast_in_dim", out_sharding=out_sharding)
     x, shape = as_array(operand), as_shape(shape)
     axes = as_axes(broadcast_dimensions, len(shape))
     if len(axes) == x.ndim:
@@ -119,6 +119,7 @@ def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def reshape(
     operand: ArrayLike,
     new_sizes: Sequence[int],
@@ -127,7 +128,6 @@ def reshape(
     out_sharding: Any = None,
 ) -> Array:
     """The same elements under another shape, after transposing by `dimensions` if given."""
-    unsupported("reshape", out_sharding=out_sharding)
     x = as_array(operand) if dimensions is None else transpose(operand, dimensions)
     return movement.reshape(x, as_shape(new_sizes))
 
@@ -204,9 +204,9 @@ def pad(
     return elementwise.select(kept, movement.pad(x, 0, widths), filler)
 
 
+@takes_out_sharding
 def empty(shape: Sequence[int], dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
     """An array whose values do not matter. They are zeros."""
-    unsupported("empty", out_sharding=out_sharding)
     return full(shape, 0, dtype)
 
 

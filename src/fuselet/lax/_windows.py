@@ -7,11 +7,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, to_numpy
 from fuselet._core.axes import as_axes, integers
-from fuselet._core.options import one_of, unsupported
+from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._primitives.elementwise import convert, select
@@ -145,6 +146,7 @@ def reduce_window(
     return fold(computation, seen, initial, structure, range(1, 2 * x.ndim, 2))
 
 
+@takes_out_sharding
 def reduce(
     operands: Any,
     init_values: Any,
@@ -153,7 +155,6 @@ def reduce(
     out_sharding: Any = None,
 ) -> Any:
     """Reduce some axes of an array, or of a pytree of arrays, with an associative function."""
-    unsupported("reduce", out_sharding=out_sharding)
     arrays, initial, structure = with_initial_values("reduce", operands, init_values)
     axes = tuple(sorted(as_axes(dimensions, arrays[0].ndim)))
     if structure._kind is None and computation in _REDUCTIONS and axes:

@@ -8,11 +8,12 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import fuselet.numpy as xp
 from fuselet import lax, random
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.axes import as_axes, as_axis, as_shape
 from fuselet._core.dtypes import DType
-from fuselet._core.options import one_of, unsupported
+from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -62,13 +63,13 @@ class Initializer(Protocol):
 def _initializer(
     make: Callable[[Array, Shape, DType], Array], default: DTypeLike | None
 ) -> Initializer:
+    @takes_out_sharding
     def init(
         key: Array,
         shape: Sequence[int],
         dtype: DTypeLike | None = default,
         out_sharding: Any = None,
     ) -> Array:
-        unsupported("an initialiser", out_sharding=out_sharding)
         return make(key, as_shape(shape), as_dtype(dtype, float))
 
     return init

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._core.array import Array
-from fuselet._core.options import unsupported
 from fuselet._core.promotion import common_kind
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import movement
@@ -28,6 +28,7 @@ def _updater(
 ) -> Callable[..., Array]:
     """A method of `Reference`. `apply(x, values, write)` calls `write(x, values, combiner)`."""
 
+    @takes_out_sharding
     def method(
         self: Reference,
         values: ArrayLike,
@@ -38,7 +39,6 @@ def _updater(
         out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        unsupported(f"at[].{name}", out_sharding=out_sharding)
         selection, starts, indices = self._subscript(wrap_negative_indices, mode)
         options = as_mode(mode, "fill"), wrap_negative_indices, unique_indices, indices_are_sorted
 
@@ -85,6 +85,7 @@ class Reference:
     def _subscript(self, wrap: bool, mode: Any) -> Subscript:
         return parse(self.index, self.array.shape, wrap, expects_in_range(mode))
 
+    @takes_out_sharding
     def get(
         self,
         *,
@@ -96,7 +97,6 @@ class Reference:
         wrap_negative_indices: bool = True,
     ) -> Array:
         """The elements. Out of range they are the nearest ones, or with mode "fill" a filler."""
-        unsupported("at[].get", out_sharding=out_sharding)
         subscript = self._subscript(wrap_negative_indices, mode)
         return read(
             self.array, *subscript, as_mode(mode, "clip"), wrap_negative_indices, fill_value

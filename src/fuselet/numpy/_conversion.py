@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from fuselet._api import transfer
+from fuselet._api.constraints import with_out_sharding
 from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array, from_numpy
@@ -107,11 +108,12 @@ def array(
         named = dict(zip(("copy", "order", "ndmin")[: len(args)], args, strict=True))
         options: dict[str, Any] = {"copy": copy, "order": order, "ndmin": ndmin, **named}
         return array(object, dtype, **options, device=device, out_sharding=out_sharding)
-    unsupported("array", order=None if order in ("K", "C") else order, out_sharding=out_sharding)
+    unsupported("array", order=None if order in ("K", "C") else order)
     x = _from_anything(object, dtype_or(dtype, None))
     if x.ndim < ndmin:
         x = movement.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
-    return placed(_duplicate(x) if copy and x is object else x, device)
+    x = placed(_duplicate(x) if copy and x is object else x, device)
+    return with_out_sharding("array", x, out_sharding)
 
 
 def asarray(

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from fuselet._api.arguments import is_float0
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
@@ -45,7 +46,7 @@ def full(
         sharding := named(device if out_sharding is None else out_sharding), NamedSharding
     ):
         return in_blocks(asarray(fill_value, dtype), as_shape(shape), sharding)
-    unsupported("full", out_sharding=out_sharding)
+    unsupported("full", out_sharding=named(out_sharding))
     return placed(broadcast_to(asarray(fill_value, dtype), as_shape(shape)), device)
 
 
@@ -159,6 +160,7 @@ def _progression(start: Array | None, step: Array | None, size: int, dtype: DTyp
     return convert(values if start is None else add(values, start), dtype)
 
 
+@takes_out_sharding
 def arange(
     start: ArrayLike,
     stop: ArrayLike | None = None,
@@ -169,7 +171,6 @@ def arange(
     out_sharding: Any = None,
 ) -> Array:
     """Evenly spaced values from `start` up to `stop`, excluded. The bounds must be static."""
-    unsupported("arange", out_sharding=out_sharding)
     given = [bound for bound in (start, stop, step) if bound is not None]
     dtype = common_kind(*given)[0] if dtype is None else dtypes.canonical(dtype)
     bounds = (0, start) if stop is None else (start, stop)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.options import unsupported
@@ -104,6 +105,7 @@ def _einsum(
 _cached_einsum = eager_jit(_einsum)
 
 
+@takes_out_sharding
 def einsum(
     subscripts: Any,
     /,
@@ -119,7 +121,7 @@ def einsum(
 
     `_dot_general`, if given, computes each product of two operands in place of `lax.dot_general`.
     """
-    unsupported("einsum", out=out, out_sharding=out_sharding)
+    unsupported("einsum", out=out)
     arrays: Sequence[Any] = operands
     if not isinstance(subscripts, str):
         subscripts, arrays = _from_sublists((subscripts, *operands))

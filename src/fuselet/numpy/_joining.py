@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
@@ -207,6 +208,7 @@ def _repeat_unevenly(x: Array, repeats: ArrayLike, axis: int, total: int) -> Arr
     return gather_axis(x, arithmetic.sub(cumulative("sum", marks, 0), 1), axis)
 
 
+@takes_out_sharding
 def repeat(
     a: ArrayLike,
     repeats: ArrayLike,
@@ -216,7 +218,6 @@ def repeat(
     out_sharding: Any = None,
 ) -> Array:
     """Repeat each element. Traced `repeats` need `total_repeat_length`, the size of the result."""
-    unsupported("repeat", out_sharding=out_sharding)
     x, axis = with_axis(a, axis)
     if total_repeat_length is None:
         counts = known(repeats, "calls repeat without `total_repeat_length` on")

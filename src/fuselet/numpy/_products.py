@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axes, is_sequence
@@ -31,6 +32,7 @@ def _check_summed(name: str, a: Array, b: Array, left: Sequence[int], right: Seq
 
 
 @eager_jit
+@takes_out_sharding
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
@@ -40,7 +42,6 @@ def matmul(
     out_sharding: Any = None,
 ) -> Array:
     """`a @ b`: the matrix product over the last two axes. The others broadcast."""
-    unsupported("matmul", out_sharding=out_sharding)
     x, y = at_least_axes("matmul", a, 1), at_least_axes("matmul", b, 1)
     _check_summed("matmul", x, y, [-1], [max(y.ndim - 2, 0)])
     rows, columns = "m" * (x.ndim > 1), "n" * (y.ndim > 1)
@@ -50,6 +51,7 @@ def matmul(
 
 
 @eager_jit
+@takes_out_sharding
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
@@ -60,7 +62,6 @@ def tensordot(
     out_sharding: Any = None,
 ) -> Array:
     """Sum products over pairs of axes: two lists of them, or `a`'s last few and `b`'s first."""
-    unsupported("tensordot", out_sharding=out_sharding)
     x, y = as_array(a), as_array(b)
     pair = axes if is_sequence(axes) else (range(-axes, 0), range(axes))
     if len(pair) != 2:
@@ -75,6 +76,7 @@ def tensordot(
 
 
 @eager_jit
+@takes_out_sharding
 def dot(
     a: ArrayLike,
     b: ArrayLike,
@@ -84,7 +86,6 @@ def dot(
     out_sharding: Any = None,
 ) -> Array:
     """Sum products over the last axis of `a` and the last but one of `b`, or its only one."""
-    unsupported("dot", out_sharding=out_sharding)
     x, y = as_array(a), as_array(b)
     axes = (-1, max(y.ndim - 2, 0)) if x.ndim and y.ndim else 0
     return tensordot(x, y, axes, precision=precision, preferred_element_type=preferred_element_type)

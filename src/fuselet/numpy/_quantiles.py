@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
@@ -153,6 +154,7 @@ def nanquantile(
     return _checked(a, q, weights, out, overwrite_input, axis, method, keepdims, 1, skip_nan=True)
 
 
+@takes_out_sharding
 def percentile(
     a: ArrayLike,
     q: ArrayLike,
@@ -166,7 +168,6 @@ def percentile(
     out_sharding: Any = None,
 ) -> Array:
     """`quantile`, with `q` in percent."""
-    unsupported("percentile", out_sharding=out_sharding)
     return _checked(
         a, q, weights, out, overwrite_input, axis, method, keepdims, 100, skip_nan=False
     )

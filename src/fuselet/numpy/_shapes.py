@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding, with_out_sharding
 from fuselet._api.eager_jit import eager_jit, eager_shortcut
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes, as_axis, as_shape, integers
@@ -43,7 +44,7 @@ def reshape(
     """The same elements under another shape, in which one size may be -1."""
     x = as_array(a)
     if out_sharding is not None:
-        unsupported("reshape", out_sharding=out_sharding)
+        return with_out_sharding("reshape", reshape(x, shape, order, copy=copy), out_sharding)
     if order != "C":
         unsupported("reshape", order=order if order in ("A", "K") else None)
         one_of("reshape", "order", order, Order)
@@ -148,9 +149,9 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
 
 
 @eager_shortcut
+@takes_out_sharding
 def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes and along its axes of size 1."""
-    unsupported("broadcast_to", out_sharding=out_sharding)
     return movement.broadcast_to(as_array(array), as_shape(shape))
 
 

@@ -7,10 +7,10 @@ import operator
 from functools import reduce
 from typing import Any
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array, Literal
 from fuselet._core.axes import Axes, as_axes, as_shape
-from fuselet._core.options import unsupported
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -109,6 +109,7 @@ def _count_bins(x: Array, weights: ArrayLike | None, length: int) -> Array:
     return Scatter(0, "add")(zeros(length, masses.dtype), broadcast_to(masses, x.shape), bins)
 
 
+@takes_out_sharding
 def bincount(
     x: ArrayLike,
     weights: ArrayLike | None = None,
@@ -118,7 +119,6 @@ def bincount(
     out_sharding: Any = None,
 ) -> Array:
     """How often each integer occurs, negatives as zero. Under `jit` it needs a static `length`."""
-    unsupported("bincount", out_sharding=out_sharding)
     (labels,) = promote_numeric(x)
     if labels.ndim != 1:
         raise ValueError(located(f"bincount needs a vector, not {labels.type}."))

@@ -9,12 +9,12 @@ from typing import Any
 
 from fuselet import lax
 from fuselet import numpy as jnp
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis, as_shape
 from fuselet._core.choices import Resolution
-from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.promotion import promote_inexact, widen
@@ -34,6 +34,7 @@ def _shuffled(key: ArrayLike, x: Array, axis: int) -> Array:
     return x
 
 
+@takes_out_sharding
 def permutation(
     key: ArrayLike,
     x: int | ArrayLike,
@@ -43,7 +44,6 @@ def permutation(
     out_sharding: Any = None,
 ) -> Array:
     """An array, or `arange(x)`, shuffled along an axis; if `independent`, each slice separately."""
-    unsupported("permutation", out_sharding=out_sharding)
     x = as_array(x)
     x = x if x.ndim else jnp.arange(operator.index(x))
     axis = as_axis(axis, x.ndim)

@@ -9,12 +9,13 @@ from typing import Any
 from ml_dtypes import finfo
 
 from fuselet import lax
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.axes import as_shape
 from fuselet._core.choices import Resolution
-from fuselet._core.options import one_of, unsupported
+from fuselet._core.options import one_of
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import absolute, add, clamp, div, maximum, mul, neg, sign, sub
@@ -31,6 +32,7 @@ from fuselet.random._rounding import drawing_dtype, is_complex, rounded, rounded
 
 
 @eager_jit
+@takes_out_sharding
 def uniform(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -41,7 +43,6 @@ def uniform(
     out_sharding: Any = None,
 ) -> Array:
     """Floats spread evenly from `minval` up to `maxval`."""
-    unsupported("uniform", out_sharding=out_sharding)
     wide = drawing_dtype(dtype)
     low, high, info = converted(minval, wide), converted(maxval, wide), finfo(wide)
     shape = sample_shape(shape, low.shape, high.shape)
@@ -73,6 +74,7 @@ def _positive(key: ArrayLike, shape: Sequence[int], dtype: DTypeLike | None) -> 
 
 
 @eager_jit
+@takes_out_sharding
 def normal(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -81,7 +83,6 @@ def normal(
     out_sharding: Any = None,
 ) -> Array:
     """Normal floats or complex numbers, with mean 0 and variance 1."""
-    unsupported("normal", out_sharding=out_sharding)
     if is_complex(dtype):
         halves = (normal(half, shape, dtypes.real_of(as_dtype(dtype))) for half in split(key))
         return make_complex(*[div(half, math.sqrt(2)) for half in halves])
@@ -89,6 +90,7 @@ def normal(
 
 
 @eager_jit
+@takes_out_sharding
 def truncated_normal(
     key: ArrayLike,
     lower: ArrayLike,
@@ -99,7 +101,6 @@ def truncated_normal(
     out_sharding: Any = None,
 ) -> Array:
     """Standard normal floats that lie strictly between two bounds."""
-    unsupported("truncated_normal", out_sharding=out_sharding)
     wide = drawing_dtype(dtype)
     low, high = converted(lower, wide), converted(upper, wide)
     least, most = (erf(div(bound, math.sqrt(2))) for bound in (low, high))
@@ -123,6 +124,7 @@ def exponential(
 
 
 @eager_jit
+@takes_out_sharding
 def laplace(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -131,12 +133,12 @@ def laplace(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with the density `exp(-|x|) / 2`."""
-    unsupported("laplace", out_sharding=out_sharding)
     drawn = _centred(key, shape, dtype)
     return rounded(mul(sign(drawn), log1p(neg(absolute(drawn)))), dtype)
 
 
 @eager_jit
+@takes_out_sharding
 def logistic(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -145,7 +147,6 @@ def logistic(
     out_sharding: Any = None,
 ) -> Array:
     """Floats whose distribution function is the sigmoid."""
-    unsupported("logistic", out_sharding=out_sharding)
     drawn = _positive(key, shape, dtype)
     return rounded(sub(log(drawn), log1p(neg(drawn))), dtype)
 
@@ -175,6 +176,7 @@ def _finest_exponential(key: Array, shape: Shape) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def gumbel(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -184,7 +186,6 @@ def gumbel(
     out_sharding: Any = None,
 ) -> Array:
     """Standard Gumbel floats. The modes "high" and "highest" reach further into the upper tail."""
-    unsupported("gumbel", out_sharding=out_sharding)
     one_of("gumbel", "mode", "low" if mode is None else mode, Resolution)
     shape, wide = as_shape(shape), drawing_dtype(dtype)
     if mode in (None, "low"):

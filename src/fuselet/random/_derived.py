@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fuselet import numpy as xp
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
 from fuselet._core.axes import as_shape
 from fuselet._core.dtypes import DType
-from fuselet._core.options import unsupported
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.promotion import converted, promote_inexact, widen
@@ -40,6 +40,7 @@ def _result(x: Array, dtype: DTypeLike | None) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def chisquare(
     key: ArrayLike,
     df: ArrayLike,
@@ -49,12 +50,12 @@ def chisquare(
     out_sharding: Any = None,
 ) -> Array:
     """Sums of `df` squared normal draws."""
-    unsupported("chisquare", out_sharding=out_sharding)
     like, (freedom,) = _prepared(shape, dtype, df)
     return _result(2 * xp.exp(loggamma(key, freedom / 2, *like)), dtype)
 
 
 @eager_jit
+@takes_out_sharding
 def f(
     key: ArrayLike,
     dfnum: ArrayLike,
@@ -65,7 +66,6 @@ def f(
     out_sharding: Any = None,
 ) -> Array:
     """Ratios of two `chisquare` draws, each divided by its degrees of freedom."""
-    unsupported("f", out_sharding=out_sharding)
     like, (above, below) = _prepared(shape, dtype, dfnum, dfden)
     first, second = subkeys(key, 2)
     ratio = (chisquare(second, above, *like) / above) / (chisquare(first, below, *like) / below)
@@ -73,6 +73,7 @@ def f(
 
 
 @eager_jit
+@takes_out_sharding
 def t(
     key: ArrayLike,
     df: ArrayLike,
@@ -82,13 +83,13 @@ def t(
     out_sharding: Any = None,
 ) -> Array:
     """Student's distribution with `df` degrees of freedom."""
-    unsupported("t", out_sharding=out_sharding)
     like, (freedom,) = _prepared(shape, dtype, df)
     (first, second), half = subkeys(key, 2), freedom / 2
     return _result(normal(first, *like) * xp.sqrt(half / gamma(second, half, *like)), dtype)
 
 
 @eager_jit
+@takes_out_sharding
 def pareto(
     key: ArrayLike,
     b: ArrayLike,
@@ -98,12 +99,12 @@ def pareto(
     out_sharding: Any = None,
 ) -> Array:
     """Floats from 1 up, with a density proportional to `x**(-b - 1)`."""
-    unsupported("pareto", out_sharding=out_sharding)
     like, (power,) = _prepared(shape, dtype, b)
     return _result(xp.exp(exponential(key, *like) / power), dtype)
 
 
 @eager_jit
+@takes_out_sharding
 def lognormal(
     key: ArrayLike,
     sigma: ArrayLike = _ONE,
@@ -113,12 +114,12 @@ def lognormal(
     out_sharding: Any = None,
 ) -> Array:
     """Exponentials of normal draws whose standard deviation is `sigma`."""
-    unsupported("lognormal", out_sharding=out_sharding)
     like, (spread,) = _prepared(shape, dtype, sigma)
     return _result(xp.exp(normal(key, *like) * spread), dtype)
 
 
 @eager_jit
+@takes_out_sharding
 def rayleigh(
     key: ArrayLike,
     scale: ArrayLike,
@@ -128,12 +129,12 @@ def rayleigh(
     out_sharding: Any = None,
 ) -> Array:
     """Lengths of normal vectors of two elements, times `scale`."""
-    unsupported("rayleigh", out_sharding=out_sharding)
     like, (size,) = _prepared(shape, dtype, scale)
     return _result(size * xp.sqrt(-2 * xp.log(uniform(key, *like))), dtype)
 
 
 @eager_jit
+@takes_out_sharding
 def maxwell(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -142,7 +143,6 @@ def maxwell(
     out_sharding: Any = None,
 ) -> Array:
     """Lengths of normal vectors of three elements."""
-    unsupported("maxwell", out_sharding=out_sharding)
     vectors = normal(key, (*as_shape(shape), 3), drawing_dtype(dtype))
     return _result(xp.linalg.norm(vectors, axis=-1), dtype)
 
@@ -176,6 +176,7 @@ def weibull_min(
 
 
 @eager_jit
+@takes_out_sharding
 def generalized_normal(
     key: ArrayLike,
     p: ArrayLike,
@@ -185,13 +186,13 @@ def generalized_normal(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with a density proportional to `exp(-abs(x)**p)`."""
-    unsupported("generalized_normal", out_sharding=out_sharding)
     like, (power,) = _prepared(shape, dtype, p)
     first, second = subkeys(key, 2)
     return _result(rademacher(second, *like) * gamma(first, 1 / power, *like) ** (1 / power), dtype)
 
 
 @eager_jit
+@takes_out_sharding
 def ball(
     key: ArrayLike,
     d: int,
@@ -202,7 +203,6 @@ def ball(
     out_sharding: Any = None,
 ) -> Array:
     """Vectors of `d` elements, spread evenly over the unit ball of the `p`-norm."""
-    unsupported("ball", out_sharding=out_sharding)
     (_, wide), (power,) = _prepared(None, dtype, p)
     first, second = subkeys(key, 2)
     vectors = generalized_normal(first, power, (*as_shape(shape), d), wide)
@@ -211,6 +211,7 @@ def ball(
 
 
 @eager_jit
+@takes_out_sharding
 def wald(
     key: ArrayLike,
     mean: ArrayLike,
@@ -220,7 +221,6 @@ def wald(
     out_sharding: Any = None,
 ) -> Array:
     """The inverse Gaussian distribution, with a shape parameter of 1."""
-    unsupported("wald", out_sharding=out_sharding)
     like, (centre,) = _prepared(shape, dtype, mean)
     first, second = subkeys(key, 2)
     half = centre * xp.square(normal(first, *like)) / 2
@@ -231,6 +231,7 @@ def wald(
 
 
 @eager_jit
+@takes_out_sharding
 def triangular(
     key: ArrayLike,
     left: ArrayLike,
@@ -242,7 +243,6 @@ def triangular(
     out_sharding: Any = None,
 ) -> Array:
     """Floats whose density rises evenly from `left` to `mode`, and falls evenly to `right`."""
-    unsupported("triangular", out_sharding=out_sharding)
     like, (low, peak, high) = _prepared(shape, dtype, left, mode, right)
     share, width = uniform(key, *like), high - low
     rising = low + xp.sqrt(share * width * (peak - low))
@@ -251,6 +251,7 @@ def triangular(
 
 
 @eager_jit
+@takes_out_sharding
 def geometric(
     key: ArrayLike,
     p: ArrayLike,
@@ -260,7 +261,6 @@ def geometric(
     out_sharding: Any = None,
 ) -> Array:
     """Counts of trials up to the first success, where each succeeds with probability `p`."""
-    unsupported("geometric", out_sharding=out_sharding)
     chance = widen(*promote_inexact(p))
     share = uniform(key, sample_shape(shape, chance.shape), chance.dtype)
     failures = xp.floor(xp.log(xp.where(share == 0, 1, share)) / xp.log1p(-chance))

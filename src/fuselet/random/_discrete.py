@@ -9,13 +9,14 @@ from typing import Any, Literal
 from ml_dtypes import finfo
 
 from fuselet import lax
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axis
 from fuselet._core.choices import Resolution
 from fuselet._core.dtypes import DType
-from fuselet._core.options import one_of, unsupported
+from fuselet._core.options import one_of
 from fuselet._core.promotion import default_int
 from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
@@ -47,6 +48,7 @@ def _saturated(x: Array, least: int, most: int, dtype: DType) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def randint(
     key: ArrayLike,
     shape: Sequence[int],
@@ -57,7 +59,6 @@ def randint(
     out_sharding: Any = None,
 ) -> Array:
     """Integers spread evenly from `minval` up to `maxval`, excluded."""
-    unsupported("randint", out_sharding=out_sharding)
     dtype = integer_dtype(dtype)
     least, most = dtypes.extremes(dtype)
     width = max(32, 8 * dtype.itemsize)  # Fewer bits would favour the small remainders.
@@ -86,6 +87,7 @@ def _uniform_is_below(key: ArrayLike, shape: Shape, p: Array) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
@@ -95,7 +97,6 @@ def bernoulli(
     out_sharding: Any = None,
 ) -> Array:
     """Booleans that are true with probability `p`. The mode "high" resolves far smaller ones."""
-    unsupported("bernoulli", out_sharding=out_sharding)
     one_of("bernoulli", "mode", mode, ["low", "high"])
     p = as_array(p)
     if p.dtype not in dtypes.FLOATS:
@@ -128,6 +129,7 @@ def check_possible(draws: int, is_possible: Array, axis: int) -> None:
         raise ValueError(located(f"{problem} above zero. Draw fewer, or pass replace=True."))
 
 
+@takes_out_sharding
 def categorical(
     key: ArrayLike,
     logits: ArrayLike,
@@ -142,7 +144,6 @@ def categorical(
 
     `shape` may put axes before the logits' other ones; without `replace`, draws along them differ.
     """
-    unsupported("categorical", out_sharding=out_sharding)
     drawn: Array = _categorical(key, logits, axis, shape, replace, mode)
     if not replace and drawn.size:
         logits = as_array(logits)

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuselet import lax
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.custom import custom_jvp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._api.vmap import vmap
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
-from fuselet._core.options import unsupported
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import add, div, mul, neg, sub
@@ -122,6 +122,7 @@ def _drawn(
 
 
 @eager_jit
+@takes_out_sharding
 def gamma(
     key: ArrayLike,
     a: ArrayLike,
@@ -131,11 +132,11 @@ def gamma(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with a density proportional to `x**(a - 1) * exp(-x)`, differentiable in `a`."""
-    unsupported("gamma", out_sharding=out_sharding)
     return convert(_drawn(key, a, shape, dtype)[0], float_dtype(dtype))
 
 
 @eager_jit
+@takes_out_sharding
 def loggamma(
     key: ArrayLike,
     a: ArrayLike,
@@ -145,11 +146,11 @@ def loggamma(
     out_sharding: Any = None,
 ) -> Array:
     """The logarithm of `gamma`, finite even where a small `a` makes that underflow."""
-    unsupported("loggamma", out_sharding=out_sharding)
     return convert(_drawn(key, a, shape, dtype)[1], float_dtype(dtype))
 
 
 @eager_jit
+@takes_out_sharding
 def beta(
     key: ArrayLike,
     a: ArrayLike,
@@ -160,7 +161,6 @@ def beta(
     out_sharding: Any = None,
 ) -> Array:
     """Floats with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
-    unsupported("beta", out_sharding=out_sharding)
     shape = sample_shape(shape, as_array(a).shape, as_array(b).shape)
     first, second = subkeys(key, 2)
     log_odds = sub(_drawn(first, a, shape, dtype)[1], _drawn(second, b, shape, dtype)[1])
@@ -168,6 +168,7 @@ def beta(
 
 
 @eager_jit
+@takes_out_sharding
 def dirichlet(
     key: ArrayLike,
     alpha: ArrayLike,
@@ -177,7 +178,6 @@ def dirichlet(
     out_sharding: Any = None,
 ) -> Array:
     """Vectors that sum to 1, with the concentrations `alpha` along the last axis."""
-    unsupported("dirichlet", out_sharding=out_sharding)
     alpha = as_array(alpha)
     if not alpha.ndim:
         raise ValueError(located("dirichlet needs a vector of concentrations, not a scalar."))

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal, as_array
@@ -19,7 +20,6 @@ from fuselet._core.axes import as_shape
 from fuselet._core.config import context
 from fuselet._core.dtypes import DType
 from fuselet._core.environment import GENERATORS
-from fuselet._core.options import unsupported
 from fuselet._core.source import located, warn
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
@@ -181,6 +181,7 @@ def _folded(key: ArrayLike, data: ArrayLike) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def bits(
     key: ArrayLike,
     shape: Sequence[int] = (),
@@ -189,7 +190,6 @@ def bits(
     out_sharding: Any = None,
 ) -> Array:
     """Unsigned integers in which every bit is random."""
-    unsupported("bits", out_sharding=out_sharding)
     dtype = as_dtype(dtype, dtypes.uint64)
     if dtype not in dtypes.UNSIGNED:
         raise ValueError(located(f"random.bits needs an unsigned dtype, not {dtype}."))

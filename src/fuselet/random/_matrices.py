@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuselet import numpy as jnp
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._core.array import Array
 from fuselet._core.axes import as_shape
 from fuselet._core.choices import MatrixRoot
-from fuselet._core.options import one_of, unsupported
+from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.promotion import promote_inexact, widen
@@ -31,6 +32,7 @@ def _root(cov: Array, method: MatrixRoot) -> Array:
     return directions * jnp.sqrt(jnp.maximum(variances, 0))[..., None, :]
 
 
+@takes_out_sharding
 def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,
@@ -42,7 +44,6 @@ def multivariate_normal(
     out_sharding: Any = None,
 ) -> Array:
     """Normal vectors with a given mean and covariance. "svd" and "eigh" allow a singular one."""
-    unsupported("multivariate_normal", out_sharding=out_sharding)
     one_of("multivariate_normal", "method", method, MatrixRoot)
     mean, cov = promote_inexact(mean, cov)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuselet import lax
+from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array
-from fuselet._core.options import unsupported
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.arithmetic import absolute, add, div, floor, mul, neg, sub
 from fuselet._primitives.bits import bit_and, bit_not, bit_or
@@ -83,6 +83,7 @@ def _by_rejection(key: Array, rate: Array) -> Array:
 
 
 @eager_jit
+@takes_out_sharding
 def poisson(
     key: ArrayLike,
     lam: ArrayLike,
@@ -92,7 +93,6 @@ def poisson(
     out_sharding: Any = None,
 ) -> Array:
     """Counts of events that happen at the rate `lam`. A negative or NaN rate gives -1."""
-    unsupported("poisson", out_sharding=out_sharding)
     key, rate = single_key(key), stop_gradient(converted(lam, dtypes.float32))
     rate = broadcast_to(rate, sample_shape(shape, rate.shape))
     large = less_equal(_LARGE, rate)
