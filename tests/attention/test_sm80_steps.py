@@ -10,6 +10,8 @@ from fuselet._composite.attention.primitives import Attention, AttentionBackward
 from fuselet._core.dtypes import FLOATS, bfloat16, bool_, float16, float32, float64, int32, uint32
 from fuselet._core.types import Type, dense_strides
 from fuselet._cuda.kernels.attention.select import ATTENTION_KERNELS
+from fuselet._cuda.rewrites.attention import with_tables
+from fuselet._transforms.stage import stage_closed
 
 AMPERE = Target((8, 0), 108, 163 * 1024)
 CONSUMER = Target((8, 6), 8, 99 * 1024)
@@ -56,7 +58,25 @@ def lowered(primitive, types, target):
     return kernel.steps(primitive, operands, results, target), operands, results
 
 
+def with_its_tables(primitive, types):
+    return stage_closed(lambda *xs: with_tables(primitive, primitive.plain(xs), xs), types)
+
+
 def simulated(primitive, arrays, target, reverse):
+    """The kernel runs on the simulator, and the work on its tables in NumPy."""
+
+    def apply(equation, operands):
+        step, values = equation.primitive, [getattr(x, "_data", x) for x in operands]
+        if type(step) in ATTENTION_KERNELS:
+            return simulated_kernel(step, values, target, reverse)
+        return step.run(*values)
+
+    program = with_its_tables(primitive, [Type(x.shape, x.dtype) for x in arrays])
+    with np.errstate(all="ignore"):
+        return program.interpret(arrays, apply)
+
+
+def simulated_kernel(primitive, arrays, target, reverse):
     steps, operands, results = lowered(primitive, [Type(x.shape, x.dtype) for x in arrays], target)
     memory = {}
     for view, x in zip(operands, arrays, strict=True):
@@ -148,10 +168,15 @@ def launches(dtype, size, extras, target, queries=1000, keys=1000):
     options = Options(0.1, right=0, extras=extras, dropout=0.1 * ("seeds" in extras), exact=True)
     results = Attention(options).types(*types.present)
     backward = AttentionBackward(options, types.bias and types.bias.shape)
-    steps = [
-        *lowered(Attention(options), types.present, target)[0],
-        *lowered(backward, [*types.present, *results, results[0]], target)[0],
-    ]
+    programs = (
+        with_its_tables(Attention(options), types.present),
+        with_its_tables(backward, [*types.present, *results, results[0]]),
+    )
+    calls = (
+        x for each in programs for x in each.equations if type(x.primitive) in ATTENTION_KERNELS
+    )
+    stages = (lowered(x.primitive, [y.type for y in x.inputs], target)[0] for x in calls)
+    steps = [step for stage in stages for step in stage]
     return [step for step in steps if isinstance(step, Launch)]
 
 

@@ -7,12 +7,15 @@ import pytest
 
 from attention.sm90_steps import run
 from fuselet._compiler.plan import Clear, Target
+from fuselet._composite.attention.decomposition import Decomposition
 from fuselet._composite.attention.options import Operands, Options
 from fuselet._core import dtypes
+from fuselet._core.array import as_array
 from fuselet._cuda.kernels.attention import sm90
 from fuselet._cuda.kernels.attention.problem import Gradients, Problem
 from fuselet._cuda.kernels.attention.sm90 import tile_config
 from fuselet._cuda.launch import scratch
+from fuselet._cuda.rewrites.attention import bias_gradient, bias_gradient_shape, tables_of
 
 TARGET = Target(sm_count=2)  # So that every block takes several tasks.
 INTEGERS = {"mask": np.dtype(bool), "seeds": np.dtype(np.uint32)} | dict.fromkeys(
@@ -68,6 +71,14 @@ def reference(x, dout, options):
         return out, np.log(total), dq, dk, dv, dscores
 
 
+def tables_for(options, views, x):
+    arrays = [
+        as_array(a.astype(view.dtype)) for a, view in zip(x.present, views.present, strict=True)
+    ]
+    tables = tables_of(Decomposition(options, options.named(arrays)), by_key=True)
+    return {name: np.asarray(table) for name, table in tables.items()}
+
+
 def check(device, shape, options=None, dtype=dtypes.bfloat16, tiles=({}, {}), spread=1, **extras):
     """Run both passes for (B, T, S, H, K, D, E), compare, and return the results."""
     batches, queries, keys, heads, key_heads, depth, width = shape
@@ -87,9 +98,11 @@ def check(device, shape, options=None, dtype=dtypes.bfloat16, tiles=({}, {}), sp
         )
     )
     out, dout_view, dq, dk, dv = (scratch(a.shape, dtype) for a in (dout, dout, q, k, v))
-    dbias = views.bias and scratch(views.bias.shape)
+    dbias = views.bias and scratch(bias_gradient_shape(views.bias.shape))
+    tables = tables_for(options, views, x)
+    table_views = {name: scratch(a.shape, a.dtype) for name, a in tables.items()}
     lse, peak = (scratch((batches, heads, queries)) for _ in range(2))
-    problem = Problem(options, views, out, lse, peak=views.bias and peak)
+    problem = Problem(options, views, out, lse, peak=views.bias and peak, tables=table_views)
     both = replace(problem, gradients=Gradients(dout_view, dq, dk, dv, dbias=dbias))
     assert sm90.supports(both, TARGET)
     forward_tiles = replace(tile_config.forward_tiles(problem), **tiles[0])
@@ -100,9 +113,11 @@ def check(device, shape, options=None, dtype=dtypes.bfloat16, tiles=({}, {}), sp
         *sm90.backward(both, TARGET, backward_tiles, cache_bytes=1 << 19),
     ]
     given = dict(zip([*views.present, dout_view], [*x.present, dout], strict=True))
+    given |= {table_views[name]: a for name, a in tables.items()}
     results = run(device, steps, given, [out, lse, dq, dk, dv, *([dbias, peak] if dbias else [])])
     if dbias:
         results[1] += results.pop()
+        results[5] = np.asarray(bias_gradient(as_array(results[5]), views.bias.shape))
 
     # A result has been through about four roundings to the dtype.
     tolerance = 2.0 ** (-6 if dtype == dtypes.bfloat16 else -9)

@@ -60,6 +60,7 @@ from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
 from fuselet._cuda.kernels.sort import SORT
 from fuselet._cuda.kernels.user_kernel import USER_KERNEL
 from fuselet._cuda.rewrites import (
+    attention,
     convolution,
     depthwise,
     fast_math,
@@ -178,6 +179,7 @@ class CudaBackend:
             *fp8.lowering_rules(target),
             *quantised_cache.RULES,
             *fourier.RULES,
+            *attention.RULES,
             *depthwise.rules(target),
             *convolution.early_rules(target),
             *linalg.EARLY_RULES,

@@ -163,8 +163,8 @@ def attention(
         v,
         as_bias(bias, q, k),
         as_mask(mask, q, k),
-        _per_head("alibi_slopes", alibi_slopes, q),
-        _per_head("sinks", sinks, q),
+        slopes=_per_head("alibi_slopes", alibi_slopes, q),
+        sinks=_per_head("sinks", sinks, q),
         seeds=_seeds(dropout, key, q),
     )
     if layout == "thd":

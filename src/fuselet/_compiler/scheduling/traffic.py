@@ -62,11 +62,13 @@ def _extern_elements(call: ExternCall) -> list[int]:
     """How many elements of each operand, and then of each result, a call touches."""
     axes = (zip(x.type.shape, x.strides, strict=True) for x in (*call.operands, *call.results))
     counts = [math.prod(size for size, stride in each if stride or not size) for each in axes]
-    match call.primitive, [view.type.shape for view in call.operands]:
+    primitive = getattr(call.primitive, "call", call.primitive)  # A backend may have wrapped it.
+    match primitive, [view.type.shape for view in call.operands]:
         case Scatter(), _:  # It reads and writes only the rows that it updates.
             counts[0] = counts[-1] = min(counts[:2])
-        case FusedAttention(options=options), [(batch, queries, *_), (rows, keys, *_), *_, table]:
-            seen = keys * table[1] if isinstance(call.primitive, PagedAttention) else keys
+        case FusedAttention(options=options), [(batch, queries, *_), (rows, keys, *_), *rest]:
+            is_paged = isinstance(primitive, PagedAttention)
+            seen = keys * rest[options.arity - 2][1] if is_paged else keys
             if options.left is not None and options.right is not None:  # A sliding window.
                 seen = min(seen, options.left + queries + options.right)
             counts[1:3] = (n * batch * seen // max(rows * keys, 1) for n in counts[1:3])
@@ -106,7 +108,7 @@ def _accesses(task: Task) -> Iterator[tuple[Variable, bool, _Range]]:
 def _multiplies(call: ExternCall) -> float:
     """The multiply-adds that a call cannot do without."""
     shapes, result = [view.type.shape for view in call.operands], call.results[0].type
-    match call.primitive, shapes:
+    match primitive := getattr(call.primitive, "call", call.primitive), shapes:
         case (Matmul() | RaggedMatmul(), [(*_, k), *_]):
             return result.size * k
         case Convolution(windows=windows), [_, (*filter, _)]:
@@ -115,7 +117,7 @@ def _multiplies(call: ExternCall) -> float:
             return math.prod(result.shape[-len(image) :]) * math.prod(pixels)  # It may be in parts.
         case FusedAttention(options=options), [queries, (_, keys, *_), *_]:
             seen = keys if options.right is None else min(keys / 2, (options.left or keys) + 1)
-            matmuls = 5 if isinstance(call.primitive, AttentionBackward) else 2
+            matmuls = 5 if isinstance(primitive, AttentionBackward) else 2
             return matmuls * math.prod(queries) * seen
     return 0
 

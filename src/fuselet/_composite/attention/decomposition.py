@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from functools import cached_property, reduce
 
-from fuselet._composite.attention.options import FP8_HEADROOM, Operands, Options
+from fuselet._composite.attention.options import FAINT, FP8_HEADROOM, SMALL_PEAK, Operands, Options
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.dtypes import DType
@@ -70,7 +70,7 @@ class Decomposition:
         self.dtype, self.wide = operands.q.dtype, dtypes.widened(operands.q.dtype)
 
     def forward(self) -> list[Array]:
-        """The output and the log-sum-exp, which with a bias comes in two terms."""
+        """The output and the log-sum-exp, which with a peak comes in two terms."""
         probabilities, terms = self._softmax
         if self.operands.scales is None:
             out = self._over_keys(self._dropped(probabilities), self.operands.v, self.dtype)
@@ -83,8 +83,8 @@ class Decomposition:
         q, k, v = self.operands.q, self.operands.k, self.operands.v
         probabilities, _ = self._softmax
         dscores = mul(add(self._pairs(dq, k), self._pairs(q, dk)), self.options.scale)
-        dscores = self._sloped(dscores)
-        dscores = self._masked(dscores if dbias is None else add(dscores, dbias))
+        dscores = self._along_products(dscores)
+        dscores = self._masked(dscores if dbias is None else add(dscores, self._along_bias(dbias)))
         dlse = reduce_sum(mul(probabilities, dscores), (3,))
         dprobabilities = self._masked(mul(probabilities, sub(dscores, expanded(dlse))))
         dout = add(
@@ -107,18 +107,29 @@ class Decomposition:
             delta = reduce_sum(transpose(terms, SWAP_ROWS_AND_HEADS), (3,))
         delta = delta if dlse is None else sub(delta, dlse)
         dscores = self._masked(mul(probabilities, sub(dprobabilities, expanded(delta))))
-        dqk = mul(self._sloped(dscores), self.options.scale)
+        dqk = mul(self._along_products(dscores), self.options.scale)
         return [
             self._over_keys(dqk, k, self.dtype),
             self._over_queries(dqk, q),
             self._over_queries(self._dropped(probabilities), dout),
-            *([] if bias_shape is None else [summed_to(dscores, bias_shape)]),
+            *([] if bias_shape is None else [summed_to(self._along_bias(dscores), bias_shape)]),
         ]
 
     def alibi(self, slopes: Array) -> Array:
         """What ALiBi adds to the scores. It is linear in the slopes."""
         distance = convert(absolute(sub(self._position, self._key)), self.wide)
         return mul(expanded(slopes), mul(distance, -1))
+
+    def needed(self) -> Array:
+        """The pairs that may have any weight. Axes along which nothing changes have size 1."""
+        options = self.options
+        if not (options.fill or options.skips_faint):
+            assert self._visible is not None
+            return self._visible
+        nothing = zeros(Type((1, 1, 1, 1), self.wide))
+        offsets = self._shifted(nothing, None if options.maps_bias else self._bias)
+        floor = sub(expanded(reduce_max(offsets, (3,))), FAINT)
+        return bit_and(bit_not(less(offsets, floor)), not_equal(offsets, -math.inf))
 
     def _output_in_fp8(self) -> Array:
         weights, peak, row_sum, _ = self._weights
@@ -133,20 +144,16 @@ class Decomposition:
         """The probabilities before dropout, and the terms of their log-sum-exp, [B, H, T, 1]."""
         weights, peak, row_sum, empty = self._weights
         rest = select(empty, -math.inf, log(row_sum))
-        terms = [add(peak, rest)] if self.operands.bias is None else [rest, peak]
+        apart = select(less(absolute(peak), SMALL_PEAK), 0, peak)
+        terms = [add(sub(peak, apart), rest), apart] if self.options.has_peak else [add(peak, rest)]
         return self._masked(div(weights, row_sum)), terms
 
     @cached_property
     def _weights(self) -> tuple[Array, Array, Array, Array]:
         """`exp(scores - peak)`, and each row's peak, sum (1 if empty) and whether it is empty."""
-        bias, slopes, sinks = self.operands.bias, self.operands.slopes, self.operands.sinks
-        function = self.options.score_map
-        scores = function(self._products) if function else self._products
-        if bias is not None:
-            scores = add(scores, convert(bias, self.wide))
-        if slopes is not None:
-            scores = add(scores, self.alibi(slopes))
-        scores = self._masked(scores, -math.inf)
+        function, sinks = self.options.score_map, self.operands.sinks
+        mapped = function(self._products) if function else self._products
+        scores = self._shifted(mapped, None if self.options.maps_bias else self._bias)
 
         rows = Type((*scores.shape[:3], 1), self.wide)
         peak = expanded(reduce_max(stop_gradient(scores), (3,))) if self.keys else zeros(rows)
@@ -159,26 +166,52 @@ class Decomposition:
         return weights, peak, select(empty, 1, row_sum), empty
 
     @cached_property
-    def _products(self) -> Array:
-        return mul(self._pairs(self.operands.q, self.operands.k), self.options.scale)
+    def _bias(self) -> Array | None:
+        return None if self.operands.bias is None else convert(self.operands.bias, self.wide)
 
-    def _sloped(self, changes: Array) -> Array:
-        """Multiply by the derivative of the map of the scores."""
-        if not (function := self.options.score_map):
-            return changes
-        return self._masked(mul(changes, function.with_slope(self._products)[1]))
+    @cached_property
+    def _products(self) -> Array:
+        """What the map of the scores takes."""
+        products = mul(self._pairs(self.operands.q, self.operands.k), self.options.scale)
+        return add(products, self._bias) if self.options.maps_bias else products
+
+    def _shifted(self, scores: Array, bias: Array | None) -> Array:
+        """Apply all that follows the map: biases, and then masks."""
+        fill, slopes = self.options.fill, self.operands.slopes
+        scores = scores if bias is None else add(scores, bias)
+        scores = scores if slopes is None else add(scores, self.alibi(slopes))
+        if fill is None or self._visible is None:
+            return self._masked(scores, -math.inf)
+        kept = scores if fill.keeps_product else bias if fill.keeps_bias else None
+        return select(self._visible, scores, fill.value if kept is None else add(kept, fill.value))
+
+    def _along_products(self, changes: Array) -> Array:
+        """Multiply by the derivative of the scores with respect to the scaled products."""
+        function, fill = self.options.score_map, self.options.fill
+        if function:
+            changes = self._masked(mul(changes, function.with_slope(self._products)[1]))
+        return changes if not fill or fill.keeps_product else self._if_visible(changes)
+
+    def _along_bias(self, changes: Array) -> Array:
+        fill = self.options.fill
+        if self.options.maps_bias:
+            return self._along_products(changes)
+        return changes if not fill or fill.keeps_bias else self._if_visible(changes)
+
+    def _if_visible(self, pairs: Array, hidden: float = 0) -> Array:
+        return pairs if self._visible is None else select(self._visible, pairs, hidden)
 
     def _masked(self, pairs: Array, hidden: float = 0) -> Array:
-        """Replace the values of masked (query, key) pairs, even NaN, by `hidden`."""
-        return pairs if self._visible is None else select(self._visible, pairs, hidden)
+        """Replace the values of pairs that have no score, even NaN, by `hidden`."""
+        return pairs if self.options.fill else self._if_visible(pairs, hidden)
 
     @cached_property
     def _visible(self) -> Array | None:
         """The mask of the keys that each query attends to, or None if nothing is masked."""
         options, operands, key = self.options, self.operands, self._key
         reach = self.queries + self.keys
-        conditions = [] if operands.mask is None else [operands.mask]
-        if operands.bias is not None:
+        conditions = [x for x in (operands.mask, operands.row_mask) if x is not None]
+        if operands.bias is not None and not (options.fill or options.maps_bias):
             conditions.append(not_equal(operands.bias, -math.inf))
         if operands.spans is not None:
             conditions += [less_equal(self._span(0), key), less(key, self._span(1))]
@@ -220,13 +253,15 @@ class Decomposition:
 
     @cached_property
     def _kept(self) -> Array:
+        if self.operands.keep is not None:
+            return self.operands.keep
         assert self.operands.seeds is not None
         query, key = (convert(index, dtypes.uint32) for index in (self._query, self._key))
         row = _scramble(add(expanded(self.operands.seeds), query))
         return less_equal(self.options.drop_below, _scramble(bit_xor(row, mul(key, 0x9E3779B9))))
 
     def _dropped(self, weights: Array) -> Array:
-        if not self.options.dropout:
+        if not self.options.dropout and self.operands.keep is None:
             return weights
         return select(self._kept, mul(weights, self.options.kept_scale), 0)
 
@@ -263,7 +298,7 @@ class Decomposition:
 
         One matmul sums the finite values, the weights of +inf, and those of -inf. NaN is both.
         """
-        if self._visible is None:
+        if self._visible is None or self.options.fill:
             return matmul(x, dtype)
         below, above = less(x, math.inf), less(-math.inf, x)
         marks = (convert(bit_not(side), x.dtype) for side in (below, above))

@@ -5,6 +5,8 @@ With B batch rows, T queries, S keys, H query heads and K key heads, the operand
 
     bias        float[B,H,T,S]  added to the scaled scores; any axis may have size 1
     mask        bool[B,H,T,S]   True means visible; any axis may have size 1
+    row_mask    bool[B,H,T,1]   a second mask, which keeps padded queries out of the first
+    keep        bool[B,H,T,S]   the probabilities that are kept; any axis may have size 1
     slopes      f32[B,H]        ALiBi adds `-slope * |position - key|`
     sinks       f32[B,H]        `exp(sink)` joins the softmax's denominator
     q_lengths   i32[B]          later queries see nothing
@@ -19,9 +21,9 @@ the first nor the end keys may fall from one query to the next.
     forward   (q, k, v, *extras)                         -> out[B,T,H,E], lse f32[B,H,T], [peak]
     backward  (q, k, v, *extras, *results, dout, [dlse]) -> dq, dk, dv, [dbias f32]
 
-A bias may be so large that the log of the row's sum is rounded off a log-sum-exp. So with a bias it
-comes in two terms: `peak`, a finite number near the row's highest score, and `lse`, the rest. The
-peak counts as a constant, and the rest has all of the derivative.
+A bias or a fill may be so large that the log of the row's sum is rounded off a log-sum-exp. So then
+it comes in two terms: `peak`, a finite number near the row's highest score or else 0 if that is
+small, and `lse`, the rest. The peak counts as a constant, and the rest has all of the derivative.
 
 With `scales`, which exclude a bias, the matmuls may run in FP8. A row's weights are then
 `2 ** (score - shift)` in base 2, where the shift is the row's highest score, rounded up, less
@@ -29,6 +31,7 @@ With `scales`, which exclude a bias, the matmuls may run in FP8. A row's weights
 
 A query that sees no key has an output of zero, and a log-sum-exp of `-inf` (or its sink). A pair
 that is hidden, also by a bias of `-inf`, adds nothing to any result, whatever its operands hold.
+With a `Fill`, hidden pairs have finite scores instead, as they mostly do in hand-written attention.
 """
 
 from __future__ import annotations
@@ -45,6 +48,9 @@ HEAD_MULTIPLE = 8  # The kernels move head vectors 16 bytes at a time.
 LARGEST_HEAD = 256
 LARGEST_FP8_VALUE = 128  # The largest E in FP8, where a thread holds two output accumulators.
 FP8_HEADROOM = 8  # Bits. The largest e4m3 value is 1.75 * 2**8.
+SMALL_PEAK = 32.0  # A peak below this is left in the log-sum-exp.
+FAINT = 4096.0  # A pair whose bias or fill is this far below its row's highest has no weight.
+TABLES = ("bias", "mask", "row_mask", "keep")  # The operands that broadcast to the scores.
 
 
 class Operands(NamedTuple, Generic[T]):
@@ -55,6 +61,8 @@ class Operands(NamedTuple, Generic[T]):
     v: T
     bias: T | None = None
     mask: T | None = None
+    row_mask: T | None = None
+    keep: T | None = None
     slopes: T | None = None
     sinks: T | None = None
     q_lengths: T | None = None
@@ -74,6 +82,14 @@ class Operands(NamedTuple, Generic[T]):
         return [operand for operand in self if operand is not None]
 
 
+class Fill(NamedTuple):
+    """A hidden pair's score is `value`, plus what it keeps of its own."""
+
+    value: float
+    keeps_bias: bool = False
+    keeps_product: bool = False  # If so, it keeps the bias too.
+
+
 @dataclass(frozen=True)
 class Options:
     """Query i sits at position p, and sees the keys j with `p - left <= j <= p + right`."""
@@ -87,7 +103,20 @@ class Options:
     exact: bool = False  # Whether float32 matmuls must not use TF32.
     deterministic: bool = False
     fused: bool = True  # If False, the decomposition is compiled, which materialises the scores.
-    score_map: ScoreMap | None = None  # It takes the scaled products, before any bias.
+    score_map: ScoreMap | None = None  # It takes the scaled products.
+    maps_bias: bool = False  # Whether the bias is added before that map, and not after it.
+    fill: Fill | None = None
+    skips_faint: bool = False  # Whether the products are taken to be small beside `FAINT`.
+    keep_scale: float = 1.0  # What multiplies the probabilities that the operand `keep` keeps.
+
+    @property
+    def has_peak(self) -> bool:
+        return "bias" in self.extras or self.fill is not None
+
+    @property
+    def skips(self) -> bool:
+        """Whether it takes the operands' values to tell which tiles have no weight."""
+        return self.skips_faint or self.fill is not None or "mask" in self.extras
 
     @property
     def arity(self) -> int:
@@ -97,7 +126,7 @@ class Options:
     @property
     def results(self) -> tuple[str, ...]:
         """The names of the forward pass's results."""
-        return ("out", "lse", "peak") if "bias" in self.extras else ("out", "lse")
+        return ("out", "lse", "peak") if self.has_peak else ("out", "lse")
 
     @property
     def saved(self) -> int:
@@ -112,7 +141,7 @@ class Options:
     @property
     def kept_scale(self) -> float:
         """What the probabilities that dropout keeps are multiplied by."""
-        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+        return self.keep_scale / (1 - self.dropout) if self.dropout < 1 else 0.0
 
     def named(self, operands: Sequence[T]) -> Operands[T]:
         """Name the leading operands of any of the attention primitives."""

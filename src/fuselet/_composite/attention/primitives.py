@@ -18,7 +18,7 @@ from fuselet._composite.attention.decomposition import (
     expanded,
     summed_to,
 )
-from fuselet._composite.attention.options import Options
+from fuselet._composite.attention.options import TABLES, Options
 from fuselet._composite.base import Composite
 from fuselet._core import dtypes
 from fuselet._core.array import Array
@@ -28,7 +28,17 @@ from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, mul, sub
 from fuselet._primitives.elementwise import convert, equal, select
 from fuselet._primitives.functions import exp
-from fuselet._primitives.movement import broadcast_to, or_zeros, reshape, stacked, transpose
+from fuselet._primitives.movement import (
+    all_mapped,
+    broadcast_to,
+    merge_into,
+    move_axis,
+    or_zeros,
+    reshape,
+    split_axis,
+    stacked,
+    transpose,
+)
 
 # Where the heads lie in each operand and result. The batch always comes first.
 _HEAD_AXES = {
@@ -50,7 +60,7 @@ class FusedAttention(Composite):
         names = ("q", "k", "v", *self.options.extras, *[""] * len(operands))
 
         def merged(name: str, x: Array, is_mapped: bool) -> Array:
-            if name in ("bias", "mask") and not is_mapped and x.shape[0] == 1:
+            if name in TABLES and not is_mapped and x.shape[0] == 1:
                 return x
             x = x if is_mapped else stacked(x, axis.size)
             rest = x.shape[2:]
@@ -99,6 +109,19 @@ class Attention(FusedAttention):
 
     def decompose(self, *operands: Array) -> Sequence[Array]:
         return self.plain(operands).forward()
+
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
+        """The mapped axis takes the place of a single head, which needs no copy in any layout."""
+        is_single = operands[0].shape[-2] == 1 and mapped[1] == mapped[2]
+        if not (is_single and axis.size and set(self.options.extras) <= set(TABLES)):
+            return super().batch(operands, mapped, axis)
+        given = [*all_mapped(operands[:1], mapped[:1], axis.size), *operands[1:]]
+        for n, place in enumerate([2, 2, 2, *[1] * len(self.options.extras)]):
+            given[n] = merge_into(given[n], 0, place) if mapped[n] or not n else given[n]
+        out, *terms = self.bind(*given)
+        places = [(out, 2), *((y, 1) for y in terms)]
+        unmerged = [move_axis(split_axis(y, place, axis.size), place, 0) for y, place in places]
+        return unmerged, [True] * len(unmerged)
 
     def jvp(self, primals: Sequence[Array], tangents: Tangents) -> tuple[Sequence[Array], Tangents]:
         out, lse, *peak = results = self.bind(*primals)

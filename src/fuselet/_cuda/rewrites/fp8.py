@@ -21,6 +21,7 @@ from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.kernels.attention.select import Fp8Attention
 from fuselet._cuda.kernels.gemm import select
 from fuselet._cuda.kernels.gemm.select import CublasScaledMatmul
+from fuselet._cuda.rewrites.attention import with_tables
 from fuselet._primitives.arithmetic import div, mul
 from fuselet._primitives.elementwise import Elementwise, convert
 from fuselet._primitives.matmul import swap_last
@@ -154,7 +155,9 @@ def _lower_attention(
     )
     q, k = (padded(x, [rounded_up(x.shape[3], 16)]) for x in (q, k))
     call = Fp8Attention(attention.options, tuple(attention.types(*(x.type for x in operands))))
-    return call.bind(q, k, _transposed_values(v), *operands[3:])
+    return with_tables(
+        call, attention.plain(operands), [q, k, _transposed_values(v), *operands[3:]]
+    )
 
 
 def lowering_rules(target: Target) -> Rules:

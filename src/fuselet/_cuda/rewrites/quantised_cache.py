@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
+from fuselet._composite.attention.options import TABLES
 from fuselet._composite.attention.paged import PagedAttention
 from fuselet._composite.attention.primitives import Attention
 from fuselet._core import dtypes
@@ -42,7 +43,8 @@ def _read_as_stored(
     rewriter: Rewriter, attention: Attention | PagedAttention, *operands: Array
 ) -> Sequence[Array] | None:
     (q, k, v), options = operands[:3], attention.options
-    if q.shape[1] != 1 or not options.fused or {"bias", "mask", "scales"} & {*options.extras}:
+    is_plain = q.shape[1] == 1 and options.fused and not options.skips
+    if not is_plain or {*TABLES, "scales"} & {*options.extras}:
         return None
     keys, values = _codes_and_scales(rewriter, k), _codes_and_scales(rewriter, v)
     if not (keys and values and keys[0].dtype == values[0].dtype):

@@ -84,6 +84,19 @@ inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& t
   repair_output(afresh, tensors, {query, query + 1});
 }
 
+// From the first key that any query needs to the last.
+template <class Options> inline Span needed_keys(const Policy<Options>& policy) {
+  Span seen = policy.keys_of_any({0, policy.call.queries});
+  if constexpr (Options::skips) {
+    int first = seen.end, end = 0;
+    for (int key = 64 * lane(); key < seen.end; key += 64 * 32)
+      if (policy.template needs<1, 1>(0, key)) first = min(first, key), end = key + 64;
+    seen = {max(seen.first, reduce_lanes<Min, 32>(first)), min(seen.end, reduce_lanes<Max, 32>(end))};
+  }
+  if constexpr (Options::has_tables) seen.first = seen.first / 16 * 16;
+  return seen;
+}
+
 // `parts` is [batch, head, query, split], and is used only if the keys are SPLIT.
 template <class Options, int WARPS, bool SPLIT>
 inline void decode(const Parameters& call, const ForwardTensors<typename Options::Element>& tensors,
@@ -114,7 +127,7 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
   };
   q.template fetch<ROWS, THREADS>(
       rows, [&](int row) { return tensors.q.at(batch, query_of(row), head_of(row)); });
-  const Span seen = policy.keys_of_any({0, call.queries});
+  const Span seen = needed_keys(policy);
   const int share = (max(seen.end - seen.first, 0) + 16 * splits - 1) / (16 * splits) * 16;
   const Span mine = {seen.first + split * share, min(seen.first + (split + 1) * share, seen.end)};
   auto fetch_keys = [&](int start, int stage) {
@@ -127,22 +140,18 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
   RunningSoftmax<Options, ROWS> softmax;
   for (int start = mine.first, stage = 0; start < mine.end; start += KEYS, stage ^= KEYS) {
     fetch_keys(start + KEYS, stage ^ KEYS);
+    const int key = start + 16 * warp();
+    Strip<Options, 16, false> strips[2] = {{policy_of(heads[0]), queries[0], key},
+                                           {policy_of(heads[1]), queries[1], key}};
     wait_copies<1>();
     __syncthreads();
     auto scores = dot_rows<Options, ROWS, 16>(q, k.own(stage));
-    auto each_pair = [&](auto visit) {
-      scores.each([&](int r, int c) {
-        const int key = start + 16 * warp() + scores.column(c);
-        visit(scores.values[r][c], policy_of(heads[r]), queries[r], key);
-      });
-    };
-    each_pair([&](float& x, const Policy<Options>& rules, int query, int key) {
-      x = key < mine.end && rules.visible(query, key) ? rules.score(x, query, key) : -infinity();
+    strips[0].make_scores(scores.of_row(0), true), strips[1].make_scores(scores.of_row(1), true);
+    scores.each([&](int r, int c) {
+      if (key + scores.column(c) >= mine.end) scores.values[r][c] = -infinity();
     });
     softmax.weigh(scores, policy.exponent_scale());
-    each_pair([&](float& x, const Policy<Options>& rules, int query, int key) {
-      x = rules.keeps(query, key) ? x : 0.0f;
-    });
+    strips[0].drop(scores.of_row(0)), strips[1].drop(scores.of_row(1));
     add_weighted_rows<Options>(softmax.out, scores, v.own(stage));
     __syncthreads();
   }

@@ -10,6 +10,7 @@ namespace attention {
 
 constexpr float LOG2_E = 1.4426950408889634f;
 constexpr float LN_2 = 0.6931471805599453f;
+constexpr float SMALL_PEAK = 32.0f;  // As in `_composite/attention/options.py`.
 
 inline float infinity() { return bit_cast<float>(0x7f800000); }
 
@@ -39,15 +40,20 @@ struct Tensor {
   }
 };
 
-// An array [batch, head, query, key] with any strides.
+// A dense array [batch, head, row, column] of blocks. The last block of an axis stands for all
+// later ones, which broadcasts an axis of size 1. See `_cuda/rewrites/attention.py`.
 struct Table {
   void* data;
-  i64 batch_stride, head_stride, query_stride, key_stride;
-  template <class T>
-  T* at(int batch, int head, int query, int key) const {
-    return static_cast<T*>(data) + (batch * batch_stride + head * head_stride) +
-           query * query_stride + key * key_stride;
+  int batches, heads, rows, columns;
+  template <class T, int SIZE> T* block(int batch, int head, int row, int column) const {
+    const i64 slot = min(batch, batches - 1) * heads + min(head, heads - 1);
+    const i64 line = slot * rows + min(row, rows - 1);
+    return static_cast<T*>(data) + (line * columns + min(column, columns - 1)) * SIZE;
   }
+};
+
+struct Tables {
+  Table bias, mask, row_mask, keep;
 };
 
 // Filled in by `Problem.parameters`.
@@ -56,14 +62,15 @@ struct Parameters {
   int left, right;
   float scale, scale_in_base_2;  // Multiply-adds then take either as a constant operand.
   u32 drop_below;
-  float kept_scale;
-  Table bias, mask, bias_gradient;
+  float kept_scale, fill;
+  Tables tables[2];  // With queries as rows, and with keys as rows.
+  Table bias_gradient, needed;
   const float *slopes, *sinks;
   const int *q_lengths, *kv_lengths, *spans;
   const u32* seeds;
   const int* page_table;  // [batch, keys / page_size], if `Options::page_size` is not 0.
   i64 last_page;
-  float* peaks;  // [batch, head, query], if there is a bias.
+  float* peaks;  // [batch, head, query], if `Options::has_peak`.
 };
 
 // A row of keys or values. With pages, their first two axes are pages and the rows within them.
@@ -86,9 +93,9 @@ inline u32 scramble(u32 x) {
 }
 
 // The base-2 logarithm of the ratio of two weights, given the gap between their scaled scores.
-// With a bias the scores stay in base e: a huge one would lose its gaps to rounding, or overflow.
+// With a peak the scores stay in base e: a huge one would lose its gaps to rounding, or overflow.
 template <class Options>
-inline float in_base_2(float gap) { return Options::has_bias ? gap * LOG2_E : gap; }
+inline float in_base_2(float gap) { return Options::has_peak ? gap * LOG2_E : gap; }
 
 template <class Options>
 inline float weight(float gap) { return hardware::exp2(in_base_2<Options>(gap)); }
@@ -114,7 +121,7 @@ struct Policy {
     return Options::bottom_right ? query + keys - queries : query;
   }
 
-  // The keys that a query sees, `mask` aside.
+  // The keys that a query sees, masks aside.
   Span keys_of(int query) const {
     if constexpr (Options::has_spans) return {packed(query)[0], packed(query)[1]};
     Span span = {0, keys};
@@ -124,23 +131,8 @@ struct Policy {
     return span;
   }
 
-  // The keys that any query of a tile sees. Tiles outside it are skipped.
-  Span keys_of_any(Span tile) const {
-    int last = min(tile.end, queries) - 1;
-    if (last < tile.first) return {0, 0};
-    return {keys_of(tile.first).first, keys_of(last).end};
-  }
-
-  // The keys that all queries of a tile see. Queries beyond the array's end do not count.
-  Span keys_of_all(Span tile) const {
-    if constexpr (Options::has_mask) return {0, 0};
-    Span last = keys_of(min(tile.end, call.queries) - 1);
-    int end = keys_of(tile.first).end;
-    return {last.first, Options::has_q_lengths ? min(end, last.end) : end};
-  }
-
-  // The queries that see any key of a tile.
-  Span queries_of_any(Span tile) const {
+  // The queries that see any key of a tile, masks aside.
+  Span queries_of(Span tile) const {
     if constexpr (Options::has_spans) return {search(1, tile.first + 1), search(0, tile.end)};
     int end = min(tile.end, keys);
     if (end <= tile.first) return {0, 0};
@@ -150,92 +142,151 @@ struct Policy {
     return span;
   }
 
-  // Whether `visible` must be asked for each pair.
+  // The keys that any query of a tile may give weight to. Tiles outside it are skipped.
+  Span keys_of_any(Span tile) const {
+    if constexpr (Options::has_fill) return {0, call.keys};
+    int last = min(tile.end, queries) - 1;
+    if (last < tile.first) return {0, 0};
+    return {keys_of(tile.first).first, keys_of(last).end};
+  }
+
+  // The queries that may give weight to any key of a tile.
+  Span queries_of_any(Span tile) const {
+    return Options::has_fill ? Span{0, call.queries} : queries_of(tile);
+  }
+
+  // Whether the tile that starts at this pair may have any weight, for a head of this one's group.
+  template <int QUERIES, int KEYS> bool needs(int query, int key) const {
+    if constexpr (!Options::skips) return true;
+    u32 found = 0;
+#pragma unroll
+    for (int i = 0; i < QUERIES; i += 64) {
+#pragma unroll
+      for (int j = 0; j < KEYS; j += 64)
+        found |= *call.needed.block<u8, 1>(batch, head, u32(query + i) / 64, u32(key + j) / 64);
+    }
+    return found;
+  }
+
+  // The first tile of keys from `key` on that a tile of queries needs, or one from `end` on.
+  template <int QUERIES, int KEYS> int next_needed(int query, int key, int end) const {
+    if constexpr (Options::has_tables) key = key / KEYS * KEYS;
+    while (Options::skips && key < end && !needs<QUERIES, KEYS>(query, key)) key += KEYS;
+    return key;
+  }
+
+  // Whether windows, lengths or packing hide any pair of a tile. Queries beyond the array's end do
+  // not count.
   bool needs_mask(Span query_tile, Span key_tile) const {
-    Span open = keys_of_all(query_tile);
-    return key_tile.first < open.first || key_tile.end > open.end;
+    const Span last = keys_of(min(query_tile.end, call.queries) - 1);
+    const int end = keys_of(query_tile.first).end;
+    return key_tile.first < last.first ||
+           key_tile.end > (Options::has_q_lengths ? min(end, last.end) : end);
   }
 
-  bool visible(int query, int key) const {
-    if (!keys_of(query).contains(key)) return false;
-    if constexpr (Options::has_mask)
-      return query < call.queries && *call.mask.at<u8>(batch, head, query, key);
-    return true;
+  // The bits that lane `part` of four has of a row, from a column that is a multiple of 8 on.
+  u32 bits(const Table& table, u32 row, u32 column, u32 part) const {
+    const u32* block = table.block<u32, 32>(batch, head, row / 8, column / 128);
+    return block[row % 8 * 4 + part] >> column % 128 / 4;
   }
 
-  // A pair's weight is `weight(score(q . k, query, key) * exponent_scale())`. Unless scores change,
-  // the score is the bare product, and scaling it is part of the exponent's multiply-add.
-  float score(float product, int query, int key) const {
+  // Its four numbers among the 16 columns from a multiple of 16 on. The next four are 128 later.
+  template <class T> T* numbers(const Table& table, u32 row, u32 column, u32 part) const {
+    T* block = table.block<T, 1024>(batch, head, row / 8, column / 128);
+    return block + (column % 128 * 8 + (row % 8 * 4 + part) * 4);
+  }
+
+  // A pair's weight is `weight(score(q . k, ...) * exponent_scale())`. Unless scores change, the
+  // score is the bare product, and scaling it is part of the exponent's multiply-add.
+  float score(float product, float bias, int query, int key) const {
     if constexpr (!Options::changes_scores) return product;
-    float logit = Options::Map::of(product * call.scale).value;
-    if constexpr (Options::has_bias) {
-      const float bias = widen(*call.bias.at<typename Options::Bias>(
-          batch, head, min(query, call.queries - 1), min(key, call.keys - 1)));
+    float logit = mapped(product, bias).value;
+    if constexpr (Options::has_bias && !Options::maps_bias) {
       // Spelled out, so that all kernels round alike.
       logit = Options::has_map ? logit + bias : fmaf(product, call.scale, bias);
       if (bias == -infinity()) logit = bias;  // It hides the pair, even if the product is NaN.
     }
     if constexpr (Options::has_slopes)
       logit = fmaf(-call.slopes[batch * call.heads + head], fabsf(position(query) - key), logit);
-    return as_score(logit);
+    return logit;
+  }
+
+  // What takes the place of a hidden pair's score.
+  float hidden(float score, float bias) const {
+    if constexpr (!Options::has_fill) return -infinity();
+    if constexpr (Options::fill_keeps_product) return score + call.fill;
+    return Options::fill_keeps_bias ? bias + call.fill : call.fill;
   }
 
   // The derivative of the map of the scores.
-  float slope(float product) const { return Options::Map::of(product * call.scale).slope; }
+  float slope(float product, float bias) const { return mapped(product, bias).slope; }
 
   // Always positive.
-  float exponent_scale() const {
-    return Options::changes_scores ? 1.0f : call.scale_in_base_2;
-  }
+  float exponent_scale() const { return Options::has_peak ? 1.0f : base_2_scale(); }
 
-  // With a bias, the score from which a row's log-sum-exp is counted.
+  // The score from which a row's log-sum-exp is counted.
   float& peak(int query) const {
     float* row = call.peaks + i64(batch * call.heads + head) * call.queries;
     return row[u32(min(query, call.queries - 1))];  // A narrow index takes fewer registers.
   }
 
-  // A pair's probability, given its row's base-2 log-sum-exp.
-  float probability(float score, int query, float lse2) const {
-    if constexpr (!Options::changes_scores)
-      return hardware::exp2(fmaf(score, exponent_scale(), -lse2));
-    const float gap = Options::has_bias ? in_base_2<Options>(score - peak(query)) : score;
-    // Huge scores are rounded coarsely, and one that is computed again may come out higher.
-    const float found = hardware::exp2(hardware::min_or_nan(gap - lse2, 0.0f));
-    return Options::has_bias && score == -infinity() ? 0.0f : found;
+  // Stores a row's peak, and returns what the log-sum-exp takes over from it.
+  float store_peak(int query, float top) const {
+    const bool is_small = fabsf(top) < SMALL_PEAK;
+    peak(query) = is_small ? 0.0f : top;
+    return is_small ? top : 0.0f;
+  }
+
+  // Whether any of some queries has a peak other than zero. The whole warp must ask.
+  template <int QUERIES> bool has_peaks(int first) const {
+    if constexpr (!Options::has_peak) return false;
+    bool found = false;
+#pragma unroll
+    for (int i = 0; i < QUERIES; i += 32) found |= peak(first + i + threadIdx.x % 32) != 0.0f;
+    return ballot(found);
+  }
+
+  // Huge scores are rounded coarsely, and one that is computed again may come out higher.
+  float from_peak(float score, int query, float lse2) const {
+    return score == -infinity() ? score : hardware::min_or_nan(score - peak(query), lse2 * LN_2);
+  }
+
+  // A pair's probability, given its score from the peak and its row's base-2 log-sum-exp.
+  float probability(float score, float lse2) const {
+    const float found = hardware::exp2(fmaf(score, base_2_scale(), -lse2));
+    return Options::has_bias_gradient && score == -infinity() ? 0.0f : found;
   }
 
   // The gradient of a pair's score, given that of its probability after dropout, `dout . v`.
-  float score_gradient(float probability, float gradient, float delta, int query, int key) const {
-    gradient = keeps(query, key) ? gradient * kept_scale() : 0.0f;
+  float score_gradient(float probability, float gradient, float delta, bool is_kept) const {
+    const float kept = is_kept ? gradient : 0.0f;
+    const float gap = Options::drops ? fmaf(kept, call.kept_scale, -delta) : gradient - delta;
     // A bias's gradient is not repaired later, so a hidden pair must add nothing to it.
-    if (Options::has_bias_gradient && probability == 0.0f) return 0.0f;
-    return probability * (gradient - delta);
+    return Options::has_bias_gradient && probability == 0.0f ? 0.0f : probability * gap;
   }
 
   // The scaled score of what joins each row's denominator.
   float sink() const {
-    if constexpr (Options::has_sinks) return as_score(call.sinks[batch * call.heads + head]);
-    return -infinity();
+    if constexpr (!Options::has_sinks) return -infinity();
+    return call.sinks[batch * call.heads + head] * (Options::has_peak ? 1.0f : LOG2_E);
   }
 
-  // Whether dropout keeps a probability, which is then multiplied by `kept_scale()`.
-  bool keeps(int query, int key) const {
-    if constexpr (!Options::has_dropout) return true;
+  // Whether seeded dropout keeps a probability, which is then multiplied by `kept_scale()`.
+  bool draws_keep(int query, int key) const {
+    if constexpr (!Options::has_seeds) return true;
     u32 row = scramble(call.seeds[batch * call.heads + head] + query);
     return scramble(row ^ (key * 0x9e3779b9u)) >= call.drop_below;
   }
 
-  float kept_scale() const { return Options::has_dropout ? call.kept_scale : 1.0f; }
-
-  // Takes a `score_gradient`, once for each pair of the tiles that are not skipped.
-  void add_bias_gradient(int query, int key, float gradient) const {
-    if constexpr (Options::has_bias_gradient)
-      if (query < call.queries && key < call.keys && gradient != 0.0f)
-        hardware::atomic_add(call.bias_gradient.at<float>(batch, head, query, key), gradient);
-  }
+  float kept_scale() const { return Options::drops ? call.kept_scale : 1.0f; }
 
  private:
-  static float as_score(float logit) { return Options::has_bias ? logit : logit * LOG2_E; }
+  float base_2_scale() const { return Options::changes_scores ? LOG2_E : call.scale_in_base_2; }
+
+  Sloped mapped(float product, float bias) const {
+    const float scaled = product * call.scale;
+    return Options::Map::of(Options::maps_bias ? fmaf(product, call.scale, bias) : scaled);
+  }
 
   const int* packed(int query) const {
     return call.spans + 3 * ((i64)batch * call.queries + min(query, call.queries - 1));

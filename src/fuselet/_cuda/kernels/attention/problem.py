@@ -7,18 +7,19 @@ A kernel's source begins with `Problem.options_source`, the constants for `Polic
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuselet._compiler.plan import Launch, Scalar, Strided, Struct
-from fuselet._composite.attention.options import Operands, Options
+from fuselet._composite.attention.options import TABLES, Operands, Options
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.kernels.attention.score_map import map_source
 from fuselet._cuda.launch import Arguments, address, constants, integers, launch
 
-_VECTORS = ("slopes", "sinks", "q_lengths", "kv_lengths", "spans")
+_VECTORS = ("slopes", "sinks", "q_lengths", "kv_lengths", "spans", "seeds")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Gradients:
     dk: Strided
     dv: Strided
     dlse: Strided | None = None  # Dense. `passes.prepare` folds it into delta.
-    dbias: Strided | None = None  # Dense float32, and already cleared when the kernels run.
+    dbias: Strided | None = None  # A float32 table by key, already cleared when the kernels run.
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class Problem:
     """Shapes are those of `_composite/attention/options.py`, and none of them is empty.
 
     In q, k, v, out and their gradients, channels are contiguous and each head vector starts at a
-    multiple of 16 bytes; operands may have strides of 0. Head sizes are multiples of 8. `bias` and
-    `mask` have any strides, and all else is dense. Kernels write every row of their results.
+    multiple of 16 bytes; operands may have strides of 0. Head sizes are multiples of 8. All else
+    is dense. `tables` holds what `_cuda/rewrites/attention.py` makes of the biases and masks, and
+    the operands of those names are not read. Kernels write every row of their results.
     """
 
     options: Options
@@ -48,7 +50,8 @@ class Problem:
     lse: Strided
     gradients: Gradients | None = None
     page_table: Strided | None = None  # With one, k and v are [pages, page_size, K, D].
-    peak: Strided | None = None  # There is one if there is a bias.
+    peak: Strided | None = None  # There is one if `options.has_peak`.
+    tables: Mapping[str, Strided] = field(default_factory=dict)
 
     @property
     def dtype(self) -> DType:
@@ -104,18 +107,26 @@ class Problem:
     @property
     def changes_scores(self) -> bool:
         """Whether a score is anything but a positive multiple of `q . k`."""
-        changed = self.operands.bias or self.operands.slopes or self.options.score_map
+        changed = self.options.has_peak or self.operands.slopes or self.options.score_map
         return bool(changed) or not self.options.scale > 0
 
     @property
     def options_source(self) -> str:
         """The C++ definition of `struct Options`."""
-        options, bias = self.options, self.operands.bias
-        flags = {f"has_{name}": name in options.extras for name in ("bias", "mask", *_VECTORS)} | {
+        options, bias, fill = self.options, self.tables.get("bias"), self.options.fill
+        flags = {f"has_{name}": name in options.extras for name in (*TABLES, *_VECTORS)} | {
             "has_left": options.left is not None,
             "has_right": options.right is not None,
             "has_map": options.score_map is not None,
-            "has_dropout": options.dropout > 0,
+            "maps_bias": options.maps_bias,
+            "shares_bias": bias is not None and bias.shape[0] == 1 < bias.shape[1],
+            "has_peak": options.has_peak,
+            "has_fill": fill is not None,
+            "fill_keeps_bias": fill is not None and fill.keeps_bias,
+            "fill_keeps_product": fill is not None and fill.keeps_product,
+            "has_tables": bool(self.tables),
+            "skips": options.skips,
+            "drops": options.dropout > 0 or "keep" in options.extras,
             "has_bias_gradient": self.dbias is not None,
             "bottom_right": options.bottom_right,
             "changes_scores": self.changes_scores,
@@ -140,7 +151,8 @@ class Problem:
         reach = self.queries + self.keys  # A wider window hides no more, and could overflow.
         window = (min(side or 0, reach) for side in (options.left, options.right))
         sizes = (self.batches, self.heads, self.group, self.queries, self.keys, *window)
-        vectors = (getattr(operands, name) for name in (*_VECTORS, "seeds"))
+        vectors = (getattr(operands, name) for name in _VECTORS)
+        tables = [self.tables.get(name + side) for side in ("", "_by_key") for name in TABLES]
         return Struct(
             (
                 *integers(*sizes),
@@ -148,7 +160,8 @@ class Problem:
                 Scalar("f", options.scale * math.log2(math.e)),
                 Scalar("I", options.drop_below),
                 Scalar("f", options.kept_scale),
-                *map(_table, (operands.bias, operands.mask, self.dbias)),
+                Scalar("f", options.fill.value if options.fill else 0.0),
+                *map(_table, (*tables, self.dbias, self.tables.get("needed"))),
                 *map(address, (*vectors, self.page_table)),
                 Scalar("q", operands.k.shape[0] - 1),
                 address(self.peak),
@@ -191,5 +204,4 @@ def tensor(view: Strided) -> Struct:
 
 
 def _table(view: Strided | None) -> Struct:
-    axes = zip(view.shape, view.strides, strict=True) if view else [(1, 0)] * 4
-    return Struct((address(view), *(Scalar("q", step if size > 1 else 0) for size, step in axes)))
+    return Struct((address(view), *integers(*(view.shape[:4] if view else (1,) * 4))))

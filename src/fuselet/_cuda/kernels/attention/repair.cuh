@@ -10,9 +10,9 @@
 namespace attention {
 
 template <class Options>
-constexpr bool hides_pairs = Options::has_mask || Options::has_bias || Options::has_spans ||
-                             Options::has_left || Options::has_right || Options::has_q_lengths ||
-                             Options::has_kv_lengths;
+constexpr bool hides_pairs = Options::has_mask || Options::has_row_mask || Options::has_bias ||
+                             Options::has_spans || Options::has_left || Options::has_right ||
+                             Options::has_q_lengths || Options::has_kv_lengths;
 
 inline bool is_finite(float x) { return fabsf(x) < infinity(); }
 
@@ -75,6 +75,34 @@ inline void repair_row(T* row, int channels, Span terms, Weight weight, Element 
     if (32 * i + lane < channels) row[channel(i)] = narrow<T>(sums[i]);
 }
 
+// One pair on its own, as `Strip` sees many at once.
+template <class Options> struct Pair {
+  bool is_visible, is_kept;
+  float probability, slope;  // The slope is that of the score, along the scaled product.
+
+  Pair(const Policy<Options>& policy, int query, int key, float product, float lse2) {
+    const Tables& tables = policy.call.tables[0];
+    const int part = key % 8 / 2;
+    auto bit = [&](const Table& table) {
+      return policy.bits(table, query, key / 8 * 8, part) >> key % 2 & 1;
+    };
+    float bias = 0;
+    if constexpr (Options::has_bias)
+      bias = widen(policy.template numbers<typename Options::Bias>(
+          tables.bias, query, key / 16 * 16, part)[key % 16 / 8 * 2 + key % 2]);
+    is_visible = (!Options::has_fill || policy.keys_of(query).contains(key)) &&
+                 (!Options::has_mask || bit(tables.mask)) &&
+                 (!Options::has_row_mask || bit(tables.row_mask));
+    is_kept = Options::has_keep ? bit(tables.keep) : policy.draws_keep(query, key);
+    slope = is_visible || Options::fill_keeps_product ? policy.slope(product, bias) : 0.0f;
+    float score = policy.score(product, bias, query, key);
+    if (!is_visible) score = policy.hidden(score, bias);
+    const bool counts = Options::has_bias || Options::has_fill ? score != -infinity() : is_visible;
+    if constexpr (Options::has_peak) score = policy.from_peak(score, query, lse2);
+    probability = counts ? policy.probability(score, lse2) : 0.0f;
+  }
+};
+
 // Filled in by `Problem.forward_arguments`.
 template <class T> struct ForwardTensors {
   Tensor<const T> q, k, v;
@@ -105,15 +133,13 @@ inline void repair_output(const Policy<Options>& policy, const ForwardTensors<T>
   for (int query = queries.first; query < min(queries.end, call.queries); ++query) {
     auto weight = [&](int key) {
       const float lse = tensors.lse[i64(batch * call.heads + policy.head) * call.queries + query];
-      if (lse == -infinity() || !policy.visible(query, key) || !policy.keeps(query, key))
-        return 0.0f;
       const T* q = tensors.q.at(batch, query, policy.head);
       const float product = dot<Options::head_size>(q, row_of(tensors.k, key));
-      const float score = policy.score(product, query, key);
-      return policy.kept_scale() * policy.probability(score, query, lse * LOG2_E);
+      const Pair<Options> pair(policy, query, key, product, lse * LOG2_E);
+      return pair.is_kept && lse != -infinity() ? pair.probability * policy.kept_scale() : 0.0f;
     };
     repair_row<Options>(tensors.out.at(batch, query, policy.head), Options::value_size,
-                        policy.keys_of(query), weight, element);
+                        policy.keys_of_any({query, query + 1}), weight, element);
   }
 }
 
@@ -122,18 +148,16 @@ template <class Options, class T>
 inline float gradient_weight(const Policy<Options>& policy, const BackwardTensors<T>& tensors,
                              int query, int key, bool of_values) {
   const int batch = policy.batch, head = policy.head, key_head = policy.key_head();
-  if (!policy.visible(query, key)) return 0.0f;
   const i64 at = i64(batch * policy.call.heads + head) * tensors.padded_queries + query;
   const float product =
       dot<Options::head_size>(tensors.q.at(batch, query, head), tensors.k.at(batch, key, key_head));
-  const float score = policy.score(product, query, key);
-  const float probability = policy.probability(score, query, tensors.lse2[at]);
-  if (of_values) return policy.keeps(query, key) ? probability * policy.kept_scale() : 0;
-  if (probability == 0.0f) return 0.0f;
+  const Pair<Options> pair(policy, query, key, product, tensors.lse2[at]);
+  if (of_values) return pair.is_kept ? pair.probability * policy.kept_scale() : 0;
+  if (pair.probability == 0.0f || pair.slope == 0.0f) return 0.0f;
   const float gradient = dot<Options::value_size>(tensors.dout.at(batch, query, head),
                                                   tensors.v.at(batch, key, key_head));
-  return policy.call.scale * policy.slope(product) *
-         policy.score_gradient(probability, gradient, tensors.delta[at], query, key);
+  return policy.call.scale * pair.slope *
+         policy.score_gradient(pair.probability, gradient, tensors.delta[at], pair.is_kept);
 }
 
 template <class Options, class T>
@@ -142,7 +166,8 @@ inline void repair_dq(const Policy<Options>& policy, const BackwardTensors<T>& t
 #pragma unroll 1
   for (int query = queries.first; query < min(queries.end, policy.call.queries); ++query)
     repair_row<Options>(
-        tensors.dq.at(policy.batch, query, policy.head), Options::head_size, policy.keys_of(query),
+        tensors.dq.at(policy.batch, query, policy.head), Options::head_size,
+        policy.keys_of_any({query, query + 1}),
         [&](int key) { return gradient_weight(policy, tensors, query, key, false); },
         [&](int key, int channel) {
           return widen(tensors.k.at(policy.batch, key, policy.key_head())[channel]);

@@ -34,6 +34,17 @@ class QuantisedCacheAttention(Fp8Attention):
     """
 
 
+class TabledAttention(Primitive):
+    """A call of attention, whose operands are followed by the `Problem.tables` of these `names`."""
+
+    call: FusedAttention | Fp8Attention
+    names: tuple[str, ...]
+    results: tuple[Type, ...]
+
+    def types(self, *operands: Type) -> Sequence[Type]:
+        return self.results
+
+
 def _problem(options: Options, views: Views, **rest: Any) -> Problem:
     """From the forward pass's operands and then its results."""
     out, lse, *peak = views[options.arity : options.saved]
@@ -41,9 +52,9 @@ def _problem(options: Options, views: Views, **rest: Any) -> Problem:
 
 
 def _forward(
-    primitive: Attention, operands: Views, results: Views, target: Target
+    primitive: Attention, operands: Views, results: Views, target: Target, **rest: Any
 ) -> Sequence[Step]:
-    problem = _problem(primitive.options, [*operands, *results])
+    problem = _problem(primitive.options, [*operands, *results], **rest)
     if decode.suits(problem):
         return decode.forward(problem, target)
     if sm90.supports(problem, target):
@@ -52,15 +63,17 @@ def _forward(
 
 
 def _fp8_forward(
-    primitive: Fp8Attention, operands: Views, results: Views, target: Target
+    primitive: Fp8Attention, operands: Views, results: Views, target: Target, **rest: Any
 ) -> Sequence[Step]:
-    return sm90.forward(_problem(primitive.options, [*operands, *results]), target)
+    return sm90.forward(_problem(primitive.options, [*operands, *results], **rest), target)
 
 
 def _paged_forward(
-    primitive: PagedAttention, operands: Views, results: Views, target: Target
+    primitive: PagedAttention, operands: Views, results: Views, target: Target, **rest: Any
 ) -> Sequence[Step]:
-    problem = _problem(primitive.options, [*operands[:-1], *results], page_table=operands[-1])
+    problem = _problem(
+        primitive.options, [*operands[:-1], *results], page_table=operands[-1], **rest
+    )
     return (decode if decode.suits(problem) else sm80).forward(problem, target)
 
 
@@ -74,13 +87,13 @@ def _quantised_forward(
 
 
 def _backward(
-    primitive: AttentionBackward, operands: Views, results: Views, target: Target
+    primitive: AttentionBackward, operands: Views, results: Views, target: Target, **rest: Any
 ) -> Sequence[Step]:
     options = primitive.options
     dout, *dlse = operands[options.saved :]
     dq, dk, dv, *dbias = results
     gradients = Gradients(dout, dq, dk, dv, next(iter(dlse), None), next(iter(dbias), None))
-    problem = _problem(options, operands, gradients=gradients)
+    problem = _problem(options, operands, gradients=gradients, **rest)
     cleared = [Clear(view.pointer, 4 * math.prod(view.shape)) for view in dbias]
     if sm90.supports(problem, target):
         return [*cleared, *sm90.backward(problem, target)]
@@ -101,15 +114,9 @@ def _reads(
     primitive: FusedAttention | Fp8Attention, position: int, view: Strided, target: Target
 ) -> bool:
     options = primitive.options
-    name = ("q", "k", "v", *options.extras, *options.results, "dout", "dlse")[position]
-    if name in ("q", "k", "v", "out", "dout"):
-        return _has_aligned_heads(view, target)
-    return name in ("bias", "mask")
-
-
-def _paged_reads(primitive: PagedAttention, position: int, view: Strided, target: Target) -> bool:
-    is_table = position == primitive.options.arity
-    return not is_table and _reads(Attention(primitive.options), position, view, target)
+    is_backward = isinstance(primitive, AttentionBackward)
+    heads = (0, 1, 2, options.arity, options.saved) if is_backward else (0, 1, 2)
+    return position in heads and _has_aligned_heads(view, target)
 
 
 def _quantised_reads(
@@ -124,10 +131,24 @@ def _writes(primitive: Primitive, position: int, view: Strided, target: Target) 
     return position < count and _has_aligned_heads(view, target)
 
 
+def _tabled(
+    primitive: TabledAttention, operands: Views, results: Views, target: Target
+) -> Sequence[Step]:
+    call, count = primitive.call, len(operands) - len(primitive.names)
+    tables = dict(zip(primitive.names, operands[count:], strict=True))
+    steps = ATTENTION_KERNELS[type(call)].steps
+    return steps(call, operands[:count], results, target, tables=tables)
+
+
 ATTENTION_KERNELS: dict[type[Primitive], ExternKernel] = {
     Attention: ExternKernel(_forward, _reads, _writes),
     Fp8Attention: ExternKernel(_fp8_forward, _reads, _writes),
     QuantisedCacheAttention: ExternKernel(_quantised_forward, _quantised_reads, _writes),
-    PagedAttention: ExternKernel(_paged_forward, _paged_reads, _writes),
+    PagedAttention: ExternKernel(_paged_forward, _reads, _writes),
     AttentionBackward: ExternKernel(_backward, _reads, _writes),
+    TabledAttention: ExternKernel(
+        _tabled,
+        lambda primitive, *rest: _reads(primitive.call, *rest),
+        lambda primitive, *rest: _writes(primitive.call, *rest),
+    ),
 }

@@ -68,7 +68,7 @@ def backward(problem: Problem, target: Target) -> list[Step]:
 def gradient(
     problem: Problem, target: Target, prepared: passes.Prepared, names: tuple[str, ...]
 ) -> Launch:
-    """The launch that computes dq (with dbias), or one or both of dk and dv, in a fixed order.
+    """The launch that computes dq, or one or both of dk (with dbias) and dv, in a fixed order.
 
     The prepared queries must be padded to a multiple of 128.
     """
@@ -104,8 +104,9 @@ def _tiling(
     shared_bytes: Callable[[Tiling], int],
 ) -> Tiling:
     """The tiling of a kernel whose registers hold `channels` of accumulators and `score_tiles`."""
-    per_pair = {"bias", "mask", "slopes", "spans", "seeds"}.intersection(problem.options.extras)
-    busy = bool(per_pair or problem.page_table) or problem.dtype.itemsize == 4
+    per_pair = {"slopes", "spans", "seeds"}.intersection(problem.options.extras)
+    works_more = per_pair or problem.tables or problem.options.score_map or problem.page_table
+    busy = bool(works_more) or problem.dtype.itemsize == 4
     budget = _BUSY_REGISTERS if busy else _PLAIN_REGISTERS
     # With 32 rows a warp uses each streamed fragment twice, and shared memory can keep up.
     shapes = [(16, 32)] if busy else [(32, 64), (32, 32), (16, 64), (16, 32)]

@@ -8,13 +8,20 @@
 
 namespace attention::sm80 {
 
-// Turn `q . k` into the probability that weighs v, and `dout . v` into the score's gradient.
-template <class Options>
-inline void differentiate(const Policy<Options>& policy, int query, int key, float lse2,
-                          float delta, float& score, float& gradient) {
-  const float probability = policy.probability(score, query, lse2);
-  gradient = policy.score_gradient(probability, gradient, delta, query, key);
-  score = policy.keeps(query, key) ? probability : 0.0f;
+// Turn `q . k` into the probability that weighs v, and `dout . v` into the product's gradient.
+template <class Strip, class At, class Lse, class Delta>
+inline void differentiate(Strip& strip, At score, At gradient, Lse lse2, Delta delta, bool at_edge,
+                          bool has_peaks, bool adds_to_bias) {
+  float slopes[Strip::COUNT];
+#pragma unroll
+  for (int c = 0; c < Strip::COUNT; ++c) slopes[c] = strip.slope(score(c), c);
+  strip.make_scores(score, at_edge);
+  strip.make_probabilities(score, lse2, has_peaks);
+#pragma unroll
+  for (int c = 0; c < Strip::COUNT; ++c)
+    gradient(c) = strip.policy.score_gradient(score(c), gradient(c), delta(c), strip.keeps(c));
+  strip.pull_back(gradient, [&](int c) { return slopes[c]; }, adds_to_bias);
+  strip.drop(score);
 }
 
 template <class Options, class Tiling>
@@ -40,10 +47,12 @@ inline void query_gradient(const Parameters& call,
     v.from(stage).template fetch<KEYS, THREADS>(tensors.v, batch, key_head, start, seen.end);
     commit_copies();
   };
-  if (!seen.empty()) {
+  auto needed = [&](int key) { return policy.template next_needed<QUERIES, KEYS>(first, key, seen.end); };
+  int start = needed(seen.first), stage = start & KEYS;
+  if (start < seen.end) {
     q.template fetch<QUERIES, THREADS>(tensors.q, batch, head, first, policy.queries);
     dout.template fetch<QUERIES, THREADS>(tensors.dout, batch, head, first, policy.queries);
-    fetch_keys(seen.first, seen.first & KEYS);
+    fetch_keys(start, stage);
   }
 
   Sums<ROWS, q.WIDTH> dq;
@@ -54,29 +63,20 @@ inline void query_gradient(const Parameters& call,
     lse2[r] = (tensors.lse2 + at)[dq.row(r)], delta[r] = (tensors.delta + at)[dq.row(r)];
 
   static_assert((KEYS & (KEYS - 1)) == 0);
-  for (int start = seen.first; start < seen.end; start += KEYS) {
-    const int stage = start & KEYS;  // It alternates, and takes no register.
+  const bool has_peaks = policy.template has_peaks<ROWS>(mine.first);
+  for (int next; start < seen.end; start = next, stage ^= KEYS) {
+    if (!Options::skips) stage = start & KEYS;  // It alternates, and takes no register.
+    Strips<Options, ROWS, KEYS, false> strips(policy, mine.first, start);
+    next = needed(start + KEYS);
     wait_copies<0>();
     __syncthreads();
-    if (start + KEYS < seen.end) fetch_keys(start + KEYS, stage ^ KEYS);
+    if (next < seen.end) fetch_keys(next, stage ^ KEYS);
     auto scores = dot_rows<Options, ROWS, KEYS>(q.from(warp() * ROWS), k.from(stage));
-    auto each_pair = [&](auto visit) {
-      scores.each([&](int r, int c) {
-        visit(r, c, scores.values[r][c], mine.first + scores.row(r), start + scores.column(c));
-      });
-    };
-    const auto products = scores;
-    if constexpr (Options::changes_scores)
-      each_pair([&](int, int, float& x, int query, int key) { x = policy.score(x, query, key); });
-    if (policy.needs_mask(mine, {start, start + KEYS}))
-      each_pair([&](int, int, float& x, int query, int key) {
-        x = policy.visible(query, key) ? x : -infinity();
-      });
     auto gradients = dot_rows<Options, ROWS, KEYS>(dout.from(warp() * ROWS), v.from(stage));
-    each_pair([&](int r, int c, float& x, int query, int key) {
-      differentiate(policy, query, key, lse2[r], delta[r], x, gradients.values[r][c]);
-      policy.add_bias_gradient(query, key, gradients.values[r][c]);
-      gradients.values[r][c] *= policy.slope(products.values[r][c]);
+    const bool at_edge = policy.needs_mask(mine, {start, start + KEYS});
+    strips.each([&](auto& strip, int r) {
+      differentiate(strip, scores.of_row(r), gradients.of_row(r), [&](int) { return lse2[r]; },
+                    [&](int) { return delta[r]; }, at_edge, has_peaks, false);
     });
     add_weighted_rows<Options>(dq, gradients, k.from(stage));
   }
@@ -112,7 +112,7 @@ inline void key_gradients(const Parameters& call,
   wait_for_predecessor();
 
   Policy<Options> policy(call, batch, key_head * call.group);
-  const Span tiles = policy.queries_of_any({first, first + KEYS}).tiles(QUERIES);
+  Span tiles = policy.queries_of_any({first, first + KEYS}).tiles(QUERIES);
   const Span mine = {first + warp() * ROWS, first + (warp() + 1) * ROWS};
   auto fetch_queries = [&](int head, int tile, int stage) {
     const int start = tile * QUERIES, end = policy.queries, offset = 4 * threadIdx.x;
@@ -125,6 +125,13 @@ inline void key_gradients(const Parameters& call,
     }
     commit_copies();
   };
+  auto needed = [&](int tile) {
+    while (Options::skips && tile < tiles.end &&
+           !policy.template needs<QUERIES, KEYS>(tile * QUERIES, first))
+      ++tile;
+    return tile;
+  };
+  tiles.first = needed(tiles.first);
   if (!tiles.empty()) {
     k.template fetch<KEYS, THREADS>(tensors.k, batch, key_head, first, policy.keys);
     if (DK) v.template fetch<KEYS, THREADS>(tensors.v, batch, key_head, first, policy.keys);
@@ -135,33 +142,25 @@ inline void key_gradients(const Parameters& call,
   Sums<ROWS, v.WIDTH> dv;
   const int end_head = tiles.empty() ? 0 : policy.head + call.group;
   for (int tile = tiles.first, stage = 0; policy.head < end_head; stage ^= QUERIES) {
-    const bool wraps = tile + 1 == tiles.end;
-    const int start = tile * QUERIES, next_head = policy.head + wraps;
-    tile = wraps ? tiles.first : tile + 1;
+    const int start = tile * QUERIES;
+    Strips<Options, ROWS, QUERIES, true> strips(policy, mine.first, start);
+    const bool has_peaks = policy.template has_peaks<QUERIES>(start);
+    tile = needed(tile + 1);
+    const int next_head = policy.head + (tile == tiles.end);
+    if (tile == tiles.end) tile = tiles.first;
     wait_copies<0>();
     __syncthreads();
     if (next_head < end_head) fetch_queries(next_head, tile, stage ^ QUERIES);
 
     auto scores = dot_rows<Options, ROWS, QUERIES>(k.from(warp() * ROWS), q.from(stage));
-    auto each_pair = [&](auto visit) {
-      scores.each([&](int r, int c) {
-        visit(r, c, scores.values[r][c], start + scores.column(c), mine.first + scores.row(r));
-      });
-    };
-    const auto products = scores;
-    if constexpr (Options::changes_scores)
-      each_pair([&](int, int, float& x, int query, int key) { x = policy.score(x, query, key); });
-    if (policy.needs_mask({start, start + QUERIES}, mine))
-      each_pair([&](int, int, float& x, int query, int key) {
-        x = policy.visible(query, key) ? x : -infinity();
-      });
     Sums<ROWS, QUERIES> gradients;
     if constexpr (DK)
       gradients = dot_rows<Options, ROWS, QUERIES>(v.from(warp() * ROWS), dout.from(stage));
-    each_pair([&](int r, int c, float& x, int query, int key) {
-      const int at = stage + scores.column(c);
-      differentiate(policy, query, key, lse2[at], delta[at], x, gradients.values[r][c]);
-      gradients.values[r][c] *= policy.slope(products.values[r][c]);
+    const bool at_edge = policy.needs_mask({start, start + QUERIES}, mine);
+    strips.each([&](auto& strip, int r) {
+      differentiate(strip, scores.of_row(r), gradients.of_row(r),
+                    [&](int c) { return lse2[stage + scores.column(c)]; },
+                    [&](int c) { return delta[stage + scores.column(c)]; }, at_edge, has_peaks, DK);
     });
     if constexpr (DV) add_weighted_rows<Options>(dv, scores, dout.from(stage));
     if constexpr (DK) add_weighted_rows<Options>(dk, gradients, q.from(stage));

@@ -31,14 +31,18 @@ inline void forward(const Parameters& call,
     tile.template fetch_keys<KEYS, THREADS, Options::page_size>(call, tensor, batch, key_head,
                                                                 start, seen.end);
   };
-  if (!seen.empty()) {
+  auto needed = [&](int key) { return policy.template next_needed<QUERIES, KEYS>(first, key, seen.end); };
+  int start = needed(seen.first);
+  if (start < seen.end) {
     q.template fetch<QUERIES, THREADS>(tensors.q, batch, head, first, policy.queries);
-    fetch(k, tensors.k, seen.first);
+    fetch(k, tensors.k, start);
     commit_copies();
   }
 
   RunningSoftmax<Options, ROWS> softmax;
-  for (int start = seen.first; start < seen.end; start += KEYS) {
+  for (int next; start < seen.end; start = next) {
+    Strips<Options, ROWS, KEYS, false> strips(policy, mine.first, start);
+    next = needed(start + KEYS);
     wait_copies<0>();
     __syncthreads();
     fetch(v, tensors.v, start);
@@ -47,24 +51,14 @@ inline void forward(const Parameters& call,
 
     wait_copies<0>();
     __syncthreads();
-    if (start + KEYS < seen.end) {
-      fetch(k, tensors.k, start + KEYS);
+    if (next < seen.end) {
+      fetch(k, tensors.k, next);
       commit_copies();
     }
-    auto each_pair = [&](auto visit) {
-      scores.each([&](int r, int c) {
-        visit(scores.values[r][c], mine.first + scores.row(r), start + scores.column(c));
-      });
-    };
-    if constexpr (Options::changes_scores)
-      each_pair([&](float& x, int query, int key) { x = policy.score(x, query, key); });
-    if (policy.needs_mask(mine, {start, start + KEYS}))
-      each_pair([&](float& x, int query, int key) {
-        x = policy.visible(query, key) ? x : -infinity();
-      });
+    const bool at_edge = policy.needs_mask(mine, {start, start + KEYS});
+    strips.each([&](auto& strip, int r) { strip.make_scores(scores.of_row(r), at_edge); });
     softmax.weigh(scores, policy.exponent_scale());
-    if constexpr (Options::has_dropout)
-      each_pair([&](float& x, int query, int key) { x = policy.keeps(query, key) ? x : 0.0f; });
+    strips.each([&](auto& strip, int r) { strip.drop(scores.of_row(r)); });
     add_weighted_rows<Options>(softmax.out, scores, v);
   }
 

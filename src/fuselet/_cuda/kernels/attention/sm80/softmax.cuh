@@ -31,11 +31,10 @@ template <class Options> struct Denominator {
     return mass == 0 ? 0.0f : factor / mass;
   }
 
-  // The log-sum-exp to store. With a bias it lacks the peak, which this stores apart.
+  // The log-sum-exp to store. It lacks the peak if that is stored apart.
   float logarithm(const Policy<Options>& policy, int query) const {
-    if constexpr (Options::has_bias) policy.peak(query) = finite_peak(peak);
-    if (mass == 0) return -infinity();
-    return Options::has_bias ? logf(mass) : fmaf(peak, LN_2, logf(mass));
+    const float top = Options::has_peak ? policy.store_peak(query, finite_peak(peak)) : peak;
+    return mass == 0 ? -infinity() : fmaf(top, Options::has_peak ? 1.0f : LN_2, logf(mass));
   }
 };
 

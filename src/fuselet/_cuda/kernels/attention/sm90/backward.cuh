@@ -95,12 +95,21 @@ struct Backward {
     return {queries.first / QUERIES, (max(queries.end, 0) + QUERIES - 1) / QUERIES};
   }
 
-  // Calls `step(query_tile, head)` for all that the task's keys meet.
-  template <class Step>
+  bool needs(const Work& work, int query_tile) const {
+    const Policy<Options> policy(call, work.batch, work.key_head * call.group);
+    return policy.template needs<QUERIES, KEYS>(query_tile * QUERIES, work.key_tile * KEYS);
+  }
+
+  // Calls `step(query_tile, head)` for all that the task's keys meet, or also for what they skip.
+  template <bool EVERY = false, class Step>
   void for_each_step(const Work& work, Step step) const {
     const int first_head = work.key_head * call.group;
 #pragma unroll 1
     for (int tile = work.query_tiles.end - 1, head = 0; tile >= work.query_tiles.first;) {
+      if (Options::skips && !EVERY && head == 0 && !needs(work, tile)) {
+        --tile;
+        continue;
+      }
       step(tile, first_head + head);
       if (++head == call.group) head = 0, --tile;
     }
@@ -134,7 +143,7 @@ struct Backward {
     Cursor<Tiles::key_stages> key;
     Cursor<Tiles::stages> query;
     for (int index; schedule.has(index = schedule.claim()); key.advance()) {
-      const Task task = schedule[index];
+      const Task task = schedule.task<Options>(index);
       const Work work = {task.batch, task.head, task.rank, query_tiles_of(task.batch, task.rank)};
       // The first queries go ahead of the keys, whose stage is the later one to come free.
       bool has_keys = false;
@@ -178,13 +187,13 @@ struct Backward {
       shared.keys.release_alone(key);
       const bool follows = Tiles::ordered && work.key_tile > 0;
       const Span earlier = follows ? query_tiles_of(work.batch, work.key_tile - 1) : Span{0, 0};
-      for_each_step(work, [&](int tile, int head) {
+      for_each_step<Tiles::ordered>(work, [&](int tile, int head) {
         int* turn = turns + first_row(work.batch, head, tile) / QUERIES * 2 + group;
         if (follows && earlier.contains(tile)) {
           wait_for_flag(turn, work.key_tile);
           fence_async_global();
         }
-        add_pieces(group, at, work.batch, head, tile);
+        if (!Tiles::ordered || needs(work, tile)) add_pieces(group, at, work.batch, head, tile);
         if constexpr (Tiles::ordered) {
           tma_wait_until_written();
           fence_async_global();
@@ -195,55 +204,14 @@ struct Backward {
     tma_wait_until_written();
   }
 
-  // Turns transposed products into probabilities.
-  static void make_probabilities(float (&scores)[QUERIES / 2], const Policy<Options>& policy,
-                                 const float* lse2, int query, int key) {
-#pragma unroll
-    for (int i = 0; i < QUERIES / 2; ++i)
-      scores[i] = policy.score(scores[i], query + fragment_column(i), key + fragment_row(i));
-    if (policy.needs_mask({query, query + QUERIES}, {key, key + 64})) {
-#pragma unroll
-      for (int i = 0; i < QUERIES / 2; ++i)
-        if (!policy.visible(query + fragment_column(i), key + fragment_row(i)))
-          scores[i] = -infinity();
-    }
-#pragma unroll
-    for (int i = 0; i < QUERIES / 2; i += 4) {
-      const auto logs = ::load<2>(lse2 + fragment_column(i));
-#pragma unroll
-      for (int j = i; j < i + 4; ++j)
-        scores[j] = policy.probability(scores[j], query + fragment_column(j), logs.get(j % 2));
-    }
-  }
+  // A statistic of each of the thread's queries.
+  struct Statistics {
+    const float* all;
+    float operator()(int c) const { return ::load<2>(all + fragment_column(c / 2 * 4)).get(c % 2); }
+  };
 
-  // Rounds the probabilities that dropout keeps, as the left operand of dv's matmul.
-  static void pack_kept(u32 (&packed)[QUERIES / 4], const float (&probabilities)[QUERIES / 2],
-                        const Policy<Options>& policy, int query, int key) {
-    float kept[QUERIES / 2];
-#pragma unroll
-    for (int i = 0; i < QUERIES / 2; ++i) {
-      const bool keeps = policy.keeps(query + fragment_column(i), key + fragment_row(i));
-      kept[i] = keeps ? probabilities[i] : 0.0f;
-    }
-    pack_fragment<T>(packed, kept);
-    pin(packed);
-  }
-
-  // Turns the gradients of probabilities into those of scores.
-  static void make_dscores(float (&gradients)[QUERIES / 2],
-                           const float (&probabilities)[QUERIES / 2], const Policy<Options>& policy,
-                           const float* delta, int first_query, int first_key, bool owns_scores) {
-#pragma unroll
-    for (int i = 0; i < QUERIES / 2; i += 4) {
-      const auto deltas = ::load<2>(delta + fragment_column(i));
-#pragma unroll
-      for (int j = i; j < i + 4; ++j) {
-        const int query = first_query + fragment_column(j), key = first_key + fragment_row(j);
-        gradients[j] =
-            policy.score_gradient(probabilities[j], gradients[j], deltas.get(j % 2), query, key);
-        if (owns_scores) policy.add_bias_gradient(query, key, gradients[j]);
-      }
-    }
+  static float unpacked(const u32 (&packed)[QUERIES / 4], int i) {
+    return Vector<T, 2>{{{packed[i / 2]}}}.get(i % 2);
   }
 
   // A warpgroup has finished with one buffer before it arrives for the other, so two are enough.
@@ -289,34 +257,62 @@ struct Backward {
             const Policy<Options>& policy, int query, int key) const {
     const int stage = place.query.stage;
     float scores[QUERIES / 2], gradients[QUERIES / 2], dq[32];
-    u32 probabilities[QUERIES / 4], dscores[QUERIES / 4];
+    u32 probabilities[QUERIES / 4], kept[QUERIES / 4], slopes[QUERIES / 4], dscores[QUERIES / 4];
+    const RowOf<QUERIES / 2> rows[2] = {{scores, 0}, {scores, 1}};
+    const int row = key + fragment_row(0);
+    Strip<Options, QUERIES, true> strips[2] = {{policy, row, query}, {policy, row + 8, query}};
+    auto start_gradients = [&] {
+      start_product<T, WIDTH>(gradients, shared.v[place.key.stage].rows(place.first_key()),
+                              shared.dout[stage].rows(), false);
+    };
 
     shared.queries.wait(place.query);
     start_product<T, DEPTH>(scores, shared.k[place.key.stage].rows(place.first_key()),
                             shared.q[stage].rows(), false);
-    start_product<T, WIDTH>(gradients, shared.v[place.key.stage].rows(place.first_key()),
-                            shared.dout[stage].rows(), false);
-    wgmma_wait<1>();
+    // Until biases and slopes are used or packed, they have the registers of the gradients.
+    if constexpr (!Options::has_bias && !Options::has_map) start_gradients();
+    const bool has_peaks = policy.template has_peaks<QUERIES>(query);
+    wgmma_wait<Options::has_bias || Options::has_map ? 0 : 1>();
     pin(scores);
-    float slopes[QUERIES / 2];
+    if constexpr (Options::has_map) {
 #pragma unroll
-    for (int i = 0; i < QUERIES / 2; ++i) slopes[i] = policy.slope(scores[i]);
-    make_probabilities(scores, policy, shared.lse2[stage], query, key);
-
-    pack_kept(probabilities, scores, policy, query, key);
-    start_product<T, QUERIES>(value_sums, RegisterOperand{probabilities},
-                              shared.dout[stage].columns(place.first_panel()), true);
-    // Wide tiles leave no registers for the probabilities in both forms.
-    if constexpr (QUERIES > 64 && !Options::has_dropout) {
-#pragma unroll
-      for (int i = 0; i < QUERIES / 2; ++i)
-        scores[i] = Vector<T, 2>{{{probabilities[i / 2]}}}.get(i % 2);
+      for (int i = 0; i < QUERIES / 2; i += 2)
+        slopes[i / 2] = pack<T>(strips[i / 2 % 2].slope(scores[i], i / 4 * 2),
+                                strips[i / 2 % 2].slope(scores[i + 1], i / 4 * 2 + 1));
     }
+    const bool at_edge = policy.needs_mask({query, query + QUERIES}, {key, key + 64});
+    strips[0].make_scores(rows[0], at_edge), strips[1].make_scores(rows[1], at_edge);
+    if constexpr (Options::has_bias && !Options::has_map) pin(scores), start_gradients();
+    const Statistics lse2{shared.lse2[stage]}, delta{shared.delta[stage]};
+    strips[0].make_probabilities(rows[0], lse2, has_peaks);
+    strips[1].make_probabilities(rows[1], lse2, has_peaks);
+
+    float weights[QUERIES / 2];
+#pragma unroll
+    for (int i = 0; i < QUERIES / 2; ++i) weights[i] = scores[i];
+    pack_fragment<T>(probabilities, scores);
+    strips[0].drop(rows[0]), strips[1].drop(rows[1]);
+    pack_fragment<T>(kept, scores);
+    pin(kept);
+    if constexpr (Options::has_map) start_gradients();
+    start_product<T, QUERIES>(value_sums, RegisterOperand{kept},
+                              shared.dout[stage].columns(place.first_panel()), true);
     wgmma_wait<1>();
     pin(gradients);
-    make_dscores(gradients, scores, policy, shared.delta[stage], query, key, place.owns_scores());
 #pragma unroll
-    for (int i = 0; i < QUERIES / 2; ++i) gradients[i] *= slopes[i];
+    for (int i = 0; i < QUERIES / 2; ++i) {
+      // Wide tiles leave no registers for the probabilities in both forms.
+      const float weight =
+          QUERIES > 64 ? unpacked(Options::drops ? probabilities : kept, i) : weights[i];
+      const int c = i / 4 * 2 + i % 2;
+      gradients[i] =
+          policy.score_gradient(weight, gradients[i], delta(c), strips[i / 2 % 2].keeps(c));
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r)
+      strips[r].pull_back(RowOf<QUERIES / 2>{gradients, r},
+                          [&](int c) { return unpacked(slopes, c / 2 * 4 + 2 * r + c % 2); },
+                          place.owns_scores());
     pack_fragment<T>(dscores, gradients);
     pin(dscores);
     share_dscores(dscores, place);

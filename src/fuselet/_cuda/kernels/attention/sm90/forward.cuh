@@ -43,6 +43,7 @@ struct Forward {
     SharedTile<T, FP8 ? WIDTH : KEYS, FP8 ? KEYS : WIDTH> v[Tiles::stages];
     SharedTile<Out, 16, 64> staging[WARPS];
     Work work[Tiles::query_stages];
+    int key_tiles[Tiles::stages];  // Where tiles are skipped, the one in each stage.
     Pipeline<Tiles::query_stages> queries;
     Pipeline<Tiles::stages> keys, values;
 
@@ -72,12 +73,17 @@ struct Forward {
         shared, [&](int warp) { if (warp == 0) load(); }, [&](int group) { multiply(group); });
   }
 
+  static bool needs(const Policy<Options>& policy, Span queries, int tile) {
+    return policy.template needs<QUERIES, KEYS>(queries.first, tile * KEYS);
+  }
+
   // Tasks count from the last query, so that under a causal mask the partial one is the cheapest.
   Work work_of(Task task) const {
     const int end = (call.queries + 127) / 128 * 128 - task.rank * QUERIES;
     const Span queries = {max(0, end - QUERIES), min(end, call.queries)};
     const Policy<Options> policy(call, task.batch, task.head);
-    const Span tiles = policy.keys_of_any(queries).tiles(KEYS);
+    Span tiles = policy.keys_of_any(queries).tiles(KEYS);
+    while (Options::skips && !tiles.empty() && !needs(policy, queries, tiles.first)) ++tiles.first;
     // Rows that see nothing get their zeros from one hidden tile.
     return {task.batch, task.head, queries, tiles.empty() ? Span{0, 1} : tiles};
   }
@@ -90,8 +96,9 @@ struct Forward {
 
   template <bool Transposed = false, class Tile>
   static void load_tile(Tile* tiles, Pipeline<Tiles::stages>& pipeline, const TensorMap& map,
-                        const Slot& slot) {
+                        const Slot& slot, int* numbers = nullptr) {
     Barrier& full = pipeline.acquire(slot.at);
+    if (Options::skips && numbers) numbers[slot.at.stage] = slot.tile;
     full.arrive_expecting(Tile::BYTES);
     const int key = slot.tile * KEYS;
     tiles[slot.at.stage].load(map, full, Transposed ? key : 0, Transposed ? 0 : key, slot.head,
@@ -103,7 +110,7 @@ struct Forward {
     Cursor<Tiles::query_stages> query;
     Slot keys = {}, values = {{}, -1};
     for (int index = blockIdx.x; schedule.has(index); query.advance()) {
-      const Work work = work_of(schedule[index]);
+      const Work work = work_of(schedule.task<Options>(index));
       if constexpr (REPAIRS) owners()[index] = blockIdx.x + 1;
       Barrier& full = shared.queries.acquire(query);
       shared.work[query.stage] = work;
@@ -111,11 +118,14 @@ struct Forward {
       shared.q[query.stage].load(maps.q, full, 0, work.queries.first, work.head, work.batch);
       keys = {keys.at, work.key_tiles.end - 1, work.head / call.group, work.batch};
 #pragma unroll 1
-      for (; keys.tile >= work.key_tiles.first; --keys.tile, keys.at.advance()) {
-        load_tile(shared.k, shared.keys, maps.k, keys);
+      for (; keys.tile >= work.key_tiles.first; --keys.tile) {
+        if (Options::skips && keys.tile > work.key_tiles.first &&
+            !needs(Policy<Options>(call, work.batch, work.head), work.queries, keys.tile))
+          continue;
+        load_tile(shared.k, shared.keys, maps.k, keys, shared.key_tiles);
         if (keys.tile == work.key_tiles.first) index = gridDim.x + schedule.claim();
         if (values.tile >= 0) load_tile<FP8>(shared.v, shared.values, maps.v, values);
-        values = keys;
+        values = keys, keys.at.advance();
       }
     }
     load_tile<FP8>(shared.v, shared.values, maps.v, values);
@@ -145,7 +155,8 @@ struct Forward {
       if constexpr (FP8) ending.factors[half] *= tensors.scales[3 * work.batch + 2];
       if (threadIdx.x % 4 == 0 && row < ending.rows) {
         float lse2 = hardware::log2(total);
-        if constexpr (Options::has_bias) policy.peak(first + row) = softmax.shift[half];
+        if constexpr (Options::has_peak)
+          lse2 += policy.store_peak(first + row, softmax.shift[half]) * LOG2_E;
         else lse2 += softmax.shift[half];
         logs[row] = lse2 * LN_2;
       }
@@ -162,7 +173,7 @@ struct Forward {
 #pragma unroll 1
     for (int index = 0; schedule.has(index); ++index) {
       if (owners()[index] != blockIdx.x + 1) continue;
-      const Work work = work_of(schedule[index]);
+      const Work work = work_of(schedule.task<Options>(index));
       const int first = work.queries.first + (threadIdx.x / 32 - 4) * 16;
       repair_output(Policy<Options>(call, work.batch, work.head), tensors,
                     {first, min(first + 16, work.queries.end)});
@@ -170,17 +181,17 @@ struct Forward {
   }
 
   // Turns one tile's products into the weights of its values.
-  void weigh(float (&scores)[KEYS / 2], Softmax& softmax, float (&correction)[2], const Work& work,
-             int tile, int group) const {
-    const Policy<Options> policy(call, work.batch, work.head);
-    const int query = work.queries.first + 64 * group, key = tile * KEYS;
+  void weigh(float (&scores)[KEYS / 2], Softmax& softmax, float (&correction)[2],
+             Strip<Options, KEYS, false> (&strips)[2], int query) const {
+    const Policy<Options>& policy = strips[0].policy;
+    const RowOf<KEYS / 2> rows[2] = {{scores, 0}, {scores, 1}};
+    const int key = strips[0].first;
     float unit = 1.0f;
-    if constexpr (FP8) unit = decode_products<Options>(scores, tensors.scales + 3 * work.batch);
-    make_scores(scores, policy, policy.keys_of_all({query, query + 64}), query, key);
+    if constexpr (FP8) unit = decode_products<Options>(scores, tensors.scales + 3 * policy.batch);
+    const bool at_edge = policy.needs_mask({query, query + 64}, {key, key + KEYS});
+    strips[0].make_scores(rows[0], at_edge), strips[1].make_scores(rows[1], at_edge);
     softmax.weigh(scores, unit * policy.exponent_scale(), correction);
-#pragma unroll
-    for (int i = 0; i < KEYS / 2; ++i)
-      if (!policy.keeps(query + fragment_row(i), key + fragment_column(i))) scores[i] = 0.0f;
+    strips[0].drop(rows[0]), strips[1].drop(rows[1]);
   }
 
   void multiply(int group) const {
@@ -203,10 +214,16 @@ struct Forward {
         tile = work.key_tiles.end - 1;
         softmax = Softmax(Policy<Options>(call, work.batch, work.head).sink());
       }
-      const bool has_keys = tile >= 0, ends_task = tile == work.key_tiles.first;
+      const bool has_keys = tile >= 0;
 
       float scores[KEYS / 2], tile_output[WIDTH / 2], correction[2];
       if (has_keys) shared.keys.wait(key);
+      if (Options::skips && has_keys) tile = warp_uniform(shared.key_tiles[key.stage]);
+      const bool ends_task = tile == work.key_tiles.first;
+      const Policy<Options> policy(call, work.batch, work.head);
+      const int first = work.queries.first + 64 * group, row = first + fragment_row(0);
+      const int column = (Options::has_tables ? max(tile, 0) : tile) * KEYS;
+      Strip<Options, KEYS, false> strips[2] = {{policy, row, column}, {policy, row + 8, column}};
       if (has_values) shared.values.wait(value);
       pin(output), pin(weights);
       await_turn(group);
@@ -224,7 +241,7 @@ struct Forward {
         shared.keys.release(key);
         if (ends_task)
           EACH_RELEASES ? shared.queries.release_alone(query) : shared.queries.release(query);
-        weigh(scores, softmax, correction, work, tile, group);
+        weigh(scores, softmax, correction, strips, first);
       }
       pin(scores);
       wgmma_wait<0>();

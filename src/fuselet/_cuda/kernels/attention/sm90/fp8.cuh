@@ -17,7 +17,7 @@ struct Fp8Softmax : Softmax<Options> {
   using Base = Softmax<Options>;
   using Base::shift, Base::sum;
   static constexpr float HEADROOM = 8.0f;  // `FP8_HEADROOM` in `_composite/attention/options.py`.
-  static_assert(!Options::has_bias, "a bias keeps the scores in base e");
+  static_assert(!Options::has_peak, "a peak keeps the scores in base e");
 
   explicit Fp8Softmax(float sink) : Base(ceilf(sink) - HEADROOM) {
     if constexpr (Options::has_sinks) sum[0] = sum[1] = 0.25f * hardware::exp2(sink - shift[0]);

@@ -7,7 +7,7 @@
 
 #include "hardware/pipeline.cuh"
 #include "hardware/tile.cuh"
-#include "attention/repair.cuh"
+#include "attention/strip.cuh"
 
 namespace attention::sm90 {
 
@@ -24,15 +24,25 @@ struct Schedule {
   bool has(int index) const { return index < batches * heads * tiles; }
   int claim() const { return atomicAdd(counter, 1); }
 
-  Task operator[](u32 index) const {
+  // Where the batch shares a bias, its rows of one head come together and find that in the cache.
+  template <class Options> Task task(u32 index) const {
     u32 first = batches * heads - last_section, width = last_section;
     if (index < first * tiles) {
       const u32 start = index / (section * tiles) * section;
       width = min(u32(section), first - start), first = start;
     }
     const u32 within = index - first * tiles, head = first + within % width;
+    if constexpr (Options::shares_bias)
+      return {int(head % batches), int(head / batches), int(within / width)};
     return {int(head / heads), int(head % heads), int(within / width)};
   }
+};
+
+// What `Strip` takes, for one of the two rows of a thread's accumulators.
+template <int Count> struct RowOf {
+  float (&values)[Count];
+  int row;
+  float& operator()(int c) const { return values[c / 2 * 4 + 2 * row + c % 2]; }
 };
 
 constexpr int multiple_of_16(int size) { return (size + 15) / 16 * 16; }

@@ -5,31 +5,6 @@
 
 namespace attention::sm90 {
 
-// Turns products into scores, which are -inf for hidden pairs. `open` keys are seen by all rows.
-template <class Options, int Count>
-inline void make_scores(float (&scores)[Count], const Policy<Options>& policy, Span open,
-                        int first_query, int first_key) {
-  const int query = first_query + fragment_row(0), key = first_key + fragment_column(0);
-  if constexpr (Options::changes_scores) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i)
-      scores[i] = policy.score(scores[i], query + i / 2 % 2 * 8, first_key + fragment_column(i));
-  }
-  if (open.first <= first_key && first_key + 2 * Count <= open.end) return;
-
-  // Counted from this thread's first key, the columns are constants: one comparison each.
-  const Span seen[2] = {policy.keys_of(query), policy.keys_of(query + 8)};
-#pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    const int row = i / 2 % 2, column = i / 4 * 8 + i % 2;
-    bool visible = column < seen[row].end - key;
-    if constexpr (Options::has_left || Options::has_spans)
-      visible &= column >= seen[row].first - key;
-    if constexpr (Options::has_mask) visible = policy.visible(query + 8 * row, key + column);
-    if (!visible) scores[i] = -infinity();
-  }
-}
-
 template <class Options>
 struct Softmax {
   // Weights are `weight(scaled score - shift)`. The shift follows the row's maximum only once that
@@ -42,7 +17,7 @@ struct Softmax {
 
   explicit Softmax(float sink) {
     shift[0] = shift[1] = fmaxf(sink, LOWEST);
-    sum[0] = sum[1] = sink > (Options::has_bias ? -infinity() : LOWEST) ? 0.25f : 0.0f;
+    sum[0] = sum[1] = sink > (Options::has_peak ? -infinity() : LOWEST) ? 0.25f : 0.0f;
   }
 
   // Turns scores into weights. Earlier weights must be multiplied by `correction`.
@@ -52,7 +27,7 @@ struct Softmax {
     for (int row = 0; row < 2; ++row) {
       const float top = top_of(scores, row) * scale;
       // Added to a huge bias, the slack could round up to twice as much.
-      const bool ahead = Options::has_bias ? in_base_2<Options>(top - shift[row]) > SLACK
+      const bool ahead = Options::has_peak ? in_base_2<Options>(top - shift[row]) > SLACK
                                            : top > shift[row] + SLACK;
       correction[row] = move_shift(row, ahead ? top : shift[row]);
     }

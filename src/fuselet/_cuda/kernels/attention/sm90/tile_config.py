@@ -59,7 +59,8 @@ def forward_tiles(problem: Problem) -> ForwardTiles:
     if channels > 128 and not problem.is_fp8:
         return ForwardTiles(keys=64, query_stages=1)
     # Options that work on each pair need registers, and take long to compile for wide tiles.
-    if problem.operands.bias or problem.operands.mask or problem.options.dropout:
+    bias = problem.tables.get("bias")
+    if problem.options.dropout or (bias and bias.dtype.itemsize * channels > 2 * PANEL):
         return ForwardTiles(keys=64, stages=3)
     return ForwardTiles(stages=3 if channels <= PANEL or problem.is_fp8 else 2)
 
