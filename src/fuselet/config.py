@@ -11,6 +11,7 @@ is also the environment variable that gives its first value.
 | `default_device` | A device, "cpu" or "gpu"; None for the default backend |
 | `default_matmul_precision` | "highest" forbids TF32 and FP8 fast accumulation; None allows both |
 | `deterministic` | Whether to avoid kernels whose results may differ from run to run |
+| `disable_attention_fusion` | Whether hand-written attention stays as it is written |
 | `disable_jit` | Whether `jit` and control flow run as plain Python |
 | `enable_x64` | Whether 64-bit dtypes are allowed, and are the defaults |
 | `legacy_prng_key` | What the use of a raw key does: "allow", "warn" or "error" |

@@ -27,6 +27,7 @@ class Settings:
     default_device: Any = None  # None leaves the choice to the environment and the hardware.
     default_matmul_precision: str | None = None
     deterministic: bool = False
+    disable_attention_fusion: bool = False
     disable_jit: bool = False
     enable_x64: bool = False
     legacy_prng_key: str = "allow"

@@ -7,8 +7,8 @@ import warnings
 from typing import Any
 
 SWITCHES = (
-    "blackwell_formats", "debug_bounds", "debug_infs", "debug_nans", "deterministic", "disable_jit",
-    "enable_x64",
+    "blackwell_formats", "debug_bounds", "debug_infs", "debug_nans", "deterministic",
+    "disable_attention_fusion", "disable_jit", "enable_x64",
 )  # fmt: skip
 CHOICES = {  # The first of each is the default.
     "legacy_prng_key": ("allow", "warn", "error"),

@@ -7,10 +7,11 @@ is the evaluator, which hands primitives to a device.
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from fuselet._core.array import Array, Concrete, on_device
 from fuselet._core.device import Device, default_device, unplaced
@@ -21,15 +22,36 @@ if TYPE_CHECKING:
     from fuselet._core.primitive import Primitive
 
 
+class Applied(NamedTuple):
+    """How a traced array was made. Later operations have greater numbers."""
+
+    primitive: Primitive
+    operands: Sequence[Array]
+    results: Sequence[Array]
+    number: int
+
+
+_numbers = itertools.count()
+
+
 class Interpreter:
     parent: Interpreter
     subject = "a transformation"  # For errors: "jit of `step`", say.
     active = True
     stages = True  # Whether it may record a primitive whose operands all have values.
     is_eager = False  # Whether neither it nor any of its parents does.
+    history: dict[int, Applied]  # By the `id` of a result. It is emptied when the interpreter ends.
 
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         raise NotImplementedError
+
+    def remembered(
+        self, primitive: Primitive, operands: Sequence[Array], results: Sequence[Array]
+    ) -> Sequence[Array]:
+        """Note how some results were made. An eager one does not, which would keep them alive."""
+        if len(results) == 1 and not self.is_eager and id(results[0]) not in map(id, operands):
+            self.history[id(results[0])] = Applied(primitive, operands, results, next(_numbers))
+        return results
 
     def owns(self, array: Array) -> bool:
         return isinstance(array, Tracer) and array._interpreter is self
@@ -76,12 +98,23 @@ def using(interpreter: Interpreter) -> Iterator[None]:
 def pushed(interpreter: _Interpreter) -> Iterator[_Interpreter]:
     """Run a new interpreter on top of the current one. Its tracers are invalid afterwards."""
     interpreter.is_eager = state.interpreter.is_eager and not interpreter.stages
+    interpreter.history = {}
     interpreter.parent, state.interpreter = state.interpreter, interpreter
     try:
         yield interpreter
     finally:
         state.interpreter = interpreter.parent
-        interpreter.active = False
+        interpreter.active, interpreter.history = False, {}
+
+
+def applied_for(array: Array) -> Applied | None:
+    """How an array was made, as the innermost transformation that saw it made has noted."""
+    interpreter = state.interpreter
+    while interpreter is not evaluator:
+        if found := interpreter.history.get(id(array)):
+            return found
+        interpreter = interpreter.parent
+    return None
 
 
 def choose_device(operands: Sequence[Any]) -> Device:

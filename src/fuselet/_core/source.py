@@ -23,6 +23,7 @@ class Source(NamedTuple):
     rule: str | None = None  # The primitive whose derivative is being taken.
     backward: bool = False
     cause: str = ""  # Why the partitioner inserted a collective.
+    near_miss: str = ""  # Of a matmul that takes a softmax: why the two are not fused as attention.
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.code.co_filename)}:{self.line}"

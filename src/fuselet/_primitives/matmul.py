@@ -23,7 +23,9 @@ from fuselet._primitives.elementwise import convert
 from fuselet._primitives.movement import move_axis, reshape, transpose, without
 
 AxisPairs = tuple[Sequence[int], Sequence[int]]
-Maker = Callable[[DType, bool], "Matmul"]  # It takes the fields `dtype` and `exact`.
+Maker = Callable[
+    [DType, bool], Any
+]  # From the fields `dtype` and `exact` to a `Matmul` or its like.
 
 _MIN_CHUNK_K = 64
 _MAX_CHUNKS = 64

@@ -54,7 +54,8 @@ class Batcher(Interpreter):
         primitive.types(*[operand.type for operand in operands])  # Errors show the user's shapes.
         state.interpreter = self.parent
         try:
-            return self.wrap(*primitive.batch(wholes, mapped, self.axis))
+            results = self.wrap(*primitive.batch(wholes, mapped, self.axis))
+            return self.remembered(primitive, operands, results)
         finally:
             state.interpreter = self
 

@@ -90,7 +90,8 @@ class Jvp(Interpreter):
             if context().checks_values and isinstance(primitive, Operation):
                 source = outer or users_line()
                 state.source = source and source._replace(rule=source.rule or primitive.name)
-            return self.pair(*primitive.jvp(primals, tangents))
+            results = self.pair(*primitive.jvp(primals, tangents))
+            return self.remembered(primitive, operands, results)
         finally:
             state.interpreter, state.source = self, outer
 

@@ -67,7 +67,7 @@ class Stager(Interpreter):
         return [StagedTracer(self, variable) for variable in outputs]
 
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
-        return self.record(primitive, operands)
+        return self.remembered(primitive, operands, self.record(primitive, operands))
 
     def finish(self, results: Sequence[Array]) -> tuple[Program, list[Array]]:
         """The program, and the captured arrays, which are its first inputs."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from fuselet._api.constraints import takes_out_sharding
 from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.attention.handwritten.call import users_product
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import as_axes, is_sequence
@@ -67,7 +68,7 @@ def dot_general(
     """
     a, b, dtype = factors(lhs, rhs, preferred_element_type)
     contracted, batch = paired_axes(dimension_numbers, a.type, b.type)
-    options = dtype, is_exact(precision), matmul.users_matmul()
+    options = dtype, is_exact(precision), users_product
     return matmul.dot_general(a, b, contracted, batch, *options)
 
 

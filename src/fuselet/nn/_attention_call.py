@@ -9,9 +9,9 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import fuselet.numpy as xp
-from fuselet._composite.attention.options import HEAD_MULTIPLE, LARGEST_HEAD, Operands, Options
+from fuselet._composite.attention.options import FUSED_DTYPES, LARGEST_HEAD, Operands, Options
 from fuselet._composite.attention.paged import PagedAttention, gather_pages
-from fuselet._composite.attention.primitives import Attention
+from fuselet._composite.attention.primitives import Attention, pad_heads
 from fuselet._composite.attention.score_map import ScoreMap, soft_cap
 from fuselet._core import dtypes
 from fuselet._core.array import Array
@@ -22,11 +22,9 @@ from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.arithmetic import add
 from fuselet._primitives.elementwise import convert
-from fuselet._primitives.movement import pad, slice_axis
+from fuselet._primitives.movement import slice_axis
 from fuselet._primitives.precision import is_exact
 from fuselet.nn import _attention_fp8
-
-_FUSED_DTYPES = (dtypes.bfloat16, dtypes.float16, dtypes.float32)
 
 
 def complaint(message: str) -> ValueError:
@@ -65,7 +63,7 @@ def as_bias(value: ArrayLike | None, q: Array, k: Array) -> Array | None:
     if value is None:
         return None
     bias = _table("bias", value, q, k)
-    return bias if bias.dtype in _FUSED_DTYPES else bias.astype(dtypes.widened(q.dtype))
+    return bias if bias.dtype in FUSED_DTYPES else bias.astype(dtypes.widened(q.dtype))
 
 
 def as_mask(value: ArrayLike | None, q: Array, k: Array) -> Array | None:
@@ -117,7 +115,7 @@ def as_pages(value: ArrayLike | None, k: Array, v: Array, layout: str) -> Pages 
 
 
 def why_not_fused(q: Array, v: Array) -> str | None:
-    if q.dtype not in _FUSED_DTYPES:
+    if q.dtype not in FUSED_DTYPES:
         return f"the fused kernels take bfloat16, float16 and float32, not {q.dtype}"
     if max(q.shape[3], v.shape[3]) > LARGEST_HEAD:
         return f"the fused kernels take head sizes up to {LARGEST_HEAD}, not {q.type} and {v.type}"
@@ -156,13 +154,8 @@ def attend(
     elif not options.fused:
         out, *terms = primitive.bind(q, k, v, *extras)
     elif pages is None:
-        out, *terms = primitive.bind(*map(_pad_heads, (q, k, v)), *extras)
+        out, *terms = primitive.bind(*map(pad_heads, (q, k, v)), *extras)
     else:
-        heads = map(_pad_heads, (q, pages.k, pages.v))
+        heads = map(pad_heads, (q, pages.k, pages.v))
         out, *terms = PagedAttention(primitive.options).bind(*heads, *extras, pages.table)
     return slice_axis(out, 3, 0, v.shape[3]), reduce(add, terms)
-
-
-def _pad_heads(x: Array) -> Array:
-    """Pad the heads with zeros to a size that the kernels take."""
-    return pad(x, 0, [(0, 0, 0)] * 3 + [(0, -x.shape[3] % HEAD_MULTIPLE, 0)])

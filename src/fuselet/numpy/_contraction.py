@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from fuselet._composite.attention.handwritten.call import users_product
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
@@ -16,7 +17,7 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, movement
 from fuselet._primitives.elementwise import convert
-from fuselet._primitives.matmul import dot_general, users_matmul
+from fuselet._primitives.matmul import dot_general
 from fuselet._primitives.movement import broadcast_in_dim, reshape, without
 from fuselet._primitives.precision import PrecisionLike, is_exact
 from fuselet._primitives.promotion import promote
@@ -120,7 +121,7 @@ def contract(
 
     def dot(a: Array, b: Array, pairs: Any) -> Array:
         if own_dot is None:
-            return dot_general(a, b, pairs[0], pairs[1], working, exact, users_matmul())
+            return dot_general(a, b, pairs[0], pairs[1], working, exact, users_product)
         numbers = tuple((tuple(left), tuple(right)) for left, right in pairs)
         return as_array(own_dot(a, b, numbers, precision, preferred_element_type=working))
 

@@ -13,6 +13,7 @@ from fuselet._api.analysis import planned
 from fuselet._api.jit import Jitted, jit
 from fuselet._api.tracebacks import boundary
 from fuselet._compiler import plan
+from fuselet._composite.attention.handwritten.call import near_misses
 from fuselet._core import pytree
 from fuselet._core.array import Concrete
 from fuselet._core.interpreter import choose_device
@@ -46,6 +47,8 @@ class Explanation:
     temporary_bytes: int
     # Under `quant.autocast(matmuls=True)`: each product's source, sizes and precision.
     products: tuple[tuple[str, str, str], ...] = ()
+    # For each matmul of a softmax that is not fused as attention: its source, and the reason.
+    near_misses: tuple[tuple[str, str], ...] = ()
 
     @property
     def bytes_moved(self) -> int:
@@ -68,6 +71,8 @@ class Explanation:
         if self.products:
             counted = [(str(count), *row) for row, count in Counter(self.products).items()]
             lines += [*table([("count", "source", "product", "precision"), *counted], "><<<"), ""]
+        missed = [f"Attention at {line} is not fused: {why}." for line, why in self.near_misses]
+        lines += [*missed, ""] * bool(missed)
         listed = table(rows, ">><<")
         for line, note in zip(listed, notes, strict=True):
             lines += [line, " " * listed[0].index("step") + note] if note.strip() else [line]
@@ -168,5 +173,6 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     made, name = planned(traced, device)
     steps, peak = tuple(_listed(made.steps)), plan.peak_bytes(made)
     sizes, products = (peak, made.arena_bytes), described(traced._program)
-    print(explanation := Explanation(arguments.name_of(f), name, steps, *sizes, products))
+    notes = products, tuple(dict.fromkeys(near_misses(traced._program)))
+    print(explanation := Explanation(arguments.name_of(f), name, steps, *sizes, *notes))
     return explanation

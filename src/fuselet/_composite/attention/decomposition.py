@@ -76,6 +76,8 @@ class Decomposition:
             out = self._over_keys(self._dropped(probabilities), self.operands.v, self.dtype)
         else:
             out = self._output_in_fp8()
+        if self.options.empty_is_nan:
+            out = select(transpose(self._weights[3], SWAP_ROWS_AND_HEADS), math.nan, out)
         return [out, *(reshape(term, term.shape[:3]) for term in terms)]
 
     def tangents(self, dq: Array, dk: Array, dv: Array, dbias: Array | None = None) -> list[Array]:

@@ -41,11 +41,13 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from fuselet._composite.attention.score_map import ScoreMap
+from fuselet._core import dtypes
 
 T = TypeVar("T")
 
 HEAD_MULTIPLE = 8  # The kernels move head vectors 16 bytes at a time.
 LARGEST_HEAD = 256
+FUSED_DTYPES = (dtypes.bfloat16, dtypes.float16, dtypes.float32)
 LARGEST_FP8_VALUE = 128  # The largest E in FP8, where a thread holds two output accumulators.
 FP8_HEADROOM = 8  # Bits. The largest e4m3 value is 1.75 * 2**8.
 SMALL_PEAK = 32.0  # A peak below this is left in the log-sum-exp.
@@ -107,6 +109,7 @@ class Options:
     maps_bias: bool = False  # Whether the bias is added before that map, and not after it.
     fill: Fill | None = None
     skips_faint: bool = False  # Whether the products are taken to be small beside `FAINT`.
+    empty_is_nan: bool = False  # Whether the output of a query that sees no key is NaN, and not 0.
     keep_scale: float = 1.0  # What multiplies the probabilities that the operand `keep` keeps.
 
     @property

@@ -18,7 +18,7 @@ from fuselet._composite.attention.decomposition import (
     expanded,
     summed_to,
 )
-from fuselet._composite.attention.options import TABLES, Options
+from fuselet._composite.attention.options import HEAD_MULTIPLE, TABLES, Options
 from fuselet._composite.base import Composite
 from fuselet._core import dtypes
 from fuselet._core.array import Array
@@ -34,18 +34,26 @@ from fuselet._primitives.movement import (
     merge_into,
     move_axis,
     or_zeros,
+    pad,
     reshape,
     split_axis,
     stacked,
     transpose,
+    zeros,
 )
+from fuselet._transforms.edit import stage_whole
 
 # Where the heads lie in each operand and result. The batch always comes first.
 _HEAD_AXES = {
     **dict.fromkeys(("q", "k", "v", "out"), 2),
-    **dict.fromkeys(("bias", "mask", "slopes", "sinks", "seeds", "lse", "peak"), 1),
+    **dict.fromkeys((*TABLES, "slopes", "sinks", "seeds", "lse", "peak"), 1),
 }
 _BATCH, _HEADS = range(2)  # The labels of the sharding rules.
+
+
+def pad_heads(x: Array) -> Array:
+    """Pad the heads with zeros to a size that the kernels take."""
+    return pad(x, 0, [(0, 0, 0)] * 3 + [(0, -x.shape[3] % HEAD_MULTIPLE, 0)])
 
 
 class FusedAttention(Composite):
@@ -140,6 +148,24 @@ class Attention(FusedAttention):
 
     def sharding_rule(self, *operands: Type) -> ShardingRule:
         return self.by_rows_and_heads(operands, (), self.options.results)
+
+    def partial_eval(
+        self, operands: Sequence[Array], unknown: Sequence[bool]
+    ) -> Sequence[Array] | None:
+        """The output is linear in the values, and the log-sum-exp does not depend on them."""
+        if sum(unknown) > unknown[2]:
+            return None
+        _, *terms = self.bind(*operands[:2], zeros(operands[2].type), *operands[3:])
+        return [stage_whole(self, operands)[0], *terms]
+
+    def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
+        if [n for n, x in enumerate(operands) if isinstance(x, Type)] != [2]:
+            return super().transpose(cotangents, operands)
+        given = [zeros(x) if isinstance(x, Type) else x for x in operands]
+        results = self.bind(*given)
+        dout = or_zeros(cotangents[0], results[0].type)
+        dv = AttentionBackward(self.options).bind(*given, *results, dout)[2]
+        return [None, None, dv, *[None] * len(self.options.extras)]
 
 
 def _sink_probability(sinks: Array, lse: Array, *peak: Array) -> Array:

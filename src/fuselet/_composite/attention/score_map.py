@@ -19,11 +19,14 @@ class Earlier(NamedTuple):
     number: int
 
 
+Step = tuple[Elementwise, tuple[Earlier | float, ...]]
+
+
 @dataclass(frozen=True)
 class ScoreMap:
     """Pointwise steps, as data that compares by value, so that equal layers share their kernels."""
 
-    steps: tuple[tuple[Elementwise, tuple[Earlier | float, ...]], ...]
+    steps: tuple[Step, ...]
 
     def __call__(self, scores: Array) -> Array:
         values = [scores]

@@ -278,6 +278,9 @@ struct Policy {
     return scramble(row ^ (key * 0x9e3779b9u)) >= call.drop_below;
   }
 
+  // What multiplies the sums of a query that sees no key, which are zeros.
+  static float empty_factor() { return Options::empty_is_nan ? infinity() : 0.0f; }
+
   float kept_scale() const { return Options::drops ? call.kept_scale : 1.0f; }
 
  private:

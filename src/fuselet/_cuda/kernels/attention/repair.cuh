@@ -129,10 +129,12 @@ inline void repair_output(const Policy<Options>& policy, const ForwardTensors<T>
     return key_row<Options::page_size>(call, tensor, batch, key, key_head);
   };
   auto element = [&](int key, int channel) { return widen(row_of(tensors.v, key)[channel]); };
+  __syncwarp();
 #pragma unroll 1
   for (int query = queries.first; query < min(queries.end, call.queries); ++query) {
+    const float lse = tensors.lse[i64(batch * call.heads + policy.head) * call.queries + query];
+    if (Options::empty_is_nan && lse == -infinity()) continue;
     auto weight = [&](int key) {
-      const float lse = tensors.lse[i64(batch * call.heads + policy.head) * call.queries + query];
       const T* q = tensors.q.at(batch, query, policy.head);
       const float product = dot<Options::head_size>(q, row_of(tensors.k, key));
       const Pair<Options> pair(policy, query, key, product, lse * LOG2_E);

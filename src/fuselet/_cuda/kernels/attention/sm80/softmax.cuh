@@ -28,7 +28,7 @@ template <class Options> struct Denominator {
       factor *= raise(policy.sink());
       mass += weight<Options>(policy.sink() - finite_peak(peak));
     }
-    return mass == 0 ? 0.0f : factor / mass;
+    return mass == 0 ? policy.empty_factor() : factor / mass;
   }
 
   // The log-sum-exp to store. It lacks the peak if that is stored apart.

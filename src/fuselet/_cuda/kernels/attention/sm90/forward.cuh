@@ -151,7 +151,8 @@ struct Forward {
     for (int half = 0; half < 2; ++half) {
       const float total = softmax.total(half);
       const int row = threadIdx.x % 32 / 4 + 8 * half;
-      if (total != 0.0f) ending.factors[half] = policy.kept_scale() * hardware::reciprocal(total);
+      ending.factors[half] = total == 0.0f ? policy.empty_factor()
+                                           : policy.kept_scale() * hardware::reciprocal(total);
       if constexpr (FP8) ending.factors[half] *= tensors.scales[3 * work.batch + 2];
       if (threadIdx.x % 4 == 0 && row < ending.rows) {
         float lse2 = hardware::log2(total);
