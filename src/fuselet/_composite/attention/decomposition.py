@@ -213,7 +213,7 @@ class Decomposition:
         options, operands, key = self.options, self.operands, self._key
         reach = self.queries + self.keys
         conditions = [x for x in (operands.mask, operands.row_mask) if x is not None]
-        if operands.bias is not None and not (options.fill or options.maps_bias):
+        if options.bias_hides:
             conditions.append(not_equal(operands.bias, -math.inf))
         if operands.spans is not None:
             conditions += [less_equal(self._span(0), key), less(key, self._span(1))]

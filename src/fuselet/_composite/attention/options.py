@@ -117,6 +117,11 @@ class Options:
         return "bias" in self.extras or self.fill is not None
 
     @property
+    def bias_hides(self) -> bool:
+        """Whether a bias of `-inf` keeps even NaN from the results, as a mask does."""
+        return "bias" in self.extras and not (self.fill or self.maps_bias or self.skips_faint)
+
+    @property
     def skips(self) -> bool:
         """Whether it takes the operands' values to tell which tiles have no weight."""
         return self.skips_faint or self.fill is not None or "mask" in self.extras

@@ -2,9 +2,9 @@
 
     attention(q, k, v, mask)    =>    tabled_attention(q, k, v, bits of mask, needed tiles)
 
-A table `[B, H, rows, columns]` is cut into blocks of 8 rows by 128 columns. The tensor cores give
-a lane one row of a block, and the columns 2t and 2t + 1 of every eight. So a block of a mask is a
-word for each of the 32 lanes, and a block of a bias is eight runs of four numbers for each lane.
+A table `[B, H, rows, columns]` is cut into blocks of 16 rows by 128 columns. The tensor cores
+give a lane two rows of a block, and the columns 2t and 2t + 1 of every eight. So for each of those
+rows a lane has one word of a mask, or eight runs of four numbers of a bias.
 The backward pass has keys as rows too, and takes each table both ways. All this is ordinary array
 code, so it fuses with whatever computes a mask, and layers that share a mask share its tables.
 """
@@ -30,7 +30,7 @@ from fuselet._primitives.movement import broadcast_to, iota, reduce_sum, reshape
 from fuselet._primitives.packing import cropped, padded
 from fuselet._primitives.reduction import reduce_max
 
-_BLOCK = 8, 128
+_BLOCK = 16, 128
 _TILE = 64  # The queries and keys of one entry of `Parameters::needed`.
 
 
@@ -48,35 +48,35 @@ def _filled_out(x: Array) -> Array:
 
 def _as_bits(mask: Array) -> Array:
     *slots, rows, columns = blocks = _blocks(mask.shape)
-    split = reshape(_filled_out(mask), (*slots, rows, 8, columns, 16, 4, 2))
-    lanes = reshape(transpose(split, (0, 1, 2, 4, 3, 6, 5, 7)), (*blocks, 32, 32))
+    split = reshape(_filled_out(mask), (*slots, rows, 16, columns, 16, 4, 2))
+    lanes = reshape(transpose(split, (0, 1, 2, 4, 3, 6, 5, 7)), (*blocks, 64, 32))
     return reduce_sum(shift_left(convert(lanes, dtypes.uint32), iota(dtypes.uint32, (32,))), (5,))
 
 
 def _from_bits(bits: Array, shape: Shape) -> Array:
     *slots, rows, columns = blocks = bits.shape[:4]
     shifted = shift_right_logical(reshape(bits, (*bits.shape, 1)), iota(dtypes.uint32, (32,)))
-    lanes = reshape(not_equal(bit_and(shifted, 1), 0), (*blocks, 8, 4, 16, 2))
+    lanes = reshape(not_equal(bit_and(shifted, 1), 0), (*blocks, 16, 4, 16, 2))
     split = transpose(lanes, (0, 1, 2, 4, 3, 6, 5, 7))
-    return cropped(reshape(split, (*slots, 8 * rows, 128 * columns)), shape[2:])
+    return cropped(reshape(split, (*slots, 16 * rows, 128 * columns)), shape[2:])
 
 
 def _as_runs(bias: Array) -> Array:
     *slots, rows, columns = blocks = _blocks(bias.shape)
-    split = reshape(_filled_out(bias), (*slots, rows, 8, columns, 8, 2, 4, 2))
-    return reshape(transpose(split, (0, 1, 2, 4, 5, 3, 7, 6, 8)), (*blocks, 1024))
+    split = reshape(_filled_out(bias), (*slots, rows, 2, 8, columns, 8, 2, 4, 2))
+    return reshape(transpose(split, (0, 1, 2, 5, 3, 6, 4, 8, 7, 9)), (*blocks, 2048))
 
 
 def bias_gradient_shape(shape: Shape) -> Shape:
     """The shape in which the kernels sum the gradient of a bias, with keys as rows."""
-    return (*_blocks((*shape[:2], shape[3], shape[2])), 1024)
+    return (*_blocks((*shape[:2], shape[3], shape[2])), 2048)
 
 
 def bias_gradient(runs: Array, shape: Shape) -> Array:
     """The gradient of a bias, from the kernels' sums."""
     *slots, rows, columns = blocks = runs.shape[:4]
-    split = transpose(reshape(runs, (*blocks, 8, 8, 4, 2, 2)), (0, 1, 3, 4, 7, 6, 8, 2, 5))
-    whole = reshape(split, (*slots, 128 * columns, 8 * rows))
+    split = transpose(reshape(runs, (*blocks, 2, 8, 8, 4, 2, 2)), (0, 1, 3, 5, 8, 7, 9, 2, 4, 6))
+    whole = reshape(split, (*slots, 128 * columns, 16 * rows))
     sizes = zip(shape[2:], whole.shape[2:], strict=True)
     return summed_to(cropped(whole, [size if size > 1 else full for size, full in sizes]), shape)
 

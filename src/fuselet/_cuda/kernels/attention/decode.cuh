@@ -141,17 +141,19 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
   for (int start = mine.first, stage = 0; start < mine.end; start += KEYS, stage ^= KEYS) {
     fetch_keys(start + KEYS, stage ^ KEYS);
     const int key = start + 16 * warp();
-    Strip<Options, 16, false> strips[2] = {{policy_of(heads[0]), queries[0], key},
-                                           {policy_of(heads[1]), queries[1], key}};
+    // The lane's two rows may belong to different heads.
+    Pairs<Options, 1, 16, false> upper(policy_of(heads[0]), queries[0], key);
+    Pairs<Options, 1, 16, false> lower(policy_of(heads[1]), queries[1], key);
     wait_copies<1>();
     __syncthreads();
     auto scores = dot_rows<Options, ROWS, 16>(q, k.own(stage));
-    strips[0].make_scores(scores.of_row(0), true), strips[1].make_scores(scores.of_row(1), true);
+    auto second = [&](int, int c) -> float& { return scores(1, c); };
+    upper.make_scores(scores, true), lower.make_scores(second, true);
     scores.each([&](int r, int c) {
       if (key + scores.column(c) >= mine.end) scores.values[r][c] = -infinity();
     });
     softmax.weigh(scores, policy.exponent_scale());
-    strips[0].drop(scores.of_row(0)), strips[1].drop(scores.of_row(1));
+    upper.drop(scores), lower.drop(second);
     add_weighted_rows<Options>(softmax.out, scores, v.own(stage));
     __syncthreads();
   }

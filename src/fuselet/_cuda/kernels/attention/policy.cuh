@@ -46,9 +46,9 @@ struct Table {
   void* data;
   int batches, heads, rows, columns;
   template <class T, int SIZE> T* block(int batch, int head, int row, int column) const {
-    const i64 slot = min(batch, batches - 1) * heads + min(head, heads - 1);
-    const i64 line = slot * rows + min(row, rows - 1);
-    return static_cast<T*>(data) + (line * columns + min(column, columns - 1)) * SIZE;
+    const u32 slot = min(batch, batches - 1) * heads + min(head, heads - 1);
+    const u32 line = slot * rows + min(row, rows - 1);
+    return static_cast<T*>(data) + u64(line * columns + min(column, columns - 1)) * SIZE;
   }
 };
 
@@ -104,6 +104,9 @@ inline float weight(float gap) { return hardware::exp2(in_base_2<Options>(gap));
 // arrays' ends, as the last tiles hold. Making one reads the lengths from memory.
 template <class Options>
 struct Policy {
+  // A bias's gradient is not repaired later, so a hidden pair must add nothing to it.
+  static constexpr bool GUARDS = Options::has_bias_gradient && Options::bias_hides;
+
   const Parameters& call;
   int batch, head;
   int queries, keys;  // How many are not padding.
@@ -184,16 +187,16 @@ struct Policy {
            key_tile.end > (Options::has_q_lengths ? min(end, last.end) : end);
   }
 
-  // The bits that lane `part` of four has of a row, from a column that is a multiple of 8 on.
-  u32 bits(const Table& table, u32 row, u32 column, u32 part) const {
-    const u32* block = table.block<u32, 32>(batch, head, row / 8, column / 128);
-    return block[row % 8 * 4 + part] >> column % 128 / 4;
+  // The word of bits that lane `part` of four has of a row. That of 8 rows on is 32 later.
+  const u32* word(const Table& table, u32 row, u32 column, u32 part) const {
+    return table.block<u32, 64>(batch, head, row / 16, column / 128) + (row % 16 * 4 + part);
   }
 
-  // Its four numbers among the 16 columns from a multiple of 16 on. The next four are 128 later.
+  // Its four numbers among the 16 columns from a multiple of 16 on. The next four are 128 later,
+  // and those of 8 rows on are 1024 later.
   template <class T> T* numbers(const Table& table, u32 row, u32 column, u32 part) const {
-    T* block = table.block<T, 1024>(batch, head, row / 8, column / 128);
-    return block + (column % 128 * 8 + (row % 8 * 4 + part) * 4);
+    T* block = table.block<T, 2048>(batch, head, row / 16, column / 128);
+    return block + (row % 16 / 8 * 1024 + column % 128 * 8 + (row % 8 * 4 + part) * 4);
   }
 
   // A pair's weight is `weight(score(q . k, ...) * exponent_scale())`. Unless scores change, the
@@ -204,7 +207,7 @@ struct Policy {
     if constexpr (Options::has_bias && !Options::maps_bias) {
       // Spelled out, so that all kernels round alike.
       logit = Options::has_map ? logit + bias : fmaf(product, call.scale, bias);
-      if (bias == -infinity()) logit = bias;  // It hides the pair, even if the product is NaN.
+      if (Options::bias_hides && bias == -infinity()) logit = bias;  // Even if the product is NaN.
     }
     if constexpr (Options::has_slopes)
       logit = fmaf(-call.slopes[batch * call.heads + head], fabsf(position(query) - key), logit);
@@ -247,22 +250,23 @@ struct Policy {
   }
 
   // Huge scores are rounded coarsely, and one that is computed again may come out higher.
-  float from_peak(float score, int query, float lse2) const {
-    return score == -infinity() ? score : hardware::min_or_nan(score - peak(query), lse2 * LN_2);
+  static float from_peak(float score, float peak, float lse2) {
+    const float gap = hardware::min_or_nan(score - peak, lse2 * LN_2);
+    return GUARDS && score == -infinity() ? score : gap;
   }
 
   // A pair's probability, given its score from the peak and its row's base-2 log-sum-exp.
   float probability(float score, float lse2) const {
     const float found = hardware::exp2(fmaf(score, base_2_scale(), -lse2));
-    return Options::has_bias_gradient && score == -infinity() ? 0.0f : found;
+    return GUARDS && score == -infinity() ? 0.0f : found;
   }
 
-  // The gradient of a pair's score, given that of its probability after dropout, `dout . v`.
-  float score_gradient(float probability, float gradient, float delta, bool is_kept) const {
-    const float kept = is_kept ? gradient : 0.0f;
-    const float gap = Options::drops ? fmaf(kept, call.kept_scale, -delta) : gradient - delta;
-    // A bias's gradient is not repaired later, so a hidden pair must add nothing to it.
-    return Options::has_bias_gradient && probability == 0.0f ? 0.0f : probability * gap;
+  // The gradient of a pair's score, given its probability before and after dropout, and `dout . v`.
+  float score_gradient(float probability, float kept, float gradient, float delta) const {
+    const float found = Options::drops
+                            ? fmaf(kept * gradient, call.kept_scale, -probability * delta)
+                            : probability * (gradient - delta);
+    return GUARDS && probability == 0.0f ? 0.0f : found;
   }
 
   // The scaled score of what joins each row's denominator.

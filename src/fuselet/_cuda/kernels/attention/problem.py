@@ -126,6 +126,7 @@ class Problem:
             "fill_keeps_product": fill is not None and fill.keeps_product,
             "has_tables": bool(self.tables),
             "empty_is_nan": options.empty_is_nan,
+            "bias_hides": options.bias_hides,
             "skips": options.skips,
             "drops": options.dropout > 0 or "keep" in options.extras,
             "has_bias_gradient": self.dbias is not None,

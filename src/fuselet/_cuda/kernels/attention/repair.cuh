@@ -75,31 +75,32 @@ inline void repair_row(T* row, int channels, Span terms, Weight weight, Element 
     if (32 * i + lane < channels) row[channel(i)] = narrow<T>(sums[i]);
 }
 
-// One pair on its own, as `Strip` sees many at once.
+// One pair on its own, as `Pairs` sees many at once.
 template <class Options> struct Pair {
-  bool is_visible, is_kept;
-  float probability, slope;  // The slope is that of the score, along the scaled product.
+  float probability, kept;  // Before and after dropout.
+  float slope;  // That of the score, along the scaled product.
 
   Pair(const Policy<Options>& policy, int query, int key, float product, float lse2) {
     const Tables& tables = policy.call.tables[0];
     const int part = key % 8 / 2;
     auto bit = [&](const Table& table) {
-      return policy.bits(table, query, key / 8 * 8, part) >> key % 2 & 1;
+      return *policy.word(table, query, key, part) >> (key % 128 / 8 * 2 + key % 2) & 1;
     };
     float bias = 0;
     if constexpr (Options::has_bias)
       bias = widen(policy.template numbers<typename Options::Bias>(
           tables.bias, query, key / 16 * 16, part)[key % 16 / 8 * 2 + key % 2]);
-    is_visible = (!Options::has_fill || policy.keys_of(query).contains(key)) &&
-                 (!Options::has_mask || bit(tables.mask)) &&
-                 (!Options::has_row_mask || bit(tables.row_mask));
-    is_kept = Options::has_keep ? bit(tables.keep) : policy.draws_keep(query, key);
+    const bool is_visible = (!Options::has_fill || policy.keys_of(query).contains(key)) &&
+                            (!Options::has_mask || bit(tables.mask)) &&
+                            (!Options::has_row_mask || bit(tables.row_mask));
+    const bool is_kept = Options::has_keep ? bit(tables.keep) : policy.draws_keep(query, key);
     slope = is_visible || Options::fill_keeps_product ? policy.slope(product, bias) : 0.0f;
     float score = policy.score(product, bias, query, key);
     if (!is_visible) score = policy.hidden(score, bias);
     const bool counts = Options::has_bias || Options::has_fill ? score != -infinity() : is_visible;
-    if constexpr (Options::has_peak) score = policy.from_peak(score, query, lse2);
+    if constexpr (Options::has_peak) score = policy.from_peak(score, policy.peak(query), lse2);
     probability = counts ? policy.probability(score, lse2) : 0.0f;
+    kept = is_kept ? probability : 0.0f;
   }
 };
 
@@ -138,7 +139,7 @@ inline void repair_output(const Policy<Options>& policy, const ForwardTensors<T>
       const T* q = tensors.q.at(batch, query, policy.head);
       const float product = dot<Options::head_size>(q, row_of(tensors.k, key));
       const Pair<Options> pair(policy, query, key, product, lse * LOG2_E);
-      return pair.is_kept && lse != -infinity() ? pair.probability * policy.kept_scale() : 0.0f;
+      return lse == -infinity() ? 0.0f : pair.kept * policy.kept_scale();
     };
     repair_row<Options>(tensors.out.at(batch, query, policy.head), Options::value_size,
                         policy.keys_of_any({query, query + 1}), weight, element);
@@ -154,12 +155,12 @@ inline float gradient_weight(const Policy<Options>& policy, const BackwardTensor
   const float product =
       dot<Options::head_size>(tensors.q.at(batch, query, head), tensors.k.at(batch, key, key_head));
   const Pair<Options> pair(policy, query, key, product, tensors.lse2[at]);
-  if (of_values) return pair.is_kept ? pair.probability * policy.kept_scale() : 0;
+  if (of_values) return pair.kept * policy.kept_scale();
   if (pair.probability == 0.0f || pair.slope == 0.0f) return 0.0f;
   const float gradient = dot<Options::value_size>(tensors.dout.at(batch, query, head),
                                                   tensors.v.at(batch, key, key_head));
   return policy.call.scale * pair.slope *
-         policy.score_gradient(pair.probability, gradient, tensors.delta[at], pair.is_kept);
+         policy.score_gradient(pair.probability, pair.kept, gradient, tensors.delta[at]);
 }
 
 template <class Options, class T>

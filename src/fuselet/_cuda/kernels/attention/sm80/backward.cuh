@@ -9,19 +9,20 @@
 namespace attention::sm80 {
 
 // Turn `q . k` into the probability that weighs v, and `dout . v` into the product's gradient.
-template <class Strip, class At, class Lse, class Delta>
-inline void differentiate(Strip& strip, At score, At gradient, Lse lse2, Delta delta, bool at_edge,
-                          bool has_peaks, bool adds_to_bias) {
-  float slopes[Strip::COUNT];
-#pragma unroll
-  for (int c = 0; c < Strip::COUNT; ++c) slopes[c] = strip.slope(score(c), c);
-  strip.make_scores(score, at_edge);
-  strip.make_probabilities(score, lse2, has_peaks);
-#pragma unroll
-  for (int c = 0; c < Strip::COUNT; ++c)
-    gradient(c) = strip.policy.score_gradient(score(c), gradient(c), delta(c), strip.keeps(c));
-  strip.pull_back(gradient, [&](int c) { return slopes[c]; }, adds_to_bias);
-  strip.drop(score);
+template <class Pairs, class Sums, class Lse, class Delta>
+inline void differentiate(Pairs& pairs, Sums& scores, Sums& gradients, Lse lse2, Delta delta,
+                          bool at_edge, bool has_peaks, bool adds_to_bias) {
+  Sums slopes;
+  pairs.each([&](int r, int c) { slopes(r, c) = pairs.slope(scores(r, c), r, c); });
+  pairs.make_scores(scores, at_edge);
+  pairs.make_probabilities(scores, lse2, has_peaks);
+  Sums probabilities = scores;
+  pairs.drop(scores);
+  pairs.each([&](int r, int c) {
+    float& gradient = gradients(r, c);
+    gradient = pairs.policy.score_gradient(probabilities(r, c), scores(r, c), gradient, delta(r, c));
+  });
+  pairs.pull_back(gradients, slopes, adds_to_bias);
 }
 
 template <class Options, class Tiling>
@@ -66,7 +67,7 @@ inline void query_gradient(const Parameters& call,
   const bool has_peaks = policy.template has_peaks<ROWS>(mine.first);
   for (int next; start < seen.end; start = next, stage ^= KEYS) {
     if (!Options::skips) stage = start & KEYS;  // It alternates, and takes no register.
-    Strips<Options, ROWS, KEYS, false> strips(policy, mine.first, start);
+    Pairs<Options, ROWS / 8, KEYS, false> pairs(policy, mine.first + lane() / 4, start);
     next = needed(start + KEYS);
     wait_copies<0>();
     __syncthreads();
@@ -74,10 +75,8 @@ inline void query_gradient(const Parameters& call,
     auto scores = dot_rows<Options, ROWS, KEYS>(q.from(warp() * ROWS), k.from(stage));
     auto gradients = dot_rows<Options, ROWS, KEYS>(dout.from(warp() * ROWS), v.from(stage));
     const bool at_edge = policy.needs_mask(mine, {start, start + KEYS});
-    strips.each([&](auto& strip, int r) {
-      differentiate(strip, scores.of_row(r), gradients.of_row(r), [&](int) { return lse2[r]; },
-                    [&](int) { return delta[r]; }, at_edge, has_peaks, false);
-    });
+    differentiate(pairs, scores, gradients, [&](int r, int) { return lse2[r]; },
+                  [&](int r, int) { return delta[r]; }, at_edge, has_peaks, false);
     add_weighted_rows<Options>(dq, gradients, k.from(stage));
   }
 
@@ -143,7 +142,7 @@ inline void key_gradients(const Parameters& call,
   const int end_head = tiles.empty() ? 0 : policy.head + call.group;
   for (int tile = tiles.first, stage = 0; policy.head < end_head; stage ^= QUERIES) {
     const int start = tile * QUERIES;
-    Strips<Options, ROWS, QUERIES, true> strips(policy, mine.first, start);
+    Pairs<Options, ROWS / 8, QUERIES, true> pairs(policy, mine.first + lane() / 4, start);
     const bool has_peaks = policy.template has_peaks<QUERIES>(start);
     tile = needed(tile + 1);
     const int next_head = policy.head + (tile == tiles.end);
@@ -157,11 +156,9 @@ inline void key_gradients(const Parameters& call,
     if constexpr (DK)
       gradients = dot_rows<Options, ROWS, QUERIES>(v.from(warp() * ROWS), dout.from(stage));
     const bool at_edge = policy.needs_mask({start, start + QUERIES}, mine);
-    strips.each([&](auto& strip, int r) {
-      differentiate(strip, scores.of_row(r), gradients.of_row(r),
-                    [&](int c) { return lse2[stage + scores.column(c)]; },
-                    [&](int c) { return delta[stage + scores.column(c)]; }, at_edge, has_peaks, DK);
-    });
+    differentiate(pairs, scores, gradients,
+                  [&](int, int c) { return lse2[stage + scores.column(c)]; },
+                  [&](int, int c) { return delta[stage + scores.column(c)]; }, at_edge, has_peaks, DK);
     if constexpr (DV) add_weighted_rows<Options>(dv, scores, dout.from(stage));
     if constexpr (DK) add_weighted_rows<Options>(dk, gradients, q.from(stage));
     policy.head = next_head;

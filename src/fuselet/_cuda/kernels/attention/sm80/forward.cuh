@@ -41,7 +41,7 @@ inline void forward(const Parameters& call,
 
   RunningSoftmax<Options, ROWS> softmax;
   for (int next; start < seen.end; start = next) {
-    Strips<Options, ROWS, KEYS, false> strips(policy, mine.first, start);
+    Pairs<Options, ROWS / 8, KEYS, false> pairs(policy, mine.first + lane() / 4, start);
     next = needed(start + KEYS);
     wait_copies<0>();
     __syncthreads();
@@ -55,10 +55,9 @@ inline void forward(const Parameters& call,
       fetch(k, tensors.k, next);
       commit_copies();
     }
-    const bool at_edge = policy.needs_mask(mine, {start, start + KEYS});
-    strips.each([&](auto& strip, int r) { strip.make_scores(scores.of_row(r), at_edge); });
+    pairs.make_scores(scores, policy.needs_mask(mine, {start, start + KEYS}));
     softmax.weigh(scores, policy.exponent_scale());
-    strips.each([&](auto& strip, int r) { strip.drop(scores.of_row(r)); });
+    pairs.drop(scores);
     add_weighted_rows<Options>(softmax.out, scores, v);
   }
 

@@ -2,7 +2,7 @@
 // two matmuls between them.
 #pragma once
 
-#include "attention/strip.cuh"
+#include "attention/pairs.cuh"
 #include "hardware/mma.cuh"
 
 namespace attention::sm80 {
@@ -78,6 +78,7 @@ template <int ROWS, int COLUMNS> struct Sums {
   static constexpr int HEIGHT = ROWS / 8, WIDTH = COLUMNS / 4;
   float values[HEIGHT][WIDTH] = {};
 
+  float& operator()(int r, int c) { return values[r][c]; }
   static int row(int r) { return 8 * r + lane() / 4; }
   static int column(int c) { return c / 2 * 8 + c % 2 + lane() % 4 * 2; }
 
@@ -88,11 +89,6 @@ template <int ROWS, int COLUMNS> struct Sums {
 #pragma unroll
       for (int c = 0; c < WIDTH; ++c) visit(r, c);
     }
-  }
-
-  // What `Strip` takes, for this lane's part of a row.
-  auto of_row(int r) {
-    return [this, r](int c) -> float& { return values[r][c]; };
   }
 
   template <class Options> bool are_suspect() const {
@@ -111,21 +107,6 @@ template <int ROWS, int COLUMNS> struct Sums {
       store(tile.at(row(r), column(c)), Vector<T, 2>::of(pair));
     });
   }
-};
-
-// The strips of a lane's two or four rows of `Sums<ROWS, COLUMNS>`.
-template <class Options, int ROWS, int COLUMNS, bool BY_KEY> struct Strips {
-  Strip<Options, COLUMNS, BY_KEY> own;
-  Strips<Options, ROWS - 8, COLUMNS, BY_KEY> rest;
-
-  Strips(const Policy<Options>& policy, int row, int column)
-      : own(policy, row + lane() / 4, column), rest(policy, row + 8, column) {}
-  template <class Visit> void each(Visit visit, int r = 0) { visit(own, r), rest.each(visit, r + 1); }
-};
-
-template <class Options, int COLUMNS, bool BY_KEY> struct Strips<Options, 0, COLUMNS, BY_KEY> {
-  Strips(const Policy<Options>&, int, int) {}
-  template <class Visit> void each(Visit, int) {}
 };
 
 // Add one MMA step to the 16 by 8 block (m, n) of some sums.

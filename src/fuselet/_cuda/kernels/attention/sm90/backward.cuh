@@ -207,12 +207,18 @@ struct Backward {
   // A statistic of each of the thread's queries.
   struct Statistics {
     const float* all;
-    float operator()(int c) const { return ::load<2>(all + fragment_column(c / 2 * 4)).get(c % 2); }
+    float operator()(int, int c) const {
+      return ::load<2>(all + fragment_column(c / 2 * 4)).get(c % 2);
+    }
   };
 
-  static float unpacked(const u32 (&packed)[QUERIES / 4], int i) {
-    return Vector<T, 2>{{{packed[i / 2]}}}.get(i % 2);
-  }
+  // A thread's values of a tile, rounded to 16 bits.
+  struct Packed {
+    u32 words[QUERIES / 4];
+    float operator()(int r, int c) const {
+      return Vector<T, 2>{{{words[place_of(r, c) / 2]}}}.get(c % 2);
+    }
+  };
 
   // A warpgroup has finished with one buffer before it arrives for the other, so two are enough.
   void share_dscores(const u32 (&dscores)[QUERIES / 4], const Place& place) const {
@@ -257,10 +263,10 @@ struct Backward {
             const Policy<Options>& policy, int query, int key) const {
     const int stage = place.query.stage;
     float scores[QUERIES / 2], gradients[QUERIES / 2], dq[32];
-    u32 probabilities[QUERIES / 4], kept[QUERIES / 4], slopes[QUERIES / 4], dscores[QUERIES / 4];
-    const RowOf<QUERIES / 2> rows[2] = {{scores, 0}, {scores, 1}};
-    const int row = key + fragment_row(0);
-    Strip<Options, QUERIES, true> strips[2] = {{policy, row, query}, {policy, row + 8, query}};
+    Packed probabilities, kept, slopes;
+    u32 dscores[QUERIES / 4];
+    const Fragment score{scores}, gradient{gradients};
+    Pairs<Options, 2, QUERIES, true> pairs(policy, key + fragment_row(0), query);
     auto start_gradients = [&] {
       start_product<T, WIDTH>(gradients, shared.v[place.key.stage].rows(place.first_key()),
                               shared.dout[stage].rows(), false);
@@ -274,45 +280,34 @@ struct Backward {
     const bool has_peaks = policy.template has_peaks<QUERIES>(query);
     wgmma_wait<Options::has_bias || Options::has_map ? 0 : 1>();
     pin(scores);
-    if constexpr (Options::has_map) {
-#pragma unroll
-      for (int i = 0; i < QUERIES / 2; i += 2)
-        slopes[i / 2] = pack<T>(strips[i / 2 % 2].slope(scores[i], i / 4 * 2),
-                                strips[i / 2 % 2].slope(scores[i + 1], i / 4 * 2 + 1));
-    }
-    const bool at_edge = policy.needs_mask({query, query + QUERIES}, {key, key + 64});
-    strips[0].make_scores(rows[0], at_edge), strips[1].make_scores(rows[1], at_edge);
+    if constexpr (Options::has_map)
+      pairs.each([&](int r, int c) {
+        if (c % 2) return;
+        slopes.words[place_of(r, c) / 2] =
+            pack<T>(pairs.slope(score(r, c), r, c), pairs.slope(score(r, c + 1), r, c + 1));
+      });
+    pairs.make_scores(score, policy.needs_mask({query, query + QUERIES}, {key, key + 64}));
     if constexpr (Options::has_bias && !Options::has_map) pin(scores), start_gradients();
     const Statistics lse2{shared.lse2[stage]}, delta{shared.delta[stage]};
-    strips[0].make_probabilities(rows[0], lse2, has_peaks);
-    strips[1].make_probabilities(rows[1], lse2, has_peaks);
+    pairs.make_probabilities(score, lse2, has_peaks);
 
-    float weights[QUERIES / 2];
-#pragma unroll
-    for (int i = 0; i < QUERIES / 2; ++i) weights[i] = scores[i];
-    pack_fragment<T>(probabilities, scores);
-    strips[0].drop(rows[0]), strips[1].drop(rows[1]);
-    pack_fragment<T>(kept, scores);
-    pin(kept);
+    if constexpr (Options::drops)
+      pack_fragment<T>(probabilities.words, scores), pin(probabilities.words);
+    pairs.drop(score);
+    pack_fragment<T>(kept.words, scores);
+    pin(kept.words);
     if constexpr (Options::has_map) start_gradients();
-    start_product<T, QUERIES>(value_sums, RegisterOperand{kept},
+    start_product<T, QUERIES>(value_sums, RegisterOperand{kept.words},
                               shared.dout[stage].columns(place.first_panel()), true);
     wgmma_wait<1>();
     pin(gradients);
-#pragma unroll
-    for (int i = 0; i < QUERIES / 2; ++i) {
-      // Wide tiles leave no registers for the probabilities in both forms.
-      const float weight =
-          QUERIES > 64 ? unpacked(Options::drops ? probabilities : kept, i) : weights[i];
-      const int c = i / 4 * 2 + i % 2;
-      gradients[i] =
-          policy.score_gradient(weight, gradients[i], delta(c), strips[i / 2 % 2].keeps(c));
-    }
-#pragma unroll
-    for (int r = 0; r < 2; ++r)
-      strips[r].pull_back(RowOf<QUERIES / 2>{gradients, r},
-                          [&](int c) { return unpacked(slopes, c / 2 * 4 + 2 * r + c % 2); },
-                          place.owns_scores());
+    pairs.each([&](int r, int c) {
+      // Wide tiles and dropout leave no registers for the probabilities in both forms.
+      const float after = QUERIES > 64 || Options::drops ? kept(r, c) : score(r, c);
+      const float before = Options::drops ? probabilities(r, c) : after;
+      gradient(r, c) = policy.score_gradient(before, after, gradient(r, c), delta(r, c));
+    });
+    pairs.pull_back(gradient, slopes, place.owns_scores());
     pack_fragment<T>(dscores, gradients);
     pin(dscores);
     share_dscores(dscores, place);

@@ -183,16 +183,15 @@ struct Forward {
 
   // Turns one tile's products into the weights of its values.
   void weigh(float (&scores)[KEYS / 2], Softmax& softmax, float (&correction)[2],
-             Strip<Options, KEYS, false> (&strips)[2], int query) const {
-    const Policy<Options>& policy = strips[0].policy;
-    const RowOf<KEYS / 2> rows[2] = {{scores, 0}, {scores, 1}};
-    const int key = strips[0].first;
+             Pairs<Options, 2, KEYS, false>& pairs, int query) const {
+    const Policy<Options>& policy = pairs.policy;
+    const Fragment at{scores};
+    const int key = pairs.first_column;
     float unit = 1.0f;
     if constexpr (FP8) unit = decode_products<Options>(scores, tensors.scales + 3 * policy.batch);
-    const bool at_edge = policy.needs_mask({query, query + 64}, {key, key + KEYS});
-    strips[0].make_scores(rows[0], at_edge), strips[1].make_scores(rows[1], at_edge);
+    pairs.make_scores(at, policy.needs_mask({query, query + 64}, {key, key + KEYS}));
     softmax.weigh(scores, unit * policy.exponent_scale(), correction);
-    strips[0].drop(rows[0]), strips[1].drop(rows[1]);
+    pairs.drop(at);
   }
 
   void multiply(int group) const {
@@ -224,7 +223,7 @@ struct Forward {
       const Policy<Options> policy(call, work.batch, work.head);
       const int first = work.queries.first + 64 * group, row = first + fragment_row(0);
       const int column = (Options::has_tables ? max(tile, 0) : tile) * KEYS;
-      Strip<Options, KEYS, false> strips[2] = {{policy, row, column}, {policy, row + 8, column}};
+      Pairs<Options, 2, KEYS, false> pairs(policy, row, column);
       if (has_values) shared.values.wait(value);
       pin(output), pin(weights);
       await_turn(group);
@@ -242,7 +241,7 @@ struct Forward {
         shared.keys.release(key);
         if (ends_task)
           EACH_RELEASES ? shared.queries.release_alone(query) : shared.queries.release(query);
-        weigh(scores, softmax, correction, strips, first);
+        weigh(scores, softmax, correction, pairs, first);
       }
       pin(scores);
       wgmma_wait<0>();

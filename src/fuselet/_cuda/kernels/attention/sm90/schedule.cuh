@@ -7,7 +7,7 @@
 
 #include "hardware/pipeline.cuh"
 #include "hardware/tile.cuh"
-#include "attention/strip.cuh"
+#include "attention/pairs.cuh"
 
 namespace attention::sm90 {
 
@@ -38,11 +38,12 @@ struct Schedule {
   }
 };
 
-// What `Strip` takes, for one of the two rows of a thread's accumulators.
-template <int Count> struct RowOf {
-  float (&values)[Count];
-  int row;
-  float& operator()(int c) const { return values[c / 2 * 4 + 2 * row + c % 2]; }
+// Where a thread's row r and column c lie among its accumulators.
+constexpr int place_of(int r, int c) { return c / 2 * 4 + 2 * r + c % 2; }
+
+struct Fragment {
+  float* values;
+  float& operator()(int r, int c) const { return values[place_of(r, c)]; }
 };
 
 constexpr int multiple_of_16(int size) { return (size + 15) / 16 * 16; }
