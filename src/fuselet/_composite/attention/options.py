@@ -117,6 +117,11 @@ class Options:
         return "bias" in self.extras or self.fill is not None
 
     @property
+    def hides_pairs(self) -> bool:
+        hiding = {"bias", "mask", "row_mask", "spans", "q_lengths", "kv_lengths"}
+        return self.left is not None or self.right is not None or bool(hiding & {*self.extras})
+
+    @property
     def bias_hides(self) -> bool:
         """Whether a bias of `-inf` keeps even NaN from the results, as a mask does."""
         return "bias" in self.extras and not (self.fill or self.maps_bias or self.skips_faint)

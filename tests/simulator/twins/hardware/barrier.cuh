@@ -99,6 +99,10 @@ inline void wait_for_flag(const int* flag, int value) {
   sim::wait_until([=] { return *flag == value; }, "a flag in global memory");
 }
 
+// Other static variables count as shared memory.
+inline thread_local u32 drawn_tickets;
+inline u32 draw_ticket(u32 count) { return atomicInc(&drawn_tickets, count - 1); }
+
 template <int Count> inline void grow_registers() {
   static_assert(Count % 8 == 0 && Count >= 24 && Count <= 256);
   sim::sync_warpgroup();

@@ -81,7 +81,7 @@ inline void finish_row(const Policy<Options>& policy, const ForwardTensors<T>& t
   if (is_quantised<Options> || !suspect) return;
   // With a policy of its own, the lengths that only a repair needs are not waited for above.
   const Policy<Options> afresh(policy.call, policy.batch, policy.head);
-  repair_output(afresh, tensors, {query, query + 1});
+  repair_output(afresh, tensors, query);
 }
 
 // From the first key that any query needs to the last.

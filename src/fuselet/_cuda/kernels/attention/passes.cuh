@@ -1,4 +1,4 @@
-// The passes before and after the backward kernels. They only stream memory.
+// The passes around the main kernels. They only stream memory.
 //
 // A block takes 64 rows of one head, eight lanes to a row and eight channels to a lane.
 // Neighbouring blocks take neighbouring heads, which lie side by side in the usual layout.
@@ -25,10 +25,13 @@ struct PassBlock {
 template <class Element, int Channels, int Cleared>
 void prepare(Tensor<const Element> out, Tensor<const Element> dout, const float* lse,
              const float* dlse, float* lse2, float* delta, float* dq_sum, int heads,
-             int queries, int padded_queries) {
+             int queries, int padded_queries, int* flags, int flag_count) {
   const PassBlock block(heads, padded_queries);
   const i64 slot = (i64)block.batch * heads + block.head;
   wait_for_predecessor();
+
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < flag_count; i += gridDim.x * blockDim.x)
+    flags[i] = 0;
 
   // Rows beyond the end read the last one, so that no branch comes between the loads.
   float sums[PassBlock::rounds] = {}, logs[PassBlock::rounds];
@@ -65,6 +68,28 @@ void prepare(Tensor<const Element> out, Tensor<const Element> dout, const float*
   }
 }
 
+// Repairs the rows of an output if any of some flags is set. As a kernel of its own, it compiles
+// beside the forward kernel, to whose time it would add a quarter.
+template <class Options, class T>
+void repair_outputs(const Parameters& call, const ForwardTensors<T>& tensors, const u32* flags,
+                    int count) {
+  wait_for_predecessor();
+  u32 found = 0;
+#pragma unroll 1
+  for (int first = 0; first < count; first += 320) {
+#pragma unroll
+    for (int i = 0; i < 320; i += 32) found |= flags[min(first + i + int(threadIdx.x % 32), count - 1)];
+  }
+  if (!ballot(found)) return;
+  const i64 rows = i64(call.batches) * call.heads * call.queries, warps = blockDim.x / 32;
+#pragma unroll 1
+  for (i64 row = blockIdx.x * warps + threadIdx.x / 32; row < rows; row += gridDim.x * warps) {
+    const int slot = row / call.queries;
+    const Policy<Options> policy(call, slot / call.heads, slot % call.heads);
+    repair_output(policy, tensors, row % call.queries);
+  }
+}
+
 // Stores dq from its float32 sum, [batch, head, padded query, channel], and repairs all gradients.
 template <class Options, class T>
 void finish(const Parameters& call, const BackwardTensors<T>& tensors, const float* dq_sum,
@@ -74,7 +99,7 @@ void finish(const Parameters& call, const BackwardTensors<T>& tensors, const flo
   dq_sum += i64(block.batch * call.heads + block.head) * tensors.padded_queries * CHANNELS;
   wait_for_predecessor();
 
-  const bool repairs_keys = hides_pairs<Options> && *suspects_keys;
+  const bool repairs_keys = Options::hides_pairs && *suspects_keys;
   float sums[PassBlock::rounds][STEPS][8];
 #pragma unroll
   for (int round = 0; round < PassBlock::rounds; ++round) {
@@ -110,8 +135,8 @@ void finish(const Parameters& call, const BackwardTensors<T>& tensors, const flo
   for (i64 row = i64(blockIdx.x) * warps + threadIdx.x / 32; row < rows; row += gridDim.x * warps) {
     const int key = row % call.keys, slot = row / call.keys;
     const int batch = slot / key_heads, key_head = slot % key_heads;
-    repair_key_gradient<Options>(call, tensors, batch, key_head, {key, key + 1}, false);
-    repair_key_gradient<Options>(call, tensors, batch, key_head, {key, key + 1}, true);
+    repair_key_gradient<Options, false>(call, tensors, batch, key_head, {key, key + 1});
+    repair_key_gradient<Options, true>(call, tensors, batch, key_head, {key, key + 1});
   }
 }
 

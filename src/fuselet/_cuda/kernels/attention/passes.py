@@ -1,4 +1,4 @@
-"""The memory-bound passes before and after any backward kernel."""
+"""The memory-bound passes around the main kernels."""
 
 from __future__ import annotations
 
@@ -29,8 +29,10 @@ class Prepared:
     arguments: Arguments  # What every backward kernel takes.
 
 
-def prepare(problem: Problem, tile: int, dq_channels: int = 0) -> Prepared:
-    """Compute each query's statistics, and clear a sum for dq if it is given any channels.
+def prepare(
+    problem: Problem, tile: int, dq_channels: int = 0, flags: Strided | None = None
+) -> Prepared:
+    """Compute each query's statistics, and clear `flags` and a sum for dq, if that has channels.
 
     The queries are padded to a multiple of `tile` and of 64; `dq_channels` is a multiple of 4.
     """
@@ -52,6 +54,8 @@ def prepare(problem: Problem, tile: int, dq_channels: int = 0) -> Prepared:
         "int heads": problem.heads,
         "int queries": problem.queries,
         "int padded_queries": padded,
+        "int* flags": address(flags),
+        "int flag_count": flags.shape[0] if flags else 0,
     }
     call = f"attention::prepare<{element}, {problem.value_size}, {dq_channels}>(...)"
     blocks, headers = math.prod(shape) // _ROWS, ("attention/policy.cuh", _HEADER)
@@ -84,6 +88,14 @@ def finish(problem: Problem, prepared: Prepared, suspect: Pointer) -> Launch:
         bounds=f"{_THREADS}, 2",
     )
     return replace(step, traffic=math.prod(problem.operands.q.shape) * (4 + problem.dtype.itemsize))
+
+
+def repair(problem: Problem, suspects: Strided, blocks: int) -> Launch:
+    """Repair the output, if any of the forward kernel's `suspects` is set."""
+    flags = {"const u32* flags": suspects.pointer, "int count": suspects.shape[0]}
+    arguments, call = {**problem.forward_arguments, **flags}, "repair_outputs<Options>(...)"
+    step = problem.launch("attention_repair", _HEADER, call, arguments, blocks, _THREADS)
+    return replace(step, traffic=4 * suspects.shape[0])
 
 
 def rows_first(view: Strided) -> Strided:

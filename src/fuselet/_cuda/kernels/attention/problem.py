@@ -127,6 +127,7 @@ class Problem:
             "has_tables": bool(self.tables),
             "empty_is_nan": options.empty_is_nan,
             "bias_hides": options.bias_hides,
+            "hides_pairs": options.hides_pairs,
             "skips": options.skips,
             "drops": options.dropout > 0 or "keep" in options.extras,
             "has_bias_gradient": self.dbias is not None,

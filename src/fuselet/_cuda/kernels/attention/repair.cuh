@@ -1,25 +1,21 @@
 // Keeps NaN and infinity from crossing a mask.
 //
 // The tensor cores multiply whole tiles, so a hidden pair adds 0 * x to a result, which is NaN if x
-// is not finite. That can only spoil a row, never make it finite and wrong. So a warp that finds
-// such a value among its sums computes its spoiled rows again, slowly, from visible pairs alone.
+// is not finite. That can only spoil a row, never make it finite and wrong. So where a kernel
+// finds such a value among its sums, warps compute the spoiled rows again, slowly, from visible
+// pairs alone. They take one pair at a time, since each further loop takes long to compile.
 #pragma once
 
 #include "attention/policy.cuh"
 
 namespace attention {
 
-template <class Options>
-constexpr bool hides_pairs = Options::has_mask || Options::has_row_mask || Options::has_bias ||
-                             Options::has_spans || Options::has_left || Options::has_right ||
-                             Options::has_q_lengths || Options::has_kv_lengths;
-
 inline bool is_finite(float x) { return fabsf(x) < infinity(); }
 
 // Whether any lane of the warp may hold a spoiled value. It looks at the first RUN of each STEP.
 template <class Options, int RUN = 2, int STEP = 2, int COUNT>
 inline bool may_be_spoiled(const float (&values)[COUNT]) {
-  if constexpr (!hides_pairs<Options>) return false;
+  if constexpr (!Options::hides_pairs) return false;
   float even = 0, odd = 0;
 #pragma unroll
   for (int i = 0; i < COUNT; i += 2)
@@ -27,53 +23,43 @@ inline bool may_be_spoiled(const float (&values)[COUNT]) {
   return ballot(!is_finite(even + odd));
 }
 
-template <int CHANNELS, class T> inline float dot(const T* a, const T* b) {
-  float sum = 0;
-#pragma unroll 1
-  for (int channel = 0; channel < CHANNELS; channel += 8) {
-    const auto x = load<8>(a + channel), y = load<8>(b + channel);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sum = fmaf(x.get(i), y.get(i), sum);
-  }
-  return sum;
-}
+// A warp holds a head vector of CHANNELS, and each lane a run of it.
+template <int CHANNELS> struct Spread {
+  static constexpr int EACH = CHANNELS > 128 ? 8 : CHANNELS > 64 ? 4 : 2;
 
-// If `row` is not finite, the warp replaces each of its channels by the sum over `terms` of
-// `weight(term) * element(term, channel)`. Terms of weight 0 are left out.
-template <class Options, class T, class Weight, class Element>
-inline void repair_row(T* row, int channels, Span terms, Weight weight, Element element) {
-  constexpr int D = Options::head_size, E = Options::value_size, EACH = ((D > E ? D : E) + 31) / 32;
-  const int lane = threadIdx.x % 32;
-  auto channel = [&](int i) { return min(32 * i + lane, channels - 1); };
-  float sums[EACH] = {};
-  bool spoiled = false;
-  __syncwarp();
+  static bool has_run() { return CHANNELS == 32 * EACH || threadIdx.x % 32 * EACH < CHANNELS; }
+  template <class T> static T* run(T* vector) { return vector + (has_run() ? threadIdx.x % 32 * EACH : 0); }
+
+  template <class T> static float dot(const T* a, const T* b) {
+    const auto x = load<EACH>(run(a)), y = load<EACH>(run(b));
+    float sum = 0;
 #pragma unroll
-  for (int i = 0; i < EACH; ++i) spoiled |= !is_finite(widen(row[channel(i)]));
-  if (!ballot(spoiled)) return;
-#pragma unroll 1
-  for (int first = terms.first; first < terms.end; first += 32) {
-    const float own = first + lane < terms.end ? weight(first + lane) : 0.0f;
-    // A weight of NaN settles every channel, so a run that has diverged is not slow as well.
-    if (ballot(own != own)) {
-#pragma unroll
-      for (float& sum : sums) sum = infinity() - infinity();
-      break;
-    }
-#pragma unroll 1
-    for (int source = 0; source < min(32, terms.end - first); ++source) {
-      const float factor = shuffle(own, source);
-#pragma unroll
-      for (int i = 0; i < EACH; ++i) {
-        const float value = element(first + source, channel(i));
-        if (factor != 0.0f) sums[i] = fmaf(factor, value, sums[i]);
-      }
-    }
+    for (int i = 0; i < EACH; ++i) sum = fmaf(x.get(i), y.get(i), sum);
+    return reduce_lanes<Sum, 32>(has_run() ? sum : 0.0f);
   }
+
+  // If `row` is not finite, it becomes the sum over `terms` of `weight(term) * vector(term)`.
+  // Terms of weight 0 are left out.
+  template <class T, class Weight, class Source>
+  static void repair(T* row, Span terms, Weight weight, Source vector) {
+    const auto stored = load<EACH>(run(row));
+    float sums[EACH] = {};
+    bool spoiled = false;
 #pragma unroll
-  for (int i = 0; i < EACH; ++i)
-    if (32 * i + lane < channels) row[channel(i)] = narrow<T>(sums[i]);
-}
+    for (int i = 0; i < EACH; ++i) spoiled |= !is_finite(stored.get(i));
+    if (!ballot(spoiled)) return;
+    // A weight of NaN settles every channel, so a run that has diverged is not slow as well.
+    float factor = 0;
+#pragma unroll 1
+    for (int term = terms.first; term < terms.end && factor == factor; ++term) {
+      const auto values = load<EACH>(run(vector(term)));
+      factor = weight(term);
+#pragma unroll
+      for (int i = 0; i < EACH; ++i) sums[i] = factor == 0.0f ? sums[i] : fmaf(factor, values.get(i), sums[i]);
+    }
+    if (has_run()) store(run(row), Vector<T, EACH>::of(sums));
+  }
+};
 
 // One pair on its own, as `Pairs` sees many at once.
 template <class Options> struct Pair {
@@ -120,30 +106,27 @@ template <class T> struct BackwardTensors {
   int padded_queries;
 };
 
-// The warp has stored these rows of the output and their log-sum-exp, or has waited for them.
+// The warp has stored this row of the output and its log-sum-exp, or has waited for them.
 template <class Options, class T>
 inline void repair_output(const Policy<Options>& policy, const ForwardTensors<T>& tensors,
-                          Span queries) {
+                          int query) {
   const Parameters& call = policy.call;
   const int batch = policy.batch, key_head = policy.key_head();
   auto row_of = [&](const Tensor<const T>& tensor, int key) {
     return key_row<Options::page_size>(call, tensor, batch, key, key_head);
   };
-  auto element = [&](int key, int channel) { return widen(row_of(tensors.v, key)[channel]); };
   __syncwarp();
-#pragma unroll 1
-  for (int query = queries.first; query < min(queries.end, call.queries); ++query) {
-    const float lse = tensors.lse[i64(batch * call.heads + policy.head) * call.queries + query];
-    if (Options::empty_is_nan && lse == -infinity()) continue;
-    auto weight = [&](int key) {
-      const T* q = tensors.q.at(batch, query, policy.head);
-      const float product = dot<Options::head_size>(q, row_of(tensors.k, key));
-      const Pair<Options> pair(policy, query, key, product, lse * LOG2_E);
-      return lse == -infinity() ? 0.0f : pair.kept * policy.kept_scale();
-    };
-    repair_row<Options>(tensors.out.at(batch, query, policy.head), Options::value_size,
-                        policy.keys_of_any({query, query + 1}), weight, element);
-  }
+  const float lse = tensors.lse[i64(batch * call.heads + policy.head) * call.queries + query];
+  if (Options::empty_is_nan && lse == -infinity()) return;
+  const T* q = tensors.q.at(batch, query, policy.head);
+  auto weight = [&](int key) {
+    const float product = Spread<Options::head_size>::dot(q, row_of(tensors.k, key));
+    const Pair<Options> pair(policy, query, key, product, lse * LOG2_E);
+    return lse == -infinity() ? 0.0f : pair.kept * policy.kept_scale();
+  };
+  Spread<Options::value_size>::repair(tensors.out.at(batch, query, policy.head),
+                                      policy.keys_of_any({query, query + 1}), weight,
+                                      [&](int key) { return row_of(tensors.v, key); });
 }
 
 // What weighs a pair's term in dv if `of_values`, and else in dq and dk.
@@ -152,13 +135,13 @@ inline float gradient_weight(const Policy<Options>& policy, const BackwardTensor
                              int query, int key, bool of_values) {
   const int batch = policy.batch, head = policy.head, key_head = policy.key_head();
   const i64 at = i64(batch * policy.call.heads + head) * tensors.padded_queries + query;
-  const float product =
-      dot<Options::head_size>(tensors.q.at(batch, query, head), tensors.k.at(batch, key, key_head));
+  const float product = Spread<Options::head_size>::dot(tensors.q.at(batch, query, head),
+                                                        tensors.k.at(batch, key, key_head));
   const Pair<Options> pair(policy, query, key, product, tensors.lse2[at]);
   if (of_values) return pair.kept * policy.kept_scale();
   if (pair.probability == 0.0f || pair.slope == 0.0f) return 0.0f;
-  const float gradient = dot<Options::value_size>(tensors.dout.at(batch, query, head),
-                                                  tensors.v.at(batch, key, key_head));
+  const float gradient = Spread<Options::value_size>::dot(tensors.dout.at(batch, query, head),
+                                                          tensors.v.at(batch, key, key_head));
   return policy.call.scale * pair.slope *
          policy.score_gradient(pair.probability, pair.kept, gradient, tensors.delta[at]);
 }
@@ -166,38 +149,34 @@ inline float gradient_weight(const Policy<Options>& policy, const BackwardTensor
 template <class Options, class T>
 inline void repair_dq(const Policy<Options>& policy, const BackwardTensors<T>& tensors,
                       Span queries) {
+  __syncwarp();
 #pragma unroll 1
   for (int query = queries.first; query < min(queries.end, policy.call.queries); ++query)
-    repair_row<Options>(
-        tensors.dq.at(policy.batch, query, policy.head), Options::head_size,
-        policy.keys_of_any({query, query + 1}),
+    Spread<Options::head_size>::repair(
+        tensors.dq.at(policy.batch, query, policy.head), policy.keys_of_any({query, query + 1}),
         [&](int key) { return gradient_weight(policy, tensors, query, key, false); },
-        [&](int key, int channel) {
-          return widen(tensors.k.at(policy.batch, key, policy.key_head())[channel]);
-        });
+        [&](int key) { return tensors.k.at(policy.batch, key, policy.key_head()); });
 }
 
-// Repairs rows of dv if `of_values`, and else of dk.
-template <class Options, class T>
+// Repairs rows of dv if OF_VALUES, and else of dk.
+template <class Options, bool OF_VALUES, class T>
 inline void repair_key_gradient(const Parameters& call, const BackwardTensors<T>& tensors,
-                                int batch, int key_head, Span keys, bool of_values) {
-  const Tensor<const T> weighted = of_values ? tensors.dout : tensors.q;
-  const Tensor<T> result = of_values ? tensors.dv : tensors.dk;
+                                int batch, int key_head, Span keys) {
+  const Tensor<const T> weighted = OF_VALUES ? tensors.dout : tensors.q;
+  const Tensor<T> result = OF_VALUES ? tensors.dv : tensors.dk;
   // A term is a query and a head of the group.
   auto head_of = [&](int term) { return key_head * call.group + term % call.group; };
+  __syncwarp();
 #pragma unroll 1
   for (int key = keys.first; key < min(keys.end, call.keys); ++key) {
     const Span queries = Policy<Options>(call, batch, 0).queries_of_any({key, key + 1});
-    repair_row<Options>(
-        result.at(batch, key, key_head), of_values ? Options::value_size : Options::head_size,
-        {queries.first * call.group, queries.end * call.group},
+    Spread<OF_VALUES ? Options::value_size : Options::head_size>::repair(
+        result.at(batch, key, key_head), {queries.first * call.group, queries.end * call.group},
         [&](int term) {
           const Policy<Options> policy(call, batch, head_of(term));
-          return gradient_weight(policy, tensors, term / call.group, key, of_values);
+          return gradient_weight(policy, tensors, term / call.group, key, OF_VALUES);
         },
-        [&](int term, int channel) {
-          return widen(weighted.at(batch, term / call.group, head_of(term))[channel]);
-        });
+        [&](int term) { return weighted.at(batch, term / call.group, head_of(term)); });
   }
 }
 

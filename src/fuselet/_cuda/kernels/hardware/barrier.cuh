@@ -75,6 +75,12 @@ inline void wait_for_flag(const int* flag, int value) {
   while (seen != value);
 }
 
+// The next of `count` numbers, all of which a launch must draw after `wait_for_predecessor`. The
+// last sets the counter back to zero, so no kernel has to clear it. Like the arena, it relies on
+// a GPU's kernels running one after another.
+static __device__ u32 drawn_tickets;
+inline u32 draw_ticket(u32 count) { return atomicInc(&drawn_tickets, count - 1); }
+
 // A whole warpgroup sets its registers per thread, a multiple of 8, so that those that only copy
 // can hand theirs to those that multiply. The kernel needs `__launch_bounds__(threads, 1)`.
 template <int Count>

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import asdict
 
 from fuselet._compiler.plan import Step, Strided, Struct, Target, TensorMap
@@ -17,14 +16,7 @@ from fuselet._cuda.kernels.attention.sm90.tile_config import (
     backward_tiles,
     forward_tiles,
 )
-from fuselet._cuda.launch import (
-    Arguments,
-    clearing_launch,
-    constants,
-    integers,
-    scratch,
-    tensor_map,
-)
+from fuselet._cuda.launch import Arguments, address, constants, integers, scratch, tensor_map
 
 # The share of L2 for the heads in progress. Its two 25 MB partitions duplicate much of their data.
 CACHE_BYTES = 16 << 20
@@ -53,28 +45,30 @@ def forward(
         problem.heads,
         ceiling(rounded_up(problem.queries, 128), tiles.queries),
     )
-    counter = scratch((1 + math.prod(tasks),), dtypes.int32)  # Each task's owner follows it.
     key_bytes = operands.k.dtype.itemsize * (problem.head_size + problem.value_size)
     head_bytes = ceiling(problem.keys * key_bytes, problem.group)
-    schedule, blocks = _schedule(counter, tasks, cache_bytes // head_bytes, target)
+    schedule, blocks = _schedule(tasks, cache_bytes // head_bytes, target)
+    repairs = problem.options.hides_pairs and not problem.is_fp8  # Values in FP8 are all finite.
+    suspects = scratch((blocks * tiles.warpgroups,), dtypes.uint32) if repairs else None
     maps = (
         _map(operands.q, tiles.queries),
         _map(operands.k, tiles.keys),
         _map(operands.v, rounded_up(problem.value_size, 16) if problem.is_fp8 else tiles.keys),
     )
+    arguments = {"sm90::ForwardMaps maps": Struct(maps), **problem.forward_arguments, **schedule}
     threads, element = _WARPGROUP * (tiles.warpgroups + 1), c_type(operands.q.dtype)
     step = problem.launch(
         "attention_fp8" if problem.is_fp8 else "attention",
         "attention/sm90/forward.cuh",
-        f"sm90::Forward<Options, Tiles, {element}>{{maps, call, schedule, tensors}}.run()",
-        {"sm90::ForwardMaps maps": Struct(maps), **problem.forward_arguments, **schedule},
+        f"sm90::Forward<Options, Tiles, {element}>{{maps, call, schedule, tensors, flags}}.run()",
+        {**arguments, "u8* flags": address(suspects)},
         blocks,
         threads,
         constants("Tiles", **asdict(tiles), shared_bytes=shared_bytes),
         bounds=f"{threads}, 1",
         shared_bytes=shared_bytes,
     )
-    return [clearing_launch("attention_clear", counter), step]
+    return [step, passes.repair(problem, suspects, target.sm_count)] if suspects else [step]
 
 
 def backward(
@@ -87,18 +81,17 @@ def backward(
     tiles = tiles or backward_tiles(problem)
     operands, gradients = problem.operands, problem.gradients
     ordered = problem.options.deterministic
-    prepared = passes.prepare(problem, tiles.queries, problem.head_size)
+    # The flag for repairs, and for a fixed order two for each query tile.
+    turns = 2 * problem.batches * problem.heads * ceiling(problem.queries, tiles.queries)
+    flags = scratch((1 + turns * ordered,), dtypes.int32)
+    prepared = passes.prepare(problem, tiles.queries, problem.head_size, flags)
     assert gradients is not None
     assert prepared.dq_sum is not None
     dq_sum = passes.rows_first(prepared.dq_sum)
-
-    # The schedule's counter, the flag for repairs, and for a fixed order two for each query tile.
     padded = dq_sum.shape[1]
-    flags = 2 * problem.batches * problem.heads * padded // tiles.queries if ordered else 0
-    counters = scratch((2 + flags,), dtypes.int32)
     tasks = (problem.batches, problem.key_heads, ceiling(problem.keys, tiles.keys))
     head_bytes = problem.group * padded * (6 * problem.head_size + 2 * problem.value_size)
-    schedule, blocks = _schedule(counters, tasks, cache_bytes // head_bytes, target)
+    schedule, blocks = _schedule(tasks, cache_bytes // head_bytes, target)
     maps = (
         _map(operands.q, tiles.queries),
         _map(operands.k, tiles.keys),
@@ -106,25 +99,19 @@ def backward(
         _map(gradients.dout, tiles.queries),
         _map(dq_sum, 64),
     )
-    suspect, turns = counters.pointer + 4, counters.pointer + 8 * ordered
     arguments = {"sm90::BackwardMaps maps": Struct(maps), **prepared.arguments, **schedule}
     step = problem.launch(
         "attention_backward",
         "attention/sm90/backward.cuh",
         "sm90::Backward<Options, Tiles>{maps, call, schedule, tensors, suspect, turns}.run()",
-        {**arguments, "int* suspect": suspect, "int* turns": turns},
+        {**arguments, "int* suspect": flags.pointer, "int* turns": flags.pointer + 4 * ordered},
         blocks,
         3 * _WARPGROUP,
         constants("Tiles", **asdict(tiles), ordered=ordered, shared_bytes=tiles.shared_bytes),
         bounds=f"{3 * _WARPGROUP}, 1",
         shared_bytes=tiles.shared_bytes,
     )
-    return [
-        clearing_launch("attention_clear", counters),
-        prepared.step,
-        step,
-        passes.finish(problem, prepared, suspect),
-    ]
+    return [prepared.step, step, passes.finish(problem, prepared, flags.pointer)]
 
 
 def _map(view: Strided, rows: int) -> TensorMap:
@@ -133,7 +120,7 @@ def _map(view: Strided, rows: int) -> TensorMap:
 
 
 def _schedule(
-    counter: Strided, tasks: tuple[int, int, int], cached_heads: int, target: Target
+    tasks: tuple[int, int, int], cached_heads: int, target: Target
 ) -> tuple[Arguments, int]:
     """The `sm90::Schedule` for (batches, heads, tiles) tasks, and the block count."""
     batches, heads, tiles = tasks
@@ -141,5 +128,5 @@ def _schedule(
     section = min(max(cached_heads, 1), all_heads)
     # A causal task takes half as long as the longest on average, so two per block hide that one.
     last_section = min(max(section, ceiling(2 * target.sm_count, tiles)), all_heads)
-    schedule = Struct((counter.pointer, *integers(*tasks, section, last_section)))
+    schedule = Struct(integers(*tasks, section, last_section))
     return {"sm90::Schedule schedule": schedule}, min(all_heads * tiles, target.sm_count)

@@ -142,7 +142,7 @@ struct Backward {
   void load() const {
     Cursor<Tiles::key_stages> key;
     Cursor<Tiles::stages> query;
-    for (int index; schedule.has(index = schedule.claim()); key.advance()) {
+    for (int index; schedule.has(index = schedule.claim(gridDim.x)); key.advance()) {
       const Task task = schedule.task<Options>(index);
       const Work work = {task.batch, task.head, task.rank, query_tiles_of(task.batch, task.rank)};
       // The first queries go ahead of the keys, whose stage is the later one to come free.

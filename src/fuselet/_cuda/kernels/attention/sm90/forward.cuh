@@ -29,7 +29,7 @@ struct Forward {
   // Racecheck misses that a warp's release follows all its lanes' reads of `work`. So where even a
   // short run overwrites that, each thread releases it. In FP8 this would spill a register.
   static constexpr bool EACH_RELEASES = Tiles::query_stages == 1;
-  static constexpr bool REPAIRS = hides_pairs<Options> && !FP8;  // Values in FP8 are all finite.
+  static constexpr bool REPAIRS = Options::hides_pairs && !FP8;  // Values in FP8 are all finite.
 
   // What the loader tells the others. No key tiles means that there is no more to do.
   struct Work {
@@ -64,6 +64,7 @@ struct Forward {
   const Parameters& call;
   const Schedule& schedule;
   const ForwardTensors<Out>& tensors;
+  u8* suspects;  // For each warp, whether `repair_outputs` has work to do.
   Shared& shared = *dynamic_shared<Shared>();
 
   void run() const {
@@ -111,7 +112,6 @@ struct Forward {
     Slot keys = {}, values = {{}, -1};
     for (int index = blockIdx.x; schedule.has(index); query.advance()) {
       const Work work = work_of(schedule.task<Options>(index));
-      if constexpr (REPAIRS) owners()[index] = blockIdx.x + 1;
       Barrier& full = shared.queries.acquire(query);
       shared.work[query.stage] = work;
       full.arrive_expecting(shared.q->BYTES);
@@ -163,22 +163,6 @@ struct Forward {
       }
     }
     return ending;
-  }
-
-  // For each task, one more than the number of the block that has taken it. They start at zero.
-  int* owners() const { return schedule.counter + 1; }
-
-  // The warp checks its rows of all the block's tasks. Inside the main loop, this code would cost
-  // ptxas its uniform registers, and the kernel a seventh of its speed.
-  void repair() const {
-#pragma unroll 1
-    for (int index = 0; schedule.has(index); ++index) {
-      if (owners()[index] != blockIdx.x + 1) continue;
-      const Work work = work_of(schedule.task<Options>(index));
-      const int first = work.queries.first + (threadIdx.x / 32 - 4) * 16;
-      repair_output(Policy<Options>(call, work.batch, work.head), tensors,
-                    {first, min(first + 16, work.queries.end)});
-    }
   }
 
   // Turns one tile's products into the weights of its values.
@@ -271,8 +255,7 @@ struct Forward {
       if (ends_task) ending = finish_softmax(softmax, work, group), query.advance();
       starts_task = ends_task, --tile;
     }
-    __syncwarp();
-    if (REPAIRS && suspect) repair();
+    if (REPAIRS && threadIdx.x % 32 == 0) suspects[blockIdx.x * WARPS + threadIdx.x / 32 - 4] = suspect;
   }
 };
 

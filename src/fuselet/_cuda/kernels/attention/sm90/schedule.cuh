@@ -17,12 +17,12 @@ struct Task {
 };
 
 struct Schedule {
-  int* counter;  // Starts at zero.
   int batches, heads, tiles;
   int section, last_section;  // In heads. The last is large enough to end all blocks together.
 
   bool has(int index) const { return index < batches * heads * tiles; }
-  int claim() const { return atomicAdd(counter, 1); }
+  // The blocks claim once for each task, and `more` times besides.
+  int claim(int more = 0) const { return draw_ticket(batches * heads * tiles + more); }
 
   // Where the batch shares a bias, its rows of one head come together and find that in the cache.
   template <class Options> Task task(u32 index) const {
