@@ -236,3 +236,4 @@ if __name__ == "__main__":
             check(number, *map(int, sys.argv[3:]))
         except AssertionError as error:
             print(number, error, flush=True)
+        print(number, end="\r", flush=True)

@@ -12,6 +12,7 @@ import fuselet.numpy as xp
 from compiler.planning import census, kind, plan_of, workload_plan, workloads
 from fuselet._compiler.fusion import fuser
 from fuselet._compiler.plan import GemmStep, Target, peak_bytes, step_bytes
+from fuselet._core import config
 from nvrtc_report import Compiler
 
 GB, GiB = 1e9, 2**30
@@ -128,7 +129,8 @@ def test_attention_by_hand_copies_each_operand_once_and_no_scores(length):
     def run():
         fl.jit(fl.grad(loss, (0, 1, 2)))(*[xp.zeros((16, length, 12, 64), xp.bfloat16)] * 3)
 
-    assert census(plan_of(run)) == {"GemmStep": 6, "row_reduce": 2, "pointwise": 7}
+    with config.override(disable_attention_fusion=True):
+        assert census(plan_of(run)) == {"GemmStep": 6, "row_reduce": 2, "pointwise": 7}
 
 
 def test_more_layers_build_no_more_kernels_and_fusion_stays_linear(monkeypatch):

@@ -11,6 +11,7 @@ import fuselet.numpy as jnp
 from compiler.planning import plan_of
 from fuselet import lax, nn, quant
 from fuselet._compiler.plan import GemmStep, step_bytes
+from fuselet._core import config
 from quant.test_training import BLOCKS, CURRENT, DELAYED, FP4, MX, distance, normal
 
 X, W, DY = normal(256, 128), normal(128, 384, seed=1), normal(256, 384, seed=2)
@@ -88,7 +89,7 @@ def model():
 def test_explain_gives_the_choices(capsys):
     batched, rounded = "wide: it has batch axes, as in attention", "Float8CurrentScaling"
     body = [rounded, batched, batched, rounded, rounded, "wide: a side is shorter than 128"]
-    with quant.autocast(CURRENT, matmuls=True):
+    with quant.autocast(CURRENT, matmuls=True), config.override(disable_attention_fusion=True):
         inference, training = (fl.profiler.explain(f, *model()).products for f in (logits, step))
     assert [row[2] for row in inference] == [*body, "wide: it is an output head"]
     last = "wide: it gives the logits of a softmax", "wide: neither operand is a weight"
