@@ -68,9 +68,9 @@ def _affine(value: Value, axes: Axes, depth: int = DEEPEST) -> Affine | None:
             return None
         parts.append(part)
     if value.is_a(Mul):
-        number, other = parts if set(parts[0]) <= {None} else parts[::-1]
-        is_small = set(number) <= {None} and abs(number.get(None, 0)) < 4
-        return _combined((number.get(None, 0), other)) if is_small else None
+        fixed, other = parts if set(parts[0]) <= {None} else parts[::-1]
+        is_small = set(fixed) <= {None} and abs(fixed.get(None, 0)) < 4
+        return _combined((fixed.get(None, 0), other)) if is_small else None
     signs = [-1] if value.is_a(Neg) else [1, -1] if value.is_a(Sub) else [1, 1]
     return _combined(*zip(signs, parts, strict=False))
 

@@ -146,7 +146,8 @@ class Value:
         if parts and len(parts) == len(self.operands) and len(conditions) < 2:
             assert self.primitive is not None
             with np.errstate(all="ignore"):
-                both = (self.primitive.run(*(part[n] for part in parts))[0] for n in (1, 2))
+                sides = [x.if_true for x in parts], [x.if_false for x in parts]
+                both = (self.primitive.run(*side)[0] for side in sides)
                 return Cases(next(iter(conditions), None), *map(np.asarray, both))
         is_boolean = self.array.dtype == dtypes.bool_
         return Cases(self, np.array(True), np.array(False)) if is_boolean else None

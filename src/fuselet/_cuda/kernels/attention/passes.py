@@ -92,7 +92,7 @@ def finish(problem: Problem, prepared: Prepared, suspect: Pointer) -> Launch:
 
 def repair(problem: Problem, suspects: Strided, blocks: int) -> Launch:
     """Repair the output, if any of the forward kernel's `suspects` is set."""
-    flags = {"const u32* flags": suspects.pointer, "int count": suspects.shape[0]}
+    flags: Arguments = {"const u32* flags": suspects.pointer, "int count": suspects.shape[0]}
     arguments, call = {**problem.forward_arguments, **flags}, "repair_outputs<Options>(...)"
     step = problem.launch("attention_repair", _HEADER, call, arguments, blocks, _THREADS)
     return replace(step, traffic=4 * suspects.shape[0])
