@@ -33,8 +33,10 @@ def issubdtype(a: DTypeLike | None, b: DTypeLike | None) -> bool:
 
 
 def itemsize_bits(dtype: DTypeLike) -> int:
-    """How many bits a value of a dtype has. A 4-bit float still takes a byte in an array."""
+    """How many bits a value of a dtype has. A 4-bit one still takes a byte in an array."""
     kind = kind_of(dtype)[0]
+    if kind in _dtypes.NIBBLES:
+        return 4
     return int(finfo(kind).bits if kind in _dtypes.FLOATS else 8 * kind.itemsize)
 
 
@@ -45,7 +47,7 @@ def scalar_type_of(x: Any) -> type:
         raise TypeError(located("a key is no number."))
     if dtype in _dtypes.COMPLEX:
         return complex
-    return float if dtype in _dtypes.FLOATS else int if dtype in _dtypes.INTEGERS else bool
+    return float if dtype in _dtypes.FLOATS else bool if dtype == _dtypes.bool_ else int
 
 
 def __dir__() -> list[str]:

@@ -26,7 +26,9 @@ def doubled_in_place(array):
     return array._device.load(plan([x], [x], [combine(x, x, x)], overwritten=[x]))([array])[0]
 
 
-@pytest.mark.parametrize("dtype", sorted(dtypes.ALL - {dtypes.float4_e2m1fn}, key=str), ids=str)
+@pytest.mark.parametrize(
+    "dtype", sorted(dtypes.COMPUTED - {dtypes.float4_e2m1fn}, key=str), ids=str
+)
 @pytest.mark.parametrize("version", [None, (1, 0)])
 def test_capsules_keep_their_owner_until_it_is_done_with(dtype, version):
     values = np.arange(1, 7).reshape(2, 3).astype(dtype)

@@ -20,7 +20,7 @@ from fuselet._cuda.launch import named_kernel
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 THREADS = 256
-REAL_DTYPES = dtypes.ALL - dtypes.COMPLEX
+REAL_DTYPES = dtypes.COMPUTED - dtypes.COMPLEX
 
 
 def c_name(dtype):

@@ -52,7 +52,7 @@ def test_order_is_stable(cuda_device, shape, kept):
 
 
 @pytest.mark.parametrize("shape", [ON_CHIP, LONG], ids=str)
-@pytest.mark.parametrize("dtype", sorted(dtypes.ALL - dtypes.COMPLEX, key=str), ids=str)
+@pytest.mark.parametrize("dtype", sorted(dtypes.COMPUTED - dtypes.COMPLEX, key=str), ids=str)
 @pytest.mark.table
 def test_every_type_of_key(cuda_device, dtype, shape):
     assert_sorts(Sort(kept=(True, False)), tied_keys(shape, dtype))

@@ -150,6 +150,7 @@ class Convolution(_Bilinear):
     """`convolution(image, filters)`. As in all of deep learning, the filters are not flipped."""
 
     def type(self, image: Type, filters: Type) -> Type:
+        dtypes.computed(self.name, image.dtype)
         return Type((image.shape[0], *self.places(image.shape), filters.shape[-1]), self.dtype)
 
     def cotangents(self, cotangent: Array, image: Any, filters: Any) -> Tangents:

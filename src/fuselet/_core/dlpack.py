@@ -27,7 +27,9 @@ CODES = {
     **dict.fromkeys(dtypes.COMPLEX, 5),
     dtypes.bool_: 6,
     dtypes.float8_e4m3fn: 10,
+    dtypes.float8_e4m3fnuz: 11,
     dtypes.float8_e5m2: 12,
+    dtypes.float8_e5m2fnuz: 13,
     dtypes.float8_e8m0fnu: 14,
 }
 _DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in CODES.items()}

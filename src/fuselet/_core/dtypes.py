@@ -47,20 +47,27 @@ complex64, complex128 = map(np.dtype, ("complex64", "complex128"))
 bfloat16 = np.dtype(ml_dtypes.bfloat16)
 float8_e4m3fn = np.dtype(ml_dtypes.float8_e4m3fn)
 float8_e5m2 = np.dtype(ml_dtypes.float8_e5m2)
+# These have one zero, and their NaN has the bits of the other.
+float8_e4m3fnuz = np.dtype(ml_dtypes.float8_e4m3fnuz)
+float8_e5m2fnuz = np.dtype(ml_dtypes.float8_e5m2fnuz)
 float8_e8m0fnu = np.dtype(ml_dtypes.float8_e8m0fnu)
 float4_e2m1fn = np.dtype(ml_dtypes.float4_e2m1fn)  # One value a byte, as in ml_dtypes.
+int4, uint4 = np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4)  # So are these.
 
 SIGNED = frozenset({int8, int16, int32, int64})
 UNSIGNED = frozenset({uint8, uint16, uint32, uint64})
 INTEGERS = SIGNED | UNSIGNED
 BYTE_FLOATS = frozenset({float8_e4m3fn, float8_e5m2, float8_e8m0fnu, float4_e2m1fn})
+BYTE_FLOATS |= {float8_e4m3fnuz, float8_e5m2fnuz}
 NARROW_FLOATS = BYTE_FLOATS | {float16, bfloat16}  # These compute in float32.
 FLOATS = NARROW_FLOATS | {float32, float64}
 COMPLEX = frozenset({complex64, complex128})
 INEXACT = FLOATS | COMPLEX  # These have derivatives.
 REALS = INTEGERS | FLOATS
 NUMBERS = REALS | COMPLEX
-ALL = NUMBERS | {bool_}
+COMPUTED = NUMBERS | {bool_}
+NIBBLES = frozenset({int4, uint4})  # These are only stored, moved and converted.
+ALL = COMPUTED | NIBBLES
 
 PYTHON: dict[type, DType] = {bool: bool_, int: int64, float: float64, complex: complex128}
 _HALVED = {int64: int32, uint64: uint32, float64: float32, complex128: complex64}
@@ -78,6 +85,13 @@ def canonical(dtype: Any) -> DType:
             raise TypeError(located(f"arrays hold {held}, not {dtype}."))
         dtype = dtype.newbyteorder()
     return dtype if context().enable_x64 else _HALVED.get(dtype, dtype)
+
+
+def computed(operation: str, dtype: DType) -> DType:
+    """The dtype, unless it is one that has no arithmetic."""
+    if dtype in NIBBLES:
+        raise TypeError(located(f"{operation} does not accept {dtype}. Convert it with astype."))
+    return dtype
 
 
 def storage(dtype: DType) -> np.dtype:
@@ -114,8 +128,8 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     """The least and greatest values of a dtype, which are infinite if it has infinities."""
     if dtype == bool_:
         return False, True
-    if dtype in INTEGERS:
-        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    if dtype in INTEGERS or dtype in NIBBLES:
+        return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
     if dtype in BYTE_FLOATS and dtype != float8_e5m2:
         return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
     return -np.inf, np.inf

@@ -22,7 +22,7 @@ Kind = tuple[DType, bool]  # A dtype, and whether it is weak.
 # The lattice is keyed by name, since NumPy's int64 compares equal to `int`.
 _NEXT_ABOVE: dict[str, tuple[str, ...]] = {
     "bool": ("int",),
-    "int": ("uint8", "int8"),
+    "int": ("uint8", "int8", "uint4", "int4"),
     "uint8": ("uint16", "int16"),
     "uint16": ("uint32", "int32"),
     "uint32": ("uint64", "int64"),
@@ -91,7 +91,7 @@ def _least_above(*kinds: Kind) -> Kind:
     joined = _join(frozenset(kinds))
     if joined is None:
         shown = " and ".join(sorted({dtype.name for dtype, _ in kinds}))
-        advice = "Convert one with astype; keys and 8-bit floats never promote implicitly."
+        advice = "Convert one with astype; keys, 8-bit floats and 4-bit types never promote."
         raise TypePromotionError(located(f"{shown} have no common dtype. {advice}"))
     return joined
 

@@ -24,7 +24,6 @@ from fuselet._jax import checkify, flags, jaxprs, placement, primitives, tracing
 from fuselet._jax.placeholders import nothing, placeholders, refuse, unchanged
 from fuselet._jax.placement import SHARDING
 from fuselet._transforms.jvp import JvpTracer
-from fuselet.numpy._types import ScalarType
 
 VERSION = 0, 10, 2  # The release whose interface fuselet follows. Libraries test it for features.
 
@@ -35,11 +34,6 @@ _TRACES = "Use jit, grad and vmap, or define a Primitive."
 
 def _of(module: Any, names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names.split()}
-
-
-def _scalar_type(name: str) -> ScalarType:
-    """A dtype that can be named and compared. Making an array of it raises."""
-    return ScalarType(name, (), {"dtype": np.dtype(getattr(ml_dtypes, name))})
 
 
 _VERSION = {"__version__": ".".join(map(str, VERSION)), "__version_info__": VERSION}
@@ -161,7 +155,6 @@ MODULES: dict[str, dict[str, Any]] = {
     "jax.monitoring": dict.fromkeys(
         ("record_event", "record_event_duration_secs", "record_scalar"), nothing
     ),
-    "jax.numpy": {name: _scalar_type(name) for name in ("float8_e4m3fnuz", "float8_e5m2fnuz")},
     "jax.sharding": placeholders("Use reshard on the arguments.", "explicit_axes"),
     "jax.stages": {"CompilerOptions": dict[str, Any]},
     "jax.version": _VERSION,

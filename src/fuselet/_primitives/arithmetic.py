@@ -141,7 +141,7 @@ class _Extreme(Smooth):
     Complex numbers are ordered by their real parts, and then by their imaginary parts.
     """
 
-    accepts = dtypes.ALL
+    accepts = dtypes.COMPUTED
 
     def partial(self, position: int, d: Array, a: Array, b: Array, y: Array) -> Array:
         own, other = (b, a) if position else (a, b)

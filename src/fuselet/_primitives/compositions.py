@@ -91,6 +91,7 @@ def next_float(x: Array, goal: Array) -> Array:
         return arithmetic.nextafter(x, goal)
     code, outwards = bitcast(x, unsigned_like(x.dtype)), equal(less(x, goal), less(0, x))
     stepped = bitcast(select(outwards, add(code, 1), sub(code, 1)), x.dtype)
+    stepped = select(equal(stepped, stepped), stepped, mul(x, 0))  # A `fnuz` format has no -0.
     least = mul(sign(goal), float(ml_dtypes.finfo(x.dtype).smallest_subnormal))
     differ = bit_or(less(x, goal), less(goal, x))
     return select(differ, select(equal(x, 0), least, stepped), select(equal(x, x), goal, x))

@@ -33,7 +33,7 @@ class Cumulative(Operation):
     reverse: bool = False
 
     def type(self, x: Type) -> Type:
-        if x.dtype not in (dtypes.ALL if self.kind in ("max", "min") else dtypes.NUMBERS):
+        if x.dtype not in (dtypes.COMPUTED if self.kind in ("max", "min") else dtypes.NUMBERS):
             advice = "Convert it with astype."
             raise TypeError(located(f"a cumulative {self.kind} does not accept {x}. {advice}"))
         return x

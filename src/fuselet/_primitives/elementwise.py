@@ -85,7 +85,7 @@ class Flat(Elementwise):
 
 
 class Comparison(Elementwise):
-    accepts = dtypes.ALL
+    accepts = dtypes.COMPUTED
     symbol: ClassVar[str]
 
     def type(self, *operands: Type) -> Type:
@@ -161,6 +161,10 @@ class Convert(Elementwise):
             return x
         if x.dtype in dtypes.COMPLEX and dtype in dtypes.REALS:
             x = x.real
+        if x.dtype in dtypes.NIBBLES:
+            x = x.astype(np.int8)
+        if dtype in dtypes.NIBBLES and x.dtype in dtypes.INEXACT:
+            x = Convert(dtypes.int8).numpy(x).clip(*dtypes.extremes(dtype))
         if x.dtype in dtypes.FLOATS and dtype in dtypes.INTEGERS:
             least, most = dtypes.extremes(dtype)
             x = np.nan_to_num(x.astype(np.float64))

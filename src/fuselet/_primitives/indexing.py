@@ -174,6 +174,8 @@ class Scatter(Operation):
         expected = Gather(self.batch_axes).type(x, *indices)
         if updates.strong is not expected.strong:
             raise TypeError(located(f"scatter needs updates of type {expected}, not {updates}."))
+        if self.combiner != "set":
+            dtypes.computed(self.name, x.dtype)
         return x
 
     def numpy(self, x: np.ndarray, updates: np.ndarray, *indices: np.ndarray) -> np.ndarray:

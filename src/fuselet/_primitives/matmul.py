@@ -52,6 +52,7 @@ class Matmul(Operation):
     exact: bool = False  # It forbids TF32 for float32, and fast accumulation for FP8.
 
     def type(self, a: Type, b: Type) -> Type:
+        dtypes.computed(self.name, a.dtype)
         weak = a.weak_type and b.weak_type and self.dtype == a.dtype
         return Type((*a.shape[:-1], b.shape[-1]), self.dtype, weak)
 

@@ -31,7 +31,7 @@ class Sort(Primitive):
 
     def types(self, *operands: Type) -> Sequence[Type]:
         keys = operands[0]
-        if keys.dtype not in dtypes.ALL - dtypes.COMPLEX:
+        if keys.dtype not in dtypes.COMPUTED - dtypes.COMPLEX:
             raise TypeError(located(f"cannot sort by {keys}, which has no order."))
         if keys.shape[-1] >= 2**31:
             raise ValueError(

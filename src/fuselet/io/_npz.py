@@ -31,7 +31,7 @@ from fuselet.io._contents import (
 _MEMBER_MAGIC = b"PK\x03\x04"
 _NOTES = "__fuselet__.json"
 _MOST_DEFLATED = 1032  # No deflated byte stands for more bytes than this.
-_NATIVE = dtypes.ALL - dtypes.BYTE_FLOATS - {dtypes.bfloat16}
+_NATIVE = dtypes.COMPUTED - dtypes.BYTE_FLOATS - {dtypes.bfloat16}
 
 
 def write(file: BinaryIO, contents: Contents) -> None:

@@ -44,7 +44,9 @@ def cond(
     if len(operands) == 2 and callable(operands[1]) and not callable(true_fun):
         x, on_true, y, on_false = true_fun, false_fun, *operands
         return cond(pred, lambda x, _: on_true(x), lambda _, y: on_false(y), x, y)
-    flag = _scalar("the predicate of cond", pred, dtypes.ALL - dtypes.COMPLEX, "boolean or numeric")
+    flag = _scalar(
+        "the predicate of cond", pred, dtypes.COMPUTED - dtypes.COMPLEX, "boolean or numeric"
+    )
     if isinstance(flag, Literal):
         index: Array = Literal(bool(flag), dtypes.int32)
     else:

@@ -33,14 +33,14 @@ def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
 
 
 def _width(dtype: DType) -> int:
-    return 4 if dtype == dtypes.float4_e2m1fn else 8 * dtype.itemsize
+    return 4 if dtype == dtypes.float4_e2m1fn or dtype in dtypes.NIBBLES else 8 * dtype.itemsize
 
 
 @eager_jit
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same bits in another dtype. Narrower elements lie along a last axis, low bits first."""
     x, dtype = as_array(operand), as_dtype(new_dtype)
-    if x.dtype != dtype and not {x.dtype, dtype} <= dtypes.REALS:
+    if x.dtype != dtype and not {x.dtype, dtype} <= dtypes.REALS | dtypes.NIBBLES:
         advice = "Use astype for booleans, view for complex numbers and random.key_data for keys."
         raise TypeError(located(f"cannot read the bits of {x.dtype} as {dtype}. {advice}"))
     old, new = _width(x.dtype), _width(dtype)

@@ -47,6 +47,8 @@ uint8, uint16, uint32, uint64 = map(_scalar_type, ("uint8", "uint16", "uint32", 
 float16, float32, float64 = map(_scalar_type, ("float16", "float32", "float64"))
 bfloat16 = _scalar_type("bfloat16")
 float8_e4m3fn, float8_e5m2 = map(_scalar_type, ("float8_e4m3fn", "float8_e5m2"))
+float8_e4m3fnuz, float8_e5m2fnuz = map(_scalar_type, ("float8_e4m3fnuz", "float8_e5m2fnuz"))
+int4, uint4 = map(_scalar_type, ("int4", "uint4"))
 float8_e8m0fnu, float4_e2m1fn = map(_scalar_type, ("float8_e8m0fnu", "float4_e2m1fn"))
 complex64, complex128 = map(_scalar_type, ("complex64", "complex128"))
 int_, uint, float_, single, double = int64, uint64, float64, float32, float64
@@ -63,6 +65,9 @@ _KINDS = {
     "complex floating": np.complexfloating,
     "numeric": np.number,
 }
+# The types of ml_dtypes do not derive from NumPy's classes.
+_PARENTS: dict[type, type] = {dtype.type: np.floating for dtype in dtypes.NARROW_FLOATS}
+_PARENTS |= {dtypes.int4.type: np.signedinteger, dtypes.uint4.type: np.unsignedinteger}
 
 
 def _scalar_class(kind: Any) -> type:
@@ -75,8 +80,7 @@ def _scalar_class(kind: Any) -> type:
 def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
     """Whether a dtype is another or belongs to a class like `floating`, as all narrow floats do."""
     own, other = _scalar_class(arg1), _scalar_class(arg2)
-    is_float = any(own is dtype.type for dtype in dtypes.FLOATS)
-    return issubclass(own, other) or (is_float and issubclass(np.floating, other))
+    return issubclass(own, other) or issubclass(_PARENTS.get(own, own), other)
 
 
 def isdtype(dtype: DTypeLike, kind: Any) -> bool:

@@ -16,8 +16,9 @@ from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Operation
-from fuselet._primitives.arithmetic import Div, Mul, mul
-from fuselet._primitives.elementwise import Convert, Elementwise, Select
+from fuselet._primitives.arithmetic import Div, Mul, clamp, mul, sub
+from fuselet._primitives.bits import bit_and, bit_xor
+from fuselet._primitives.elementwise import Convert, Elementwise, Select, bitcast
 from fuselet._primitives.fourier import Fourier
 from fuselet._primitives.indexing import DynamicUpdateSlice, Gather, Scatter
 from fuselet._primitives.matmul import Matmul
@@ -104,6 +105,18 @@ def _divide_by_power_of_two(rewriter: Rewriter, division: Div, a: Array, b: Arra
     return mul(a, 1 / float(divisor._data)) if has_exact_reciprocal else None
 
 
+def _through_bytes(rewriter: Rewriter, primitive: Convert, x: Array) -> Array | None:
+    """Kernels hold a 4-bit integer as the low bits of a byte, and convert it as an int8."""
+    if x.dtype in dtypes.NIBBLES:
+        sign = 8 * (x.dtype == dtypes.int4)
+        return primitive(sub(bit_xor(bit_and(bitcast(x, dtypes.int8), 15), sign), sign))
+    if primitive.dtype not in dtypes.NIBBLES:
+        return None
+    (least, most), byte = dtypes.extremes(primitive.dtype), Convert(dtypes.int8)(x)
+    byte = clamp(least, byte, most) if x.dtype in dtypes.INEXACT else byte
+    return bitcast(bit_and(byte, 15), primitive.dtype)
+
+
 def _move_conversion(rewriter: Rewriter, primitive: Convert, x: Array) -> Array | None:
     """Narrow before a transpose or a concatenation, which the consumer often gets for free."""
     if primitive.dtype == x.dtype:
@@ -142,6 +155,7 @@ ALGEBRA: Rules = (
     (Select, _skip_needless_select),
     ((Mul, Div), _skip_factor_of_one),
     (Div, _divide_by_power_of_two),
+    (Convert, _through_bytes),
     (Convert, _move_conversion),
     (View, _merge_views),
 )

@@ -21,7 +21,9 @@ FUNCTORS = {Sum: "Sum", Product: "Product", Maximum: "Max", Minimum: "Min"}
 
 def c_type(dtype: DType) -> str:
     """The type of an element in memory."""
-    return "u64" if dtype is dtypes.key else dtypes.short_name(dtype)
+    if dtype is dtypes.key or dtype in dtypes.NIBBLES:
+        return f"u{8 * dtype.itemsize}"
+    return dtypes.short_name(dtype)
 
 
 def register_type(dtype: DType) -> str:
@@ -35,6 +37,8 @@ def literal(value: Any, dtype: DType) -> str:
     if dtype in dtypes.COMPLEX:
         a, b = (literal(part, dtypes.real_of(dtype)) for part in (value.real, value.imag))
         return f"op::make_complex({a}, {b})"
+    if dtype in dtypes.NIBBLES:
+        return f"u8({int(value) & 15})"
     if dtype not in dtypes.FLOATS:
         return (
             f"{c_type(dtype)}({int(value) % 2**64:#x}ull)"

@@ -35,6 +35,8 @@ template <> constexpr u64 last_number<bf16> = 0x7f80;
 template <> constexpr u64 last_number<f16> = 0x7c00;
 template <> constexpr u64 last_number<f8_e5m2> = 0x7c;
 template <> constexpr u64 last_number<f8_e4m3fn> = 0x7e;
+template <> constexpr u64 last_number<f8_e4m3fnuz> = 0x7f;
+template <> constexpr u64 last_number<f8_e5m2fnuz> = 0x7f;
 template <> constexpr u64 last_number<f4_e2m1fn> = 7;
 
 // An unsigned number no wider than the key. The two zeros share one, and all NaNs the greatest.
@@ -51,6 +53,8 @@ template <class Job> inline Order<Job> order_of(Bits<Job> bits) {
     const Word magnitude = bits & (SIGN - 1);
     order = bits & SIGN ? SIGN - magnitude : SIGN + magnitude;
     if (magnitude > Word(last_number<Key>)) order = ALL;
+    // The numbers move down by one, which leaves the greatest order to the NaN.
+    if constexpr (has_one_zero<Key>) order = bits == SIGN ? ALL : order - 1;
   }
   return Job::DESCENDING ? order ^ ALL : order;
 }

@@ -26,7 +26,7 @@ from fuselet._cuda.runtime import builtin
 from fuselet._cuda.runtime.runtime import Runtime
 
 _LEGACY_STREAM, _NO_ORDERING = 1, -1  # The driver's handle for the legacy stream is 1 as well.
-_NUMPY_DTYPES = dtypes.ALL - dtypes.BYTE_FLOATS - {dtypes.bfloat16}
+_NUMPY_DTYPES = dtypes.COMPUTED - dtypes.BYTE_FLOATS - {dtypes.bfloat16}
 
 
 def _dense_bytes(type: Type) -> tuple[int, ...]:

@@ -30,7 +30,7 @@ class Iota(Operation):
     dtype: DType
 
     def type(self) -> Type:
-        return Type((self.size,), self.dtype)
+        return Type((self.size,), dtypes.computed(self.name, self.dtype))
 
     def numpy(self) -> np.ndarray:
         return np.arange(self.size).astype(self.dtype)
@@ -80,6 +80,7 @@ class Reduction(Operation):
         raise NotImplementedError
 
     def type(self, x: Type) -> Type:
+        dtypes.computed(self.name, x.dtype)
         return x.with_shape(without(x.shape, self.axes))
 
     def unreduced(self, result: Array, shape: Shape) -> Array:

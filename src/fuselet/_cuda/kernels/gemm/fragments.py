@@ -28,7 +28,7 @@ from fuselet._primitives.bits import BitAnd, ShiftRightLogical, shift_left
 from fuselet._primitives.elementwise import Bitcast, Convert
 
 BYTE_INTEGERS = frozenset({dtypes.int8, dtypes.uint8})
-_IN_ANY_HALF = BYTE_INTEGERS | dtypes.BYTE_FLOATS - {dtypes.float8_e8m0fnu}
+_IN_ANY_HALF = BYTE_INTEGERS | {dtypes.float8_e4m3fn, dtypes.float8_e5m2, dtypes.float4_e2m1fn}
 
 
 def _exact_source(x: Expression, half: DType) -> Expression | None:

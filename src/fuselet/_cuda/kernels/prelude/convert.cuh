@@ -30,6 +30,9 @@ template <class T> inline u32 code(f32 x) {
     return sign << 7 | min(encode<3, 7>(x), 0x7fu);
   } else if constexpr (is_same<T, f8_e5m2>) {
     return sign << 7 | (x != x ? 0x7e : min(encode<2, 15>(x), 0x7cu));
+  } else if constexpr (has_one_zero<T>) {
+    u32 magnitude = is_same<T, f8_e4m3fnuz> ? encode<3, 8>(x) : encode<2, 16>(x);
+    return magnitude > 0x7f ? 0x80 : magnitude ? sign << 7 | magnitude : 0;
   } else if constexpr (is_same<T, f4_e2m1fn>) {
     return x != x ? 8 : sign << 3 | min(encode<1, 1>(x), 7u);
   } else {
@@ -67,6 +70,10 @@ template <class T> inline Wide<T> widen(T x) {
     u32 magnitude = x.bits & 0x7f;
     return magnitude == 0x7f ? bit_cast<f32>(0x7fc00000)
                              : minifloat::decode<3, 7>(x.bits >> 7, magnitude);
+  } else if constexpr (has_one_zero<T>) {
+    constexpr bool FINE = is_same<T, f8_e4m3fnuz>;
+    if (x.bits == 0x80) return bit_cast<f32>(0x7fc00000);
+    return minifloat::decode<FINE ? 3 : 2, FINE ? 8 : 16>(x.bits >> 7, x.bits & 0x7f);
   } else if constexpr (is_same<T, f4_e2m1fn>) {
     return minifloat::decode<1, 1>(x.bits >> 3, x.bits & 7);
   } else if constexpr (is_same<T, f8_e8m0fnu>) {

@@ -17,6 +17,8 @@ struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
 struct f8_e4m3fn { u8 bits; };
 struct f8_e5m2 { u8 bits; };
+struct f8_e4m3fnuz { u8 bits; };
+struct f8_e5m2fnuz { u8 bits; };
 struct f8_e8m0fnu { u8 bits; };
 struct f4_e2m1fn { u8 bits; };
 
@@ -31,8 +33,11 @@ template <class T, class... Options> constexpr bool is_one_of = (is_same<T, Opti
 
 template <class T> constexpr bool is_float = is_one_of<T, f32, f64>;
 template <class T> constexpr bool is_signed = is_one_of<T, i8, i16, i32, i64>;
+// These have no negative zero and no infinities, and 0x80 is their NaN.
+template <class T> constexpr bool has_one_zero = is_one_of<T, f8_e4m3fnuz, f8_e5m2fnuz>;
 template <class T>
-constexpr bool is_narrow = is_one_of<T, f16, bf16, f8_e4m3fn, f8_e5m2, f8_e8m0fnu, f4_e2m1fn>;
+constexpr bool is_narrow =
+    is_one_of<T, f16, bf16, f8_e4m3fn, f8_e5m2, f8_e8m0fnu, f4_e2m1fn> || has_one_zero<T>;
 
 template <bool CONDITION, class Yes, class No> struct Choice { using Type = Yes; };
 template <class Yes, class No> struct Choice<false, Yes, No> { using Type = No; };
