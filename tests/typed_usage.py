@@ -69,7 +69,7 @@ def models(x: Array, key: Array, cache: layers.KVCache) -> None:
     assert_type(layers.Linear(8, 3, return_bias=True, key=key)(x), tuple[Array, Any])
     assert_type(layers.LayerNormMLP(8, 32, activation="swiglu", key=key)(x), Array)
     extras = layers.LayerNormLinear(8, 3, return_layernorm_output=True, key=key)
-    assert_type(extras(x), tuple[Any, ...])
+    assert_type(extras(x), Any)
     layers.LayerNormMLP(8, 32, activation="swigl", key=key)  # type: ignore[arg-type]
     block = layers.TransformerLayer(8, 32, 2, normalization="rmsnorm", key=key)
     assert_type(block(x), Array)

@@ -63,7 +63,7 @@ OVERLOADS: dict[str, list[Overload]] = {
     "fuselet.numpy._creation.linspace": _by_flag("retstep", "Array", _PAIR),
     "fuselet.numpy._selecting.where": [
         ({"x": "ArrayLike", "y": "ArrayLike"}, "Array"),
-        ({"x": None, "y": None}, "tuple[Array, ...]"),
+        ({"x": "Literal[None]", "y": "Literal[None]"}, "tuple[Array, ...]"),
     ],
     "fuselet.numpy._sets.unique": [
         (dict.fromkeys(_UNIQUE, "Literal[False]"), "Array"),

@@ -216,8 +216,7 @@ def member_lines(stub: Stub, name: str, member: Any) -> Iterator[str]:
         return
     for node in signatures((function.__module__, function.__name__)):
         method: Any = stub.declared(node, function.__module__, name)
-        first, *others = *method.args.posonlyargs, *method.args.args
-        del method.args.defaults[: max(len(method.args.defaults) - len(others), 0)]
+        first = (method.args.posonlyargs or method.args.args)[0]
         first.annotation = ast.Name(stub.name_for("fuselet._core.typing", "Any"))
         yield from ast.unparse(method).splitlines()
 

@@ -15,7 +15,7 @@ def issubdtype(a: DTypeLike | None, b: DTypeLike | None) -> bool:
     """Whether a dtype is another, or belongs to a class such as `floating` or `prng_key`."""
 
 def itemsize_bits(dtype: DTypeLike) -> int:
-    """How many bits a value of a dtype has. A 4-bit float still takes a byte in an array."""
+    """How many bits a value of a dtype has. A 4-bit one still takes a byte in an array."""
 
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype that an operation on these arrays, numbers or dtypes gives."""

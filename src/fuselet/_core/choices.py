@@ -13,6 +13,7 @@ Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest", "inv
 OutOfRange = Literal["clip", "fill", "drop", "promise_in_bounds"]
 TakeMode = Literal["fill", "clip", "wrap"]
 ChooseMode = Literal["raise", "clip", "wrap"]
+Scaling = Literal["backward", "ortho", "forward"]
 Border = Literal["constant", "nearest", "wrap", "mirror", "reflect"]
 PadMode = Literal[
     "constant", "edge", "empty", "linear_ramp", "reflect", "symmetric", "wrap",

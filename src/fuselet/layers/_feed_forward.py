@@ -18,7 +18,8 @@ from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._module import Module
 from fuselet.layers import _activations as activations
-from fuselet.layers._linear import NO_EXTRAS, Extras, Linear
+from fuselet.layers._flags import WithBias, WithNormed
+from fuselet.layers._linear import Linear
 from fuselet.layers._normalization import LayerNorm, RMSNorm
 from fuselet.layers._parallel import TensorParallel, split_linear
 from fuselet.layers._parameters import check_sizes
@@ -90,7 +91,7 @@ def _followed_by(result: Any, last: Array) -> tuple[Any, ...]:
     return (*result, last) if isinstance(result, tuple) else (result, last)
 
 
-class LayerNormLinear(Module, Generic[Extras]):
+class LayerNormLinear(Module, Generic[WithBias, WithNormed]):
     """`linear(norm(x))`, where `normalization` is `"layernorm"` or `"rmsnorm"`.
 
     The result is `y`, followed by the bias with `return_bias`, and then by `norm(x)` with
@@ -106,9 +107,9 @@ class LayerNormLinear(Module, Generic[Extras]):
         *,
         normalization: Normalization = "layernorm",
         zero_centered_gamma: bool = False,
-        return_layernorm_output: Extras = NO_EXTRAS,
+        return_layernorm_output: WithNormed = False,  # type: ignore[assignment]
         weight_init: Initializer | None = None,
-        return_bias: Extras = NO_EXTRAS,
+        return_bias: WithBias = False,  # type: ignore[assignment]
         split: Mapping[str, int] | None = None,
         parallel: TensorParallel | None = None,
         dtype: DTypeLike = jnp.float32,
@@ -119,12 +120,10 @@ class LayerNormLinear(Module, Generic[Extras]):
         self.linear = projection(
             in_features, out_features, use_bias, weight_init, parallel=parallel, **options
         )
-        self.return_layernorm_output = return_layernorm_output
+        self.return_layernorm_output: bool = return_layernorm_output
 
     @overload
-    def __call__(self: LayerNormLinear[Literal[False]], x: ArrayLike) -> Array: ...
-    @overload
-    def __call__(self: LayerNormLinear[Literal[True]], x: ArrayLike) -> tuple[Any, ...]: ...
+    def __call__(self: LayerNormLinear[Literal[False], Literal[False]], x: ArrayLike) -> Array: ...
     @overload
     def __call__(self, x: ArrayLike) -> Any: ...
     def __call__(self, x: ArrayLike) -> Any:
@@ -133,7 +132,7 @@ class LayerNormLinear(Module, Generic[Extras]):
         return _followed_by(y, normed) if self.return_layernorm_output else y
 
 
-class LayerNormMLP(Module, Generic[Extras]):
+class LayerNormMLP(Module, Generic[WithBias, WithNormed]):
     """`down(activation(up(norm(x))))`. It returns the same extras as `LayerNormLinear`.
 
     `activation` names a function of `nn`, such as `"gelu"` or `"swiglu"`, and `activation_params`
@@ -151,10 +150,10 @@ class LayerNormMLP(Module, Generic[Extras]):
         activation_params: Mapping[str, Any] | None = None,
         normalization: Normalization = "layernorm",
         zero_centered_gamma: bool = False,
-        return_layernorm_output: Extras = NO_EXTRAS,
+        return_layernorm_output: WithNormed = False,  # type: ignore[assignment]
         weight_init: Initializer | None = None,
         output_init: Initializer | None = None,
-        return_bias: Extras = NO_EXTRAS,
+        return_bias: WithBias = False,  # type: ignore[assignment]
         parallel: TensorParallel | None = None,
         dtype: DTypeLike = jnp.float32,
         key: Array,
@@ -171,12 +170,10 @@ class LayerNormMLP(Module, Generic[Extras]):
         self.down = projection(ffn_hidden_size, hidden_size, use_bias, output_init, **options)
         if parallel is not None:
             vars(self).update(split_mlp(vars(self), parallel))
-        self.return_layernorm_output = return_layernorm_output
+        self.return_layernorm_output: bool = return_layernorm_output
 
     @overload
-    def __call__(self: LayerNormMLP[Literal[False]], x: ArrayLike) -> Array: ...
-    @overload
-    def __call__(self: LayerNormMLP[Literal[True]], x: ArrayLike) -> tuple[Any, ...]: ...
+    def __call__(self: LayerNormMLP[Literal[False], Literal[False]], x: ArrayLike) -> Array: ...
     @overload
     def __call__(self, x: ArrayLike) -> Any: ...
     def __call__(self, x: ArrayLike) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, overload
 
 from fuselet import lax, nn, quant, random
 from fuselet import numpy as jnp
@@ -15,19 +15,11 @@ from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._fused import Parts, by_part, interleaved
 from fuselet._module import Module, field
 from fuselet._primitives.promotion import like, widen
+from fuselet.layers._flags import WithBias
 from fuselet.layers._parallel import TensorParallel, parallel_linear
 from fuselet.layers._parameters import check_sizes, in_compute_dtype, weight_and_bias
 from fuselet.nn._linear import as_floats, padding_row, parameter
 from fuselet.nn.initializers import Initializer
-
-# Whether a layer was made to return more than its output, which decides the type of a call.
-if TYPE_CHECKING:
-    import typing_extensions
-
-    Extras = typing_extensions.TypeVar("Extras", bound=Literal[False, True], default=Literal[False])
-else:
-    Extras = TypeVar("Extras")
-NO_EXTRAS: Any = False
 
 
 class LoRA(Module):
@@ -54,7 +46,7 @@ class LoRA(Module):
         return nn.linear(nn.linear(x, self.a), self.scale * self.b)
 
 
-class Linear(quant.LinearBase, Generic[Extras]):
+class Linear(quant.LinearBase, Generic[WithBias]):
     """`x @ weight.T + bias`, with `weight[out_features, in_features]`. It follows `autocast`.
 
     With `return_bias`, a call returns `x @ weight.T` and the bias separately. `split` names
@@ -78,7 +70,7 @@ class Linear(quant.LinearBase, Generic[Extras]):
         use_bias: bool = True,
         *,
         weight_init: Initializer | None = None,
-        return_bias: Extras = NO_EXTRAS,
+        return_bias: WithBias = False,  # type: ignore[assignment]
         split: Mapping[str, int] | None = None,
         parallel: TensorParallel | None = None,
         dtype: DTypeLike = jnp.float32,

@@ -64,7 +64,7 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
 }
 # Each method is the function of the same name, with the array as its first argument.
 _FUNCTIONS = {
-    _arithmetic: "clip round",
+    _arithmetic: "round",
     _complex: "conjugate",
     _conversion: "view",
     _editing: "choose",
@@ -128,6 +128,11 @@ def _round(self: Array, ndigits: int | None = None) -> Array:
 def astype(self: Array, dtype: DTypeLike | None, copy: bool = False, device: Any = None) -> Array:
     """Convert to a dtype."""
     return _conversion.astype(self, dtype, copy=copy, device=device)
+
+
+def clip(self: Array, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+    """The elements, limited to a range."""
+    return _arithmetic.clip(self, min, max)
 
 
 def compress(self: Array, condition: ArrayLike, axis: int | None = None, **options: Any) -> Array:
@@ -197,7 +202,8 @@ def attach() -> None:
         "nbytes": property(lambda self: self.type.nbytes, doc="The bytes in all elements."),
         "real": property(_complex.real),
     }
-    for method in (astype, compress, copy, item, reshape, to_device, tobytes, tolist, transpose):
+    own = astype, clip, compress, copy, item, reshape, to_device, tobytes, tolist, transpose
+    for method in own:
         members[method.__name__] = method
     for module, names in _FUNCTIONS.items():
         members.update({name: getattr(module, name) for name in names.split()})

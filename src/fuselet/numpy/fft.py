@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.axes import Axes, as_axes, as_shape, integers
+from fuselet._core.choices import Scaling
 from fuselet._core.options import one_of
 from fuselet._core.promotion import default_float, inexact
 from fuselet._core.source import located
@@ -35,7 +36,6 @@ __all__ = [
     "ihfft", "irfft", "irfft2", "irfftn", "rfft", "rfft2", "rfftfreq", "rfftn",
 ]  # fmt: skip
 
-_Norm = Literal["backward", "ortho", "forward"]
 _Sizes = Sequence[int] | None
 
 
@@ -64,9 +64,9 @@ def _along(transform: Fourier, x: Array, axes: Shape) -> Array:
     return moveaxis(transform(moveaxis(x, axes, last)), last, axes)
 
 
-def _transform(name: str, a: ArrayLike, s: _Sizes, axes: _Sizes, norm: _Norm | None) -> Array:
+def _transform(name: str, a: ArrayLike, s: _Sizes, axes: _Sizes, norm: Scaling | None) -> Array:
     """The transform that a name such as "irfft2" begins with."""
-    one_of(name, "norm", "backward" if norm is None else norm, _Norm)
+    one_of(name, "norm", "backward" if norm is None else norm, Scaling)
     inverse, from_real, to_real = (name.startswith(start) for start in ("i", "r", "ir"))
     (x,) = map(widen, promote_inexact(a) if from_real else promote_complex(a))
     if from_real and x.dtype in dtypes.COMPLEX:
@@ -84,24 +84,26 @@ def _transform(name: str, a: ArrayLike, s: _Sizes, axes: _Sizes, norm: _Norm | N
     return x if axes else promote_complex(x)[0]
 
 
-def _one_axis(name: str, a: ArrayLike, n: int | None, axis: int, norm: _Norm | None) -> Array:
+def _one_axis(name: str, a: ArrayLike, n: int | None, axis: int, norm: Scaling | None) -> Array:
     length = None if n is None else [operator.index(n)]
     return _transform(name, a, length, [operator.index(axis)], norm)
 
 
-def _two_axes(name: str, a: ArrayLike, s: _Sizes, axes: Sequence[int], norm: _Norm | None) -> Array:
+def _two_axes(
+    name: str, a: ArrayLike, s: _Sizes, axes: Sequence[int], norm: Scaling | None
+) -> Array:
     if len(axes) != 2:
         raise ValueError(located(f"{name} takes two axes, not {axes}. Use {name[:-1]}n."))
     return _transform(name, a, s, axes, norm)
 
 
-def _opposite(norm: _Norm | None) -> _Norm | None:
-    opposites: dict[_Norm, _Norm] = {"backward": "forward", "forward": "backward"}
+def _opposite(norm: Scaling | None) -> Scaling | None:
+    opposites: dict[Scaling, Scaling] = {"backward": "forward", "forward": "backward"}
     return opposites.get(norm or "backward", norm)
 
 
 @eager_jit
-def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The Fourier transform along one axis."""
     return _one_axis("fft", a, n, axis, norm)
 
@@ -111,7 +113,7 @@ def fft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform along two axes."""
     return _two_axes("fft2", a, s, axes, norm)
@@ -122,14 +124,14 @@ def fftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform along any axes."""
     return _transform("fftn", a, s, axes, norm)
 
 
 @eager_jit
-def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The inverse Fourier transform along one axis."""
     return _one_axis("ifft", a, n, axis, norm)
 
@@ -139,7 +141,7 @@ def ifft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The inverse Fourier transform along two axes."""
     return _two_axes("ifft2", a, s, axes, norm)
@@ -150,14 +152,14 @@ def ifftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The inverse Fourier transform along any axes."""
     return _transform("ifftn", a, s, axes, norm)
 
 
 @eager_jit
-def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The Fourier transform of real numbers along one axis, without the negative frequencies."""
     return _one_axis("rfft", a, n, axis, norm)
 
@@ -167,7 +169,7 @@ def rfft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform of real numbers along two axes, of which the last is halved."""
     return _two_axes("rfft2", a, s, axes, norm)
@@ -178,14 +180,14 @@ def rfftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform of real numbers along any axes, of which the last is halved."""
     return _transform("rfftn", a, s, axes, norm)
 
 
 @eager_jit
-def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The real signal whose `rfft` this is."""
     return _one_axis("irfft", a, n, axis, norm)
 
@@ -195,7 +197,7 @@ def irfft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The real signal whose `rfft2` this is."""
     return _two_axes("irfft2", a, s, axes, norm)
@@ -206,20 +208,20 @@ def irfftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The real signal whose `rfftn` this is."""
     return _transform("irfftn", a, s, axes, norm)
 
 
 @eager_jit
-def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The real spectrum of a signal with Hermitian symmetry, given its first half."""
     return irfft(conj(as_array(a)), n, axis, _opposite(norm))
 
 
 @eager_jit
-def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The inverse of `hfft`."""
     return conj(rfft(a, n, axis, _opposite(norm)))
 

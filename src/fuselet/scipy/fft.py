@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._core.array import Array
 from fuselet._core.axes import as_axes, integers
+from fuselet._core.choices import Scaling
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -22,8 +22,6 @@ from fuselet._primitives.movement import pad
 from fuselet._primitives.promotion import promote_inexact, widen
 
 __all__ = ["dct", "dctn", "idct", "idctn"]
-
-_Norm = Literal["backward", "ortho", "forward"]
 
 
 def _twiddles(x: Array, sign: int) -> Array:
@@ -34,7 +32,7 @@ def _twiddles(x: Array, sign: int) -> Array:
     )
 
 
-def _scales(x: Array, norm: _Norm) -> Array | float:
+def _scales(x: Array, norm: Scaling) -> Array | float:
     """What each sum of cosines is multiplied by."""
     n = x.shape[-1]
     if norm == "ortho":
@@ -42,14 +40,14 @@ def _scales(x: Array, norm: _Norm) -> Array | float:
     return 2.0 if norm == "backward" else 1 / n
 
 
-def _forward(x: Array, norm: _Norm) -> Array:
+def _forward(x: Array, norm: Scaling) -> Array:
     folded = jnp.concatenate([x[..., ::2], jnp.flip(x[..., 1::2], -1)], -1)
     half = jnp.fft.rfft(folded) * _twiddles(x, -1)
     rest = jnp.flip(half.imag[..., 1 : (x.shape[-1] + 1) // 2], -1)
     return jnp.concatenate([half.real, -rest], -1) * _scales(x, norm)
 
 
-def _backward(y: Array, norm: _Norm) -> Array:
+def _backward(y: Array, norm: Scaling) -> Array:
     n, sums = y.shape[-1], y / _scales(y, norm)
     unpadded = [(0, 0, 0)] * (y.ndim - 1)
     mirrored = pad(jnp.flip(sums[..., (n + 1) // 2 :], -1), 0, [*unpadded, (1, 0, 0)])
@@ -60,18 +58,18 @@ def _backward(y: Array, norm: _Norm) -> Array:
 
 
 def _transform(
-    along_last: Callable[[Array, _Norm], Array],
+    along_last: Callable[[Array, Scaling], Array],
     a: ArrayLike,
     type: int,
     s: Sequence[int] | None,
     axes: Sequence[int] | None,
-    norm: _Norm | None,
+    norm: Scaling | None,
 ) -> Array:
     if type != 2:
         raise NotImplementedError(
             located(f"only the cosine transform of type 2 exists, not {type}.")
         )
-    one_of("a cosine transform", "norm", norm := norm or "backward", _Norm)
+    one_of("a cosine transform", "norm", norm := norm or "backward", Scaling)
     (given,) = promote_inexact(a)
     axes = as_axes(range(-len(s), 0) if axes is None and s is not None else axes, given.ndim)
     lengths = [given.shape[axis] for axis in axes] if s is None else integers(s)
@@ -91,7 +89,7 @@ def _transform(
 
 @eager_jit
 def dct(
-    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: _Norm | None = None
+    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: Scaling | None = None
 ) -> Array:
     """The cosine transform along one axis, which is first cut or padded to the length `n`."""
     return _transform(_forward, x, type, None if n is None else [n], [axis], norm)
@@ -99,7 +97,7 @@ def dct(
 
 @eager_jit
 def idct(
-    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: _Norm | None = None
+    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: Scaling | None = None
 ) -> Array:
     """The inverse of `dct`."""
     return _transform(_backward, x, type, None if n is None else [n], [axis], norm)
@@ -111,7 +109,7 @@ def dctn(
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The cosine transform along several axes, by default all."""
     return _transform(_forward, x, type, s, axes, norm)
@@ -123,7 +121,7 @@ def idctn(
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The inverse of `dctn`."""
     return _transform(_backward, x, type, s, axes, norm)

@@ -113,8 +113,8 @@ class NumpyMembers:
         mode: ChooseMode = "raise",
     ) -> Array:
         """At each position, the element of the choice that `a` names. Under `jit`, set a `mode`."""
-    def clip(arr: Any, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
-        """Limit values to a range. Either bound may be None, or lie beyond a narrow integer dtype."""
+    def clip(self: Any, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+        """The elements, limited to a range."""
     def compress(self: Any, condition: ArrayLike, axis: int | None = None, **options: Any) -> Array:
         """The slices along an axis for which a vector is true."""
     def conj(x: Any, /) -> Array:

@@ -101,13 +101,16 @@ from fuselet.numpy._types import (
     finfo,
     float4_e2m1fn,
     float8_e4m3fn,
+    float8_e4m3fnuz,
     float8_e5m2,
+    float8_e5m2fnuz,
     float8_e8m0fnu,
     float16,
     float32,
     float64,
     float_,
     iinfo,
+    int4,
     int8,
     int16,
     int32,
@@ -115,6 +118,7 @@ from fuselet.numpy._types import (
     int_,
     single,
     uint,
+    uint4,
     uint8,
     uint16,
     uint32,
@@ -1870,7 +1874,13 @@ def where(
 
 @overload
 def where(
-    condition: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
+    condition: ArrayLike,
+    x: Literal[None] = None,
+    y: Literal[None] = None,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
 ) -> tuple[ndarray, ...]:
     """`x` where the condition holds and `y` elsewhere. With neither, it is `nonzero`."""
 
@@ -2034,7 +2044,9 @@ __all__ = [
     "float4_e2m1fn",
     "float64",
     "float8_e4m3fn",
+    "float8_e4m3fnuz",
     "float8_e5m2",
+    "float8_e5m2fnuz",
     "float8_e8m0fnu",
     "float_",
     "float_power",
@@ -2081,6 +2093,7 @@ __all__ = [
     "insert",
     "int16",
     "int32",
+    "int4",
     "int64",
     "int8",
     "int_",
@@ -2268,6 +2281,7 @@ __all__ = [
     "uint",
     "uint16",
     "uint32",
+    "uint4",
     "uint64",
     "uint8",
     "union1d",

@@ -1,21 +1,20 @@
 # Generated from the source by `make stubs`. Do not edit.
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
+from fuselet._core.choices import Scaling
 from fuselet._core.typing import ArrayLike, DTypeLike
 
-_Norm = Literal["backward", "ortho", "forward"]
-
-def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The Fourier transform along one axis."""
 
 def fft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = ...,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform along two axes."""
 
@@ -28,24 +27,24 @@ def fftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform along any axes."""
 
 def fftshift(x: ArrayLike, axes: Axes = None) -> Array:
     """Move the zero frequency to the middle."""
 
-def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The real spectrum of a signal with Hermitian symmetry, given its first half."""
 
-def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The inverse Fourier transform along one axis."""
 
 def ifft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = ...,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The inverse Fourier transform along two axes."""
 
@@ -53,24 +52,24 @@ def ifftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The inverse Fourier transform along any axes."""
 
 def ifftshift(x: ArrayLike, axes: Axes = None) -> Array:
     """The inverse of `fftshift`."""
 
-def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The inverse of `hfft`."""
 
-def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The real signal whose `rfft` this is."""
 
 def irfft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = ...,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The real signal whose `rfft2` this is."""
 
@@ -78,18 +77,18 @@ def irfftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The real signal whose `rfftn` this is."""
 
-def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: _Norm | None = None) -> Array:
+def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Scaling | None = None) -> Array:
     """The Fourier transform of real numbers along one axis, without the negative frequencies."""
 
 def rfft2(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = ...,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform of real numbers along two axes, of which the last is halved."""
 
@@ -102,7 +101,7 @@ def rfftn(
     a: ArrayLike,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The Fourier transform of real numbers along any axes, of which the last is halved."""
 

@@ -5,10 +5,12 @@ from typing import Literal
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
 
-_Norm = Literal["backward", "ortho", "forward"]
-
 def dct(
-    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: _Norm | None = None
+    x: ArrayLike,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Literal["backward", "ortho", "forward"] | None = None,
 ) -> Array:
     """The cosine transform along one axis, which is first cut or padded to the length `n`."""
 
@@ -17,12 +19,16 @@ def dctn(
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Literal["backward", "ortho", "forward"] | None = None,
 ) -> Array:
     """The cosine transform along several axes, by default all."""
 
 def idct(
-    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: _Norm | None = None
+    x: ArrayLike,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Literal["backward", "ortho", "forward"] | None = None,
 ) -> Array:
     """The inverse of `dct`."""
 
@@ -31,7 +37,7 @@ def idctn(
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: _Norm | None = None,
+    norm: Literal["backward", "ortho", "forward"] | None = None,
 ) -> Array:
     """The inverse of `dctn`."""
 
