@@ -46,6 +46,8 @@ def arrays(x: Array) -> None:
     assert_type(xp.unique(x), Array)
     assert_type(xp.unique(x, return_counts=True), tuple[Array, ...])
     assert_type(xp.average(x).clip(0), Array)
+    assert_type(xp.linalg.svd(x).S @ xp.linalg.qr(x).Q, Array)
+    assert_type(xp.linalg.svd(x, compute_uv=False), Array)
     assert_type(fl.nn.logsumexp(x), Array)
     assert_type(fl.scipy.stats.gamma.logpdf(x, a=2), Array)
     assert_type(fl.device_put(x), Array)

@@ -33,7 +33,7 @@ def _by_leaf(parameter: str, leaf: str = "Array", tree: str = "Any") -> list[Ove
     return [({parameter: "ArrayLike"}, leaf), ({}, tree)]
 
 
-_PAIR = "tuple[Array, Array]"
+_PAIR, _TRIPLE = "tuple[Array, Array]", "tuple[Array, Array, Array]"
 _AVAILABLE = "fp8", "bf16", "fp8_block_scaling", "mxfp8", "nvfp4"
 _COLLECTIVES = (
     "all_gather",
@@ -58,6 +58,14 @@ OVERLOADS: dict[str, list[Overload]] = {
         )
         for x in _AVAILABLE
     },
+    "fuselet.numpy.linalg._factorizations.qr": [
+        ({"mode": "Literal['r']"}, "Array"),
+        ({"mode": "Literal['reduced', 'complete', 'full', 'raw']"}, "QRResult"),
+    ],
+    "fuselet.numpy.linalg._factorizations.svd": _by_flag("compute_uv", "Array", "SVDResult"),
+    "fuselet.lax.linalg.svd": _by_flag("compute_uv", "Array", _TRIPLE),
+    "fuselet.scipy.linalg.svd": _by_flag("compute_uv", "Array", _TRIPLE),
+    "fuselet.scipy.linalg.eigh": _by_flag("eigvals_only", _PAIR, "Array"),
     "fuselet.numpy._calculus.gradient": [({"axis": "int"}, "Array"), ({}, "Array | Any")],
     "fuselet.numpy._creation.indices": _by_flag("sparse", "Array", "tuple[Array, ...]"),
     "fuselet.numpy._creation.linspace": _by_flag("retstep", "Array", _PAIR),
@@ -144,10 +152,8 @@ def _variant(
                 group.remove(parameter)
                 continue
             parameter.annotation = _expression(annotation)
-            if (
-                parameter in defaults
-                and annotation != f"Literal[{ast.unparse(defaults[parameter])}]"
-            ):
+            admitted = annotation.removeprefix("Literal[").removesuffix("]").split(", ")
+            if parameter in defaults and ast.unparse(defaults[parameter]) not in admitted:
                 del defaults[parameter]
     # A required parameter cannot follow optional ones, so from there on they go by keyword.
     for position, parameter in enumerate(signature.args):

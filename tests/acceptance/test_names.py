@@ -4,6 +4,7 @@ from functools import reduce
 from pathlib import Path
 
 import fuselet
+import fuselet.experimental.ode
 import fuselet.numpy as xp
 
 NAMES = Path(__file__).with_name("names.txt").read_text().split()
@@ -21,5 +22,5 @@ def exists(name):
 
 
 def test_every_name_exists():
-    assert len(NAMES) == 510
+    assert len(NAMES) == 841
     assert [name for name in NAMES if not exists(name)] == []

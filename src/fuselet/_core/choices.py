@@ -20,6 +20,11 @@ PadMode = Literal[
     "maximum", "minimum", "mean", "median",
 ]  # fmt: skip
 
+# Linear algebra.
+Triangle = Literal["L", "U"]
+QRMode = Literal["reduced", "complete", "full", "r", "raw"]
+Structure = Literal["gen", "sym", "her", "pos"]
+
 # Samplers.
 Resolution = Literal["low", "high", "highest"]
 MatrixRoot = Literal["cholesky", "svd", "eigh"]

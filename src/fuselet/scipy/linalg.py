@@ -14,6 +14,7 @@ from fuselet._composite.linalg import systems
 from fuselet._composite.linalg.base import adjoint, as_row, dot, grid, unit_lower
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
+from fuselet._core.choices import Structure
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
@@ -134,10 +135,10 @@ def solve(
     overwrite_b: bool = False,
     debug: bool = False,
     check_finite: bool = True,
-    assume_a: str = "gen",
+    assume_a: Structure = "gen",
 ) -> Array:
     """The `x` with `a @ x == b`. With `assume_a="pos"` only one triangle of `a` is read."""
-    one_of("solve", "assume_a", assume_a, ("gen", "sym", "her", "pos"))
+    one_of("solve", "assume_a", assume_a, Structure)
     return cho_solve(cho_factor(a, lower), b) if assume_a == "pos" else xp.linalg.solve(a, b)
 
 

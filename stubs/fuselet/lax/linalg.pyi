@@ -1,6 +1,6 @@
 # Generated from the source by `make stubs`. Do not edit.
 from enum import Enum
-from typing import Any
+from typing import Any, Literal, overload
 
 from fuselet._core.array import Array
 from fuselet._core.typing import ArrayLike
@@ -63,6 +63,29 @@ def qr(
 ) -> tuple[Array, ...]:
     """Orthonormal `Q` and upper triangular `R` with `Q @ R == x`."""
 
+@overload
+def svd(
+    x: ArrayLike,
+    *,
+    full_matrices: bool = True,
+    compute_uv: Literal[False],
+    subset_by_index: tuple[int, int] | None = None,
+    algorithm: SvdAlgorithm | None = None,
+) -> Array:
+    """`u`, falling `s` and `vh` with `u * s @ vh == x`, or without `compute_uv` only `s`."""
+
+@overload
+def svd(
+    x: ArrayLike,
+    *,
+    full_matrices: bool = True,
+    compute_uv: Literal[True] = True,
+    subset_by_index: tuple[int, int] | None = None,
+    algorithm: SvdAlgorithm | None = None,
+) -> tuple[Array, Array, Array]:
+    """`u`, falling `s` and `vh` with `u * s @ vh == x`, or without `compute_uv` only `s`."""
+
+@overload
 def svd(
     x: ArrayLike,
     *,

@@ -1,16 +1,12 @@
 # Generated from the source by `make stubs`. Do not edit.
 from collections.abc import Sequence
-from typing import Literal
 
 from fuselet._core.array import Array
+from fuselet._core.choices import Scaling
 from fuselet._core.typing import ArrayLike
 
 def dct(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Literal["backward", "ortho", "forward"] | None = None,
+    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: Scaling | None = None
 ) -> Array:
     """The cosine transform along one axis, which is first cut or padded to the length `n`."""
 
@@ -19,16 +15,12 @@ def dctn(
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: Literal["backward", "ortho", "forward"] | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The cosine transform along several axes, by default all."""
 
 def idct(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Literal["backward", "ortho", "forward"] | None = None,
+    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: Scaling | None = None
 ) -> Array:
     """The inverse of `dct`."""
 
@@ -37,7 +29,7 @@ def idctn(
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: Literal["backward", "ortho", "forward"] | None = None,
+    norm: Scaling | None = None,
 ) -> Array:
     """The inverse of `dctn`."""
 

@@ -1,7 +1,8 @@
 # Generated from the source by `make stubs`. Do not edit.
-from typing import Any
+from typing import Any, Literal, overload
 
 from fuselet._core.array import Array
+from fuselet._core.choices import Structure
 from fuselet._core.typing import ArrayLike, DTypeLike
 
 def block_diag(*arrs: ArrayLike) -> Array:
@@ -28,6 +29,38 @@ def cholesky(
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The determinant."""
 
+@overload
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: Literal[False] = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: tuple[int, int] | None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> tuple[Array, Array]:
+    """The rising eigenvalues of a Hermitian matrix, and unless `eigvals_only`, its eigenvectors."""
+
+@overload
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    *,
+    eigvals_only: Literal[True],
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: tuple[int, int] | None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> Array:
+    """The rising eigenvalues of a Hermitian matrix, and unless `eigvals_only`, its eigenvectors."""
+
+@overload
 def eigh(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -98,7 +131,7 @@ def solve(
     overwrite_b: bool = False,
     debug: bool = False,
     check_finite: bool = True,
-    assume_a: str = "gen",
+    assume_a: Structure = "gen",
 ) -> Array:
     """The `x` with `a @ x == b`. With `assume_a="pos"` only one triangle of `a` is read."""
 
@@ -117,6 +150,30 @@ def solve_triangular(
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
     """The principal square root, as a complex matrix. It runs on the host."""
 
+@overload
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    *,
+    compute_uv: Literal[False],
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Array:
+    """`u`, the singular values and `v.T`, or without `compute_uv` only the values."""
+
+@overload
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: Literal[True] = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> tuple[Array, Array, Array]:
+    """`u`, the singular values and `v.T`, or without `compute_uv` only the values."""
+
+@overload
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,

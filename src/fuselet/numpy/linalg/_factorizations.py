@@ -9,6 +9,7 @@ from fuselet._composite.linalg.base import adjoint, as_row
 from fuselet._composite.linalg.determinants import LogDeterminant, determinant
 from fuselet._composite.linalg.factors import Householder
 from fuselet._core.array import Array
+from fuselet._core.choices import QRMode, Triangle
 from fuselet._core.options import one_of
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives import arithmetic, elementwise
@@ -65,9 +66,9 @@ def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True
 
 
 @eager_jit
-def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: QRMode = "reduced") -> Any:
     """Orthonormal `Q` and upper triangular `R` with `Q @ R == a`. The mode "r" gives `R` alone."""
-    one_of("qr", "mode", mode, ("reduced", "complete", "full", "r", "raw"))
+    one_of("qr", "mode", mode, QRMode)
     if mode == "raw":
         x, dtype = matrices("qr", a)
         reflectors, scales = narrowed(Householder().bind(x), dtype)
@@ -89,14 +90,14 @@ def eigvals(a: ArrayLike) -> Array:
 
 
 @eager_jit
-def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
+def eigh(a: ArrayLike, UPLO: Triangle | None = None, symmetrize_input: bool = True) -> EighResult:
     """The eigenvalues of a Hermitian matrix in rising order, and its eigenvectors as columns."""
     one_of("eigh", "UPLO", UPLO, (None, "L", "U"))
     return EighResult(*linalg.eigh(a, lower=UPLO != "U", symmetrize_input=symmetrize_input)[::-1])
 
 
 @eager_jit
-def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
+def eigvalsh(a: ArrayLike, UPLO: Triangle | None = "L", *, symmetrize_input: bool = True) -> Array:
     """The eigenvalues of a Hermitian matrix in rising order."""
     return eigh(a, UPLO, symmetrize_input).eigenvalues
 

@@ -1,12 +1,19 @@
 # Generated from the source by `make stubs`. Do not edit.
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from fuselet._core.array import Array
 from fuselet._core.axes import Axes
+from fuselet._core.choices import Triangle
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives.precision import PrecisionLike
-from fuselet.numpy.linalg._factorizations import EighResult, EigResult, SlogdetResult
+from fuselet.numpy.linalg._factorizations import (
+    EighResult,
+    EigResult,
+    QRResult,
+    SlogdetResult,
+    SVDResult,
+)
 from fuselet.numpy.linalg._norms import Order
 
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
@@ -27,13 +34,13 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
 def eig(a: ArrayLike) -> EigResult:
     """The complex eigenvalues of any square matrix, and its eigenvectors. It runs on the host."""
 
-def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
+def eigh(a: ArrayLike, UPLO: Triangle | None = None, symmetrize_input: bool = True) -> EighResult:
     """The eigenvalues of a Hermitian matrix in rising order, and its eigenvectors as columns."""
 
 def eigvals(a: ArrayLike) -> Array:
     """The complex eigenvalues of any square matrix. It runs on the host."""
 
-def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
+def eigvalsh(a: ArrayLike, UPLO: Triangle | None = "L", *, symmetrize_input: bool = True) -> Array:
     """The eigenvalues of a Hermitian matrix in rising order."""
 
 def inv(a: ArrayLike) -> Array:
@@ -90,7 +97,12 @@ def pinv(
 ) -> Array:
     """The pseudo-inverse. Singular values below `rtol` times the greatest count as zero."""
 
-def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+@overload
+def qr(a: ArrayLike, mode: Literal["r"]) -> Array:
+    """Orthonormal `Q` and upper triangular `R` with `Q @ R == a`. The mode "r" gives `R` alone."""
+
+@overload
+def qr(a: ArrayLike, mode: Literal["reduced", "complete", "full", "raw"] = "reduced") -> QRResult:
     """Orthonormal `Q` and upper triangular `R` with `Q @ R == a`. The mode "r" gives `R` alone."""
 
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
@@ -99,6 +111,28 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """The `x` with `a @ x == b`, for a vector or matrices `b`. Not finite if `a` is singular."""
 
+@overload
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    *,
+    compute_uv: Literal[False],
+    hermitian: bool = False,
+    subset_by_index: tuple[int, int] | None = None,
+) -> Array:
+    """`U`, falling `S` and `Vh` with `U * S @ Vh == a`, or without `compute_uv` only `S`."""
+
+@overload
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: Literal[True] = True,
+    hermitian: bool = False,
+    subset_by_index: tuple[int, int] | None = None,
+) -> SVDResult:
+    """`U`, falling `S` and `Vh` with `U * S @ Vh == a`, or without `compute_uv` only `S`."""
+
+@overload
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
