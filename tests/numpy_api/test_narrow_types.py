@@ -72,3 +72,13 @@ def test_floats_with_one_zero(cuda_device, dtype):
     check(mixed, WHOLE.astype(np.float32) / 2)
     least = xp.asarray(-ml_dtypes.finfo(dtype).smallest_subnormal)
     assert xp.nextafter(least, 1) == 0
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_products_keep_the_sign_of_fields_that_are_unpacked_by_hand(cuda_device, dtype):
+    def products(w, x):
+        spare = 8 * w.dtype.itemsize - 4
+        fields = ((w << spare) >> spare).astype(int), (((w & 15) ^ 8) - 8).astype(int)
+        return [y for field in fields for y in (field @ x.astype(int), (field * field).sum(1))]
+
+    check(products, integers(64, 32, low=-128, high=128, dtype=dtype), integers(32, dtype=np.int8))

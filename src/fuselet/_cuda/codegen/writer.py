@@ -23,6 +23,7 @@ from fuselet._cuda.codegen.scalar_ops import (
     operation_name,
     register_type,
 )
+from fuselet._primitives.arithmetic import Mul
 from fuselet._primitives.bits import BitAnd
 from fuselet._primitives.elementwise import Bitcast, Comparison, Convert, Select
 from fuselet._primitives.packing import Saturate
@@ -34,6 +35,17 @@ def pointer(slot: KernelParameter) -> str:
 
 def _subtracts(index: Index) -> bool:
     return index.constant < 0 or any(weight < 0 for _, weight in index.terms)
+
+
+def _integer_factor(factor: Expression, text: str) -> str:
+    """Hide how a factor was computed.
+
+    NVRTC 13.0 turns sums of integer products into `dp4a`. In doing so it drops the sign extension
+    of a field that is narrower than a byte, such as `(x << 4) >> 4`.
+    """
+    while isinstance(factor.detail, Convert):
+        (factor,) = factor.operands
+    return f"hardware::opaque({text})" if factor.kind == "apply" else text
 
 
 @dataclass
@@ -173,6 +185,8 @@ class Writer:
             return f"widen(bit_cast<{c_type(dtype)}>({self.narrowed(expression.operands[0], old)}))"
         if isinstance(detail, Bitcast):
             return f"widen(bit_cast<{c_type(dtype)}>(narrow<{c_type(old)}>({operands[0]})))"
+        if isinstance(detail, Mul) and dtype in dtypes.INTEGERS and dtype.itemsize <= 4:
+            operands = list(map(_integer_factor, expression.operands, operands))
         if not isinstance(detail, Comparison | BitAnd):  # These are mostly guards.
             self.costs[operation_name(detail)] = 0 if isinstance(detail, Select) else detail.cost
         return formula(detail, operands)

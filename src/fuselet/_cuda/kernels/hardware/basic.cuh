@@ -135,6 +135,13 @@ IN_BF16(mul, *)
 static __constant__ u32 UNKNOWN_ONE = 1;
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b * UNKNOWN_ONE; }
 
+// An integer of up to 32 bits, whose origin the compiler cannot see. It costs no instruction.
+template <class T> inline T opaque(T x) {
+  u32 word = x;
+  asm("" : "+r"(word));
+  return T(word);
+}
+
 // Nibble n of `choice` says which of the eight bytes of `low` and `high` becomes byte n.
 inline u32 permute_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low, high, choice); }
 
