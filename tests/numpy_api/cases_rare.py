@@ -222,6 +222,7 @@ UFUNCS = [
             method(name, "at", x[:, 0], REPEATED[:3], x[:, 1], inplace=False).but(grad=False),
         ]
     ],
+    method("add", "reduceat", floats(2, 40), np.int32([0, 7, 7, 39, 3, 35]), 1).but(grad=False),
     method("frompyfunc", "outer", P, Q),
     method("frompyfunc", "__call__", X, X[0]),
     method("frompyfunc", "accumulate", EMPTY),

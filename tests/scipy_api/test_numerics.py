@@ -114,6 +114,8 @@ WIDE_RANGES = [
     ("polygamma", [np.c_[[0, 1, 2, 50]], np.r_[-20.3, 0.1, 7, 1e4]]),
     ("poch", [np.c_[[-4, -2.5, 0, 3, 100]], np.r_[-3, 0, 0.5, 2, 6]]),
     ("loggamma", [np.c_[[-30.4, -2, 0.2, 0.7, 50]] + np.r_[-400, -1, 1e-9, 3] * 1j]),
+    ("ndtri", [np.r_[0, 1e-300, 9e-10, 2e-9, 9e-3, 0.4, 1]]),
+    ("gammainc", [np.r_[np.inf, 2], np.r_[1, 1e30]]),
     ("comb", [np.r_[10, 1000, 1e6], np.r_[3, 500, 2]]),
 ]
 
@@ -123,3 +125,17 @@ def test_special_functions_keep_float64_over_wide_ranges(name, operands):
     with fuselet.enable_x64(True):
         got = getattr(special, name)(*operands)
     np.testing.assert_allclose(got, getattr(scipy.special, name)(*operands), rtol=1e-11)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 2e-7), (np.float64, 1e-10)])
+@pytest.mark.parametrize("size", [0.3, 1000])
+def test_incomplete_integrals_converge_where_they_are_slowest(dtype, rtol, size):
+    """That is where one tail's formula takes over from the other's."""
+    a, near = dtype(size), np.r_[0.9, 0.999, 1.001, 1.03]
+    x, b = ((a + 1) * near).astype(dtype), np.c_[[0.5, 3000]].astype(dtype)
+    share = np.minimum((a + 1) / (a + b + 2) * near, 0.9999).astype(dtype)
+    for name, operands in ("gammainc", (a, x)), ("gammaincc", (a, x)), ("betainc", (a, b, share)):
+        with fuselet.enable_x64(True):
+            got = getattr(special, name)(*operands)
+        want = getattr(scipy.special, name)(*map(np.float64, operands))
+        assert_allclose(got, want, rtol=rtol, atol=1e-37, err_msg=name)

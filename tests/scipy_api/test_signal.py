@@ -41,6 +41,7 @@ DIRECT = [
     *[one for mode in MODES for one in named(SLIDING, IMAGE, FILTER, mode)],
     *[one for mode in MODES for one in named("convolve correlate", FILTER, IMAGE, mode)],
     *named("convolve correlate", integers(9), integers(2), "same"),
+    *named("convolve", floats(14, 15), floats(12, 11), "same"),
     *named("convolve", floats(3, 4, 5), floats(2, 2, 3)),
     *named("detrend", SOUND),
     *named("detrend", SOUND.T, 0, bp=[10, 60]),

@@ -26,6 +26,8 @@ from fuselet._primitives.promotion import like, promote_real
 from fuselet.lax._control_loops import fori_loop
 
 _Formula = Callable[..., Array]
+_Ratio = tuple[Array, Array]
+_BLOCK = 8
 _LARGE = 20.0  # From here on, the asymptotic series of a Bessel function is exact in float64.
 
 
@@ -64,52 +66,62 @@ def in_float64(formula: _Formula, *values: ArrayLike) -> Array:
         )
 
 
-def _summed(size: Array, step: Callable[..., tuple[Array, ...]], *start: Array) -> Array:
-    """Run `step(n, *state)` from 1 on, until the slowest element is done. The sum comes first."""
-    largest = select(abs(size) < math.inf, abs(stop_gradient(size)), 0).max(initial=0)
-    count = convert(120 + 9 * sqrt(largest), dtypes.int32)
-    total: Array = fori_loop(1, count, lambda n, state: step(like(n, size), *state), start)[0]
-    return total
+def _backwards(
+    levels: Array, level: Callable[[Array, Array, Array], _Ratio], start: Array
+) -> Array:
+    """Evaluate a nested fraction from the depth that its slowest element needs, outwards.
+
+    `level(n, top, bottom)` takes the value below level `n` to that above it. Carrying the two parts
+    leaves one division for each block of levels.
+    """
+    deepest = select(levels < math.inf, stop_gradient(levels), 0).max(initial=0)
+    blocks = convert(deepest / _BLOCK, dtypes.int32) + 1
+
+    def block(done: Array, value: Array) -> Array:
+        ratio = value, full(value.type, 1)
+        for step in range(_BLOCK):
+            ratio = level(like((blocks - done) * _BLOCK - step, value), *ratio)
+        return ratio[0] / ratio[1]
+
+    return fori_loop(0, blocks, block, start)
 
 
-def _lentz(numerator: Array, denominator: Array, *state: Array) -> tuple[Array, ...]:
-    """Take one more level into a continued fraction, by Lentz's method."""
-    value, c, d = state
-    c, d = (
-        select(x == 0, 1e-150, x)
-        for x in (denominator + numerator / c, denominator + numerator * d)
-    )
-    return value * c / d, c, 1 / d
+def _depth(digits: int, shape: Array) -> Array:
+    """The levels after which a tail has so many digits, in the worst case of its argument."""
+    return 0.4 * digits**2 + 2.3 * sqrt(digits * abs(shape))
 
 
-def _gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
+def _digits(*values: ArrayLike) -> int:
+    return 16 if promote_real(*values)[0].dtype == dtypes.float64 else 9
+
+
+def _gamma_tails(digits: int, a: Array, x: Array) -> tuple[Array, Array]:
     """The smaller tail of a gamma distribution at `x`, and whether that is the lower one."""
-    is_lower, inside = x < a + 1, (x > 0) & (x < math.inf) & (a > 0)
-    shape, at = select(inside, a, 1), select(inside, x, 1)
-    near, far, one = select(is_lower, at, 0), select(is_lower, shape + 2, at), full(x.type, 1)
+    is_lower, inside = x < a + 1, (x > 0) & (a > 0) & (x + a < math.inf)
+    shape, at = select(inside, a, 1), select(inside, x, select(is_lower, 1, full(x.type, 3)))
+    unit = stop_gradient(1 / (at + shape + 1))  # It keeps the parts of a ratio in range.
 
-    def term(n: Array, total: Array, last: Array) -> tuple[Array, ...]:
-        last = last * near / (shape + n)
-        return total + last, last
+    def level(n: Array, top: Array, bottom: Array) -> _Ratio:
+        """A term of the lower tail's series, or a level of the upper one's continued fraction."""
+        below = select(is_lower, shape + n, n * (shape - n) * unit) * unit * bottom
+        above = select(is_lower, at, at - shape + (2 * n - 1)) * unit * top
+        return above + below, select(is_lower, below, top)
 
-    def level(n: Array, *state: Array) -> tuple[Array, ...]:
-        return _lentz(n * (shape - n), far + 2 * n + 1 - shape, *state)
-
-    first = far + 1 - shape
-    series, fraction = _summed(shape, term, one, one), _summed(shape, level, first, first, 0 * one)
+    levels = _depth(digits, shape)
+    value = _backwards(levels, level, select(is_lower, 1, (at + levels) * unit))
     factor = exp(shape * log(at) - at - lgamma(shape))
-    tail = select(inside, factor * select(is_lower, series / shape, 1 / fraction), 0)
+    tail = select(inside, factor * select(is_lower, value / shape, unit / value), 0)
     is_valid = (a >= 0) & (x >= 0) & ((a > 0) | (x > 0))
     return select(is_valid, tail, math.nan), is_lower & (a > 0)
 
 
-def _igamma(a: Array, x: Array) -> Array:
-    tail, is_lower = _gamma_tails(a, x)
+def _igamma(digits: int, a: Array, x: Array) -> Array:
+    tail, is_lower = _gamma_tails(digits, a, x)
     return select(is_lower, tail, 1 - tail)
 
 
-def _igammac(a: Array, x: Array) -> Array:
-    tail, is_lower = _gamma_tails(a, x)
+def _igammac(digits: int, a: Array, x: Array) -> Array:
+    tail, is_lower = _gamma_tails(digits, a, x)
     return select(is_lower, 1 - tail, tail)
 
 
@@ -126,18 +138,19 @@ def log_beta(a: Array, b: Array) -> Array:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
 
 
-def _betainc(a: Array, b: Array, x: Array) -> Array:
+def _betainc(digits: int, a: Array, b: Array, x: Array) -> Array:
     is_lower, inside = x < (a + 1) / (a + b + 2), (x > 0) & (x < 1)
-    p, q, one = select(is_lower, a, b), select(is_lower, b, a), full(x.type, 1)
-    at = select(inside, select(is_lower, x, 1 - x), 0.25)
+    p, q = select(is_lower, a, b), select(is_lower, b, a)
+    at = select(inside, select(is_lower, x, 1 - x), (p + 1) / (p + q + 2) / 2)
+    unit = stop_gradient(1 / (p + 1))
 
-    def levels(m: Array, *state: Array) -> tuple[Array, ...]:
-        odd = -(p + m - 1) * (p + q + m - 1) * at / ((p + 2 * m - 2) * (p + 2 * m - 1))
-        even = m * (q - m) * at / ((p + 2 * m - 1) * (p + 2 * m))
-        return _lentz(even, one, *_lentz(odd, one, *state))
+    def levels(m: Array, top: Array, bottom: Array) -> _Ratio:
+        even, odd = m * (q - m), -(p + m - 1) * (p + q + m - 1)
+        middle = ((p + (2 * m - 1)) * top + even * (at * unit) * bottom) * unit
+        return ((p + (2 * m - 2)) * middle + odd * (at * unit) * top) * unit, middle
 
-    fraction = _summed(p + q, levels, one, one, 0 * one)
-    tail = select(inside, exp(p * log(at) + q * log1p(-at) - log_beta(p, q)) / (p * fraction), 0)
+    fraction = _backwards(_depth(digits, select(p < q, p, q)), levels, full(x.type, 1)) / unit
+    tail = select(inside, exp(p * log(at) + q * log1p(-at) - log_beta(p, q)) / fraction, 0)
     is_valid = (a > 0) & (b > 0) & (x >= 0) & (x <= 1)
     return select(is_valid, select(is_lower, tail, 1 - tail), math.nan)
 
@@ -151,10 +164,11 @@ def _bessel(order: int, x: Array) -> Array:
     is_small = abs(x) < _LARGE
     near, far = select(is_small, x, 0), select(is_small, _LARGE, abs(x))
     series = expansion = full(x.type, 1)
+    squared, inverse = near * near, 1 / far
     for k in range(40, 0, -1):
-        series = 1 + series * near * near / (4 * k * (k + order))
+        series = 1 + series * squared * (1 / (4 * k * (k + order)))
     for k in range(24, 0, -1):
-        expansion = 1 + expansion * ((2 * k - 1) ** 2 - 4 * order) / (8 * k * far)
+        expansion = 1 + expansion * inverse * (((2 * k - 1) ** 2 - 4 * order) / (8 * k))
     small, large = series * exp(-abs(near)), expansion / sqrt(2 * math.pi * far)
     if order:
         small, large = small * near / 2, select(x < 0, -large, large)
@@ -174,9 +188,6 @@ def _i1e_slope(x: Array) -> Array:
     return select(x == 0, 0.5, _scaled_i0(at) - _scaled_i1(at) * (sign(at) + 1 / at))
 
 
-_lower_gamma = with_slopes(_igamma, _gamma_density)
-_upper_gamma = with_slopes(_igammac, lambda a, x: -_gamma_density(a, x))
-_lower_beta = with_slopes(_betainc, _beta_density)
 _scaled_i0: _Formula = with_slopes(_i0e, lambda x: _scaled_i1(x) - sign(x) * _scaled_i0(x))
 _scaled_i1: _Formula = with_slopes(_i1e, _i1e_slope)
 
@@ -184,19 +195,20 @@ _scaled_i1: _Formula = with_slopes(_i1e, _i1e_slope)
 @eager_jit
 def igamma(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularised lower incomplete gamma function."""
-    return in_float64(_lower_gamma, a, x)
+    return in_float64(with_slopes(partial(_igamma, _digits(a, x)), _gamma_density), a, x)
 
 
 @eager_jit
 def igammac(a: ArrayLike, x: ArrayLike) -> Array:
     """`1 - igamma(a, x)`, accurate in the tail."""
-    return in_float64(_upper_gamma, a, x)
+    formula = partial(_igammac, _digits(a, x))
+    return in_float64(with_slopes(formula, lambda a, x: -_gamma_density(a, x)), a, x)
 
 
 @eager_jit
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The regularised incomplete beta function."""
-    return in_float64(_lower_beta, a, b, x)
+    return in_float64(with_slopes(partial(_betainc, _digits(a, b, x)), _beta_density), a, b, x)
 
 
 @eager_jit

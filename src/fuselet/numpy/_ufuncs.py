@@ -19,13 +19,13 @@ from fuselet._primitives import movement
 from fuselet._primitives.cumulative import Kind
 from fuselet._primitives.promotion import converted
 from fuselet.lax import _windows
-from fuselet.lax._control_loops import scan
+from fuselet.lax._control_loops import fori_loop, scan
 from fuselet.lax._control_maps import associative_scan
 from fuselet.numpy import _arithmetic, _logic, _math, _reductions, _selecting
 from fuselet.numpy._arguments import dtype_or, only_copies, truth
 from fuselet.numpy._conversion import asarray
 from fuselet.numpy._creation import arange, full
-from fuselet.numpy._joining import append, concatenate
+from fuselet.numpy._joining import append, concatenate, roll
 from fuselet.numpy._shapes import broadcast_to, expand_dims, moveaxis, ravel
 from fuselet.numpy._vectorize import vectorize
 
@@ -175,13 +175,24 @@ class ufunc(metaclass=_OrBuiltIn):
         unsupported("reduceat", out=out)
         x = self._operand(a, dtype)
         rows, starts = moveaxis(x, as_axis(axis, x.ndim), 0), ravel(asarray(indices))
-        spans = [expand_dims(y, range(1, x.ndim)) for y in (starts, append(starts, len(rows))[1:])]
+        totals, places = rows[starts], starts + 1
+        counts = (append(starts, len(rows))[1:].clip(0, len(rows)) - places).clip(0)
 
-        def step(totals: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-            inside = (spans[0] < row[0]) & (row[0] < spans[1])
-            return _selecting.where(inside, self._combine(totals, row[1]), totals), None
+        def extended(totals: Array, runs: Array, places: Array, wanted: Array) -> Array:
+            new = self._combine(totals, runs[places])
+            return _selecting.where(expand_dims(wanted, range(1, x.ndim)), new, totals)
 
-        return moveaxis(scan(step, rows[starts], (arange(len(rows)), rows))[0], 0, axis)
+        if not (self._is_associative or self._function in _FOLDS):
+            rest = counts.max(initial=0)
+            totals = fori_loop(
+                0, rest, lambda n, y: extended(y, rows, places + n, n < counts), totals
+            )
+            return moveaxis(totals, 0, axis)
+        # A span is one run for each bit of its length. `rows[i]` becomes the run that starts at i.
+        for width in (1 << bit for bit in range(len(rows).bit_length())):
+            totals = extended(totals, rows, places, counts & width != 0)
+            places, rows = places + (counts & width), self._combine(rows, roll(rows, -width, 0))
+        return moveaxis(totals, 0, axis)
 
     def at(
         self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True

@@ -96,10 +96,7 @@ def erfc(x: ArrayLike) -> Array:
 def _erfcx(x: Array) -> Array:
     is_far = x > 20  # A little further, `erfc` underflows.
     near, far = select(is_far, 0, x), select(is_far, x, 20)
-    step, series = -0.5 / far / far, full(x.type, 1)
-    for order in range(8, 0, -1):
-        series = 1 + series * step * (2 * order - 1)
-    asymptote = series / far / math.sqrt(math.pi)
+    asymptote = (1 + _tail_series(0.5 / far / far, 8)) / far / math.sqrt(math.pi)
     return select(is_far, asymptote, exp(near * near) * functions.erfc(near))
 
 
@@ -207,13 +204,18 @@ def _log_ndtr_near(x: Array) -> Array:
     return select(less(0, x), log1p(neg(smaller)), log(smaller))
 
 
+def _tail_series(step: Array, terms: int) -> Array:
+    """The relative excess of `ndtr(x)` over `-pdf(x) / x` far below zero, for `step = x ** -2`."""
+    series = mul(step, 0)
+    for order in range(terms, 0, -1):
+        series = mul(mul(step, 1 - 2 * order), add(series, 1))
+    return series
+
+
 def _log_ndtr(x: Array, terms: int) -> Array:
     edge = -30 if x.dtype == dtypes.float64 else -12  # A little further, `ndtr` underflows.
     tail, middle = select(less(x, edge), x, edge), select(less(x, edge), edge, x)
-    step = neg(square(div(1, tail)))
-    series = mul(step, 0)
-    for order in range(terms, 0, -1):
-        series = mul(mul(step, 2 * order - 1), add(series, 1))
+    series = _tail_series(square(div(1, tail)), terms)
     far = sub(add(mul(mul(tail, -0.5), tail), log1p(series)), add(log(neg(tail)), _LOG_ROOT_TWO_PI))
     return select(less(x, edge), far, _log_ndtr_near(middle))
 
@@ -228,16 +230,20 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
 
 @with_slope(lambda p, x: exp(add(mul(square(x), 0.5), _LOG_ROOT_TWO_PI)))
 def _ndtri(p: Array) -> Array:
-    """`erf_inv` in float64; where even that cancels, Newton's steps on `log_ndtr`."""
-    wide = convert(p, dtypes.float64)
-    central = mul(functions.erf_inv(sub(mul(wide, 2), 1)), math.sqrt(2))
-    goal = log(wide)
-    x = neg(sqrt(mul(goal, -2)))
-    for _ in range(5):
+    """`erf_inv` in float64. Where even that cancels, the tail's asymptotic series is inverted."""
+    central = mul(functions.erf_inv(sub(mul(convert(p, dtypes.float64), 2), 1)), math.sqrt(2))
+    goal = log(p)
+    squared = -2 * goal
+    for _ in range(4):
+        squared = -2 * (goal + _LOG_ROOT_TWO_PI - log1p(_tail_series(1 / squared, 6))) - log(
+            squared
+        )
+    x = select((p > 0) & (p < 1e-9), -sqrt(squared), like(central, p))
+    for _ in range(2 * (p.dtype == dtypes.float64)):  # Newton's steps add the remaining digits.
         reached = _log_ndtr(x, 6)
-        inverse_slope = exp(add(reached, add(mul(square(x), 0.5), _LOG_ROOT_TWO_PI)))
-        x = sub(x, mul(sub(reached, goal), inverse_slope))
-    return like(select(bit_and(less(0, wide), less(wide, 1e-2)), x, central), p)
+        step = (reached - goal) * exp(reached + x * x / 2 + _LOG_ROOT_TWO_PI)
+        x = select((p > 0) & (p < 1e-2), x - step, x)
+    return x
 
 
 @eager_jit

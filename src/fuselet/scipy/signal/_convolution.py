@@ -15,11 +15,13 @@ from fuselet._core.choices import Extent
 from fuselet._core.options import one_of
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.precision import PrecisionLike
+from fuselet._primitives.precision import PrecisionLike, is_exact
 from fuselet._primitives.promotion import promote_inexact, widen
+from fuselet._primitives.window import Window, windows_of
 
 Method = Literal["auto", "direct", "fft"]
 Boundary = Literal["fill", "wrap", "symm"]
+_FEW_TAPS = 128  # Up to this many, a fused sum beats the kernels, which are made for many channels.
 
 
 def _operands(in1: ArrayLike, in2: ArrayLike) -> tuple[Array, Array]:
@@ -46,6 +48,11 @@ def _cuts(first: Sequence[int], second: Sequence[int], mode: Extent) -> list[tup
 def _direct(x: Array, y: Array, cuts: Sequence[tuple[int, int]], precision: PrecisionLike) -> Array:
     x, y = (y, x) if y.size > x.size else (x, y)
     padding = [(m - 1 - a, m - 1 - b) for m, (a, b) in zip(y.shape, cuts, strict=True)]
+    if y.size <= _FEW_TAPS:
+        is_exact(precision)  # This only checks it, since the sums never use the tensor cores.
+        windows = [Window(m, 1, 1, *ends) for m, ends in zip(y.shape, padding, strict=True)]
+        taps = xp.expand_dims(xp.flip(widen(y)), range(0, 2 * y.ndim, 2))
+        return (windows_of(widen(x), windows) * taps).sum(range(1, 2 * y.ndim, 2)).astype(x.dtype)
     operands = x[None, None], xp.flip(y)[None, None]
     return lax.conv_general_dilated(*operands, (1,) * x.ndim, padding, precision=precision)[0, 0]
 
