@@ -8,6 +8,7 @@ import os
 import random
 from contextlib import ExitStack
 from functools import cache
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -96,6 +97,15 @@ def tune(cuda_device):
 
     with ExitStack() as stack:
         yield lambda **thresholds: stack.enter_context(tuned(cuda_device, **thresholds))
+
+
+@pytest.fixture
+def launched_loops():
+    """No loop becomes one kernel, as none does whose steps are large."""
+    with mock.patch(
+        "fuselet._compiler.loop_kernels.select.plan_loop", return_value="it is told to"
+    ):
+        yield
 
 
 @pytest.fixture

@@ -78,6 +78,21 @@ def over_an_fp8_cache(x):
     return cache.advance(x.shape[1], x.shape[1]).step(0, x, x).advance().attend(0, x[:, :1])
 
 
+def recurrent(weights, xs):
+    return lax.scan(lambda h, x: (xp.tanh(h @ weights + x),) * 2, xs[0], xs)[1]
+
+
+def tally(rows):
+    def count(bins, row):
+        return bins.at[abs(row * 9).astype(int) % 90].add(row), bins.max()
+
+    return lax.scan(count, xp.zeros(90), rows)
+
+
+def settle(x):
+    return lax.while_loop(lambda x: abs(x).max() > 0.01, lambda x: xp.sin(x) / 2, x)
+
+
 def differentiated():
     def heads(size, dtype=xp.bfloat16):
         return [normal(2, 200, count, size, dtype=dtype) for count in (4, 2, 2)]
@@ -117,6 +132,11 @@ def differentiated():
         (causal, *heads(32, xp.float32)),
         (windowed, *heads(64), normal(1, 4, 200, 200)),
         (lambda x: xp.cumsum(abs(xp.sort(x))), normal(3, 5000, dtype=xp.float32)),
+        *[
+            (recurrent, normal(n, n, dtype=xp.float32), normal(21, 16, n, dtype=xp.float32))
+            for n in (3, 52, 384)
+        ],
+        *[(fl.vmap(tally), normal(70, 37, n, dtype=xp.float32)) for n in (1, 40)],
         *[(xp.sort, normal(*shape)) for shape in ((70, 21), (2, 20_001))],
     ]
 
@@ -140,6 +160,7 @@ def run_every_kind(share):
         programs.append(
             (lambda x, w: (x @ w.astype(x.dtype)) @ w.T.astype(x.dtype), normal(rows, depth), codes)
         )
+    programs.append((settle, normal(1001, dtype=xp.float32)))
     programs.append((lambda x: x @ x.T, normal(2040, 2056)))
     layer = normal(17_001, 40, dtype=xp.float32), normal(40, 136, dtype=xp.float32)
     programs.append((lambda x, w: (y := xp.tanh(x @ w), y.sum(0)), *layer))

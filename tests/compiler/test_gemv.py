@@ -101,6 +101,7 @@ def test_quantised_weights(cuda_device, quantizer):
     check(lambda x, w: nn.relu(x @ w.dequantize(bf16)), normal(1, 256, dtype=bf16), weight)
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_in_a_loop(cuda_device):
     def repeat(count, x, *weights):
         return lax.fori_loop(0, count, lambda _, x: gelu_block(x, *weights) / 2, x)

@@ -123,6 +123,7 @@ def test_a_block_that_covers_most_of_an_array_takes_one_pass(cuda_device, functi
 
 
 @pytest.mark.parametrize("steps", [0, 1, 4, 5])
+@pytest.mark.usefixtures("launched_loops")
 def test_a_carry_that_cannot_be_overwritten_is_copied_once_at_most(cuda_device, steps):
     def run(x, i):
         return lax.fori_loop(0, steps, lambda _, x: smooth(x, i).at[0].set(1), x)
@@ -141,6 +142,7 @@ def test_two_arrays_exchange_rows(cuda_device):
     assert moved(plan_of(lambda: jitted(xp.zeros((2**16, 64)), xp.zeros((2**16, 64))))) < MIB
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_carries_that_are_updated_and_exchanged(cuda_device):
     def run(a, b):
         return lax.fori_loop(1, 4, lambda i, s: (double_row(i, s[1]), s[0].at[i].add(1)), (a, b))

@@ -245,6 +245,7 @@ def test_a_rule_that_captures_an_array():
     check(fl.grad(lambda x: fl.jit(scaled)(x).sum()), normal(40))
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_loops_and_branches():
     def run(x, xs):
         def cell(carry, row):
@@ -258,6 +259,7 @@ def test_loops_and_branches():
     check(run, normal(24, 24), normal(5, 8, 24))
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_a_scan_too_long_to_unroll():
     check(lambda xs: lax.scan(lambda c, x: (c + x, c), 0, xs), integers(9, 4200))
 
@@ -289,6 +291,7 @@ def test_small_updates_are_summed_before_they_meet_a_large_addend(cuda_device):
     assert found.tolist() == [2**24 + 1000, 2**24, 2**24, 2**24]
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_attention_in_a_scan_reads_slices_of_odd_length(cuda_device):
     def step(total, flat):
         q = flat[:2048].reshape(1, 32, 1, 64)

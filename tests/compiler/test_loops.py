@@ -144,6 +144,7 @@ def test_the_compiled_gradient_is_right(model, cuda_device):
     assert_close(fuselet.jit(step)(*ARGUMENTS), staged(step, *ARGUMENTS).run(*ARGUMENTS))
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_a_long_compiled_scan_is_right(cuda_device):
     xs = np.arange(5000, dtype=np.int32)
     total, before = fuselet.jit(lambda xs: lax.scan(lambda c, x: (c + x, c), 0, xs))(xs)

@@ -33,6 +33,7 @@ def loaded(cuda_device, monkeypatch):
     return lambda: [{type(step) for step in walk(plan.steps)} for plan in found]
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_a_loop_with_a_check_is_one_graph(cuda_device, loaded):
     x, hits = jnp.asarray(np.ones(3, np.float32)), cuda_device.graph_stats()["hits"]
     for _ in range(6):

@@ -20,12 +20,13 @@ from fuselet._compiler.tuning import Rates
 from fuselet._core import config
 from fuzzing import inexact_steps
 from fuzzing.complex_steps import complex_functions, fourier, gaussian_integers
+from fuzzing.loop_steps import mapped_loop
 from fuzzing.special_steps import SPECIAL
 from fuzzing.steps import EXACT, SIZES
 
 LARGEST = 40_000
 INEXACT = [*inexact_steps.INEXACT, complex_functions, fourier]
-WEIGHTED = EXACT + SPECIAL + INEXACT + [gaussian_integers] * 2
+WEIGHTED = EXACT + SPECIAL + INEXACT + [gaussian_integers, mapped_loop] * 2
 STEPS = {step.__name__: step for step in WEIGHTED}
 PALETTES = [["float32"], ["float32", "int32", "int8"], ["bfloat16", "float32"]]
 PALETTES += [["float16", "bfloat16", "float32", "int16"], ["float64", "float32", "int64"]]
@@ -48,7 +49,10 @@ LOWERED = {
     "coordinates": {"launch_bound_elements": 16, "reduction_min_run": 2},
     "sorted scatters": {f"scatter_sorted_min_{x}": 0 for x in ("elements", "columns", "repeats")},
     "short runs": {"reduction_min_outer_length": 2, "launch_bound_elements": 16},
-    "while loops": {"unroll_max_launches": 4},
+    "while loops": {"unroll_max_launches": 4, "loop_max_time_ratio": 0},
+    "unrolled loops": {"loop_max_time_ratio": 0},
+    "block loops": {"loop_min_team": 32},
+    "any loop kernel": {"loop_max_time_ratio": math.inf},
     "overwriting": {"overwrite_min_bytes": 1},
     "slices": {"sliced_operand_max_elements": 16},
     "materialising": {"small_elements": 8, "large_elements": 64, "recompute_max_cost": 6},

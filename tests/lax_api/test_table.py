@@ -5,7 +5,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuselet.lax import _control_branches, _control_loops, _control_maps, _parallel
+from fuselet.lax import (
+    _control_branches,
+    _control_loops,
+    _control_maps,
+    _control_prefixes,
+    _parallel,
+)
 from lax_api import cases_rare
 from numpy_api.cases_complex import made_complex
 from parity import (
@@ -350,7 +356,9 @@ COMPLEX = [
 CASES = [*ELEMENTWISE, *SHAPES, *REDUCTIONS, *PRODUCTS, *CONVOLUTIONS, *POOLS, *RARE]
 CASES += [*COMPLEX, *made_complex(CASES)]
 CASES += cases_rare.CASES
-ELSEWHERE = defined_in("lax", _control_branches, _control_loops, _control_maps, _parallel)
+ELSEWHERE = defined_in(
+    "lax", _control_branches, _control_loops, _control_maps, _control_prefixes, _parallel
+)
 
 
 @table(CASES)

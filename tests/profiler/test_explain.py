@@ -161,6 +161,7 @@ def test_the_repeat_that_saves_the_most_rows_is_chosen(text, expected):
     assert _longest_repeat(text) == expected
 
 
+@pytest.mark.usefixtures("launched_loops")
 def test_a_long_scan_runs_its_steps_as_often_as_its_length():
     def f(x):  # The unused carry makes the compiler rebuild the loop without it.
         return lax.fori_loop(0, 10_000, lambda _, s: (xp.sin(s[0]), s[1] + 1), (x, x))[0]

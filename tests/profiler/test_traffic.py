@@ -129,6 +129,7 @@ def test_paged_attention_counts_the_listed_pages_and_not_the_pool():
 
 
 @pytest.mark.parametrize("length", [512, 16_384], ids=["unrolled", "a loop"])
+@pytest.mark.usefixtures("launched_loops")
 def test_a_scan_counts_each_row_once(length):
     def running(xs):
         return lax.scan(lambda total, x: (xp.tanh(total + x),) * 2, xs[0], xs)[1]

@@ -28,6 +28,8 @@ class Driver(Streams):
     name = "Simulated GPU"
     page_bytes = PAGE_BYTES
 
+    polls = False
+
     def __init__(self, target, memory_bytes=2**33, order=None, ordinal=0):
         super().__init__()
         self.target, self.ordinal, self.order = target, ordinal, order or Order()

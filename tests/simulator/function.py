@@ -75,7 +75,8 @@ class Function:
         )
 
     def run(self, step, arguments, order):
-        shape = (*step.grid, step.threads, step.shared_bytes, step.cluster)
+        together = step.grid[0] if step.cooperative else step.cluster
+        shape = (*step.grid, step.threads, step.shared_bytes, together)
         entry, ends = ctypes.addressof(self._entry), (order.reverse_threads, order.reverse_blocks)
         if failure := self._launch(entry, arguments.addresses, *shape, *ends):
             raise SimulationError(f"{self.name}, {failure.decode()}")

@@ -3,7 +3,8 @@
 1. `rewrites`: channels_last, complex_pairs, algebra, gather_scatter, sparse_updates, the backend's
    early rules, and decomposition.
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
-3. `rewrites` again: needed_rows, offload, and then the backend's late rules and `loops.as_while`.
+3. `rewrites` again: needed_rows, offload, and then the backend's late rules, among which are
+   `loop_kernels`, and `loops.as_while`.
 4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
 5. `fusion`: fuser, block_reduce, recompute, multi_tensor, gemm_epilogue and gemv.
 6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
@@ -29,6 +30,7 @@ from fuselet._compiler.fusion.profit import Profit
 from fuselet._compiler.fusion.prologue import fuse_prologues
 from fuselet._compiler.fusion.reasons import note_reasons
 from fuselet._compiler.fusion.recompute import better_choices
+from fuselet._compiler.loop_kernels.select import note_loops
 from fuselet._compiler.loops import optimize_loops, unroll_limit
 from fuselet._compiler.lowering.bias_folding import fold_biases
 from fuselet._compiler.lowering.graph import Graph, StridedView, with_own_buffers
@@ -92,6 +94,7 @@ class Pipeline:
         drop_unread(tasks, outputs)
         if self.explained:
             note_reasons(fuser, tasks)
+            note_loops(tasks, self.target)
         tasks = overlapped(tasks, fuser.producers, fuser.consumers)
 
         memory = Assignment(tasks, inputs, outputs, aliases, self.tuning)

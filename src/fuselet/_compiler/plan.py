@@ -124,6 +124,7 @@ class Kernel:
     # True if the width of each access divides the size of its buffer. The buffer may then be a
     # slice of a scan's stack; other kernels need their buffers on a 16-byte boundary.
     any_alignment: bool = False
+    may_not_end: bool = False  # True if it holds a loop of unknown length.
     kind: str = ""  # Its schedule or algorithm, such as "row_reduce".
     title: str = ""  # Its kind and its chief operations, such as "row_reduce_max_exp_sum".
 
@@ -154,6 +155,7 @@ class Launch(Step):
     # The kernel calls `wait_for_predecessor()` before it touches memory that other steps write or
     # read, so on GPUs with dependent launch it may start before the previous step has ended.
     dependent_launch: bool = False
+    cooperative: bool = False  # Its blocks wait for each other, so all must be resident at once.
 
 
 # The elements of an operand that share a scale: all, one row, or a block of so many rows by K.
@@ -276,6 +278,11 @@ class Plan:
         """The distinct kernels, in order of first use."""
         launches = (step for step in walk(self.steps) if isinstance(step, Launch))
         return list({step.kernel.name: step.kernel for step in launches}.values())
+
+    @property
+    def may_not_end(self) -> bool:
+        loops = (step for step in walk(self.steps) if isinstance(step, WhileStep))
+        return any(not x.trip_count for x in loops) or any(x.may_not_end for x in self.kernels)
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:

@@ -46,6 +46,12 @@ class Tuning:
     hoist_max_budget_bytes: int = 2 << 30
     hoist_max_step_bytes: int = 8 << 20  # A larger value fills the GPU in one step, so it stays.
     unroll_max_launches: int = 1 << 12  # A scan with more launches becomes a while loop.
+    # A loop becomes one kernel if that is estimated to take less than this share of the time.
+    loop_max_time_ratio: float = 0.9
+    loop_max_instructions: int = 16_000  # Once unrolled. NVRTC takes about a second for 8,000.
+    loop_min_team: int = (
+        1  # With more threads than 1, every such kernel gives a block its examples.
+    )
 
     # Materialising. A cost counts instructions per element. An H100 runs about 10 in the time that
     # it moves a byte, so a value is materialised if recomputing it would cost more than these.

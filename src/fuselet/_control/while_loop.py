@@ -17,12 +17,16 @@ from fuselet._core.tangents import fill_nones, paired, presence
 from fuselet._core.types import Type
 from fuselet._primitives.elementwise import select
 from fuselet._primitives.movement import broadcast_in_dim
-from fuselet._primitives.reduction import reduce_max
+from fuselet._primitives.reduction import Maximum
 from fuselet._transforms.batch import batch_program, to_mapped
 from fuselet._transforms.edit import between, fresh, instantiate_zeros, pruned, rewired, stage_whole
 from fuselet._transforms.jvp import jvp_program
 from fuselet._transforms.partial_eval import partial_eval_program
 from fuselet._transforms.stage import stage_closed
+
+
+class AnyRunning(Maximum):
+    """Whether any example of a loop still runs. A further step would change none of the others."""
 
 
 class While(Primitive):
@@ -125,7 +129,7 @@ class While(Primitive):
             return carries + self.condition(*consts, *carries)
 
         def condition(*arguments: Array) -> list[Array]:
-            return [reduce_max(arguments[-1], (0,))]
+            return [AnyRunning((0,))(arguments[-1])]
 
         types = self.body.input_types + self.condition.output_types
         return While(stage_closed(condition, types), stage_closed(body, types), self.consts)

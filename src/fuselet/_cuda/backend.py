@@ -14,6 +14,7 @@ from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import FusionGroup, pointers_to
 from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
 from fuselet._compiler.fusion.prologue import WithPrologue
+from fuselet._compiler.loop_kernels.select import FusedLoop, loop_kernel_rules
 from fuselet._compiler.lowering.nodes import SkinnyProduct, Task
 from fuselet._compiler.pipeline import Pipeline
 from fuselet._compiler.plan import (
@@ -41,6 +42,7 @@ from fuselet._core.types import Type
 from fuselet._cuda.codegen.block_reduce import launch_block_reduce
 from fuselet._cuda.codegen.gemv.kernel import launch_gemv
 from fuselet._cuda.codegen.gemv.parts import parts_of
+from fuselet._cuda.codegen.loop import FUSED_LOOP
 from fuselet._cuda.codegen.pointwise import launch_multi_tensor
 from fuselet._cuda.codegen.select import launch_body
 from fuselet._cuda.codegen.transpose import launch_transpose
@@ -110,6 +112,7 @@ _KERNELS: dict[type, ExternKernel] = {
     **ATTENTION_KERNELS,
     Sort: SORT,
     Cumulative: CUMULATIVE,
+    FusedLoop: FUSED_LOOP,
     UserKernel: USER_KERNEL,
     PlacedExchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM, starts_early=False),
     Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
@@ -185,6 +188,7 @@ class CudaBackend:
             *linalg.EARLY_RULES,
         )
         self.late_rules: Rules = (
+            *loop_kernel_rules(target, fast_math.RULES),
             *matmul.rules(target),
             *fp8.CASTS,
             *convolution.late_rules(target),

@@ -12,7 +12,8 @@ from fuselet.lax._arithmetic import (
 from fuselet.lax._complex import complex, conj, imag, real
 from fuselet.lax._control_branches import cond, optimization_barrier, platform_dependent, switch
 from fuselet.lax._control_loops import fori_loop, scan, while_loop
-from fuselet.lax._control_maps import associative_scan, map
+from fuselet.lax._control_maps import map
+from fuselet.lax._control_prefixes import associative_scan
 from fuselet.lax._control_roots import custom_linear_solve, custom_root
 from fuselet.lax._conversion import bitcast_convert_type, convert_element_type, dtype, stop_gradient
 from fuselet.lax._convolution import (

@@ -17,7 +17,7 @@ from fuselet._primitives.compositions import log_of_sum
 from fuselet._primitives.cumulative import Kind, cumulative
 from fuselet._primitives.movement import Reduction
 from fuselet.lax._arguments import as_dtype
-from fuselet.lax._control_maps import associative_scan
+from fuselet.lax._control_prefixes import associative_scan
 from fuselet.lax._formulas import holomorphic
 from fuselet.lax._windows import reduce
 

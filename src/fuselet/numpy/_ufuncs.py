@@ -20,7 +20,7 @@ from fuselet._primitives.cumulative import Kind
 from fuselet._primitives.promotion import converted
 from fuselet.lax import _windows
 from fuselet.lax._control_loops import fori_loop, scan
-from fuselet.lax._control_maps import associative_scan
+from fuselet.lax._control_prefixes import associative_scan
 from fuselet.numpy import _arithmetic, _logic, _math, _reductions, _selecting
 from fuselet.numpy._arguments import dtype_or, only_copies, truth
 from fuselet.numpy._conversion import asarray

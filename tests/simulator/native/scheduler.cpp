@@ -24,7 +24,9 @@ using sim::fail;
 using sim::WARP;
 using sim::WARPGROUP;
 
-constexpr int MAX_THREADS = 1024, MAX_CLUSTER = 8;
+constexpr int MAX_THREADS = 1024;
+// The blocks of a cluster, or all those of a cooperative launch, run together.
+constexpr int MAX_TOGETHER = 144, MAX_THREADS_TOGETHER = 16 << 10;
 constexpr int NAN_BYTE = 0xff, GUARD_BYTE = 0xfd;
 constexpr size_t STACK_BYTES = 256 << 10, SHARED_BYTES = 256 << 10, FENCE_BYTES = 64 << 10;
 constexpr unsigned DYNAMIC_BASE = 1024, STATIC_BASE = 1 << 20;
@@ -75,9 +77,9 @@ void** arguments;
 int shared_bytes, cluster_size;
 bool threads_reversed, blocks_reversed;
 unsigned first_block;
-Block blocks[MAX_CLUSTER];
+Block blocks[MAX_TOGETHER];
 Meeting cluster;
-Thread threads[MAX_CLUSTER * MAX_THREADS], *current;
+Thread threads[MAX_THREADS_TOGETHER], *current;
 int thread_count, unfinished;
 Fibre scheduler;
 sigjmp_buf escape;
@@ -184,6 +186,8 @@ void run_cluster() {
 }
 
 void run_grid() {
+  if (cluster_size > MAX_TOGETHER || thread_count > MAX_THREADS_TOGETHER)
+    fail("the simulator cannot run %d threads together", thread_count);
   unsigned clusters = gridDim.x / cluster_size;
   for (unsigned z = 0; z < gridDim.z; ++z)
     for (unsigned y = 0; y < gridDim.y; ++y)

@@ -54,6 +54,10 @@ def _optimized_scan(scan: Scan, operands: list[Array], tuning: Tuning) -> Sequen
 
     def run(core: Scan, operands: list[Array]) -> Sequence[Array]:
         core, operands = hoist_matmuls(core, operands, budget)
-        return core.bind(*operands)
+        results, sliced = list(core.bind(*operands)), core.parts(range(len(operands)))[2]
+        stacks = {id(core.body.inputs[k]): operands[k] for k in sliced}
+        for n, y in enumerate(core.body.outputs[core.carries :], core.carries):
+            results[n] = stacks.get(id(y), results[n])  # A y that is an x is stacked already.
+        return results
 
     return restore(sink_out_of_scan(scan.replace(body=body, consts=consts), operands, budget, run))

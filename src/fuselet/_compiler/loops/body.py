@@ -15,9 +15,10 @@ from fuselet._core.flags import split_list
 from fuselet._core.primitive import Axis, Primitive
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._primitives.arithmetic import Accumulate
+from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.matmul import Matmul
-from fuselet._primitives.movement import Reduction
+from fuselet._primitives.movement import SHORT_AXIS, Reduction
 from fuselet._transforms.batch import batch, to_mapped
 from fuselet._transforms.edit import between, invariants, variables
 from fuselet._transforms.stage import stage_closed
@@ -48,7 +49,9 @@ def replacing(program: Program, recipes: Mapping[int, Recipe]) -> Program:
 
 def batches_well(primitive: Primitive) -> bool:
     """Whether a primitive needs the same kind of kernel for all steps at once as for one."""
-    return is_cheap(primitive) or isinstance(primitive, Elementwise | Reduction | Matmul)
+    return is_cheap(primitive) or isinstance(
+        primitive, Elementwise | Reduction | Cumulative | Matmul
+    )
 
 
 class MemoryBudget:
@@ -92,6 +95,13 @@ class ScanAnalysis:
         invariant = list(map(self.is_invariant, equation.inputs))
         weighted = isinstance(equation.primitive, Matmul) and sum(invariant) == 1
         return invariant.index(True) if weighted and equation.outputs[0].type.size else None
+
+    def is_gemm(self, equation: Equation) -> bool:
+        """Whether it is a matmul with weights, or one too deep to fuse with its neighbours."""
+        primitive, inputs, outputs, _ = equation
+        is_deep = isinstance(primitive, Matmul) and inputs[0].type.shape[-1] > SHORT_AXIS
+        varies = is_deep and outputs[0] not in self.invariant and outputs[0].type.size > 0
+        return varies or self.weight_position(equation) is not None
 
     def is_view(self, variable: Variable) -> bool:
         return variable in self.producers and is_view(self.producers[variable].primitive)

@@ -21,6 +21,7 @@ from fuselet._core.array import Array, Literal
 from fuselet._core.flags import merged, split_list, where_false
 from fuselet._core.program import Program, Variable
 from fuselet._primitives.arithmetic import Add, add, mul
+from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.elementwise import Convert, convert
 from fuselet._primitives.host import OnHost
 from fuselet._primitives.movement import Broadcast, Iota, Reduction, iota, reverse
@@ -130,7 +131,7 @@ def _increment(body: ScanAnalysis, before: Variable, after: object) -> Literal |
 def hoist_matmuls(
     scan: Scan, operands: list[Array], budget: MemoryBudget
 ) -> tuple[Scan, list[Array]]:
-    """Compute the precomputable reductions and matmuls with weights for all steps at once."""
+    """Compute the precomputable reductions, prefix sums and matmuls for all steps at once."""
     body = ScanAnalysis(scan)
     chosen: list[Variable] = []
     needed = set(variables(scan.body.outputs))
@@ -138,7 +139,7 @@ def hoist_matmuls(
         primitive, inputs, outputs, _ = step
         if needed.isdisjoint(outputs) and not primitive.has_effects:
             continue
-        needs_kernel = body.weight_position(step) is not None or isinstance(primitive, Reduction)
+        needs_kernel = body.is_gemm(step) or isinstance(primitive, Reduction | Cumulative)
         if needs_kernel and outputs[0] in body.precomputable and not body.is_invariant(outputs[0]):
             upstream = body.materialized(between(scan.body, (), inputs)[0])
             if budget.take(outputs, upstream):

@@ -54,7 +54,7 @@ class _SinkingPlan:
         summed = set(computed_in(between(body.program, set(self.sums.absorbing), terms)[0]))
         for step in body.program.equations:
             primitive, inputs, outputs, _ = step
-            needs_kernel = body.weight_position(step) is not None or (
+            needs_kernel = body.is_gemm(step) or (
                 isinstance(primitive, Sum) and outputs[0] in summed
             )
             follows = batches_well(primitive) and not sinkable.isdisjoint(variables(inputs))

@@ -34,7 +34,7 @@ KEPT, REDUCED = "kept", "reduced"
 BATCH, LINE, DEPTH = "batch", "line", "depth"
 TILE = 8  # One thread transposes a square of bytes with this side.
 _BYTES = dtypes.BYTE_FLOATS | {dtypes.int8, dtypes.uint8}
-_SCATTERS = {"set": None, "add": Sum, "mul": Product, "min": Minimum, "max": Maximum}
+SCATTERS = {"set": None, "add": Sum, "mul": Product, "min": Minimum, "max": Maximum}
 
 
 class Task:
@@ -278,7 +278,7 @@ class _Builder:
         coordinates, shape = at.coordinates(updates.type.shape), x.type.shape
         guard, combiner, repeats = TRUE, None, False
         if isinstance(primitive, Scatter):
-            combiner, repeats = _SCATTERS[primitive.combiner], not primitive.unique
+            combiner, repeats = SCATTERS[primitive.combiner], not primitive.unique
             batch = primitive.batch_axes
             to, guard = self.lowering.addressed(batch, shape, indices, coordinates, TRUE)
         else:

@@ -41,14 +41,19 @@ def _check(returned: tuple[Any, ...]) -> Any:
     return returned[-1]
 
 
-def _launch_attributes(cluster: int, early: bool) -> list[Any]:
+def _launch_attributes(step: Launch, early: bool) -> list[Any]:
     names = cu.CUlaunchAttributeID
     attributes = []
-    if cluster > 1:
+    if step.cooperative:
+        attribute = cu.CUlaunchAttribute()
+        attribute.id = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        attribute.value.cooperative = 1
+        attributes.append(attribute)
+    if step.cluster > 1:
         attribute = cu.CUlaunchAttribute()
         attribute.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         size = attribute.value.clusterDim
-        size.x, size.y, size.z = cluster, 1, 1
+        size.x, size.y, size.z = step.cluster, 1, 1
         attributes.append(attribute)
     if early:
         attribute = cu.CUlaunchAttribute()
@@ -63,6 +68,8 @@ class Driver:
 
     The context, which costs time and memory, is not made until it is first needed.
     """
+
+    polls = False  # Set once work may never end, since Ctrl-C cannot stop the driver's wait.
 
     def __init__(self, ordinal: int = 0) -> None:
         _check(cu.cuInit(0))
@@ -201,6 +208,8 @@ class Driver:
         return int(stream)
 
     def synchronize(self, stream: int) -> None:
+        while self.polls and cu.cuStreamQuery(stream)[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+            pass
         _check(cu.cuStreamSynchronize(stream))
 
     def synchronize_all(self) -> None:
@@ -260,7 +269,7 @@ class Driver:
         """
         handle = cu.CUfunction(function)
         (x, y, z), threads, shared = step.grid, step.threads, step.shared_bytes
-        if step.cluster == 1 and not early:
+        if step.cluster == 1 and not (early or step.cooperative):
             launch_kernel, streams = cu.cuLaunchKernel, self._streams
 
             def launch(parameters: int, stream: int) -> None:
@@ -275,7 +284,7 @@ class Driver:
         config.gridDimX, config.gridDimY, config.gridDimZ = x, y, z
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
         config.sharedMemBytes = shared
-        attributes = _launch_attributes(step.cluster, early)
+        attributes = _launch_attributes(step, early)
         config.attrs, config.numAttrs = attributes, len(attributes)
 
         def launch_with_attributes(parameters: int, stream: int) -> None:

@@ -64,6 +64,8 @@ class Transfers:
         if not 0 < nbytes <= _INLINE_BYTES:
             values = np.empty(type.shape, dtype)
             if nbytes:
+                if driver.polls:  # A copy to pageable memory waits by itself.
+                    driver.synchronize(stream)
                 driver.download(values.ctypes.data, address, nbytes, stream)
                 driver.synchronize(stream)
             values.flags.writeable = False

@@ -31,6 +31,7 @@ class LoadedPlan:
         self.layout = layout = Layout(plan, runtime.allocator.separate)
         kernels = plan.kernels
         runtime.kernels.start(kernels)
+        runtime.gpu.driver.polls |= plan.may_not_end
         self.constants = [self._resident(value) for value in plan.constants.values()]
         with runtime.gpu.locked():
             self._linker = Linker(runtime, layout, plan.steps)

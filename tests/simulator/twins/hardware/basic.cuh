@@ -140,6 +140,13 @@ inline u32 read_posted(const u32* global) {
   return *global;
 }
 
+inline void post(u64* global, u64 tagged) { *global = tagged; }
+
+inline u32 await_post(const u64* global, u32 tag) {
+  sim::wait_until([=] { return *global >> 32 == tag; }, "another block's post");
+  return u32(*global);
+}
+
 template <int BYTES> inline Chunk<BYTES> read(const void* address) {
   sim::check_aligned(address, BYTES);
   return *static_cast<const Chunk<BYTES>*>(address);

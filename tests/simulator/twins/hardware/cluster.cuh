@@ -13,6 +13,14 @@ inline void arrive_in_block(Barrier& barrier, int rank) {
   place_in_block(&barrier, rank)->arrive();
 }
 
+inline void send_to_block(void* shared, u32 word, Barrier& landed, int rank) {
+  *place_in_block(static_cast<u32*>(shared), rank) = word;
+  Barrier& barrier = *place_in_block(&landed, rank);
+  if (barrier.expected == 0xffff) sim::fail("a barrier was not initialized");
+  barrier.bytes -= 4;
+  barrier.end_phase_if_complete();
+}
+
 template <int Blocks, class... Coordinates>
 inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, Coordinates... at) {
   tma_load(box, map, landed, at...);

@@ -185,6 +185,18 @@ inline u32 read_posted(const u32* global) {
   return word;
 }
 
+// The same with a tag in the high half, for which the reader waits.
+inline void post(u64* global, u64 tagged) {
+  asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(global), "l"(tagged));
+}
+
+inline u32 await_post(const u64* global, u32 tag) {
+  u64 tagged;
+  do asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(tagged) : "l"(global));
+  while (tagged >> 32 != tag);
+  return u32(tagged);
+}
+
 template <int BYTES> inline Chunk<BYTES> read(const void* address) {
   return *static_cast<const Chunk<BYTES>*>(address);
 }

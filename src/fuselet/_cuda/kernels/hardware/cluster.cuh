@@ -27,6 +27,15 @@ inline void arrive_in_block(Barrier& barrier, int rank) {
       "r"(rank) : "memory");
 }
 
+// Stores a word at the same place in the block of that rank, and counts it on that block's barrier.
+inline void send_to_block(void* shared, u32 word, Barrier& landed, int rank) {
+  asm volatile(
+      "{ .reg .b32 place, barrier; mapa.shared::cluster.u32 place, %0, %3;\n"
+      "mapa.shared::cluster.u32 barrier, %2, %3;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [place], %1, [barrier]; }"
+      :: "r"(shared_offset(shared)), "r"(word), "r"(shared_offset(&landed)), "r"(rank) : "memory");
+}
+
 // One `tma_load` that lands in each of the first `Blocks` blocks, and counts on each one's barrier.
 template <int Blocks>
 inline void tma_multicast(void* box, const TensorMap& map, Barrier& landed, int x, int y, int z = 0,
