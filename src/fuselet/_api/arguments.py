@@ -173,8 +173,9 @@ class _Zeros(np.ndarray):
     def __mul__(self, other: Any = None) -> Any:
         return self
 
-    __radd__ = __rsub__ = __add__
-    __rmul__ = __truediv__ = __neg__ = __mul__
+    __radd__ = __iadd__ = __rsub__ = __add__
+    __isub__ = __sub__
+    __rmul__ = __imul__ = __truediv__ = __itruediv__ = __neg__ = __mul__
 
 
 def float0_zeros(shape: Shape) -> np.ndarray:

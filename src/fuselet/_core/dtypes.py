@@ -80,6 +80,9 @@ def canonical(dtype: Any) -> DType:
         return key
     dtype = np.dtype(dtype)
     if dtype not in ALL:
+        if dtype == float0:
+            advice = "Skip the leaves whose dtype is float0."
+            raise TypeError(located(f"the gradient of an integer holds no values. {advice}"))
         if dtype.newbyteorder() not in ALL:
             held = "booleans, integers, floats or complex numbers"
             raise TypeError(located(f"arrays hold {held}, not {dtype}."))
