@@ -95,8 +95,11 @@ def transformer():
                     jax.value_and_grad(loss),
                     in_shardings=(specs, rows, None),
                     out_shardings=(None, specs),
+                    inline=True,
                 )
-                for _ in range(3):  # On a GPU, later calls replay a graph.
+                for _ in range(
+                    3 if jax.default_backend() == "gpu" else 1
+                ):  # There, later calls replay a graph.
                     got = step(params, tokens, key)
             assert_close(params, whole, tolerance=1e-7)
             assert_close(got, wanted)
@@ -139,6 +142,8 @@ def operations():
         (recur, (8, 8), (4, 4, 8)),
         (iterate, (8, 8), (4, 8)),
         (lambda x: abs(jnp.fft.rfft(x)) + jnp.linalg.slogdet(x)[1][:, None, None], (4, 4, 4)),
+        (lambda x: jnp.concatenate(jnp.split(x, [16, 20], 1)[::-1], 1), (4, 24)),
+        (lambda x: x[4:, 8:16] * x[:4, :8] + x.reshape(8, 3, 8)[4:, 1], (8, 24)),
         (look_up, (8, 4), (4, 4, 4)),
         (lambda x, w: lax.ragged_dot(x, w, sizes), (12, 8), (4, 8, 4)),
         (lambda x: jnp.sort(x, 0).cumsum(1) * random.normal(random.key(0), x.shape), (4, 8, 4)),

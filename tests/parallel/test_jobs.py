@@ -62,10 +62,12 @@ def test_four_ranks_and_then_two_match_one_process(tmp_path):
     run(2, tmp_path, ["resuming", "counting", "uneven_memory", "in_pieces", "lone_mesh", *KINDS])
 
 
-@pytest.mark.parametrize(("count", "more"), [(2, ["--tries=3"]), (4, ["--tries=1"])])
-def test_a_script_with_shardings_matches_one_process(tmp_path, count, more):
-    scenarios = ["transformer", "shards", "eager", "mapped", "large_paths", "operations", "fuzz"]
-    job = nproc(count, SHARDED, *more, tmp_path, *scenarios)
+@pytest.mark.parametrize(
+    ("count", "tries", "more"), [(2, 2, ["eager", "mapped", "large_paths"]), (4, 1, [])]
+)
+def test_a_script_with_shardings_matches_one_process(tmp_path, count, tries, more):
+    scenarios = ["transformer", "shards", "operations", "fuzz", *more]
+    job = nproc(count, SHARDED, f"--tries={tries}", tmp_path, *scenarios)
     assert job.returncode == 0, job.stderr
     assert re.findall(r"passed (\w+)", job.stdout) == scenarios  # Only rank 0 prints.
 
@@ -76,7 +78,9 @@ def test_simulated_gpus_run_a_sharded_model(tmp_path):
     assert job.returncode == 0, job.stderr
 
 
-@pytest.mark.parametrize("fault", ["printing_alone", "saving_alone"])
+@pytest.mark.parametrize(
+    "fault", ["printing_alone", pytest.param("saving_alone", marks=pytest.mark.table)]
+)
 def test_a_collective_that_one_rank_reaches_alone_is_named(tmp_path, fault):
     job, lines = nproc(2, SHARDED, tmp_path, fault, seconds=50), SHARDED.read_text().splitlines()
     named = re.search(r"rank 0 of 2 .*? at sharded.py:(\d+).*together. Do that outside", job.stderr)

@@ -1,6 +1,7 @@
 """How a process finds its place in a job, and how ranks without MPI keep in touch."""
 
 import atexit
+import signal
 import socket
 import sys
 import time
@@ -11,11 +12,13 @@ import pytest
 
 import fuselet as fl
 from fuselet import lax, parallel
+from fuselet._api import devices
 from fuselet._core import job
 from fuselet._core.launch import Launch, find_launch
 from fuselet._cpu import linked
 from fuselet._cpu.sockets import SocketJob
 from fuselet._cuda.libraries import nccl
+from fuselet.parallel._processes import run_job
 
 SLURM = {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8", "SLURM_LOCALID": "1"}
 SLURM |= {"SLURM_JOB_ID": "70123", "SLURM_STEP_NODELIST": "gpu[03-04,09],cpu1"}
@@ -174,3 +177,22 @@ def test_a_rank_that_never_comes_is_named(join):
             assert second.complaint() is None
             time.sleep(0.005)
     assert complaint.result() == "waited 0.2 s for rank 2"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit(3)", 3), ("os.kill(os.getpid(), 9)", 137)])
+def test_nproc_gives_each_gpu_a_rank_and_ends_all_when_one_fails(
+    monkeypatch, capfd, ending, status
+):
+    monkeypatch.setattr(devices, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(devices, "gpus", lambda: [0, 1])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    script = f"""
+import os, time
+if os.environ["LOCAL_RANK"] == "1":
+    print(*map(os.getenv, ["RANK", "WORLD_SIZE", "FUSELET_COORDINATOR"]), flush=True)
+    {ending}
+time.sleep(600)
+"""
+    assert run_job(2, [sys.executable, "-c", script]) == status
+    printed, errors = capfd.readouterr()
+    assert printed.startswith("1 2 127.0.0.1:") and "rank 1 of 2" in errors

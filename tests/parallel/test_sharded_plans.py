@@ -139,6 +139,25 @@ def test_it_works_and_sends_as_a_shard_map_written_by_hand_does(shape, fsdp):
     )
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda h: jnp.split(h, 2, -1),
+        lambda h: (h[:, :4096], h[:, 4096:]),
+        lambda h: h.reshape(-1, 2, 4096).swapaxes(0, 1),
+    ],
+)
+def test_the_parts_of_a_fused_weights_output_are_traded_and_not_gathered(parts):
+    def loss(up, down, x):
+        gate, hidden = parts(x @ up)
+        return (((nn.silu(gate) * hidden) @ down) ** 2).sum()
+
+    mesh = AbstractMesh([8], ["model"])
+    weights = array(mesh, P(None, "model"), 1024, 8192), array(mesh, P("model"), 4096, 1024)
+    plan = plan_of(fl.grad(loss, (0, 1, 2)), *weights, array(mesh, P(), 512, 1024))
+    assert kinds(plan).keys() == {"permute", "all_reduce"}
+
+
 def test_a_batch_stays_split_whichever_side_of_a_product_it_is_on():
     mesh = AbstractMesh([8], ["data"])
     loss = lambda w, x: jnp.tanh(fl.vmap(lambda row: w @ row)(x)).sum()
@@ -173,7 +192,7 @@ def test_explain_gives_the_cause_of_each_collective():
         "bf16[64,64] is resharded for pure_callback, which has no sharding rule",
         "bf16[64,64] is resharded for matmul",
         "bf16[] is a maximum over a sharded axis",
-        "bf16[64] is a sum over a sharded axis",
+        "f32[64] is a sum over a sharded axis",
     }
     assert all(cause in explained.report() for cause in causes)
 

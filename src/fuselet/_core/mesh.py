@@ -192,10 +192,13 @@ class PartitionSpec:
         return isinstance(other, PartitionSpec) and tuple(self) == tuple(other)
 
     def __hash__(self) -> int:
-        return hash(self.names)
+        return hash(tuple(self))
 
     def __repr__(self) -> str:
         return f"P({', '.join(map(repr, self))})"
+
+
+Sharding.spec = PartitionSpec()
 
 
 @dataclass(frozen=True)

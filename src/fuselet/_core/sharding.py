@@ -29,7 +29,7 @@ class Sharding:
     """How an array is spread over devices."""
 
     mesh = EmptyMesh()
-    spec: tuple[Any, ...] = ()
+    spec: Any  # A `PartitionSpec`. Unless it is a `NamedSharding`, an empty one.
     memory_kind = "device"
     is_fully_addressable = True
     is_fully_replicated = True

@@ -6,7 +6,8 @@ one label are split among the ranks in the same proportions, and an axis labelle
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from fuselet._core.array import Array
@@ -14,6 +15,7 @@ from fuselet._core.dtypes import DType
 from fuselet._core.types import Shape, Type
 
 Labels = tuple[int | None, ...]
+MOST_TRADED = 16  # Ranks trade a block in up to this many chunks, since each takes a collective.
 
 
 class ShardingRule(NamedTuple):
@@ -28,6 +30,7 @@ class ShardingRule(NamedTuple):
     addend: int | None = None  # An operand that is added to the result, and so by only one rank.
     indexed: Collection[int] = ()  # Along these, a rank's block must be one run of elements.
     groups: Sequence[tuple[int, int]] = ()  # Labels, each with a count of groups that stay whole.
+    traded: Collection[int] = ()  # Along these, `on_blocks` calls `Blocks.runs`.
     is_product: bool = False  # Whether its work costs more than moving its operands.
 
 
@@ -41,6 +44,11 @@ class Blocks(Protocol):
 
     def start(self, label: int, length: int, dtype: DType) -> Array:
         """Where this rank's block of this length begins, along an `indexed` axis."""
+
+    def runs(
+        self, axis: int, pieces: Sequence[Array], spans: Sequence[tuple[int, int]]
+    ) -> Sequence[Array]:
+        """This rank's blocks of some spans of the concatenation of some pieces, given theirs."""
 
     def positions(self, label: int, length: int, dtype: DType) -> Array:
         """Where each element of this rank's block of this length lies along the whole axis."""
@@ -57,6 +65,19 @@ def axis_by_axis(
     """The rule for operands and results whose axes correspond. Operands may also be scalars."""
     labels = numbered(max(x.ndim for x in operands), whole)
     return ShardingRule([labels if x.ndim else () for x in operands], [labels] * results)
+
+
+def cutting_axes(
+    operands: Sequence[Type], ends: Mapping[int, Sequence[int] | None], results: int = 1
+) -> ShardingRule:
+    """As `axis_by_axis`, for a primitive that cuts or joins some axes at the positions `ends`.
+
+    Those stay whole unless all the ends lie on a coarse grid, so that ranks can trade its chunks.
+    """
+    grids = {axis: math.gcd(*each) for axis, each in ends.items() if each}
+    groups = [(k, n) for k, n in grids.items() if n and max(ends[k] or ()) <= MOST_TRADED * n]
+    rule = axis_by_axis(operands, ends.keys() - dict(groups).keys(), results)
+    return rule._replace(groups=groups, traded=[axis for axis, _ in groups])
 
 
 def along_leading(count: int, operands: Sequence[Type], results: Sequence[Type]) -> ShardingRule:

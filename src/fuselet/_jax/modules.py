@@ -107,6 +107,11 @@ MODULES: dict[str, dict[str, Any]] = {
     },
     "jax.experimental.layout": {**_LAYOUT, "Format": placement.Format},
     "jax.experimental.pjit": {"pjit": fuselet.jit},
+    "jax.experimental.shard_map": {
+        "shard_map": lambda f, mesh, in_specs, out_specs, check_rep=True: fuselet.shard_map(
+            f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep
+        )
+    },
     "jax.experimental.sparse": placeholders("Use dense arrays, or ops.segment_sum.", "BCOO"),
     "jax.extend.backend": {"get_backend": placement.get_backend},
     "jax.extend.core": _CORE,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from fuselet._core.job import Kind
 from fuselet._core.mesh import NamedSharding, PartitionSpec
+from fuselet._core.sharding_rule import MOST_TRADED
 from fuselet._core.types import Shape
 from fuselet._spmd.collectives import NamedAxis
 
@@ -127,6 +128,13 @@ def _next_move(layout: Layout, wanted: Layout, unsummed: Sequence[NamedAxis]) ->
         for new in missing:
             if new.along == old.along and admits(rest, new) and _are_apart(old, new):
                 return Move("all_to_all", old.along, layout, ordered([*rest, new]))
+            is_alone = all(cut.axis != old.axis for cut in rest) and new.axis == old.axis
+            if (
+                new.along == old.along
+                and is_alone
+                and math.lcm(old.outer, new.outer) <= MOST_TRADED
+            ):
+                return Move("permute", old.along, layout, ordered([*rest, new]))
     last = extra[-1]
     return Move("all_gather", last.along, layout, tuple(cut for cut in layout if cut != last))
 

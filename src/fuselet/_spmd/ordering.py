@@ -35,7 +35,7 @@ class _Sum(NamedTuple):
 
 
 def is_product(equation: Equation) -> bool:
-    rule = rule_of(equation)
+    rule = None if isinstance(equation.primitive, Elementwise | View) else rule_of(equation)
     return bool(equation.primitive.programs or (rule and rule.is_product))
 
 

@@ -211,6 +211,10 @@ class Propagation:
             return
         labels = [*rule.operands, *rule.results]
         if (label := labels[slot][cut.axis]) is None:
+            # The work needs this axis whole, but a result of the operand's shape is cut again.
+            for other in range(link.operands, len(labels)) if slot < link.operands else ():
+                if shapes[other] == shapes[slot] and labels[other][cut.axis] is None:
+                    yield other, cut
             return
         # A result that the same mesh axis splits otherwise shows that this cut will not be used.
         for value, own in zip(link.values[link.operands :], rule.results, strict=True):

@@ -11,6 +11,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from fuselet._composite.base import CompositeOperation
 from fuselet._control.call import inlined
 from fuselet._core.array import Array
@@ -26,6 +28,7 @@ from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import merge_into, move_axis, split_axis
 from fuselet._spmd.collectives import AllGather, AllToAll, AxisIndex, AxisSum, NamedAxis, SumScatter
 from fuselet._spmd.layouts import Cut, Layout, layout_of, moves
+from fuselet._spmd.trading import traded
 
 
 def cut(x: Array, axis: int, count: int, outer: int = 1) -> Array:
@@ -49,6 +52,17 @@ def _runs(of: Cut, layout: Layout) -> int:
     return of.outer // math.prod(earlier)
 
 
+def _interleaved_anew(block: Array, old: Cut, new: Cut) -> Array:
+    """The block under another cut of the same axis, which has no further cuts."""
+    ranks = old.along.size
+    numbers = np.arange(math.lcm(old.outer, new.outer) * ranks)
+    held, wanted = (
+        numbers.reshape(x.outer, ranks, -1).swapaxes(0, 1).reshape(ranks, -1).tolist()
+        for x in (old, new)
+    )
+    return traded(block, old.axis, old.along, held, wanted)
+
+
 def resharded(
     block: Array,
     layout: Layout,
@@ -58,6 +72,9 @@ def resharded(
 ) -> Array:
     """This rank's block in another layout. Along `unsummed`, the ranks' blocks are added up."""
     for kind, along, before, after in moves(layout, wanted, unsummed):
+        if kind == "permute":
+            block = _interleaved_anew(block, *(x for x in (*before, *after) if x.along == along))
+            continue
         for new in (x for x in after if x not in before):
             block = cut(block, new.axis, along.size, _runs(new, before))
         match kind:

@@ -8,7 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
-from itertools import product
+from itertools import accumulate, chain, pairwise, product
+
+import numpy as np
 
 from fuselet._core import dtypes
 from fuselet._core.array import Array
@@ -18,9 +20,10 @@ from fuselet._core.sharding_rule import Labels, ShardingRule
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, mul
 from fuselet._primitives.elementwise import convert
-from fuselet._primitives.movement import iota, reshape
+from fuselet._primitives.movement import concatenate, iota, reshape, split
 from fuselet._spmd.collectives import AxisIndex, NamedAxis
 from fuselet._spmd.layouts import Cut, Layout, admits, block_shape, ordered, share_sent
+from fuselet._spmd.trading import Chunks, traded
 
 
 def rule_of(equation: Equation) -> ShardingRule | None:
@@ -34,6 +37,8 @@ def divides(rule: ShardingRule, shapes: Sequence[Shape], cut: Cut) -> bool:
     """Whether all the axes with a label can take a cut. The shapes include the results'."""
     pairs = zip((*rule.operands, *rule.results), shapes, strict=True)
     sizes = [pair for labels, shape in pairs for pair in zip(labels, shape, strict=True)]
+    if cut.axis in rule.traded and cut.outer > 1:
+        return False
     return all(n % cut.pieces == 0 for label, n in (*sizes, *rule.groups) if label == cut.axis)
 
 
@@ -85,6 +90,7 @@ def choose(rule: ShardingRule, types: Sequence[Type], layouts: Sequence[Layout])
             way = (layout, used) if slot < len(rule.operands) else (used, layout, terms)
             sent += type.nbytes * share_sent(*way)
         ranks = math.prod(cut.along.size for cut in strategy)
+        sent += types[-1].nbytes / ranks * sum(cut.axis in rule.traded for cut in strategy)
         return (
             (-ranks, -sum(map(votes.count, strategy)), sent) if rule.is_product else (sent, -ranks)
         )
@@ -116,6 +122,22 @@ class OwnBlocks:
             for cut in self._cuts(label)
         )
         return reduce(add, terms)
+
+    def runs(
+        self, axis: int, pieces: Sequence[Array], spans: Sequence[tuple[int, int]]
+    ) -> Sequence[Array]:
+        ((_, _, along),) = self._cuts(axis)
+        ends = list(accumulate((x.shape[axis] * along.size for x in pieces), initial=0))
+        chunk = math.gcd(*ends, *chain(*spans)) // along.size
+
+        def chunks(runs: Sequence[tuple[int, int]]) -> Chunks:
+            """Each rank has an equal share of each run."""
+            shares = [np.split(np.arange(a // chunk, b // chunk), along.size) for a, b in runs]
+            return np.concatenate(shares, 1).tolist()  # type: ignore[no-any-return]
+
+        held, wanted = chunks(list(pairwise(ends))), chunks(spans)
+        block = traded(concatenate(pieces, axis), axis, along, held, wanted)
+        return split(block, [(stop - start) // along.size for start, stop in spans], axis)
 
     def positions(self, label: int, length: int, dtype: DType) -> Array:
         size, cuts = length * self.count(label), self._cuts(label)

@@ -106,7 +106,8 @@ class Terms(Computed):
 
     def block(self, layout: Layout, need: str) -> Array:
         if not self.blocks:
-            with because(f"{self.type} is a sum over a sharded axis", self.source):
+            sent = self.type.with_dtype(self.term.dtype)
+            with because(f"{sent} is a sum over a sharded axis", self.source):
                 total = resharded(self.term, self.cuts, self.layout, self.axes)
                 total = convert(total, self.type.dtype, self.type.weak_type)
             for x in self.rest:

@@ -19,7 +19,7 @@ from fuselet._core.launch import OWN_ADDRESS
 from fuselet.parallel._launch import join
 
 _POLL_SECONDS = 0.05
-_PARTING_SECONDS = 5.0  # How long a rank has to end by itself, once another has failed.
+_PARTING_SECONDS = 5.0  # How long a rank has to end, once it is told to.
 # NCCL refuses two ranks on one GPU, unless it takes them for two machines.
 _SHARING = {"P2P_DISABLE": "1", "SHM_DISABLE": "1", "NET": "Socket", "SOCKET_IFNAME": "lo"}
 

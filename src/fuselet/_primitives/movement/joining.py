@@ -9,7 +9,7 @@ import numpy as np
 
 from fuselet._core.array import Array
 from fuselet._core.primitive import Axis, Batched, Linear, Operation, Primitive, Tangents
-from fuselet._core.sharding_rule import ShardingRule, axis_by_axis
+from fuselet._core.sharding_rule import Blocks, ShardingRule, cutting_axes
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.movement.broadcasting import all_mapped, or_zeros
@@ -45,7 +45,14 @@ class Concatenate(Operation):
         return Concatenate(self.axis + 1)(*all_mapped(operands, mapped, size))
 
     def sharding_rule(self, *pieces: Type) -> ShardingRule:
-        return axis_by_axis(pieces, [self.axis])
+        return cutting_axes(
+            pieces, {self.axis: list(accumulate(x.shape[self.axis] for x in pieces))}
+        )
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        if (count := blocks.count(self.axis)) == 1:
+            return self.bind(*operands)
+        return blocks.runs(self.axis, operands, [(0, count * blocks.shapes[0][self.axis])])
 
 
 class Split(Primitive):
@@ -84,7 +91,12 @@ class Split(Primitive):
         return Split(self.sizes, self.axis + 1).bind(*operands), [True] * len(self.sizes)
 
     def sharding_rule(self, x: Type) -> ShardingRule:
-        return axis_by_axis([x], [self.axis], len(self.sizes))
+        return cutting_axes([x], {self.axis: list(accumulate(self.sizes))}, len(self.sizes))
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        if blocks.count(self.axis) == 1:
+            return self.bind(*operands)
+        return blocks.runs(self.axis, operands, list(pairwise(accumulate(self.sizes, initial=0))))
 
 
 def concatenate(pieces: Sequence[Array], axis: int) -> Array:

@@ -9,9 +9,10 @@ import numpy as np
 
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Tangents
-from fuselet._core.sharding_rule import Blocks, ShardingRule, axis_by_axis
+from fuselet._core.sharding_rule import Blocks, ShardingRule, cutting_axes
 from fuselet._core.source import located
 from fuselet._core.types import Shape, Type
+from fuselet._primitives.movement.broadcasting import broadcast_to
 from fuselet._primitives.movement.views import Position, View, replaced
 
 
@@ -50,12 +51,23 @@ class Slice(View):
         return Slice(((0, size, 1), *self.spans))(*operands)
 
     def sharding_rule(self, x: Type) -> ShardingRule:
-        return axis_by_axis([x], [k for k, n in enumerate(self.shape(x.shape)) if n != x.shape[k]])
+        ends = {
+            axis: (start, stop, size) if step == 1 else None
+            for axis, ((start, stop, step), size) in enumerate(
+                zip(self.spans, x.shape, strict=True)
+            )
+            if len(range(start, stop, step)) != size
+        }
+        return cutting_axes([x], ends)
 
     def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
-        axes = enumerate(zip(self.spans, operands[0].shape, strict=True))
-        spans = [(0, size, 1) if blocks.count(k) > 1 else span for k, (span, size) in axes]
-        return [take_slice(operands[0], spans)]
+        (x,) = operands
+        for axis, (start, stop, step) in enumerate(self.spans):
+            if blocks.count(axis) == 1:
+                x = slice_axis(x, axis, start, stop, step)
+            elif x.shape[axis] != blocks.shapes[0][axis]:
+                (x,) = blocks.runs(axis, [x], [(start, stop)])
+        return [x]
 
 
 class Pad(View):
@@ -92,8 +104,28 @@ class Pad(View):
     def batched(self, operands: Sequence[Array], mapped: Sequence[bool], size: int) -> Array:
         return Pad(((0, 0, 0), *self.widths))(*operands)
 
-    def sharding_rule(self, *operands: Type) -> ShardingRule:
-        return axis_by_axis(operands, [k for k, widths in enumerate(self.widths) if any(widths)])
+    def sharding_rule(self, x: Type, filler: Type) -> ShardingRule:
+        axes = enumerate(zip(self.widths, x.shape, strict=True))
+        ends = {
+            axis: None if gap else (before, before + size, before + size + after)
+            for axis, ((before, after, gap), size) in axes
+            if before or after or gap
+        }
+        return cutting_axes([x, filler], ends)
+
+    def on_blocks(self, blocks: Blocks, *operands: Array) -> Sequence[Array]:
+        x, filler = operands
+        counts = list(map(blocks.count, range(x.ndim)))
+        for axis, (before, after, _) in enumerate(self.widths):
+            if (count := counts[axis]) > 1 and (before or after):
+                low, high = (
+                    [broadcast_to(filler, replaced(x.shape, axis, n // count))] if n else []
+                    for n in (before, after)
+                )
+                whole = count * blocks.shapes[0][axis]
+                (x,) = blocks.runs(axis, [*low, x, *high], [(0, whole)])
+        widths = ((0, 0, 0) if n > 1 else w for w, n in zip(self.widths, counts, strict=True))
+        return Pad(tuple(widths)).bind(x, filler)
 
 
 def take_slice(x: Array, spans: Sequence[tuple[int, int, int]]) -> Array:
