@@ -108,3 +108,32 @@ def test_complex_arithmetic_is_one_pass(function, dtype, bytes_per_element):
 def test_the_real_part_of_a_product_is_one_gemm():
     z = np.ones((1024, 1024), np.complex64)
     assert census(plan_of(lambda: fl.jit(lambda a, b: (a @ b).real)(z, z)))["GemmStep"] == 1
+
+
+THIN_PRODUCTS = [
+    lambda matrix, rows: rows @ matrix,
+    lambda matrix, rows: rows @ matrix.conj(),
+    lambda matrix, rows: matrix.T @ rows[0],
+    lambda matrix, rows: matrix.conj().T @ rows.T,
+    lambda matrix, rows: matrix @ (rows @ matrix).T,
+    lambda matrix, rows: (rows.real @ matrix) @ matrix.T.conj(),
+]
+
+
+def test_products_with_a_few_vectors(cuda_device):
+    def products(matrix, rows):
+        def step(state, _):
+            return state @ matrix @ matrix.conj().T / 300, state
+
+        slopes = fl.grad(lambda state: abs(lax.scan(step, state, length=3)[0]).sum())(rows)
+        stacked = jnp.einsum("bk,bkn->bn", rows[:2], jnp.stack([matrix, matrix[::-1]]))
+        return [product(matrix, rows) for product in THIN_PRODUCTS], slopes, stacked, matrix * 2
+
+    check(products, complexes(130, 128), complexes(3, 130), donate_argnums=0)
+
+
+@pytest.mark.parametrize("product", THIN_PRODUCTS)
+def test_a_large_matrix_is_not_copied_for_a_few_vectors(product):
+    shapes = (4096, 2048), (8, 4096)
+    plan = plan_of(lambda: fl.jit(product)(*[jnp.ones(shape, complex) for shape in shapes]))
+    assert plan.arena_bytes < 4096 * 2048

@@ -42,6 +42,7 @@ from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, 
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.channels_last import with_channels_last
 from fuselet._compiler.rewrites.complex_pairs import COMPLEX_PAIRS
+from fuselet._compiler.rewrites.complex_products import COMPLEX_PRODUCTS
 from fuselet._compiler.rewrites.gather_scatter import GATHER_SCATTER
 from fuselet._compiler.rewrites.needed_rows import keep_needed_rows
 from fuselet._compiler.rewrites.offload import plan_round_trips
@@ -125,7 +126,13 @@ class Pipeline:
     def _rewrite(self, program: Program) -> Program:
         """A program in which every primitive can be fused or has an extern kernel."""
         backend = self.backend
-        general = (*COMPLEX_PAIRS, *ALGEBRA, *GATHER_SCATTER, *sparse_updates(self.tuning))
+        general = (
+            *COMPLEX_PAIRS,
+            *COMPLEX_PRODUCTS,
+            *ALGEBRA,
+            *GATHER_SCATTER,
+            *sparse_updates(self.tuning),
+        )
         early = (*general, *backend.early_rules, decomposition(self._kernel_for))
         program = rewrite_deeply(with_channels_last(program, self.tuning), early)
         if any(equation.primitive.programs for equation in program.equations):

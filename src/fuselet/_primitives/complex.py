@@ -7,6 +7,7 @@ direction in which it rises.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -19,7 +20,7 @@ from fuselet._core.primitive import Tangents
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import absolute, add, div, mul, neg
 from fuselet._primitives.elementwise import Elementwise, equal, select
-from fuselet._primitives.movement import zeros
+from fuselet._primitives.movement import concatenate, reshape, zeros
 
 
 class _OfComplex(Elementwise):
@@ -116,6 +117,12 @@ def conj(x: Array) -> Array:
 def parts(x: Array) -> tuple[Array, ...]:
     """The real and the imaginary part of a complex array, or else the array alone."""
     return (real(x), imag(x)) if x.dtype in dtypes.COMPLEX else (x,)
+
+
+def side_by_side(a: Array, b: Array) -> Array:
+    """Two arrays woven along their last axis, as the parts of complex numbers lie in memory."""
+    columns = concatenate([reshape(part, (*a.shape, 1)) for part in (a, b)], a.ndim)
+    return reshape(columns, (*a.shape[:-1], 2 * math.prod(a.shape[-1:])))
 
 
 def by_parts(function: Callable[[Array], Array], x: Array) -> Array:

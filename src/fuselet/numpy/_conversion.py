@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -20,7 +19,7 @@ from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._core.typing import ArrayLike, DTypeLike
 from fuselet._primitives import arithmetic, bits, elementwise, movement
-from fuselet._primitives.complex import make_complex, parts
+from fuselet._primitives.complex import make_complex, parts, side_by_side
 from fuselet._primitives.compositions import unsigned_like
 from fuselet._primitives.packing import evens_and_odds
 from fuselet._primitives.promotion import converted
@@ -156,9 +155,7 @@ def view(x: Array, dtype: DTypeLike | None = None, type: None = None) -> Array:
     if x.dtype == target:
         return elementwise.convert(x, target)
     if x.dtype in dtypes.COMPLEX:
-        columns = [movement.reshape(part, (*x.shape, 1)) for part in parts(x)]
-        shape = (*x.shape[:-1], 2 * math.prod(x.shape[-1:]))
-        viewed = view(movement.reshape(movement.concatenate(columns, x.ndim), shape), target)
+        viewed = view(side_by_side(*parts(x)), target)
         return viewed if x.ndim else movement.reshape(viewed, ())
     if target in dtypes.COMPLEX:
         floats = view(movement.reshape(x, x.shape or (1,)), dtypes.real_of(target))

@@ -15,14 +15,12 @@ from typing import Any
 from fuselet._compiler.rewrites.algebra import uniform_value
 from fuselet._compiler.rewrites.complex_functions import FORMULAS, Pair, cos_and_sin, hypot, product
 from fuselet._compiler.rewrites.rewriter import Rewriter, Rule, Rules
-from fuselet._composite.convolution import Convolution, FilterGradient
-from fuselet._composite.ragged import Ragged
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.primitive import Operation
-from fuselet._primitives.arithmetic import Add, Div, Neg, Sub, add, div, mul, neg
+from fuselet._primitives.arithmetic import Add, Div, Neg, Sub, add, div, mul
 from fuselet._primitives.bits import bit_and
-from fuselet._primitives.complex import Imag, MakeComplex, Part, make_complex, parts
+from fuselet._primitives.complex import Imag, MakeComplex, Part, Real, make_complex, parts
 from fuselet._primitives.cumulative import COMBINERS, Cumulative, scan_pairs
 from fuselet._primitives.elementwise import (
     Convert,
@@ -35,16 +33,13 @@ from fuselet._primitives.elementwise import (
 )
 from fuselet._primitives.functions import atan2
 from fuselet._primitives.indexing import DynamicSlice, Gather, Scatter
-from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import (
-    SHORT_AXIS,
     Concatenate,
     Iota,
     Reduction,
     Sum,
     View,
     broadcast_to,
-    concatenate,
     full,
     pad,
     reshape,
@@ -64,7 +59,18 @@ def is_real(rewriter: Rewriter, z: Array) -> bool:
     return value is not None and bool((value._data if joined else value._data.imag) == 0)
 
 
-def _on_complex(rule: Rule) -> Rule:
+def conjugated(rewriter: Rewriter, z: Array) -> Array | None:
+    """The stored array whose conjugate `z` is, if there is one."""
+    joined = rewriter.producer(z, MakeComplex)
+    if not (joined and (negation := rewriter.producer(joined.operands[1], Neg))):
+        return None
+    a = rewriter.producer(joined.operands[0], Real)
+    b = rewriter.producer(negation.operands[0], Imag)
+    is_same = a and b and rewriter.atom(*a.operands) is rewriter.atom(*b.operands)
+    return a.operands[0] if a and is_same else None
+
+
+def on_complex(rule: Rule) -> Rule:
     """A rule for operations with a complex operand. Empty arrays are left to `algebra`."""
 
     def checked(rewriter: Rewriter, primitive: Operation, *operands: Array) -> Any:
@@ -89,7 +95,9 @@ def _move(rewriter: Rewriter, primitive: Operation, *operands: Array) -> Array |
     varying = [
         x for x in operands if x.dtype in dtypes.COMPLEX and uniform_value(rewriter, x) is None
     ]
-    are_apart = varying and all(rewriter.producer(x, MakeComplex) for x in varying)
+    are_apart = varying and all(
+        rewriter.producer(x, MakeComplex) and conjugated(rewriter, x) is None for x in varying
+    )
     return _partwise(rewriter, primitive, *operands) if are_apart else None
 
 
@@ -165,40 +173,14 @@ def _scatter(
     return make_complex(best, scatter(*ties, *indices))
 
 
-def _bilinear(rewriter: Rewriter, primitive: Any, z: Array, w: Array, *rest: Array) -> Array:
-    """Four real products, or two if an operand is real. Those of an unused part are dropped."""
-    times = primitive.replace(dtype=dtypes.real_of(primitive.dtype))
-    (a, b), (c, d) = parts(z), parts(w)
-    z_is_real, w_is_real = is_real(rewriter, z), is_real(rewriter, w)
-    if z_is_real or w_is_real:
-        return make_complex(times(a, c, *rest), times(*((a, d) if z_is_real else (b, c)), *rest))
-    if (
-        isinstance(times, Matmul)
-        and z.shape[-1] > SHORT_AXIS
-        and 1 not in (z.shape[-2], w.shape[-1])
-    ):
-        # Joining along K makes each part one GEMM. Both share the copy of the larger operand.
-        if z.size >= w.size:
-            sums = [((a, b), (c, neg(d))), ((a, b), (d, c))]
-        else:
-            sums = [((a, neg(b)), (c, d)), ((b, a), (c, d))]
-        last = z.ndim - 1
-        return make_complex(
-            *[times(concatenate(x, last), concatenate(y, last - 1)) for x, y in sums]
-        )
-    sums = [((a, c), (b, neg(d))), ((a, d), (b, c))]
-    return make_complex(*[add(*[times(x, y, *rest) for x, y in terms]) for terms in sums])
-
-
 COMPLEX_PAIRS: Rules = (
     (Convert, _convert),
     (Iota, _iota),
     (Part, _part),
-    ((Add, Sub, Neg, Sum), _on_complex(_partwise)),
-    (tuple(FORMULAS), _on_complex(_elementwise)),
-    ((View, Concatenate, Select, Gather, DynamicSlice), _on_complex(_move)),
-    (tuple(_KINDS), _on_complex(_halving)),
-    (Cumulative, _on_complex(_running)),
-    (Scatter, _on_complex(_scatter)),
-    ((Matmul, Convolution, FilterGradient, Ragged), _on_complex(_bilinear)),
+    ((Add, Sub, Neg, Sum), on_complex(_partwise)),
+    (tuple(FORMULAS), on_complex(_elementwise)),
+    ((View, Concatenate, Select, Gather, DynamicSlice), on_complex(_move)),
+    (tuple(_KINDS), on_complex(_halving)),
+    (Cumulative, on_complex(_running)),
+    (Scatter, on_complex(_scatter)),
 )
