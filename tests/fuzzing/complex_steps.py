@@ -61,4 +61,4 @@ def fourier(on, draw, x, y):
     kinds += [(fft.fftn, z.real), (fft.ifftn, z.imag), (fft.rfftn, z.real)]
     function, operand = draw.choice(kinds)
     result = function(operand, lengths, axes, draw.choice([None, "ortho", "forward"]))
-    return on.xp.stack([result.real, result.imag])
+    return draw.choice([result.real, on.xp.stack([result.real, result.imag])])

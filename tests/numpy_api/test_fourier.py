@@ -9,6 +9,7 @@ import fuselet.numpy as jnp
 import fuselet.scipy
 from compiler import comparing
 from compiler.planning import census, plan_of
+from fuselet._compiler.plan import LibraryStep
 from parity import (
     case,
     check,
@@ -101,6 +102,19 @@ def test_a_spectrum_survives_its_inverse_in_a_replayed_loop(cuda_device):
         want = filtered(*arguments)
     for _ in range(4):
         comparing.assert_agree(compiled(*map(fl.device_put, arguments)), want)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 7), (2, 5, 6), (1, 4, 3, 9)])
+def test_a_real_part_alone_takes_a_real_transform(cuda_device, shape):
+    def filtered(x, weights):
+        smooth = jnp.fft.ifft2(jnp.fft.fft2(x) * weights).real
+        return smooth, jnp.fft.fftn(weights * 2j, axes=range(1, x.ndim)).real
+
+    arguments = floats(*shape), complexes(*shape)
+    comparing.check(filtered, *arguments)
+    steps = plan_of(lambda: fl.jit(filtered)(*arguments)).steps
+    calls = [step.options for step in steps if isinstance(step, LibraryStep)]
+    assert [np.float32 in options[2:4] for options in calls] == [True] * 3
 
 
 def test_a_convolution_has_one_kernel_between_its_transforms():

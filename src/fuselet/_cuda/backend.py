@@ -192,6 +192,7 @@ class CudaBackend:
             *matmul.rules(target),
             *fp8.CASTS,
             *convolution.late_rules(target),
+            *fourier.LATE_RULES,
             *fast_math.RULES,
             *linalg.late_rules(target),
             *reduction.rules(target),

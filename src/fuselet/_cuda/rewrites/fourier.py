@@ -2,6 +2,7 @@
 
     fft(complex(x, 0))      =>      h = cufft(x);  concatenate([h, conj(mirrored(h))])
     irfft(z) / n            =>      cufft(symmetric(z / n))
+    real(ifft(z))           =>      irfft((z + conj(mirrored(z))) / 2)
 
 The scale goes where a kernel has to run anyway.
 """
@@ -20,7 +21,7 @@ from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Primitive
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, mul
-from fuselet._primitives.complex import MakeComplex, by_parts, conj, imag, make_complex, real
+from fuselet._primitives.complex import MakeComplex, Real, by_parts, conj, imag, make_complex, real
 from fuselet._primitives.elementwise import select
 from fuselet._primitives.fourier import Fft, Fourier, InverseRealFft, RealFft, is_own_mirror
 from fuselet._primitives.indexing import dynamic_update_slice
@@ -112,4 +113,21 @@ def _to_real(rewriter: Rewriter, transform: InverseRealFft, z: Array) -> Array:
     return _unscaled(transform, z)
 
 
+def _real_part_alone(rewriter: Rewriter, part: Real, result: Array) -> Array | None:
+    """The real part of a transform is the transform of its operand's Hermitian part."""
+    call = rewriter.producer(result, Cufft)
+    if not (call and isinstance(transform := call.primitive.transform, Fft)):
+        return None
+    (z,), lengths = call.operands, transform.lengths
+    # A stored operand would need a kernel before the transform, where it saves one after.
+    if rewriter.is_shared(result) or not rewriter.producer(z, MakeComplex):
+        return None
+    z, last, n = z if transform.inverse else conj(z), z.ndim - 1, lengths[-1]
+    negative = [slice_axis(z, last, 0, 1), reverse(slice_axis(z, last, n - n // 2, n), [last])]
+    mirrored = _mirrored(concatenate(negative, last), lengths)
+    half = _scaled(add(slice_axis(z, last, 0, n // 2 + 1), mirrored), 0.5)
+    return _unscaled(InverseRealFft(lengths), half)
+
+
+LATE_RULES: Rules = ((Real, _real_part_alone),)
 RULES: Rules = ((Fft, _complex), (RealFft, _from_real), (InverseRealFft, _to_real))
