@@ -9,6 +9,7 @@ from compiler.comparing import check, integers
 from compiler.planning import census, plan_of
 from fuselet import lax
 from fuselet._compiler.plan import step_bytes
+from fuselet._compiler.rewrites import complex_products
 from parity import complexes
 
 FUNCTIONS = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos
@@ -120,16 +121,18 @@ THIN_PRODUCTS = [
 ]
 
 
-def test_products_with_a_few_vectors(cuda_device):
+def test_products_with_a_few_vectors(cuda_device, monkeypatch):
+    monkeypatch.setattr(complex_products, "_LEAST_UNCOPIED", 1)
+
     def products(matrix, rows):
         def step(state, _):
-            return state @ matrix @ matrix.conj().T / 300, state
+            return state @ matrix @ matrix.conj().T / 80, state
 
         slopes = fl.grad(lambda state: abs(lax.scan(step, state, length=3)[0]).sum())(rows)
         stacked = jnp.einsum("bk,bkn->bn", rows[:2], jnp.stack([matrix, matrix[::-1]]))
         return [product(matrix, rows) for product in THIN_PRODUCTS], slopes, stacked, matrix * 2
 
-    check(products, complexes(130, 128), complexes(3, 130), donate_argnums=0)
+    check(products, complexes(34, 32), complexes(3, 34), donate_argnums=0)
 
 
 @pytest.mark.parametrize("product", THIN_PRODUCTS)

@@ -54,7 +54,8 @@ LOWERED = {
     "block loops": {"loop_min_team": 32},
     "any loop kernel": {"loop_max_time_ratio": math.inf},
     "overwriting": {"overwrite_min_bytes": 1},
-    "slices": {"sliced_operand_max_elements": 16},
+    "slices": {"sliced_operand_max_elements": 16}
+    | {"_compiler.rewrites.complex_products._LEAST_UNCOPIED": 1},
     "materialising": {"small_elements": 8, "large_elements": 64, "recompute_max_cost": 6},
     "fusion": {"launch_bound_elements": 16, "fusion_max_nodes": 4},
     "padding": {"pad_gemm_min_multiplies": 1, "fused_matmul_max_multiplies": 1},

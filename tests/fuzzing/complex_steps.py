@@ -36,7 +36,7 @@ def gaussian_integers(on, draw, x, y):
         lambda: z.at[rows].add(updates, mode="drop").at[0].set(w[-1]).at[-1].multiply(1j),
         lambda: z.at[rows].max(lax.stop_gradient(updates), mode="drop")[rows % len(x)],
         lambda: z @ draw.choice([matrix, matrix.real]),
-        lambda: joined(on, x, y, (2, 128)) @ stored(on, draw, joined(on, y, x, (128, 128))).conj(),
+        lambda: joined(on, x, y, (2, 24)) @ stored(on, draw, joined(on, y, x, (24, 16))).conj(),
         lambda: lax.conv(images, filters, (1,), "SAME"),
         lambda: lax.scan(lambda total, row: (total * 1j + row, total), w[0], z[:5])[1],
         lambda: lax.cond(rows[0] > 0, lambda: z * 1j, lambda: w),

@@ -12,7 +12,14 @@ from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._core.types import Type
 
 
-class Barrier(Primitive):
+class Alias(Primitive):
+    """On a GPU it does no work, and its results share the memory of its operands."""
+
+    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
+        return self.bind(*operands), mapped
+
+
+class Barrier(Alias):
     """Return the operands. A use of any result waits for all of them, and CSE stops here."""
 
     def types(self, *operands: Type) -> Sequence[Type]:
@@ -32,6 +39,3 @@ class Barrier(Primitive):
 
     def transpose(self, cotangents: Tangents, operands: Linear) -> Tangents:
         return self._nonzero(cotangents)
-
-    def batch(self, operands: Sequence[Array], mapped: Sequence[bool], axis: Axis) -> Batched:
-        return self.bind(*operands), mapped

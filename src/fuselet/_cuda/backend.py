@@ -34,7 +34,7 @@ from fuselet._composite.attention.primitives import FusedAttention
 from fuselet._composite.linalg.base import Factorization
 from fuselet._composite.ragged import Ragged
 from fuselet._composite.user_kernel import UserKernel
-from fuselet._control.barrier import Barrier
+from fuselet._control.barrier import Alias
 from fuselet._control.offload import Placement, ToDevice, ToHost
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program, Variable
@@ -117,7 +117,7 @@ _KERNELS: dict[type, ExternKernel] = {
     PlacedExchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM, starts_early=False),
     Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
     OnHost: ExternKernel(_on_host),
-    Barrier: ExternKernel(lambda *_: ()),  # Its results alias its operands.
+    Alias: ExternKernel(lambda *_: ()),
 }
 
 

@@ -79,7 +79,7 @@ def sink_out_of_scan(
 ) -> list[Array]:
     """The results of a scan, of which `run` executes only the part that cannot wait."""
     # A barrier marks a checkpoint, whose purpose is not to keep the values of every step.
-    if any(type(step.primitive) is Barrier for step in scan.body.equations):
+    if any(isinstance(step.primitive, Barrier) for step in scan.body.equations):
         return list(run(scan, operands))
     body = ScanAnalysis(scan)
     plan = _SinkingPlan(body, budget)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fuselet._compiler.backend import ExternKernel, KernelFinder
 from fuselet._compiler.kernel_ir.index import Index, affine, axis_counters, flatten, unflatten
 from fuselet._compiler.plan import Buffer, Pointer, Strided, Target
-from fuselet._control.barrier import Barrier
+from fuselet._control.barrier import Alias
 from fuselet._core.array import Literal
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation
@@ -210,7 +210,7 @@ def with_own_buffers(graph: Graph, forwarded: Sequence[bool]) -> Program:
     for atom, free in zip(graph.program.outputs, forwarded, strict=True):
         if (
             isinstance(atom, Literal)
-            or graph.producer(graph.unshaped(atom), Barrier)
+            or graph.producer(graph.unshaped(atom), Alias)
             or (graph.unshaped(atom) in taken and not free)
         ):
             atom = fresh(atom, None)

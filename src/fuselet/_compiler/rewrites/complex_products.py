@@ -14,7 +14,7 @@ from fuselet._compiler.rewrites.complex_pairs import conjugated, is_real, on_com
 from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
 from fuselet._composite.convolution import Convolution, FilterGradient
 from fuselet._composite.ragged import Ragged
-from fuselet._control.barrier import Barrier
+from fuselet._control.barrier import Alias
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.types import Type
@@ -25,10 +25,10 @@ from fuselet._primitives.movement import SHORT_AXIS, Transpose, concatenate, spl
 from fuselet._primitives.packing import evens_and_odds
 
 _DOMINANT = 4  # A matrix this many times the size of the other and of the result is not copied,
-_LEAST_UNCOPIED = 1 << 14  # unless it is so small that the copy costs no more than a launch.
+_LEAST_UNCOPIED = 1 << 18  # unless it is so small that the copy costs no more than a launch.
 
 
-class AsFloats(Barrier):
+class AsFloats(Alias):
     """The memory of a complex array, as floats along a last axis of twice the length."""
 
     def types(self, *operands: Type) -> Sequence[Type]:

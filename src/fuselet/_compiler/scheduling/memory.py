@@ -18,7 +18,7 @@ import numpy as np
 from fuselet._compiler.lowering.nodes import ExternCall, Task
 from fuselet._compiler.plan import Buffer, Copy, Pointer, Step, pointers
 from fuselet._compiler.tuning import Tuning
-from fuselet._control.barrier import Barrier
+from fuselet._control.barrier import Alias
 from fuselet._core.integers import ceiling
 from fuselet._core.program import Variable
 
@@ -47,11 +47,11 @@ class Assignment:
         self.tuning = tuning
         self.buffers = Buffers({variable: Buffer(variable.type) for variable in inputs})
         self.copies: list[list[Step]] = [[] for _ in tasks]
-        self.roots: dict[Variable, Variable] = {}  # A barrier's results alias its operands.
+        self.roots: dict[Variable, Variable] = {}  # The operand behind each result of an `Alias`.
         self.last_use: dict[Variable, int] = {}
         bases: dict[Variable, Variable] = {}
         for time, task in enumerate(tasks):
-            if isinstance(task, ExternCall) and isinstance(task.primitive, Barrier):
+            if isinstance(task, ExternCall) and isinstance(task.primitive, Alias):
                 self.roots.update(zip(task.writes, map(self.root, task.reads), strict=True))
             bases.update(task.bases)
             used = (*task.reads, *task.bases.values())
