@@ -1,7 +1,7 @@
 """The compiler's passes, in order. A program goes in, and a plan of steps and buffers comes out.
 
 1. `rewrites`: channels_last, complex_pairs, algebra, gather_scatter, sparse_updates, the backend's
-   early rules, and decomposition.
+   early rules, and decomposition. Then chains.
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
 3. `rewrites` again: needed_rows, offload, and then the backend's late rules, among which are
    `loop_kernels`, and `loops.as_while`.
@@ -40,6 +40,7 @@ from fuselet._compiler.lowering.materialize import choose_materialized
 from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task, find_work
 from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, walk
 from fuselet._compiler.rewrites.algebra import ALGEBRA
+from fuselet._compiler.rewrites.chains import with_chains
 from fuselet._compiler.rewrites.channels_last import with_channels_last
 from fuselet._compiler.rewrites.complex_pairs import COMPLEX_PAIRS
 from fuselet._compiler.rewrites.complex_products import COMPLEX_PRODUCTS
@@ -135,6 +136,7 @@ class Pipeline:
         )
         early = (*general, *backend.early_rules, decomposition(self._kernel_for))
         program = rewrite_deeply(with_channels_last(program, self.tuning), early)
+        program = with_chains(program)
         if any(equation.primitive.programs for equation in program.equations):
             program = rewrite(optimize_loops(program, self.tuning), early)
         if (narrowed := keep_needed_rows(program)) is not program:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import compress
 
+from fuselet._core.primitive import Primitive
 from fuselet._core.program import Equation, Program, Variable
 
 
@@ -19,11 +20,11 @@ def prune(
     needed = {atom for atom in outputs if isinstance(atom, Variable)}
     equations = []
     for equation in reversed(program.equations):
-        wanted = [variable in needed for variable in equation.outputs]
-        if any(wanted) or equation.primitive.has_effects:
-            equation = _narrowed(equation, wanted)
+        if not needed.isdisjoint(equation.outputs) or equation.primitive.has_effects:
+            if type(equation.primitive).prune is not Primitive.prune:
+                equation = _narrowed(equation, [x in needed for x in equation.outputs])
             equations.append(equation)
-            needed.update(atom for atom in equation.inputs if isinstance(atom, Variable))
+            needed.update([atom for atom in equation.inputs if isinstance(atom, Variable)])
     needed.update(compress(program.inputs, kept or ()))
     flags = [variable in needed for variable in program.inputs]
     return Program(list(compress(program.inputs, flags)), equations[::-1], outputs), flags

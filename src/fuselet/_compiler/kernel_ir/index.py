@@ -258,6 +258,11 @@ def _separate(index: Index, factor: int) -> tuple[Index, Index]:
 
 def flatten(position: Sequence[Index | int], shape: Shape) -> Index:
     """The row-major offset of a position."""
+    return _flattened(tuple(position), tuple(shape))
+
+
+@lru_cache(_CACHE_SIZE)
+def _flattened(position: tuple[Index | int, ...], shape: Shape) -> Index:
     pairs = zip(position, dense_strides(shape), strict=True)
     return sum((as_index(i) * stride for i, stride in pairs), ZERO)
 
@@ -272,6 +277,7 @@ def axis_counters(shape: Shape) -> tuple[Index, ...]:
     return tuple(counter(str(axis), size) for axis, size in enumerate(shape))
 
 
+@lru_cache(1024)
 def affine(offset: Index, shape: Shape) -> tuple[int, tuple[int, ...]] | None:
     """The start and the strides of an offset over `axis_counters(shape)`, if it has any.
 

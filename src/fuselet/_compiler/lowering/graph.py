@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from fuselet._compiler.backend import ExternKernel, KernelFinder
@@ -15,7 +15,7 @@ from fuselet._core.array import Literal
 from fuselet._core.dtypes import DType
 from fuselet._core.primitive import Operation
 from fuselet._core.program import Atom, Equation, Program, Variable
-from fuselet._core.types import Type, dense_strides
+from fuselet._core.types import Shape, Type, dense_strides
 from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.indexing import DynamicUpdateSlice, Scatter
 from fuselet._primitives.movement import (
@@ -27,6 +27,7 @@ from fuselet._primitives.movement import (
     Slice,
     Sum,
     Transpose,
+    View,
 )
 from fuselet._primitives.window import Windows
 
@@ -86,6 +87,17 @@ class StridedView(NamedTuple):
     def over(self, buffer: Buffer | None = None) -> Strided:
         start = Pointer(buffer or Buffer(self.variable.type), self.start * self.type.dtype.itemsize)
         return Strided(start, self.type.dtype, self.type.shape, self.strides)
+
+
+@lru_cache(1024)
+def _dense_offset(shape: Shape) -> Index:
+    return flatten(axis_counters(shape), shape)
+
+
+@lru_cache(1024)
+def _viewed_offset(view: View, offset: Index, shape: Shape, source: Shape) -> Index:
+    """Where an element of a view lies in its source."""
+    return flatten(view.index(unflatten(offset, shape), source), source)
 
 
 class Graph:
@@ -152,8 +164,7 @@ class Graph:
 
     def _strided_views(self, operand: Atom) -> Iterator[StridedView]:
         """The ways to express an operand as strides over an earlier value, the nearest first."""
-        base, shape = operand, operand.type.shape
-        offset = flatten(axis_counters(shape), shape)
+        base, offset = operand, _dense_offset(operand.type.shape)
         while isinstance(base, Variable):
             base = self.unshaped(base)
             is_part = operand.type.size < base.type.size <= self.tuning.sliced_operand_max_elements
@@ -162,9 +173,8 @@ class Graph:
                 yield found
             if (producer := self.producer(base, PLAIN_VIEWS)) is None:
                 return
-            assert isinstance(producer.primitive, PLAIN_VIEWS)
-            at, base = unflatten(offset, base.type.shape), producer.inputs[0]
-            offset = flatten(producer.primitive.index(at, base.type.shape), base.type.shape)
+            shape, base = base.type.shape, producer.inputs[0]
+            offset = _viewed_offset(producer.primitive, offset, shape, base.type.shape)
 
     def operand_view(self, equation: Equation, position: int) -> StridedView:
         """The view through which an extern kernel reads an operand, to avoid a copy if it can."""

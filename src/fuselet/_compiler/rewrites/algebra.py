@@ -16,6 +16,7 @@ from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules
 from fuselet._core import dtypes
 from fuselet._core.array import Array, Literal
 from fuselet._core.primitive import Operation
+from fuselet._core.program import Variable
 from fuselet._primitives.arithmetic import Div, Mul, clamp, mul, sub
 from fuselet._primitives.bits import bit_and, bit_xor
 from fuselet._primitives.elementwise import Convert, Elementwise, Select, bitcast
@@ -36,18 +37,22 @@ from fuselet._primitives.movement import (
     transpose,
     zeros,
 )
+from fuselet._transforms.stage import StagedTracer
 
 
 def uniform_value(rewriter: Rewriter, x: Array) -> Literal | None:
     """The literal that all elements of `x` are equal to, if there is one."""
-    if broadcast := rewriter.producer(x, Broadcast):
-        (x,) = broadcast.operands
+    if isinstance(x, StagedTracer):
+        made = rewriter.producers.get(x.variable)
+        atom = made.inputs[0] if made and isinstance(made.primitive, Broadcast) else x.variable
+        return None if isinstance(atom, Variable) else atom
     return x if isinstance(x, Literal) else None
 
 
 def _skip_empty(rewriter: Rewriter, primitive: Operation, *operands: Array) -> Array | None:
     """Remove operations on empty arrays, so that no kernel has to handle one."""
-    if all(x.size for x in operands) and not isinstance(primitive, View) and operands:
+    may_shrink = isinstance(primitive, View) and not isinstance(primitive, (Reshape, Transpose))
+    if operands and not may_shrink and 0 not in [x.type.size for x in operands]:
         return None
     result = primitive.type(*[x.type for x in operands])
     if result.size == 0:
@@ -67,6 +72,8 @@ def _skip_empty(rewriter: Rewriter, primitive: Operation, *operands: Array) -> A
 
 
 def _fold_constants(rewriter: Rewriter, primitive: Elementwise, *operands: Array) -> Array | None:
+    if uniform_value(rewriter, operands[0]) is None:
+        return None
     values = [uniform_value(rewriter, x) for x in operands]
     known = [value._data for value in values if value is not None]
     if len(known) < len(operands):

@@ -9,15 +9,15 @@ A rule is ordinary array code, so whatever it emits passes through the rules in 
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fuselet._control.cond import Cond
 from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import While
-from fuselet._core.array import Array, Literal
-from fuselet._core.interpreter import pushed
+from fuselet._core.array import Array
+from fuselet._core.interpreter import pushed, state
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._core.types import Type
@@ -47,34 +47,37 @@ class Rewriter(Stager):
         self.rules_by_class: dict[type, list[Rule]] = {}
         self.recorded: dict[Hashable, Sequence[Array]] = {}
         self.producers: dict[Variable, Equation] = {}
-        self.uses: Counter[Variable] = Counter()  # These are counted in the original program.
+        self.uses: dict[Variable, int] = defaultdict(int)  # Counted in the original program.
 
     def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         kind = type(primitive)
-        if kind not in self.rules_by_class:
-            self.rules_by_class[kind] = [r for base, r in self.rules if issubclass(kind, base)]
-        for rule in self.rules_by_class[kind]:
+        if (rules := self.rules_by_class.get(kind)) is None:
+            rules = [rule for base, rule in self.rules if issubclass(kind, base)]
+            self.rules_by_class[kind] = rules
+        for rule in rules:
             better = rule(self, primitive, *operands)
             if better is not None:
                 return [better] if isinstance(better, Array) else better
         if primitive.has_effects:
             return self.record(primitive, operands)
         key = primitive, *map(self._identity, operands)
-        if key not in self.recorded:
-            self.recorded[key] = self.record(primitive, operands)
-        return self.recorded[key]
+        if (results := self.recorded.get(key)) is None:
+            results = self.recorded[key] = self.record(primitive, operands)
+        return results
 
     def record(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
         results = super().record(primitive, operands)
-        self.producers.update(dict.fromkeys(self.equations[-1].outputs, self.equations[-1]))
+        equation = self.equations[-1]
+        for variable in equation.outputs:
+            self.producers[variable] = equation
         return results
 
     def _identity(self, array: Array) -> Hashable:
         atom = self.atom(array)
-        return (atom.dtype, atom._data.tobytes()) if isinstance(atom, Literal) else atom
+        return atom if isinstance(atom, Variable) else (atom.dtype, atom._data.tobytes())
 
     def _array(self, atom: Atom) -> Array:
-        return atom if isinstance(atom, Literal) else StagedTracer(self, atom)
+        return StagedTracer(self, atom) if isinstance(atom, Variable) else atom
 
     def producer(self, array: Array, kind: type[_Primitive]) -> Op[_Primitive] | None:
         """The equation that computed an array, if its primitive is of the given class."""
@@ -87,15 +90,20 @@ class Rewriter(Stager):
         return isinstance(array, StagedTracer) and self.uses[array.variable] > 1
 
     def replay(self, program: Program) -> list[Array]:
-        def apply(equation: Equation, operands: list[Array]) -> Sequence[Array]:
-            results = self.apply(equation.primitive, operands)
-            for old, new in zip(equation.outputs, results, strict=True):
-                if isinstance(new, StagedTracer):
-                    self.uses[new.variable] += uses[old]
-            return results
-
-        uses = program.use_counts
-        return program.interpret([self.input(type) for type in program.input_types], apply)
+        """As `Program.interpret`, but it frees no values, which saves a sixth of the time."""
+        values: dict[Variable, Array] = {x: self.input(x.type) for x in program.inputs}
+        uses, outer = program.use_counts, state.source
+        try:
+            for primitive, inputs, outputs, source in program.equations:
+                state.source = source or outer
+                operands = [values[x] if isinstance(x, Variable) else x for x in inputs]
+                for old, new in zip(outputs, self.apply(primitive, operands), strict=True):
+                    values[old] = new
+                    if isinstance(new, StagedTracer):
+                        self.uses[new.variable] += uses[old]
+        finally:
+            state.source = outer
+        return [values[x] if isinstance(x, Variable) else x for x in program.outputs]
 
 
 def rewrite(program: Program, rules: Rules) -> Program:

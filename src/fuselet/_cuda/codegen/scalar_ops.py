@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuselet._compiler.lowering.graph import Copied
+from fuselet._compiler.rewrites.chains import Chain
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._primitives.arithmetic import Add
@@ -90,6 +91,8 @@ def formula(primitive: Elementwise, operands: list[str]) -> str:
             return f"widen(saturate<{c_type(primitive.dtype)}>({operands[0]}))"
         case Threefry():
             return "op::threefry({}, u64({}) | u64({}) << 32)".format(*operands)
+        case Chain():
+            return primitive.folded(lambda each, *xs: formula(each, list(xs)), operands.__getitem__)
         case Copied():
             return operands[0]
     return f"op::{operation_name(primitive)}({', '.join(operands)})"

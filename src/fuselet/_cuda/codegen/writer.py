@@ -13,6 +13,7 @@ from fuselet._compiler.kernel_ir.expression import (
     value_of,
 )
 from fuselet._compiler.kernel_ir.index import Index, Term
+from fuselet._compiler.rewrites.chains import Chain
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._cuda.codegen.scalar_ops import (
@@ -187,8 +188,9 @@ class Writer:
             return f"widen(bit_cast<{c_type(dtype)}>(narrow<{c_type(old)}>({operands[0]})))"
         if isinstance(detail, Mul) and dtype in dtypes.INTEGERS and dtype.itemsize <= 4:
             operands = list(map(_integer_factor, expression.operands, operands))
-        if not isinstance(detail, Comparison | BitAnd):  # These are mostly guards.
-            self.costs[operation_name(detail)] = 0 if isinstance(detail, Select) else detail.cost
+        for each in detail.operations if isinstance(detail, Chain) else [detail]:
+            if not isinstance(each, Comparison | BitAnd):  # These are mostly guards.
+                self.costs[operation_name(each)] = 0 if isinstance(each, Select) else each.cost
         return formula(detail, operands)
 
     def narrowed(self, value: Expression, dtype: DType) -> str:
