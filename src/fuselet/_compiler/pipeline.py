@@ -17,13 +17,13 @@ donated, the target and the settings alone.
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from fuselet._compiler.backend import Backend, ExternKernel, Views
-from fuselet._compiler.fusion.fuser import Fuser
-from fuselet._compiler.fusion.gemm_epilogue import fuse_gemm_epilogues
+from fuselet._compiler.fusion.fuser import Fuser, drop_unread
+from fuselet._compiler.fusion.gemm_epilogue import fuse_gemm_epilogues, likely_epilogues
 from fuselet._compiler.fusion.gemv import fuse_gemvs
 from fuselet._compiler.fusion.multi_tensor import fuse_multi_tensor
 from fuselet._compiler.fusion.profit import Profit
@@ -51,7 +51,7 @@ from fuselet._compiler.rewrites.rewriter import decomposition, rewrite, rewrite_
 from fuselet._compiler.rewrites.sparse_updates import onto_addend, sparse_updates
 from fuselet._compiler.scheduling.control import control_kernel
 from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
-from fuselet._compiler.scheduling.order import drop_unread, in_order
+from fuselet._compiler.scheduling.order import in_order
 from fuselet._compiler.scheduling.streams import Join, busy, overlapped, synchronized
 from fuselet._compiler.scheduling.traffic import with_traffic
 from fuselet._core.primitive import Primitive
@@ -60,6 +60,7 @@ from fuselet._core.types import Type
 from fuselet._primitives.constant import Constant, Held
 
 _MOST_REVISIONS = 3  # Each takes as long as lowering and fusing do.
+_LEAST_WORK_PER_GUESS = 32  # With fewer nodes for each distinct GEMM, fusion itself is as quick.
 
 
 class Pipeline:
@@ -166,16 +167,26 @@ class Pipeline:
             materialized = choose_materialized(graph := graph_of(rewritten))
         return graph, materialized, placed
 
-    def _start_compiling(self, work: Sequence[FusionNode | Task]) -> None:
-        """Hand-written kernels take longest to compile, so those that are final start now."""
-        calls = (x for x in work if isinstance(x, ExternCall) and self.on_kernel)
-        for call in {(x.primitive, *(y.type for y in x.operands)): x for x in calls}.values():
-            primitive, extern, views = call.primitive, call.extern, call.operands
-            may_fuse = extern.fuses_epilogue(
-                primitive, [x.over() for x in views], False, self.target
+    def _start_compiling(self, work: Sequence[FusionNode | Task], outputs: set[Variable]) -> None:
+        """Hand-written kernels take longest to compile, so they start before fusion does."""
+        calls: dict[Hashable, tuple[int, ExternCall]] = {}
+        for n, x in enumerate(work if self.on_kernel else ()):
+            if isinstance(x, ExternCall):
+                calls.setdefault((x.primitive, *((y.type, y.strides) for y in x.operands)), (n, x))
+        fusing = []
+        for n, call in calls.values():
+            primitive, extern, views = (
+                call.primitive,
+                call.extern,
+                [x.over() for x in call.operands],
             )
-            if not (primitive.programs or extern.fuses_prologue or may_fuse):
+            if extern.fuses_epilogue(primitive, views, False, self.target):
+                fusing.append(n)
+            elif not (primitive.programs or extern.fuses_prologue):
                 self._steps(call, Buffers())
+        if len(work) >= _LEAST_WORK_PER_GUESS * len(fusing):
+            for task in likely_epilogues(work, fusing, outputs, self.target):
+                self._steps(task, Buffers())
 
     def _fuse(
         self,
@@ -190,7 +201,7 @@ class Pipeline:
             build = partial(find_work, graph, placed, updated)
             work = build(materialized | early, range(len(graph.program.equations)))
             if not revisions:
-                self._start_compiling(work)
+                self._start_compiling(work, outputs)
             fuser = Fuser(self.target, updated, Profit(work, outputs, self.target))
             fuser.add_all(work)
             if revisions == _MOST_REVISIONS:

@@ -11,8 +11,9 @@ are interned, so that test is a comparison of two objects.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from functools import reduce
+from itertools import chain
 from operator import or_
 
 from fuselet._compiler.fusion.block_reduce import block_layout_of, joined
@@ -35,6 +36,13 @@ class Junction(Task):
     def __init__(self, last_writer: Task) -> None:
         self.position, self.source = last_writer.position, last_writer.source
         self.reads, self.writes, self.bases = (), (), {}
+
+
+def drop_unread(tasks: Sequence[Task], outputs: Collection[Variable]) -> None:
+    """Stop storing the values that only their own kernel reads, so that they stay on chip."""
+    needed = {*outputs, *chain.from_iterable((*t.reads, *t.bases.values()) for t in tasks)}
+    for task in tasks:
+        task.keep_only(needed)
 
 
 def _elements(task: Task) -> int:

@@ -10,16 +10,21 @@ rows are pixels.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
+from copy import copy
 
-from fuselet._compiler.fusion.fuser import Fuser
+from fuselet._compiler.fusion.fuser import Fuser, drop_unread
 from fuselet._compiler.fusion.group import Domain, FusionGroup
+from fuselet._compiler.fusion.profit import Profit, Unit
 from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, ordered
 from fuselet._compiler.kernel_ir.index import counter
-from fuselet._compiler.lowering.nodes import ExternCall, Task
+from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task
+from fuselet._compiler.plan import Target
 from fuselet._core.dtypes import float32, widened
 from fuselet._core.program import Variable
 from fuselet._primitives.movement import Sum
+
+_LOOKAHEAD = 6
 
 
 class GemmWithEpilogue(Task):
@@ -79,3 +84,31 @@ def fuse_gemm_epilogues(fuser: Fuser, outputs: Container[Variable]) -> None:
                 shared = len(readers) > 1 or call.writes[0] in outputs
                 fuser.replace([call, group], GemmWithEpilogue(call, epilogue, paired, shared))
                 break
+
+
+def likely_epilogues(
+    work: Sequence[Unit], starts: Sequence[int], outputs: Container[Variable], target: Target
+) -> Iterator[GemmWithEpilogue]:
+    """What the GEMMs at some places in the work become, if each is fused with the next few nodes.
+
+    A wrong guess costs only a kernel that is compiled in vain.
+    """
+    last_reads = {x: n for n, unit in enumerate(work if starts else ()) for x in unit.reads}
+    for start in starts:
+        following = work[start + 1 : (end := start + 1 + _LOOKAHEAD)]
+        nodes = [copy(x) for x in following if isinstance(x, FusionNode)]
+        sample = [work[start], *nodes]
+        read_by_calls = {x for unit in following if isinstance(unit, Task) for x in unit.reads}
+        made = (
+            x
+            for unit in sample
+            for x in (unit.writes if isinstance(unit, Task) else [unit.variable])
+        )
+        needed = {
+            x for x in made if x in outputs or x in read_by_calls or last_reads.get(x, 0) >= end
+        }
+        fuser = Fuser(target, (), Profit(sample, needed, target))
+        fuser.add_all(sample)
+        drop_unread(fuser.tasks(), needed)
+        fuse_gemm_epilogues(fuser, needed)
+        yield from (task for task in fuser.tasks() if isinstance(task, GemmWithEpilogue))

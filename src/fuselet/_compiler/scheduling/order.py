@@ -10,19 +10,11 @@ that reads only inputs waits until its result is needed.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping
 
 from fuselet._compiler.fusion.fuser import Fuser
 from fuselet._compiler.lowering.nodes import ExternCall, Task
 from fuselet._core.program import Variable
-
-
-def drop_unread(tasks: Sequence[Task], outputs: Collection[Variable]) -> None:
-    """Stop storing the values that only their own kernel reads, so that they stay on chip."""
-    needed = {*outputs, *chain.from_iterable((*t.reads, *t.bases.values()) for t in tasks)}
-    for task in tasks:
-        task.keep_only(needed)
 
 
 def in_order(fuser: Fuser, donated: Mapping[Variable, Variable]) -> list[Task]:
