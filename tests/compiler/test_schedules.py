@@ -74,6 +74,11 @@ CASES = {
         {"kind": "columns"},
     ),
     "rows and columns": (norm_and_sums, lambda: (normal(300, 48), normal(48)), {"steps": 3}),
+    "repeated columns": (
+        lambda x, s, b: (nn.softmax(x / s + b), (x * s).max(1)),
+        lambda: (normal(2100, 21), 1 + normal(21) ** 2, normal(21, dtype=bf16)),
+        {"hoists": True},
+    ),
 }
 
 

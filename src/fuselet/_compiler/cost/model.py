@@ -25,7 +25,7 @@ from fuselet._compiler.cost.schedules import (
 from fuselet._compiler.cost.workload import SECTOR, Patch, Region, Stream, Workload, workload
 from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
 from fuselet._compiler.kernel_ir.tiles import folded, tiled
-from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_bytes
+from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR
 from fuselet._compiler.plan import CLOCKS, Target
 from fuselet._compiler.tuning import Rates
 from fuselet._core.integers import ceiling
@@ -108,6 +108,7 @@ class _Loop(NamedTuple):
     shared_bytes: int = 0
     chunks: int = 1  # The vectors that a thread keeps through all its steps.
     cluster: int = 1
+    hoists: bool = False  # Whether what is the same for all rows runs before the repeats.
 
 
 def _warp(across: int) -> tuple[int, int]:
@@ -121,11 +122,15 @@ def _shuffles(threads: int) -> float:
 def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
     code, (_, width, team, teams, steps, parts, home, *_) = work.code, schedule
     blocks, sums = ceiling(code.rows, teams), len(code.at("column"))
-    repeats = ceiling(blocks, parts) if sums else 1
-    rounds = ceiling(code.vectors, team * steps * (1 if sums else parts))
+    loops = bool(sums) or schedule.hoists
+    repeats = ceiling(blocks, parts) if loops else 1
+    rounds = ceiling(code.vectors, team * steps * (1 if loops else parts))
+    loaded = code.registers(code.row_loads)
+    kept = sums * width + loaded * loops + code.column_values * width * schedule.hoists
+    kept += max(0, code.carried * width - loaded) * (home == "registers")
     reductions = sum(map(len, code.phases))
     return _Loop(
-        parts if sums else blocks * parts,
+        parts if loops else blocks * parts,
         schedule.threads,
         _warp(team),
         (teams, team * steps),
@@ -137,7 +142,8 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
         recomputes=home != "registers",
         overhead=reductions * (_shuffles(team) + 6 * (team > _WARP)),
         barriers=len(code.phases) * (team > _WARP),
-        registers=steps * (sums * width + load_bytes(code.row_loads) // 4 * bool(sums)),
+        registers=steps * kept,
+        hoists=schedule.hoists,
         shared_bytes=sum(shared_memory(code, schedule)),
         cluster=parts if schedule.clustered else 1,
     )
@@ -184,7 +190,8 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         """How often one thread runs something that depends on these counters."""
         is_serial = loop.serial in counters or (loop.serial == VECTOR and LANE in counters)
         lanes = (code.width if LANE in counters else 1) * (loop.chunks if VECTOR in counters else 1)
-        return lanes * (loop.steps * loop.rounds if is_serial else 1) * loop.repeats
+        repeats = 1 if loop.hoists and ROW not in counters else loop.repeats
+        return lanes * (loop.steps * loop.rounds if is_serial else 1) * repeats
 
     def passes(stream: Stream) -> int:
         return 1 if loop.holds and LANE not in stream.counters else stream.passes
@@ -196,7 +203,7 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         * loop.steps
         * (loop.chunks if VECTOR in x.counters else 1)
         for x in work.streams
-        if not x.is_store and loop.serial in x.counters
+        if not x.is_store and loop.serial in x.counters and (ROW in x.counters or not loop.hoists)
     )
     hoisted = sum(n * runs(counters) for counters, n in work.invariants(loop.serial).items())
     registers = min(255, 20 + loop.registers + hoisted // loop.repeats + in_flight // 4)
@@ -252,7 +259,7 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
     instructions += loop.repeats * (_THREAD_INSTRUCTIONS + loop.overhead)
     instructions += _STEP_INSTRUCTIONS * runs(frozenset([loop.serial]))
     instructions += len(code.at("column")) * runs(frozenset([ROW, VECTOR, LANE]))
-    instructions += sum(map(len, code.phases)) * runs(frozenset([VECTOR, LANE]))
+    instructions += sum(map(len, code.phases)) * runs(frozenset([ROW, VECTOR, LANE]))
     busiest = ceiling(loop.blocks, sms)
     waves, share = max(1, busiest / resident), busiest / loop.blocks
     trips = max([passes(x) for x in work.streams], default=1) * loop.rounds * loop.repeats

@@ -53,6 +53,7 @@ class Schedule(NamedTuple):
     prefetches: bool = False  # Whether it fills L2 while the kernel before it still runs.
     chunks: int = 1  # A thread of a column kernel has this many vectors, which share a row's work.
     clustered: bool = False  # Whether the parts of a row are a cluster, and need no second kernel.
+    hoists: bool = False  # Whether a block loops over rows, and keeps what is the same for all.
 
     @property
     def threads(self) -> int:
@@ -61,7 +62,7 @@ class Schedule(NamedTuple):
 
 def is_split(body: KernelBody, schedule: Schedule) -> bool:
     """Whether a second kernel must combine the results of the parts."""
-    reduces = schedule.kind == "rows" or body.has("column")
+    reduces = (schedule.kind == "rows" and not schedule.hoists) or body.has("column")
     return reduces and schedule.parts > 1 and not schedule.clustered
 
 
@@ -200,20 +201,31 @@ def usual_rows(code: VectorBody, target: Target) -> Schedule:
     return (schedule.home == "cache" and _in_shared_memory(code, team, target)) or schedule
 
 
-def _registers(code: VectorBody, team: int) -> int:
-    """An estimate for a row kernel that also sums columns."""
-    sums = len(code.at("column")) * code.width
-    return 20 + ceiling(code.vectors, team) * (sums + 7 * code.registers(code.row_loads) // 2)
+def _registers(code: VectorBody, team: int, hoists: bool = False) -> int:
+    """An estimate for a row kernel that loops over rows."""
+    sums, loaded = len(code.at("column")) * code.width, code.registers(code.row_loads)
+    if not hoists:
+        return 20 + ceiling(code.vectors, team) * (sums + 7 * loaded // 2)
+    values = (code.column_values + max(code.carried, 1)) * code.width
+    return 32 + ceiling(code.vectors, team) * (sums + values + 2 * loaded)
 
 
-def _rows_and_columns(code: VectorBody, team: int, target: Target) -> Schedule:
+def _looping_rows(code: VectorBody, team: int, target: Target, hoists: bool = False) -> Schedule:
     """Each block loops over rows, with one row loaded ahead, and keeps its column sums."""
     chunks, teams = ceiling(code.vectors, team), max(1, BLOCK // team)
-    granted = rounded_up(_registers(code, team) + 1, 8)  # Registers come in eights.
+    granted = rounded_up(_registers(code, team, hoists) + 1, 8)  # Registers come in eights.
     resident = max(1, REGISTERS // (granted * team * teams))
     blocks = ceiling(code.rows, teams)
     blocks = ceiling(blocks, ceiling(blocks, resident * target.sm_count))
-    return Schedule("rows", code.width, team, teams, chunks, blocks, resident=resident)
+    schedule = Schedule("rows", code.width, team, teams, chunks, blocks, resident=resident)
+    return schedule._replace(hoists=hoists)
+
+
+def _hoisting(code: VectorBody, target: Target) -> Iterator[Schedule]:
+    for team in dict.fromkeys(_team(code.vectors, n) for n in (1, 2, 3, 4, 6, 8, 12, 16)):
+        most = min(_MOST_REGISTERS, REGISTERS // team)
+        if team <= 1024 and _registers(code, team, hoists=True) < most and code.rows > 1:
+            yield _looping_rows(code, team, target, hoists=True)
 
 
 def _rows(body: KernelBody, target: Target) -> Iterator[Schedule]:
@@ -222,9 +234,11 @@ def _rows(body: KernelBody, target: Target) -> Iterator[Schedule]:
         usual = _team(code.vectors, ceiling(code.vectors, _LONG_ROW_THREADS))
         for team in dict.fromkeys([usual, *(_team(code.vectors, n) for n in (2, 3, 4, 8, 12))]):
             if team == usual or (team < usual and _registers(code, team) <= _MOST_REGISTERS):
-                yield _rows_and_columns(code, team, target)
+                yield _looping_rows(code, team, target)
+        yield from _hoisting(code, target) if code.column_loads else ()
         return
     yield usual_rows(code, target)
+    yield from _hoisting(code, target)
     for code in _widths(body):
         yield from _in_clusters(code, target)
         for team in (1 << bits for bits in range(11) if 1 << bits < 2 * code.vectors):

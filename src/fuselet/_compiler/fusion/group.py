@@ -26,6 +26,7 @@ from fuselet._compiler.lowering.nodes import KEPT, REDUCED, FusionNode, Task
 from fuselet._compiler.plan import Buffer, Pointer
 from fuselet._core.dtypes import DType
 from fuselet._core.program import Variable
+from fuselet._primitives.elementwise import select
 
 _WIDEST_VECTOR = 8
 _LONGEST_REPEAT = 16
@@ -118,7 +119,7 @@ class Parameters(dict[Argument, KernelParameter]):
 
     def load(self, variable: Variable, dtype: DType, index: Index, guard: Expression) -> Expression:
         if variable in self.on_chip:
-            return self.on_chip[variable]
+            return ir.apply(select, dtype, guard, self.on_chip[variable], ir.constant(0, dtype))
         parameter, index = self.address(variable, index, guard)
         return ir.load(parameter, dtype, index, guard)
 

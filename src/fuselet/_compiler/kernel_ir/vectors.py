@@ -166,6 +166,28 @@ class VectorBody:
         passes.append([x for s in stores for x in (s.value, s.guard, *ir.loaded_by(s.offset))])
         return [set(ir.ordered(roots, stop="reduce")) for roots in passes]
 
+    @cached_property
+    def carried(self) -> int:
+        """The most values of an element that one pass leaves for later ones."""
+        most = 0
+        for n in range(1, len(self.needs)):
+            done = set[Expression]().union(*self.needs[:n])
+            later = set[Expression]().union(*self.needs[n:]) - done
+            kept = done.intersection(part for x in later if x.kind != "reduce" for part in x.parts)
+            most = max(most, sum(VECTOR in x.counters for x in kept))
+        return most
+
+    @cached_property
+    def column_loads(self) -> list[Expression]:
+        """The loads that are the same for all rows."""
+        return [x for x in self.streams({VECTOR}) if ROW not in x.counters]
+
+    @cached_property
+    def column_values(self) -> int:
+        """How many values a column has, which each row uses and none changes."""
+        used = {part for x in self.expressions if ROW in x.counters for part in x.parts}
+        return sum(VECTOR in x.counters and ROW not in x.counters for x in used)
+
     def passes(self, value: Expression) -> int:
         return sum(value in need for need in self.needs) if self.phases else 1
 

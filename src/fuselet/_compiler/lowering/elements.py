@@ -27,10 +27,12 @@ from fuselet._compiler.kernel_ir.index import ZERO, Index, as_index, flatten, un
 from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Copied, GemvSum, Graph
 from fuselet._core import dtypes
 from fuselet._core.array import Literal
+from fuselet._core.dtypes import DType
 from fuselet._core.program import Atom, Variable
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._primitives.arithmetic import Abs, Max, Min, Neg, add, maximum, minimum, mul
+from fuselet._primitives.bits import BitAnd
 from fuselet._primitives.elementwise import (
     Bitcast,
     Convert,
@@ -85,15 +87,46 @@ def interleaved(axes: Sequence[int], reduced: Sequence[Index | int], kept: Posit
     return tuple(as_index(next(along if axis in axes else across)) for axis in range(count))
 
 
+def _is_zero(value: Expression) -> bool:
+    return value.kind == "constant" and not any(value.detail)
+
+
+def _needs(guard: Expression, condition: Expression) -> bool:
+    """Whether a guard is a conjunction that includes a condition."""
+    is_conjunction = isinstance(guard.detail, BitAnd)
+    return guard is condition or (is_conjunction and any(_needs(x, condition) for x in guard.operands))
+
+
+def _is_zero_unless(condition: Expression, value: Expression) -> bool:
+    if value.kind == "load":
+        return any(_needs(guard, condition) for guard in value.operands)
+    if value.detail == select:
+        return all(_is_zero_unless(condition, x) for x in value.operands[1:])
+    return _is_zero(value)
+
+
+def _filled(found: Expression, value: Expression, filler: Expression, dtype: DType) -> Expression:
+    """The value where it is found. A load whose guard fails gives 0 already."""
+    if _is_zero(filler) and _is_zero_unless(found, value):
+        return value
+    return apply(select, dtype, found, value, filler)
+
+
 def combined(reduction: type[Reduction], terms: Sequence[Expression]) -> Expression:
     """The reduction of a few terms, which is rounded once to the dtype of the last."""
     combiner, dtype = _COMBINERS[reduction], terms[-1].dtype
+    is_sum = _is_zero(terms[0])
 
     def with_term(total: Expression, term: Expression) -> Expression:
         is_square = term.detail == mul and term.operands[0] is term.operands[1]
         if combiner is add and is_square and dtype == dtypes.float32:
             return apply(AddSquare(), dtype, total, term.operands[0])
-        return apply(combiner, dtypes.widened(dtype), total, term)
+        wide = dtypes.widened(dtype)
+        if combiner is add and term.detail == select and _is_zero(term.operands[2]) and is_sum:
+            # A sum that starts from 0 is never -0, so a term of 0 can be skipped by a predicate.
+            more = with_term(total, term.operands[1])
+            return apply(select, wide, term.operands[0], more, total)
+        return apply(combiner, wide, total, term)
 
     return converted(reduce(with_term, terms), dtype)
 
@@ -155,7 +188,7 @@ class Lowering:
         found = both(*map(inside, position, shape), *off_gaps)
         filler = self.element(inputs[1], Place(ZERO)) if inputs[1:] else constant(0, x.type.dtype)
         inner = self.element(x, Place.of(position, shape, both(guard, found)))
-        return apply(select, x.type.dtype, found, inner, filler)
+        return _filled(found, inner, filler, x.type.dtype)
 
     def concatenation(
         self, join: Concatenate, pieces: Sequence[Atom], at: Position, guard: Expression
@@ -209,7 +242,7 @@ class Lowering:
         x, *indices = inputs
         position, found = self.addressed(gather.batch_axes, x.type.shape, indices, at, guard)
         value = self.element(x, Place.of(position, x.type.shape, both(guard, found)))
-        return apply(select, value.dtype, found, value, constant(0, value.dtype))
+        return _filled(found, value, constant(0, value.dtype), value.dtype)
 
     def shifted(self, at: Position, starts: Sequence[Atom], block: Shape, whole: Shape) -> Position:
         """Where element `at` of a dynamic slice lies, with the slice's start clamped to fit."""

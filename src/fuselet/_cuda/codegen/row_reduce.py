@@ -44,12 +44,13 @@ class _RowKernel:
         self.held = {
             x: self.writer.fresh("held") for x in sorted(kept, key=lambda x: -load_bytes([x]))
         }
+        self.hoisted = {x: self.writer.fresh("kept") for x in code.column_loads * schedule.hoists}
         self.slot_bytes, self.row_bytes = shared_memory(code, schedule)
         self.cluster = schedule.parts if schedule.clustered else 1
         # A small kernel prefetches its operands, and only then waits for its predecessor.
         self.waits = is_prologue or (body.rows == schedule.parts == 1)
         self.own_place = f"chunk * {schedule.across} + member"  # Of a vector in shared memory.
-        self.loops_over_rows = bool(code.at("column"))
+        self.loops_over_rows = schedule.hoists or bool(code.at("column"))
         self.parts = 1 if self.loops_over_rows else schedule.parts
         self._write(body.rows if is_prologue else 0)
 
@@ -83,26 +84,26 @@ class _RowKernel:
         ):
             if not limit:
                 writer.line(f"{vector};")
-            for load, name in self.held.items() if needs else ():
+            for load, name in (self.held | self.hoisted).items() if needs else ():
                 if home == "shared":
                     writer.line(f"const auto {name}_here = {name}[{self.own_place}];")
                 writer.bind(load, f"{name}[chunk]" if home == "registers" else f"{name}_here")
             yield ""
 
-    def _declare(self, suffix: str = "") -> None:
-        for load, name in self.held.items():
+    def _declare(self, loads: Mapping[Expression, str], suffix: str = "") -> None:
+        for load, name in loads.items():
             kind = load_type(load)
             self.writer.line(f"{kind} {name}{suffix}[{self.schedule.steps}];")
 
-    def _fetch(self, suffix: str = "") -> None:
+    def _fetch(self, loads: Mapping[Expression, str], suffix: str = "") -> None:
         with self._each_vector():
-            for load, name in self.held.items():
+            for load, name in loads.items():
                 self.writer.line(f"{name}{suffix}[chunk] = {self.writer.value(load)};")
 
     def _fetch_ahead(self, first: str) -> None:
         row = f"const {self.code.offset_type} row = {first} + team"
         with self.writer.block(f"if ({row}; row < rows)", ROW):
-            self._fetch("_next")
+            self._fetch(self.held, "_next")
 
     def _fetch_to_shared(self) -> None:
         start, writer = self.slot_bytes, self.writer
@@ -176,14 +177,14 @@ class _RowKernel:
         if self.schedule.home == "shared":
             self._fetch_to_shared()
         elif self.loops_over_rows:
-            self._declare()
+            self._declare(self.held)
             for name in self.held.values():
                 writer.line(
                     *(f"{name}[{k}] = {name}_next[{k}];" for k in range(self.schedule.steps))
                 )
         elif self.held:
-            self._declare()
-            self._fetch()
+            self._declare(self.held)
+            self._fetch(self.held)
         # These are loaded early to overlap their latency, and because the row may be overwritten.
         for scalar in code.expressions:
             if scalar.kind == "load" and scalar.counters <= {ROW} and not scalar.phase:
@@ -220,8 +221,11 @@ class _RowKernel:
             with self._each_vector():
                 self.code.prefetch(writer, {VECTOR})
             writer.line("wait_for_predecessor();")
+        if self.hoisted:
+            self._declare(self.hoisted)
+            self._fetch(self.hoisted)
         if self.loops_over_rows:
-            self._declare("_next")
+            self._declare(self.held, "_next")
             self._fetch_ahead("first")
             header = f"for (u32 side = 0; first < rows; first += {stride}, side ^= 1)"
         with writer.block(header, ROW):

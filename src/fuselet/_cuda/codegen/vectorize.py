@@ -169,7 +169,7 @@ class Vectorized(VectorBody):
             )
         lines = []
         for store, array in arrays.items():
-            address = f"{pointer(store.parameter)} + ({writer.index(starts[store] or ZERO)})"
+            address = writer.address(store.parameter, starts[store] or ZERO)
             maker = "saturated" if isinstance(store.value.detail, Saturate) else "of"
             vector = f"{vector_type(store.parameter.dtype, self.width)}::{maker}({array})"
             action = f"store({address}, {vector});"
@@ -207,13 +207,13 @@ def _guard(writer: Writer, store: Store) -> str:
 
 def single_store(writer: Writer, store: Store, condition: str) -> str:
     """The statement that stores one element, after writing what that needs."""
-    address = f"{pointer(store.parameter)}[{writer.index(store.offset)}]"
+    address = writer.address(store.parameter, store.offset)
     if store.combiner:
         action = (
-            f"atomic_combine<{FUNCTORS[store.combiner]}>(&{address}, {writer.value(store.value)});"
+            f"atomic_combine<{FUNCTORS[store.combiner]}>({address}, {writer.value(store.value)});"
         )
     else:
-        action = f"{address} = {writer.narrowed(store.value, store.parameter.dtype)};"
+        action = f"*({address}) = {writer.narrowed(store.value, store.parameter.dtype)};"
     return _provided(condition, _guard(writer, store)) + action
 
 

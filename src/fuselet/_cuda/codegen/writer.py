@@ -153,7 +153,12 @@ class Writer:
         return self._known(root) or ""
 
     def address(self, slot: KernelParameter, index: Index) -> str:
-        return f"{pointer(slot)} + ({self.index(index)})"
+        """A signed sum cannot wrap, so NVRTC moves its constants into the instruction."""
+        reach = abs(index.constant) + sum(abs(weight) * term.high for term, weight in index.terms)
+        if self.offset_type == "u64" or reach >= 1 << 31 or not index.terms:
+            return f"{pointer(slot)} + ({self.index(index)})"
+        terms = [f"i32({self._term(t)})" + (f" * {w}" if w != 1 else "") for t, w in index.terms]
+        return f"{pointer(slot)} + ({' + '.join(terms)})" + f" + {index.constant}" * bool(index.constant)
 
     def loaded(self, load: Expression, from_l2: bool = False) -> str:
         """The formula of a load. One that precedes `wait_for_predecessor` must be `from_l2`."""
