@@ -94,7 +94,7 @@ class _Loop(NamedTuple):
 
     blocks: int
     threads: int
-    warp: tuple[int, int]  # The rows and vectors of one instruction.
+    warp: tuple[float, int]  # The rows and vectors of one instruction.
     tile: tuple[int, int]  # Those that a block has in flight.
     serial: str  # The counter that a thread's steps advance.
     steps: int  # In flight.
@@ -111,8 +111,8 @@ class _Loop(NamedTuple):
     hoists: bool = False  # Whether what is the same for all rows runs before the repeats.
 
 
-def _warp(across: int) -> tuple[int, int]:
-    return max(1, _WARP // across), min(across, _WARP)
+def _warp(across: int) -> tuple[float, int]:
+    return max(1, _WARP / across), min(across, _WARP)
 
 
 def _shuffles(threads: int) -> float:

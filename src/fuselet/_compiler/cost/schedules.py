@@ -32,7 +32,7 @@ REGISTERS = 1 << 16  # Of an SM.
 SLOT_BYTES = 8  # For one warp's partial result.
 _REGISTERS_IN_FLIGHT, _MOST_REGISTERS = 32, 200
 _FEW_VECTORS = 1 << 17
-_LONG_ROW_THREADS, _SHORTEST_PITCH = 512, 16
+_LONG_ROW_THREADS, _SHORTEST_PITCH = 512, 3
 _CLUSTERS = 2, 4, 8  # Larger ones are not portable.
 _SYSTEM_SHARED_BYTES = 2 << 10  # The driver's share of each block, and the alignment of a row.
 
@@ -75,6 +75,8 @@ def _widths(body: KernelBody) -> Iterator[VectorBody]:
     if code.width > 1 and (
         code.loads(LANE) or not is_whole or code.rows * code.vectors < _FEW_VECTORS
     ):
+        narrower = (vectorized(body, n) for n in (4, 2) if n < code.width and code.loads(LANE))
+        yield from islice((x for x in narrower if len(x.loads(LANE)) < len(code.loads(LANE))), 1)
         yield vectorized(body, 1)
 
 
@@ -114,6 +116,7 @@ def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
             for across in {min(n, power_of_two(code.vectors)): None for n in (32, BLOCK)}:
                 for schedule in _with_chunks(code, across, target):
                     yield schedule._replace(pitch=pitch)
+            yield from (x._replace(pitch=pitch) for x in _in_whole_rows(code, target))
     if tiled(body):
         yield from (Schedule("tiles", most) for most in (8, 1))
 
@@ -263,7 +266,7 @@ def _column_schedule(code: VectorBody, across: int, teams: int, parts: int) -> S
 
 
 def _in_parts(code: VectorBody, across: int, target: Target, chunks: int = 1) -> Schedule:
-    teams, blocks = BLOCK // across, ceiling(code.vectors, across * chunks)
+    teams, blocks = round(BLOCK / across), ceiling(code.vectors, across * chunks)
     wanted = ceiling(target.tuning.split_blocks_per_sm * target.sm_count, blocks)
     parts = min(wanted, ceiling(code.rows, teams * target.tuning.column_min_steps))
     schedule = _column_schedule(code, across, teams, parts)
@@ -278,6 +281,12 @@ def _with_chunks(code: VectorBody, across: int, target: Target) -> Iterator[Sche
     for chunks in (4 // code.width, 8 // code.width):
         if chunks > 1 and across >= 32 and code.vectors > across * (chunks // 2):
             yield _in_parts(code, across, target, chunks)
+
+
+def _in_whole_rows(code: VectorBody, target: Target) -> Iterator[Schedule]:
+    """Teams as wide as a short row leave no thread idle, and a warp's accesses are contiguous."""
+    if code.vectors <= BLOCK and code.vectors != power_of_two(code.vectors):
+        yield _in_parts(code, code.vectors, target)
 
 
 def one_pass_columns(code: VectorBody, target: Target) -> Schedule:
@@ -300,6 +309,7 @@ def _columns(body: KernelBody, target: Target) -> Iterator[Schedule]:
             if (teams := BLOCK // across) < 2 * code.rows or across * 2 >= code.vectors:
                 yield _column_schedule(code, across, teams, 1)
                 yield from islice(_with_chunks(code, across, target), 3 if across == 32 else 1)
+        yield from _in_whole_rows(code, target)
 
 
 def candidates(body: KernelBody, target: Target) -> Iterator[Schedule]:

@@ -234,8 +234,8 @@ def _instructions(x: Expression) -> int:
         return 2 if x.dtype == dtypes.float16 else 1
     if x.kind == "apply":
         return int(x.detail.cost) * (2 if x.operands[0].dtype.itemsize == 8 else 1)
-    if x.kind == "lane":  # A narrow element must be unpacked.
-        return int(x.dtype.itemsize < 4)
+    if x.kind in ("lane", "among"):  # A narrow element must be unpacked.
+        return (x.dtype.itemsize < 4) + (x.kind == "among" and x.operands[-1] is not ir.TRUE)
     return {"constant": 0, "reduce": 0, "load": _ACCESS_INSTRUCTIONS}.get(x.kind, 1)
 
 

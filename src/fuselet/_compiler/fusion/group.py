@@ -101,6 +101,7 @@ class Parameters(dict[Argument, KernelParameter]):
     ) -> None:
         self.first, self.whole_arrays, self.widest = first, whole_arrays, widest
         self.on_chip: dict[Variable, Expression] = {}
+        self.windowed: Container[Variable] = ()  # Neighbours in these share a pointer.
 
     def address(
         self, variable: Variable, index: Index, guard: Expression
@@ -109,12 +110,15 @@ class Parameters(dict[Argument, KernelParameter]):
         start = index.constant if index.constant == index.low >= 0 and guard is TRUE else 0
         if self.whole_arrays:
             start = 0
+        elif variable in self.windowed:
+            start -= start % self.widest
         elif index.terms:  # Offsets within a pair or a short repeat stay, to share vector loads.
             term, step = index.terms[-1]
             if step == 2 or (term.kind == "quotient" and term.size == step <= _LONGEST_REPEAT):
                 start -= start % step
         alignment = math.gcd(variable.type.size, start, self.widest)
-        parameter = KernelParameter(self.first + len(self), variable.type.dtype, alignment)
+        size = (variable.type.size - start) * (guard is not TRUE or variable in self.windowed)
+        parameter = KernelParameter(self.first + len(self), variable.type.dtype, alignment, size)
         return self.setdefault(Argument(variable, start), parameter), index - start
 
     def load(self, variable: Variable, dtype: DType, index: Index, guard: Expression) -> Expression:
@@ -182,6 +186,7 @@ class FusionGroup(Fused):
     def body(self, first_parameter: int = 0) -> tuple[KernelBody, list[Argument]]:
         """The kernel that computes `writes`, and what its parameters point to."""
         parameters, stores, written = Parameters(first_parameter), [], set(self.writes)
+        parameters.windowed = ir.windowed(x for node in self.nodes for x in node.loads)
         for node in self.nodes:
             counters, level = self.domain.counters(node), self.domain.level(node)
             place = Substitution(counters, parameters.load)

@@ -23,7 +23,7 @@ from fuselet._primitives.movement import Reduction
 
 ROW, COLUMN = "row", "column"
 
-Kind = Literal["constant", "load", "lane", "number", "inside", "apply", "reduce"]
+Kind = Literal["constant", "load", "lane", "among", "number", "inside", "apply", "reduce"]
 
 
 class Expression:
@@ -32,6 +32,7 @@ class Expression:
     constant  the value whose bytes are `detail`
     load      a read of the buffer `detail` at `index`. It gives 0 if its guard, an operand, fails
     lane      element `index` of the operand, which is a load of a whole vector
+    among     element `index` of several such loads in a row, or 0 if the last operand fails
     number    `index` as a value
     inside    whether `0 <= index < detail`
     apply     the elementwise primitive `detail`, applied to the operands
@@ -98,6 +99,12 @@ def load(buffer: Any, dtype: DType, index: Index, guard: Expression = TRUE) -> E
     return Expression("load", dtype, buffer, () if guard is TRUE else (guard,), index)
 
 
+def windowed(loads: Iterable[Expression]) -> set[Any]:
+    """The buffers of which both an element and the next are loaded."""
+    found = {(x.detail, x.index) for x in loads if x.kind == "load" and x.index and x.index.terms}
+    return {x for x, at in found if at.constant and (x, at - 1) in found}
+
+
 def inside(index: Index, size: int) -> Expression:
     if index.low >= 0 and index.high < size:
         return TRUE
@@ -126,6 +133,12 @@ def apply(primitive: Elementwise, dtype: DType, *operands: Expression) -> Expres
 
 def both(*conditions: Expression) -> Expression:
     return reduce(partial(apply, bit_and, dtypes.bool_), conditions, TRUE)
+
+
+def conjuncts(guard: Expression) -> list[Expression]:
+    """The conditions that `both` has joined."""
+    is_joint = isinstance(guard.detail, BitAnd)
+    return [x for part in guard.operands for x in conjuncts(part)] if is_joint else [guard]
 
 
 def converted(value: Expression, dtype: DType) -> Expression:
@@ -244,6 +257,7 @@ class KernelParameter(NamedTuple):
     number: int
     dtype: DType
     alignment: int  # The widest vector that may access it, in elements. It divides the size.
+    size: int = 0  # It is given only if a guarded load may need it, so that sizes share bodies.
 
 
 class Store(NamedTuple):

@@ -24,7 +24,7 @@ from fuselet._compiler.kernel_ir.expression import (
 )
 from fuselet._compiler.kernel_ir.index import ZERO, Index, as_index, counter
 from fuselet._core.dtypes import DType
-from fuselet._core.integers import ceiling
+from fuselet._core.integers import ceiling, power_of_two
 
 VECTOR, LANE = "vector", "lane"
 _INSTRUCTION_BYTES = 16
@@ -86,6 +86,7 @@ class VectorBody:
         self.lane = counter(LANE, width)
         column = counter(VECTOR, self.vectors) * width + self.lane
         self.runs = _runs(body, column) if width > 1 else {}
+        self.windowed = ir.windowed(body.expressions()) if width > 1 else ()
         place = Substitution({COLUMN: column}, self._load)
         self.stores = list(map(place.store, body.stores))
         self.slots = body.parameters
@@ -112,11 +113,40 @@ class VectorBody:
                 return start, size
         return None
 
+    def _among_pieces(
+        self, slot: KernelParameter, dtype: DType, index: Index, guard: Expression
+    ) -> Expression | None:
+        """A load that takes its lanes from aligned pieces, although they are shifted, strided or
+        reversed. A window's taps share their pieces."""
+        own = [x for x in index.terms if x[0].counters == {LANE} and x[0].kind != "loaded"]
+        within = Index(own, index.constant)
+        base, reach = index - within, within.high - within.low + 1
+        conditions = ir.conjuncts(guard)
+        by_lane = ir.both(*(x for x in conditions if LANE in x.counters))
+        is_near = own and LANE not in base.counters and reach <= 2 * self.width
+        if not is_near or (by_lane is not TRUE and not slot.size):
+            return None
+        most = min(_INSTRUCTION_BYTES // dtype.itemsize, power_of_two(reach))
+        size = math.gcd(most, slot.alignment, *(weight for _, weight in base.terms))
+        starts = range(within.low // size * size, within.high + 1, size)
+        if len(starts) >= self.width and slot not in self.windowed:
+            return None
+        common, pieces = [x for x in conditions if LANE not in x.counters], []
+        for start in starts:
+            fits = ir.inside(base + start, slot.size) if slot.size else TRUE
+            if (needs := ir.both(*common, fits)) is ir.FALSE:
+                return None
+            pieces.append(ir.load((slot, size), dtype, base + start, needs))
+        return Expression("among", dtype, None, (*pieces, by_lane), within - starts[0])
+
     def _load(
         self, slot: KernelParameter, dtype: DType, index: Index, guard: Expression
     ) -> Expression:
         if guard is ir.FALSE:
             return ir.constant(0, dtype)
+        is_window = slot in self.windowed and (slot, index, guard) not in self.runs
+        if is_window and (among := self._among_pieces(slot, dtype, index, guard)):
+            return among
         if start := self.whole(slot, index, guard):
             vector, lane = ir.load((slot, self.width), dtype, start, guard), self.lane
         elif span := self._span(slot, index, guard):
@@ -124,6 +154,8 @@ class VectorBody:
         elif size := self.runs.get((slot, index, guard)):
             lane = as_index(index.constant % size)
             vector = ir.load((slot, size), dtype, index - lane)
+        elif among := self._among_pieces(slot, dtype, index, guard):
+            return among
         else:
             vector, lane = ir.load((slot, 1), dtype, index, guard), ZERO
         return Expression("lane", dtype, None, (vector,), lane)

@@ -32,7 +32,6 @@ from fuselet._core.program import Atom, Variable
 from fuselet._core.source import located
 from fuselet._core.types import Shape
 from fuselet._primitives.arithmetic import Abs, Max, Min, Neg, add, maximum, minimum, mul
-from fuselet._primitives.bits import BitAnd
 from fuselet._primitives.elementwise import (
     Bitcast,
     Convert,
@@ -91,15 +90,9 @@ def _is_zero(value: Expression) -> bool:
     return value.kind == "constant" and not any(value.detail)
 
 
-def _needs(guard: Expression, condition: Expression) -> bool:
-    """Whether a guard is a conjunction that includes a condition."""
-    is_conjunction = isinstance(guard.detail, BitAnd)
-    return guard is condition or (is_conjunction and any(_needs(x, condition) for x in guard.operands))
-
-
 def _is_zero_unless(condition: Expression, value: Expression) -> bool:
     if value.kind == "load":
-        return any(_needs(guard, condition) for guard in value.operands)
+        return set(ir.conjuncts(condition)) <= set(ir.conjuncts(both(*value.operands)))
     if value.detail == select:
         return all(_is_zero_unless(condition, x) for x in value.operands[1:])
     return _is_zero(value)

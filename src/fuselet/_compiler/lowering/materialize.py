@@ -36,6 +36,7 @@ class _Recipe(NamedTuple):
     work: dict[Variable, int]  # The cost of each operation, so that a shared one counts once.
     loads: frozenset[Variable]
     depth: int
+    taps: int = 1  # A pooling window loads each array this many times.
 
     @property
     def cost(self) -> int:
@@ -117,23 +118,26 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], 
 
 def _recipe(equation: Equation, parts: list[_Recipe]) -> _Recipe:
     primitive, inputs, (result,), _ = equation
-    loads, depth = _NO_LOADS, 1
+    loads, depth, taps = _NO_LOADS, 1, 1
     for part in parts:
-        loads, depth = loads | part.loads, max(depth, part.depth + 1)
+        loads, depth, taps = loads | part.loads, max(depth, part.depth + 1), max(taps, part.taps)
     if isinstance(primitive, Elementwise | Reshape):
         work: dict[Variable, int] = {}
         for part in parts:
             work |= part.work
         work[result] = primitive.cost if isinstance(primitive, Elementwise) else 0
-        return _Recipe(work, loads, depth)
+        return _Recipe(work, loads, depth, taps)
     cost = sum(part.cost for part in parts)  # At another index, no work is shared.
     if isinstance(primitive, Reduction):
-        cost = (cost + 1) * (inputs[0].type.size // result.type.size)
+        terms = inputs[0].type.size // result.type.size
+        cost, taps = (cost + 1) * terms, taps * terms
+    elif isinstance(primitive, Broadcast) and result.type.size > inputs[0].type.size:
+        cost, taps = (cost // lanes if (lanes := _lanes_alike(primitive)) > 1 else cost + 1), 1
     elif isinstance(primitive, Broadcast) and _lanes_alike(primitive) > 1:
         cost //= _lanes_alike(primitive)
     else:
         cost += 1
-    return _Recipe({result: cost}, loads, depth)
+    return _Recipe({result: cost}, loads, depth, taps)
 
 
 def _fits_gemv_epilogue(graph: Graph, sums: Variable, value: Variable) -> bool:
@@ -188,7 +192,8 @@ def choose_materialized(graph: Graph) -> set[Variable]:
                 loaded = sum(  # The two parts of a result share the loads of complex operands.
                     min(x.type.size, size) * real_of(x.type.dtype).itemsize for x in recipe.loads
                 )
-                heavy = loaded >= 2 * value.type.nbytes
+                is_pooled = size >= tuning.large_elements and budget == tuning.inline_max_cost
+                heavy = loaded * (recipe.taps if is_pooled else 1) >= 2 * value.type.nbytes
                 matters = size > small or len(recipe.loads) > 2
                 keep |= recipe.cost > tuning.recompute_max_cost or (heavy and matters)
         if keep:

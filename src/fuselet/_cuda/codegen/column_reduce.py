@@ -17,7 +17,13 @@ from fuselet._compiler.plan import Kernel, Launch, Pointer
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, identity, register_type
-from fuselet._cuda.codegen.vectorize import Accumulator, Counter, Vectorized, finish_kernel
+from fuselet._cuda.codegen.vectorize import (
+    Accumulator,
+    Counter,
+    Vectorized,
+    finish_kernel,
+    stepping,
+)
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.launch import integers
 
@@ -66,13 +72,15 @@ def _kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str]:
     code, (_, _, across, teams, steps, *_) = Vectorized(body, schedule.width), schedule
     writer, offset = Writer(code.offset_type), code.offset_type
     sums = ColumnAccumulators(code, writer, chunks := schedule.chunks)
-    start = f"{offset} first = blockIdx.y * {teams * steps} + threadIdx.x / {across}"
-    loop = f"for ({start}; first < rows; first += gridDim.y * {teams * steps})"
+    span, team = teams * steps, f"threadIdx.x / {across}"
+    is_stepping = steps > 1 and code.rows >= span
+    start = f"{offset} first = blockIdx.y * {span}" + f" + {team}" * (not is_stepping)
+    loop = f"for ({start}; first < rows; first += gridDim.y * {span})"
     left, chunk = f"{offset}(blockIdx.x) * {across * chunks}", f"step % {chunks}"
     writer.line(
         f"const {offset} {'own' if chunks > 1 else VECTOR} = {left} + threadIdx.x % {across};"
     )
-    rows = Counter(ROW, f"first + step / {chunks} * {teams}", "rows")
+    down = f"step / {chunks} * {teams}"
     limit = code.vectors if code.vectors % (across * chunks) else None
     vectors = [Counter(VECTOR, f"own + {chunk} * {across}", limit)] * (chunks > 1)
     with writer.block("") if vectors else writer.block(f"if (vector < {code.vectors})", VECTOR):
@@ -84,11 +92,15 @@ def _kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str]:
             for load, name in held.items():
                 writer.bind(load, name.replace("step", chunk))
 
-        with (
-            writer.block(loop, unroll=1),
-            code.unrolled(writer, code.loads(ROW), steps * chunks, [rows, *vectors], begin) as live,
-        ):
-            code.sweep(writer, sums.running(chunk), code.at("element"), live)
+        with writer.block(loop, unroll=1):
+            if is_stepping:
+                rows = stepping(writer, ROW, "first", span, f"{team} + {down}", "rows")
+            else:
+                rows = Counter(ROW, f"first + {down}", "rows")
+            count, counters = steps * chunks, [rows, *vectors]
+            counts = code.condition([rows], count)  # The sums of columns past the end are dropped.
+            with code.unrolled(writer, code.loads(ROW), count, counters, begin) as live:
+                code.sweep(writer, sums.running(chunk), code.at("element"), live, counts)
     sums.store(schedule.threads, across, f"blockIdx.x * {across * chunks}", "blockIdx.y")
     # Unless it is told that it has room, ptxas saves registers by waiting for some loads early.
     bounds = f"{schedule.threads}, {max(1, 512 // schedule.threads)}"

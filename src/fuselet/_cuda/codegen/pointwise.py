@@ -15,7 +15,7 @@ from fuselet._compiler.kernel_ir.vectors import VECTOR, at_any_length, vector_wi
 from fuselet._compiler.plan import Kernel, Launch, Pointer, Scalar, Struct
 from fuselet._core.integers import ceiling, power_of_two
 from fuselet._cuda.codegen.scalar_ops import c_type
-from fuselet._cuda.codegen.vectorize import Counter, Vectorized, finish_kernel
+from fuselet._cuda.codegen.vectorize import Counter, Vectorized, finish_kernel, stepping
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.launch import integers
 
@@ -41,23 +41,35 @@ def _position(code: Vectorized) -> Term | None:
 
 
 def _write_body(
-    code: Vectorized, writer: Writer, block: str, steps: int, position: Term | None = None
+    code: Vectorized,
+    writer: Writer,
+    block: str,
+    steps: int,
+    is_long: bool = False,
+    position: Term | None = None,
 ) -> None:
+    """`is_long` says that the vectors fill at least one block."""
     offset = code.offset_type
-    writer.line(f"const {offset} first = {offset}({block}) * {BLOCK * steps} + threadIdx.x;")
+    writer.line(f"const {offset} first = {offset}({block}) * {BLOCK * steps};")
 
     def begin() -> None:
         if position:
             writer.line(f"const {offset} position = {writer.index(position.base)} % length;")
             writer.blocks[-1].names[position] = "position"
 
-    counters = [Counter(VECTOR, f"first + step * {BLOCK}", "vectors")]
+    own = f"threadIdx.x + step * {BLOCK}"
+    if steps > 1 and is_long:
+        counters = [stepping(writer, VECTOR, "first", BLOCK * steps, own, "vectors")]
+    else:
+        counters = [Counter(VECTOR, f"first + {own}", "vectors")]
     with code.unrolled(writer, code.loads(VECTOR), steps, counters, begin) as is_inside:
         code.sweep(writer, (), code.stores, is_inside)
 
 
 @lru_cache(1024)
-def _pointwise_kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str, Term | None]:
+def _pointwise_kernel(
+    body: KernelBody, schedule: Schedule, is_long: bool
+) -> tuple[Kernel, str, Term | None]:
     code, brief = Vectorized(body, schedule.width), schedule.prefetches
     writer = Writer(code.offset_type)
     if brief:
@@ -66,7 +78,7 @@ def _pointwise_kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str
             code.prefetch(writer, {VECTOR})
         writer.line("wait_for_predecessor();")
     position = _position(code)
-    _write_body(code, writer, "blockIdx.x", schedule.steps, position)
+    _write_body(code, writer, "blockIdx.x", schedule.steps, is_long, position)
     parameters = [*code.parameters(), f"{code.offset_type} vectors"]
     parameters += [f"{code.offset_type} length"] if position else []
     kernel = finish_kernel("pointwise", writer, parameters, str(BLOCK), waits=not brief)
@@ -74,8 +86,11 @@ def _pointwise_kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str
 
 
 def launch_pointwise(body: KernelBody, pointers: Sequence[Pointer], schedule: Schedule) -> Launch:
-    kernel, offset_type, position = _pointwise_kernel(at_any_length(body) or body, schedule)
     vectors = body.columns // schedule.width
+    is_long = schedule.steps > 1 and vectors >= BLOCK * schedule.steps
+    kernel, offset_type, position = _pointwise_kernel(
+        at_any_length(body) or body, schedule, is_long
+    )
     sizes = integers(vectors, *([position.size] if position else []), of=offset_type)
     grid = ceiling(vectors, BLOCK * schedule.steps), 1, 1
     return Launch(kernel, grid, BLOCK, (*pointers, *sizes), dependent_launch=True)

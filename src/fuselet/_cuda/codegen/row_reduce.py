@@ -28,6 +28,7 @@ from fuselet._cuda.codegen.vectorize import (
     finish_kernel,
     load_type,
     single_store,
+    stepping,
 )
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.launch import integers
@@ -69,12 +70,18 @@ class _RowKernel:
         if home == "cache":
             loads = [x for x in code.loads(VECTOR) if x in needs]
             # Unrolling a short loop settles which piece of a concatenation each step reads.
-            counters = [Counter(VECTOR, f"(chunk + step) * {stride} + {start}", limit)]
-            with (
-                writer.block(loop, unroll=0 if chunks <= max(4, steps) else 1),
-                code.unrolled(writer, loads, steps, counters) as live,
-            ):
-                yield live
+            is_short, tile, own = (
+                chunks <= max(4, steps),
+                f"chunk * {stride}",
+                f"step * {stride} + {start}",
+            )
+            with writer.block(loop, unroll=0 if is_short else 1):
+                if limit and not is_short and steps > 1:
+                    counter = stepping(writer, VECTOR, tile, steps * stride, own, limit)
+                else:
+                    counter = Counter(VECTOR, f"{tile} + {own}", limit)
+                with code.unrolled(writer, loads, steps, [counter]) as live:
+                    yield live
             return
         loop = f"for (u32 chunk = 0; chunk < {chunks}; ++chunk)"
         vector = f"const {code.offset_type} vector = chunk * {stride} + {start}"

@@ -44,6 +44,20 @@ class Counter(NamedTuple):
     name: str
     value: str
     limit: str | int | None
+    least: str = ""  # A step with a lower value does not count.
+
+
+def stepping(
+    writer: Writer, name: str, tile: str, span: int, within: str, limit: str | int
+) -> Counter:
+    """A counter that goes through the `span` values from `tile`, of which there must be enough.
+
+    The last tile is moved back to end at the limit. Unlike clamping each step, that leaves the
+    steps' addresses a constant apart.
+    """
+    start, offset = writer.fresh("start"), writer.offset_type
+    writer.line(f"const {offset} {start} = min({offset}({tile}), {offset}({limit} - {span}));")
+    return Counter(name, f"{start} + {within}", None, tile)
 
 
 class Vectorized(VectorBody):
@@ -78,7 +92,7 @@ class Vectorized(VectorBody):
         with ExitStack() as blocks:
             enter = blocks.enter_context
             enter(writer.block(f"for (u32 step = 0; step < {steps}; ++step)", unroll=0))
-            for name, value, limit in counters:
+            for name, value, limit, _ in counters:
                 if limit and steps == 1:
                     head = f"if (const {offset} {name} = {value}; {name} < {limit})"
                     enter(writer.block(head, name))
@@ -90,6 +104,12 @@ class Vectorized(VectorBody):
                 writer.bind(load, name)
             begin()
             yield
+
+    @staticmethod
+    def condition(counters: Sequence[Counter], steps: int) -> str:
+        """Under which a step counts."""
+        limits = [f"{x.value} < {x.limit}" for x in counters if x.limit and steps > 1]
+        return " && ".join(limits + [f"{x.value} >= {x.least}" for x in counters if x.least])
 
     def held(
         self,
@@ -131,9 +151,8 @@ class Vectorized(VectorBody):
         It gives the condition under which a step counts. `begin` starts each step.
         """
         held = self.held(writer, loads, steps, counters, begin) if steps > 1 else {}
-        limits = (f"{value} < {limit}" for _, value, limit in counters if limit and steps > 1)
         with self._each_step(writer, steps, counters, held, begin):
-            yield " && ".join(limits)
+            yield self.condition(counters, steps)
 
     def each_lane(self, writer: Writer) -> AbstractContextManager[None]:
         return writer.block(f"for (u32 lane = 0; lane < {self.width}; ++lane)", LANE, unroll=0)
@@ -144,8 +163,12 @@ class Vectorized(VectorBody):
         totals: Sequence[Accumulator],
         stores: Sequence[Store],
         condition: str = "",
+        counts: str | None = None,
     ) -> None:
-        """Compute one vector, and where `condition` holds, update the accumulators and store."""
+        """Compute one vector, and where `condition` holds, update the accumulators and store.
+
+        If `counts` is given, that is the condition for the accumulators.
+        """
         starts = {s: self.whole(s.parameter, s.offset, s.guard) for s in stores}
         arrays = {store: writer.fresh("out") for store, start in starts.items() if start}
         for store, array in arrays.items():
@@ -157,7 +180,7 @@ class Vectorized(VectorBody):
                 update = (
                     f"{target} = {FUNCTORS[reduction]}::combine({target}, {writer.value(value)});"
                 )
-                writer.line(_provided(condition) + update)
+                writer.line(_provided(condition if counts is None else counts) + update)
             # All lines are written before any store, since a store may overwrite what they load.
             writer.line(
                 *[

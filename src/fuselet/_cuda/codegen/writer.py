@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from fuselet._compiler.kernel_ir.expression import (
     Expression,
     KernelParameter,
+    constant,
     in_bfloat16,
     value_of,
 )
@@ -158,7 +159,9 @@ class Writer:
         if self.offset_type == "u64" or reach >= 1 << 31 or not index.terms:
             return f"{pointer(slot)} + ({self.index(index)})"
         terms = [f"i32({self._term(t)})" + (f" * {w}" if w != 1 else "") for t, w in index.terms]
-        return f"{pointer(slot)} + ({' + '.join(terms)})" + f" + {index.constant}" * bool(index.constant)
+        return f"{pointer(slot)} + ({' + '.join(terms)})" + f" + {index.constant}" * bool(
+            index.constant
+        )
 
     def loaded(self, load: Expression, from_l2: bool = False) -> str:
         """The formula of a load. One that precedes `wait_for_predecessor` must be `from_l2`."""
@@ -177,6 +180,11 @@ class Writer:
                 return self.loaded(expression)
             if kind == "lane":
                 return f"{operands[0]}.get({index})"
+            if kind == "among":
+                nothing = literal(value_of(constant(0, dtype)), dtype)
+                return (
+                    f"{operands.pop()} ? element_among({index}, {', '.join(operands)}) : {nothing}"
+                )
             if kind == "inside":
                 return f"{self.offset_type}({index}) < {detail}"
             return f"{c_type(dtype)}({index})"

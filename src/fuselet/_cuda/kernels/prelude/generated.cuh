@@ -80,7 +80,8 @@ template <int N> inline Vector<u8, N / 2> packed_fp4(const f32 (&values)[N]) {
 template <class Op, int THREADS, int ACROSS, int CHUNKS, class Out, class T, int LANES>
 inline void store_columns(Out* out, int count, T (*totals)[LANES], void* shared) {
   constexpr int COLUMNS = CHUNKS * ACROSS * LANES;
-  constexpr int SPAN = ACROSS < 32 ? 32 : ACROSS;  // Teams within a warp meet by shuffles.
+  // Teams that divide a warp meet by shuffles.
+  constexpr int SPAN = 32 % ACROSS == 0 ? 32 : ACROSS;
   T* scratch = static_cast<T*>(shared);
   if constexpr (THREADS > ACROSS) __syncthreads();
 #pragma unroll
@@ -92,7 +93,7 @@ inline void store_columns(Out* out, int count, T (*totals)[LANES], void* shared)
       if (first < count) out[column] = narrow<Out>(total);
     } else {
 #pragma unroll
-      for (int mask = ACROSS; mask < 32; mask *= 2)
+      for (int mask = ACROSS; mask < SPAN; mask *= 2)
         total = Op::combine(total, shuffle_xor(total, mask));
       if (across < ACROSS) scratch[threadIdx.x / SPAN * COLUMNS + column] = total;
     }

@@ -69,6 +69,15 @@ template <class T, int N> struct Vector {
   void lay(int byte, u32 bits) { chunks[byte / 16].words[byte / 4 % 4] |= bits << byte % 4 * 8; }
 };
 
+// An element of several vectors, as if they were one.
+template <class T, int N, class... Rest>
+inline Wide<T> element_among(int i, const Vector<T, N>& first, const Rest&... rest) {
+  if constexpr (sizeof...(Rest) > 0) {
+    if (i >= N) return element_among(i - N, rest...);
+  }
+  return first.get(i);
+}
+
 // The address, global or shared, must be aligned as the vector is. A load that comes before
 // `wait_for_predecessor` must be FROM_L2, since L1 may hold stale lines until then.
 template <int N, bool FROM_L2 = false, class T> inline Vector<T, N> load(const T* address) {
