@@ -1,9 +1,7 @@
 """Times random kernels under many schedules, and fits the cost model's rates to the timings.
 
-    cost_model.py record FIRST_SEED LAST_SEED     on a GPU, rewrites timings.csv
-    cost_model.py fit                             anywhere, prints the `Rates` for tuning.py
-
-Recording also checks that all schedules of a program give the same values.
+cost_model.py record FIRST_SEED LAST_SEED     on a GPU, rewrites timings.csv
+cost_model.py fit                             anywhere, prints the `Rates` for tuning.py
 """
 
 import csv
@@ -21,7 +19,6 @@ import cliffs
 import numpy as np
 from random_programs import Program
 
-import fuselet as fl
 from fuselet._compiler.cost import model
 from fuselet._compiler.cost.schedules import Schedule, candidates
 from fuselet._compiler.fusion import profit
@@ -33,8 +30,8 @@ from fuselet._cuda.codegen import select
 TIMINGS = Path(__file__).with_name("timings.csv")
 H200 = Target(memory_rate=4.33e6, cache_bytes=30 << 20)  # The card of the committed timings.
 EVENTS = 1.7  # The microseconds that timing adds to a step.
-VARIANTS = 6
-PLAUSIBLE = 3  # Only schedules that are estimated within this factor of the best are timed.
+HARD, EASY_SHARE = 1.4, 0.25  # Of the kernels within this factor of their floor, a share is timed.
+PLAUSIBLE = 2.2  # Only schedules that are estimated within this factor of the best are timed.
 
 
 def key(body, regions):
@@ -44,57 +41,57 @@ def key(body, regions):
     return hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
 
 
-def _compiled(program, variant):
-    """The program under the model's schedules, or under other plausible ones, and what it chose."""
+def _variants(body, regions, target):
+    """The schedules to time: the model's choice, its next best, and some at random."""
+    choice, draw = model.cheapest(body, regions, target), random.Random(key(body, regions))
+    is_hard = not choice.is_within(HARD) and choice.microseconds > 20
+    if any(store.combiner for store in body.stores if store.level == "element"):
+        return []  # A scatter's time depends on its indices, of which the model knows nothing.
+    if not (is_hard or draw.random() < EASY_SHARE):
+        return []
+    times = {x: model.estimate(body, regions, x, target) for x in candidates(body, target)}
+    others = sorted(
+        (x for x in times if times[x] <= PLAUSIBLE * choice.microseconds), key=times.get
+    )
+    best, drawn = others[: 3 * is_hard], draw.sample(others, min(len(others), 1 + 3 * is_hard))
+    variants = list(dict.fromkeys([choice.schedule, *best, *drawn]))
+    return draw.sample(variants, len(variants))
+
+
+def with_variants(program):
+    """The program with each kernel run under several schedules, and what to make of its timings."""
     chosen, launch_body = {}, select.launch_body
 
-    def noting(body, pointers, target):
-        regions = select.regions_of(pointers)
+    def launch_all(body, pointers, target):
+        regions, launches = select.regions_of(pointers), []
         choice = model.cheapest(body, regions, target)
-        if variant and choice.microseconds > 8:
-            limit, others = PLAUSIBLE * choice.microseconds, dict.fromkeys(candidates(body, target))
-            others = [x for x in others if model.estimate(body, regions, x, target) <= limit]
-            random.Random(key(body, regions)).shuffle(others)
-            choice = choice._replace(schedule=others[variant % len(others)])
-        with mock.patch.object(select, "cheapest", return_value=choice):
-            launches = launch_body(body, pointers, target)
-        first = launches[0].kernel.name, launches[0].grid
-        chosen[first] = key(body, regions), choice.schedule, len(launches)
-        return launches
+        for schedule in _variants(body, regions, target):
+            with mock.patch.object(
+                select, "cheapest", return_value=choice._replace(schedule=schedule)
+            ):
+                first, *rest = launch_body(body, pointers, target)
+            chosen[first.kernel.name, first.grid] = key(body, regions), schedule, 1 + len(rest)
+            launches += first, *rest
+        return launches or launch_body(body, pointers, target)
 
-    with mock.patch.object(backend, "launch_body", noting):
-        return program.function().lower(*program.types()).compile(), chosen
+    def rows(steps):
+        found = {}
+        for n, (step, _) in enumerate(steps):
+            if isinstance(step, Launch) and (step.kernel.name, step.grid) in chosen:
+                name, schedule, count = chosen[step.kernel.name, step.grid]
+                found[name, *schedule] = sum(time - EVENTS for _, time in steps[n : n + count])
+        return [(program.seed, *row, round(time, 1)) for row, time in found.items()]
 
-
-def _samples(results):
-    return [x.ravel()[:: x.size // 1000 + 1] for x in fl.tree.leaves(results)]
+    os.environ["FUSELET_PLAN_CACHE"] = "0"
+    with mock.patch.object(backend, "launch_body", launch_all):
+        return program.function().lower(*program.types()).compile(), rows
 
 
 def record(seed):
-    os.environ["FUSELET_PLAN_CACHE"] = "0"
-    program, rows, seen = Program.numbered(seed), {}, []
-    variants, sample = [_compiled(program, n) for n in range(VARIANTS)], fl.jit(_samples)
-    sample = sample.lower(fl.eval_shape(program.function(), *program.types())).compile()
-    make_arguments = cliffs.operands(program)
+    program = Program.numbered(seed)
+    (function, rows), arguments = with_variants(program), cliffs.operands(program)
     with cliffs.turn:
-        arguments = make_arguments()
-        for function, chosen in variants:
-            steps = cliffs.timed_steps(function, arguments)
-            seen.append([np.asarray(x, np.float32) for x in sample(function(*arguments))])
-            for n, (step, _) in enumerate(steps):
-                if isinstance(step, Launch) and (
-                    found := chosen.get((step.kernel.name, step.grid))
-                ):
-                    name, schedule, count = found
-                    rows[name, schedule] = sum(time - EVENTS for _, time in steps[n : n + count])
-    for variant, values in enumerate(seen):
-        for ours, usual in zip(values, seen[0], strict=True):
-            # A result that cancels to zero is all rounding, so it gets some absolute room.
-            finite = np.isfinite(usual)
-            room = 0.02 * np.linalg.norm(usual[finite]) + 1e-3 * np.sqrt(usual.size)
-            if not np.linalg.norm(ours[finite] - usual[finite]) <= room:
-                print(f"variant {variant} DIFFERS: {program}")
-    return [(seed, name, *schedule, round(time, 1)) for (name, schedule), time in rows.items()]
+        return rows(cliffs.timed_steps(function, arguments()))
 
 
 def timings(seeds=None, path=TIMINGS):

@@ -25,6 +25,9 @@ class Rates(NamedTuple):
     l1_access: float = 2.66e-5
     l1_line: float = 0.000442
     instruction: float = 0.000142  # Issued for a warp by one SM.
+    logic: float = 0.00028
+    special: float = 0.0011
+    spill: float = 0.002  # For each register that a warp lacks.
     load_latency: float = 0.444
     shuffles: float = 0.0301  # Those of one reduction within a warp.
     barrier: float = 0.235

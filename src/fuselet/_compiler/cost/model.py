@@ -9,7 +9,7 @@ rates to measured kernels.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -55,7 +55,10 @@ class Demand(NamedTuple):
     busiest_l2_bytes: float
     busiest_l1_accesses: float
     busiest_l1_lines: float
-    busiest_instructions: float  # Of warps.
+    busiest_instructions: float  # Of warps, as are the next three.
+    busiest_logic: float
+    busiest_special: float
+    busiest_spills: float
     # These happen one after another, in the blocks that follow each other on an SM.
     serial_loads: float
     serial_shuffles: float
@@ -78,6 +81,8 @@ class Demand(NamedTuple):
             self.busiest_l2_bytes * rates.sm_byte,
             self.busiest_l1_accesses * rates.l1_access + self.busiest_l1_lines * rates.l1_line,
             self.busiest_instructions * rates.instruction,
+            self.busiest_logic * rates.logic,
+            self.busiest_special * rates.special,
             self.serial_loads * rates.load_latency
             + self.serial_shuffles * rates.shuffles
             + self.serial_barriers * rates.barrier
@@ -86,7 +91,7 @@ class Demand(NamedTuple):
             + self.serial_instructions * rates.instruction_latency,
         )
         overlapped = sum(time**rates.overlap for time in times) ** (1 / rates.overlap)
-        return self.launches * rates.launch + overlapped
+        return self.launches * rates.launch + overlapped + self.busiest_spills * rates.spill
 
 
 class _Loop(NamedTuple):
@@ -108,6 +113,7 @@ class _Loop(NamedTuple):
     shared_bytes: int = 0
     chunks: int = 1  # The vectors that a thread keeps through all its steps.
     cluster: int = 1
+    least_resident: int = 1  # The compiler leaves room for so many blocks.
     hoists: bool = False  # Whether what is the same for all rows runs before the repeats.
 
 
@@ -144,6 +150,7 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
         barriers=len(code.phases) * (team > _WARP),
         registers=steps * kept,
         hoists=schedule.hoists,
+        least_resident=schedule.resident,
         shared_bytes=sum(shared_memory(code, schedule)),
         cluster=parts if schedule.clustered else 1,
     )
@@ -164,6 +171,7 @@ def _column_loop(work: Workload, schedule: Schedule) -> _Loop:
         barriers=2 * len(code.at("column")) * (teams > 1),
         registers=sums,
         chunks=schedule.chunks,
+        least_resident=max(1, 512 // schedule.threads),
     )
 
 
@@ -206,7 +214,9 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         if not x.is_store and loop.serial in x.counters and (ROW in x.counters or not loop.hoists)
     )
     hoisted = sum(n * runs(counters) for counters, n in work.invariants(loop.serial).items())
-    registers = min(255, 20 + loop.registers + hoisted // loop.repeats + in_flight // 4)
+    wanted = 20 + loop.registers + hoisted // loop.repeats + in_flight // 4
+    registers = min(wanted, 255, REGISTERS // (loop.threads * loop.least_resident))
+    spilled = max(0, 20 + loop.registers - registers)  # Loads in flight can be made later instead.
     room = (_SM_THREADS // loop.threads, _SM_BLOCKS, REGISTERS // (registers * loop.threads))
     resident = max(1, min(*room, target.shared_bytes // max(loop.shared_bytes, 1)))
     warps = loop.blocks * ceiling(loop.threads, _WARP)
@@ -246,16 +256,19 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
     window = _window(work, loop, max(1, sms * resident / loop.cluster), cached_tiles)
     memory = 0.0
     for stream, touched, nbytes in zip(work.streams, work.touched, distinct, strict=True):
-        if nbytes > target.cache_bytes:
+        if nbytes > target.cache_bytes // 3:
             windows = math.prod(everything) / math.prod(window)
             fetched = stream.granules(window, _BURST) * _BURST * windows
             nbytes *= max(1, fetched / touched)
             nbytes *= stream.passes if not loop.holds and window[1] < code.vectors else 1
         memory += nbytes
 
-    instructions: float = sum(n * runs(counters) for counters, n in work.instructions.items())
-    if loop.recomputes:
-        instructions += sum(n * runs(counters) for counters, n in work.repeated.items())
+    def total(counts: Mapping[frozenset[str], int]) -> int:
+        return sum(n * runs(counters) for counters, n in counts.items())
+
+    once = total(work.instructions)
+    instructions: float = once + total(work.repeated) * loop.recomputes
+    repetition = instructions / max(once, 1)
     instructions += loop.repeats * (_THREAD_INSTRUCTIONS + loop.overhead)
     instructions += _STEP_INSTRUCTIONS * runs(frozenset([loop.serial]))
     instructions += len(code.at("column")) * runs(frozenset([ROW, VECTOR, LANE]))
@@ -275,6 +288,9 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         (accesses + shared) * share,
         (lines + shared) * share,
         instructions * warps * share,
+        total(work.logic) * repetition * warps * share,
+        total(work.special) * repetition * warps * share,
+        spilled * loop.repeats * warps * share,
         waves * trips * work.depth,
         waves * loop.repeats * len(code.phases) * (loop.warp[1] > 1),
         waves * loop.repeats * loop.barriers,

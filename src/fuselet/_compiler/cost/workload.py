@@ -22,9 +22,14 @@ from fuselet._compiler.kernel_ir.index import Index, Term
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, vectorized
 from fuselet._core import dtypes
 from fuselet._core.integers import power_of_two
-from fuselet._primitives.elementwise import Convert
+from fuselet._primitives.arithmetic import Max, Min
+from fuselet._primitives.elementwise import Comparison, Convert, Select
+from fuselet._primitives.functions import Exp, Logistic
 
 SECTOR = 32  # Memory moves in pieces of this many bytes.
+_SPECIAL_INSTRUCTIONS, _EXP_INSTRUCTIONS = 3, 10  # A costlier operation has a special function.
+_TWO_SPECIALS = "erfc", "logistic", "tanh"
+_LOGIC = Comparison, Convert, Max, Min, Select
 _COUNTERS = ROW, VECTOR, LANE
 _ACCESS_INSTRUCTIONS = 2  # One computes the address.
 _DIVISION_INSTRUCTIONS = 3  # For a constant divisor, with the multiply-add that uses the result.
@@ -138,6 +143,8 @@ class Workload:
         # These are counted by the counters that they depend on, which say how often they run.
         self.instructions: Counter[frozenset[str]] = Counter()
         self.repeated: Counter[frozenset[str]] = Counter()  # By a row kernel's later passes.
+        self.logic: Counter[frozenset[str]] = Counter()  # The instructions that run at half rate,
+        self.special: Counter[frozenset[str]] = Counter()  # and those of the special function unit.
         self.shared_accesses: Counter[frozenset[str]] = Counter()
         self._terms: set[Term] = set()
         self._offsets: dict[tuple[Stream, int], set[int]] = defaultdict(set)
@@ -145,6 +152,13 @@ class Workload:
             self._count_terms(x.index)
             # What follows from the lane alone is folded into constants when lanes are unrolled.
             count = _instructions(x) if x.counters - {LANE} else 0
+            if x.kind == "apply" and count > _SPECIAL_INSTRUCTIONS:
+                self.special[x.counters] += 1 + (
+                    getattr(x.detail, "function_name", x.detail.name) in _TWO_SPECIALS
+                )
+            elif x.kind == "inside" or isinstance(x.detail, _LOGIC) or x.kind in ("lane", "among"):
+                self.logic[x.counters] += count
+            count = min(count, _EXP_INSTRUCTIONS) if isinstance(x.detail, Exp | Logistic) else count
             self.instructions[x.counters] += count
             if VECTOR in x.counters and code.phases:
                 self.repeated[x.counters] += count * max(0, code.passes(x) - 1)
