@@ -13,28 +13,29 @@ from typing import NamedTuple
 class Rates(NamedTuple):
     """The cost model's microseconds per unit. `benchmarks/tuning/cost_model.py` fits them."""
 
-    launch: float = 1.36
-    memory_share: float = 0.946  # Of the time that the bytes alone take, which has no unit.
-    page: float = 4.81e-6
-    l2_byte: float = 5.35e-8
-    partial_write: float = 1.27e-5
+    launch: float = 1.35
+    memory_share: float = 0.959  # Of the time that the bytes alone take, which has no unit.
+    page: float = 4.57e-6
+    l2_byte: float = 5.34e-8
+    partial_write: float = 1.17e-5
     atomic: float = 5.48e-6
-    block: float = 0.000252  # To start one.
-    warp: float = 5.53e-5
-    sm_byte: float = 2.77e-6  # Between one SM and L2.
+    block: float = 0.000224  # To start one.
+    warp: float = 5.27e-5
+    sm_byte: float = 2.4e-6  # Between one SM and L2.
     l1_access: float = 2.66e-5
-    l1_line: float = 0.000442
-    instruction: float = 0.000142  # Issued for a warp by one SM.
-    logic: float = 0.00028
-    special: float = 0.0011
-    spill: float = 0.002  # For each register that a warp lacks.
-    load_latency: float = 0.444
-    shuffles: float = 0.0301  # Those of one reduction within a warp.
-    barrier: float = 0.235
-    cluster_barrier: float = 1.03
-    serial_byte: float = 1.65e-6
-    instruction_latency: float = 0.000976
-    overlap: float = 2.22  # The exponent of the soft maximum, which has no unit.
+    l1_line: float = 0.000456
+    instruction: float = 0.000131  # Issued for a warp by one SM.
+    logic: float = 0.000141
+    special: float = 0.000362
+    spill: float = 0.00162  # For each register that a warp lacks.
+    load_latency: float = 0.454
+    repeat: float = 0.2
+    shuffles: float = 0.0236  # Those of one reduction within a warp.
+    barrier: float = 0.244
+    cluster_barrier: float = 1.02
+    serial_byte: float = 1.14e-6
+    instruction_latency: float = 0.00105
+    overlap: float = 2.18  # The exponent of the soft maximum, which has no unit.
 
 
 @dataclass(frozen=True, eq=False)

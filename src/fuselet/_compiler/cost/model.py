@@ -61,6 +61,7 @@ class Demand(NamedTuple):
     busiest_spills: float
     # These happen one after another, in the blocks that follow each other on an SM.
     serial_loads: float
+    serial_repeats: float  # Of a block that loops over rows, and has loaded the next one ahead.
     serial_shuffles: float
     serial_barriers: float
     serial_cluster_barriers: float
@@ -84,6 +85,7 @@ class Demand(NamedTuple):
             self.busiest_logic * rates.logic,
             self.busiest_special * rates.special,
             self.serial_loads * rates.load_latency
+            + self.serial_repeats * rates.repeat
             + self.serial_shuffles * rates.shuffles
             + self.serial_barriers * rates.barrier
             + self.serial_cluster_barriers * rates.cluster_barrier
@@ -275,7 +277,7 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
     instructions += sum(map(len, code.phases)) * runs(frozenset([ROW, VECTOR, LANE]))
     busiest = ceiling(loop.blocks, sms)
     waves, share = max(1, busiest / resident), busiest / loop.blocks
-    trips = max([passes(x) for x in work.streams], default=1) * loop.rounds * loop.repeats
+    trips = max([passes(x) for x in work.streams], default=1) * loop.rounds
     return Demand(
         memory,
         pages,
@@ -291,12 +293,13 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
         total(work.logic) * repetition * warps * share,
         total(work.special) * repetition * warps * share,
         spilled * loop.repeats * warps * share,
-        waves * trips * work.depth,
+        waves * (trips * work.depth + (loop.repeats - 1) * max(work.depth - 1, 0)),
+        waves * (loop.repeats - 1),
         waves * loop.repeats * len(code.phases) * (loop.warp[1] > 1),
         waves * loop.repeats * loop.barriers,
         waves * (loop.barriers + 1) * (loop.cluster > 1),
         waves * instructions * max(1, loop.threads / _SCHEDULED_THREADS * bool(code.phases)),
-        (reads + writes) * share / min(resident, busiest) * bool(code.phases),
+        (reads + writes) * share / min(resident, busiest) * bool(code.phases) / loop.repeats,
     )
 
 

@@ -201,6 +201,10 @@ class Writer:
             return f"widen(bit_cast<{c_type(dtype)}>(narrow<{c_type(old)}>({operands[0]})))"
         if isinstance(detail, Mul) and dtype in dtypes.INTEGERS and dtype.itemsize <= 4:
             operands = list(map(_integer_factor, expression.operands, operands))
+        if isinstance(detail, Mul) and dtype == dtypes.float32:
+            for mask, other in zip(expression.operands, operands[::-1], strict=True):
+                if isinstance(mask.detail, Convert) and mask.operands[0].dtype == dtypes.bool_:
+                    return f"hardware::masked({other}, {self.value(mask.operands[0])})"
         for each in detail.operations if isinstance(detail, Chain) else [detail]:
             if not isinstance(each, Comparison | BitAnd):  # These are mostly guards.
                 self.costs[operation_name(each)] = 0 if isinstance(each, Select) else each.cost

@@ -93,6 +93,7 @@ inline f32 add_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) 
 inline f32 sub_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) { return x - y; }); }
 inline f32 mul_bf16(f32 a, f32 b) { return on_bf16_pairs(a, b, [](f32 x, f32 y) { return x * y; }); }
 
+inline f32 masked(f32 x, bool keeps) { return keeps ? x : x * 0; }
 inline u32 add_by_multiplier(u32 a, u32 b) { return a + b; }
 template <class T> inline T opaque(T x) { return x; }
 

@@ -142,6 +142,13 @@ template <class T> inline T opaque(T x) {
   return T(word);
 }
 
+// x times 1 or 0, in one instruction of the multipliers and none of the integer pipe.
+inline f32 masked(f32 x, bool keeps) {
+  asm("{ .reg .pred p; setp.eq.u32 p, %1, 0; @p mul.rn.f32 %0, %0, 0f00000000; }"
+      : "+f"(x) : "r"(u32(keeps)));
+  return x;
+}
+
 // Nibble n of `choice` says which of the eight bytes of `low` and `high` becomes byte n.
 inline u32 permute_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low, high, choice); }
 
