@@ -1,12 +1,15 @@
 """A vector times a matrix takes in the norm before it and the maps after it, with equal results."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import fuselet as fl
 import fuselet.numpy as xp
 from compiler.comparing import bf16, check, normal
-from compiler.planning import census, kind, plan_of, workload_plan
+from compiler.planning import census, kind, plan_of, tuned, workload_plan
 from fuselet import lax, nn, quant
 from fuselet._compiler.plan import Target, walk
 from nvrtc_report import Compiler
@@ -53,6 +56,80 @@ def test_a_feed_forward_block_is_two_kernels(cuda_device, block, rows, width, hi
     check(block, *arguments)
 
 
+@pytest.fixture(params=["registers", "ring"])
+def either_mainloop(request, cuda_device):
+    """With few SMs and a short ring, small matrices go round it several times."""
+    if request.param == "registers":
+        yield
+        return
+    few = replace(cuda_device.target, sm_count=3)
+    with (
+        mock.patch.object(cuda_device, "target", few),
+        tuned(cuda_device, gemv_ring_min_bytes=1, gemv_ring_bytes=64 << 10),
+    ):
+        yield
+
+
+def halves_turned(y, cos, sin):
+    return y * cos + xp.concatenate([-y[..., 16:], y[..., :16]], -1) * sin
+
+
+def halves_joined(y, cos, sin):
+    (a, b), cos, sin = xp.split(y, 2, -1), cos[:16], sin[:16]
+    return xp.concatenate([a * cos - b * sin, a * sin + b * cos], -1)
+
+
+def neighbours_turned(y, cos, sin):
+    a, b, cos, sin = y[..., ::2], y[..., 1::2], cos[:16], sin[:16]
+    return xp.stack([a * cos - b * sin, a * sin + b * cos], -1).reshape(y.shape)
+
+
+@pytest.mark.usefixtures("either_mainloop")
+@pytest.mark.parametrize(
+    ("rotate", "is_fused", "transposed", "place"),
+    [
+        (halves_turned, False, False, 5),
+        (halves_turned, True, True, 9),
+        (halves_joined, True, False, -1),
+        (halves_turned, False, True, 1),
+        (neighbours_turned, False, False, 0),
+        (neighbours_turned, True, True, 0),
+        (neighbours_turned, True, False, 3),
+    ],
+)
+def test_projections_rotations_and_caches_are_one_kernel(rotate, is_fused, transposed, place):
+    def project(x, gain, weights, caches, cos, sin, place):
+        ys = [norm(x, gain) @ (w.T if transposed else w) for w in weights]
+        q, k, v = (y.reshape(-1, 32) for y in (xp.split(*ys, [128, 192], -1) if is_fused else ys))
+        new = rotate(k, cos, sin), v
+        return rotate(q, cos, sin), [x.at[place].set(y) for x, y in zip(caches, new, strict=True)]
+
+    widths = [256] if is_fused else [128, 64, 64]
+    weights = [normal(600, n, dtype=bf16, seed=seed) / 16 for seed, n in enumerate(widths)]
+    weights = [(w.T.copy() if transposed else w).astype(bf16) for w in weights]
+    caches = [normal(9, 2, 32, dtype=bf16, seed=seed) for seed in (0, 1)]
+    cos, sin = normal(2, 32, dtype=bf16)
+    arguments = *normal(2, 1, 600, dtype=bf16), weights, caches, cos, sin, np.int32(place)
+    found = counted(project, *arguments, donate_argnums=3)
+    assert found["gemv"] == 1 and "Copy" not in found and found.total() <= 2
+    check(project, *arguments, donate_argnums=3)
+
+
+@pytest.mark.usefixtures("either_mainloop")
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", [bf16, np.float32, xp.float8_e4m3fn])
+def test_a_gate_reads_both_halves_of_the_totals(transposed, dtype):
+    def function(x, w):
+        totals = xp.matmul(x, (w.T if transposed else w).astype(x.dtype))
+        gate, value = xp.split(totals, 2, -1)
+        return nn.silu(gate) * value, totals
+
+    w = (normal(*(160, 3008)[:: 1 if transposed else -1]) / 32).astype(dtype)
+    arguments = normal(1, 3008, dtype=dtype if dtype is np.float32 else bf16), w
+    assert counted(function, *arguments) == {"gemv": 1}
+    check(function, *arguments)
+
+
 def test_more_terms_than_the_registers_hold(cuda_device):
     check(lambda x, w: xp.tanh(x @ w), normal(1, 4001) / 60, normal(4001, 512))
     check(lambda x, w: xp.tanh(x @ w.T), normal(1, 16001) / 120, normal(7, 16001))
@@ -76,7 +153,7 @@ def test_parts_of_the_result_go_straight_into_caches(cuda_device, donated, trans
 
 @pytest.mark.parametrize(
     "after",
-    [xp.flip, lambda y: y[:, :32] * y[:, 32:], lambda y: y[:, ::2] + 1, lambda y: y - y[0, 3]],
+    [xp.flip, lambda y: y[:, :24] * y[:, 24:48], lambda y: y[:, ::2] + 1, lambda y: y - y[0, 3]],
 )
 def test_a_map_that_reads_across_columns_stays_apart(cuda_device, after):
     function, arguments = lambda x, w: after(x @ w), (normal(1, 96), normal(96, 64))

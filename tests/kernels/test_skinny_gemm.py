@@ -16,8 +16,8 @@ def counted(function, *arguments, target=None):
     return census(plan_of(lambda: fl.jit(function)(*arguments), target))
 
 
-@pytest.fixture
-def skinny(cuda_device):
+@pytest.fixture(params=[1 << 20, 16], ids=["registers", "ring"])
+def skinny(cuda_device, request):
     """Checks a function, with thresholds under which small matrices reach the kernel."""
 
     def checked(function, *arguments, **options):
@@ -27,7 +27,7 @@ def skinny(cuda_device):
     lowered = dict.fromkeys(
         ["skinny_min_elements", "skinny_min_matrix", "gemv_small_multiplies"], 1
     )
-    with tuned(cuda_device, **lowered):
+    with tuned(cuda_device, **lowered, skinny_ring_min_side=request.param):
         yield checked
 
 
@@ -42,7 +42,8 @@ def whole(*shape, dtype=np.float32):
 
 @pytest.mark.parametrize("k_major", [False, True])
 @pytest.mark.parametrize(
-    ("m", "k", "n"), [(1, 64, 32), (5, 1100, 136), (16, 77, 203), (40, 128, 64), (70, 48, 72)]
+    ("m", "k", "n"),
+    [(1, 64, 32), (5, 1100, 136), (16, 77, 203), (40, 128, 64), (70, 48, 72), (20, 2064, 144)],
 )
 def test_int8_weights_with_a_scale_for_each_column(skinny, m, k, n, k_major):
     def function(x, w, scale):
@@ -125,7 +126,8 @@ def test_slices_of_a_scan(skinny):
 
 
 @pytest.mark.parametrize(
-    "target", [Target((8, 0), 108, 163 << 10), Target((8, 6), 84, 99 << 10), Target((10, 0), 148)]
+    "target",
+    [Target(), Target((8, 0), 108, 163 << 10), Target((8, 6), 84, 99 << 10), Target((10, 0), 148)],
 )
 @pytest.mark.parametrize("rows", [16, 64])
 def test_large_weights_are_read_once_without_spills(rows, target):

@@ -158,7 +158,15 @@ class Tuning:
     gemv_max_n: int = 1 << 14  # If K is contiguous, more results are memory-bound in any kernel.
     gemv_prologue_max_elements: int = 1 << 13  # Every block repeats the prologue, so it is small.
     written_gemv_max_elements: int = 1 << 22  # A larger reduction is not bound by latency.
-    gemv_max_epilogues: int = 6
+    gemv_max_epilogues: int = 8
+    gemv_stored_vector_elements: int = 1 << 21  # From here, `x @ w.T` does not recompute `x`.
+    gemv_max_products: int = 4  # So many GEMVs of one vector share a launch.
+    # With this many bytes of weights, a block streams them through a ring in shared memory.
+    gemv_ring_min_bytes: int = 5 << 20
+    gemv_ring_bytes: int = 96 << 10  # The next kernel's block fills its own ring on the same SM.
+    gemv_round_bytes: int = 16 << 10
+    gemv_ring_threads: int = 512
+    gemv_ring_waves: int = 1
     # A GEMV reads its matrix once for each row and cannot split K, but it fuses its neighbours.
     gemv_small_multiplies: int = 1 << 23  # Below this, the launches that it saves matter most.
     gemv_max_elements: int = 3 << 24  # cuBLASLt reads a larger matrix faster, even for one row,
@@ -176,6 +184,14 @@ class Tuning:
     # than this, or for a deep one whose result has a quarter as many.
     skinny_max_side_elements: int = 1 << 13
     skinny_min_length: int = 1 << 13  # A tall or deep matmul has a side of at least this length.
+    skinny_ring_min_side: int = 512
+    skinny_ring_panel: int = 128
+    skinny_ring_warps: int = 16
+    skinny_ring_blocks: int = 1
+    skinny_ring_loads: int = 4
+    skinny_ring_max_elements: int = 64
+    skinny_ring_stages: int = 6
+    skinny_wgmma_min_rows: int = 17
     skinny_rows_max_cost: int = 1  # Every block computes the rows, so costlier ones are stored.
 
     # GEMMs. The two limits of the epilogue are from `benchmarks/tuning/gemm_epilogues.py`.

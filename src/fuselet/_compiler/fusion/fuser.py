@@ -304,7 +304,8 @@ class Fuser:
         """Merge nearby small groups of one size, to save a launch even if they share no data."""
         recent: deque[Task] = deque(maxlen=_RECENT)
         for task in self.tasks():
-            if 0 < _elements(task) <= self.tuning.launch_bound_elements:
+            is_gemv = isinstance(task, FusionGroup) and any(node.is_gemv for node in task.nodes)
+            if 0 < _elements(task) <= self.tuning.launch_bound_elements and not is_gemv:
                 for other in self.current(reversed(recent)):
                     task = self.merge(other, task, for_launches=True) or task
                 recent.append(task)

@@ -1,19 +1,20 @@
-"""Fuses a GEMV on a matrix of weights with the small kernels before and after it.
+"""Fuses GEMVs on matrices of weights with each other, and with the small kernels around them.
 
     h = x * rsqrt(mean(x * x))              one kernel. Each block repeats the norm as its
     t = h @ w                       =>      *prologue*, and the thread that finishes an element
-    y = relu(t + b)                         of t computes y from it as an *epilogue*
+    y = relu(t + b)                         of t computes y from it as an *epilogue*. Other
+    u = h @ v                               blocks compute u
 
 A GEMV takes a few microseconds, which is about what each of those launches would cost.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from fuselet._compiler.fusion.fuser import Fuser
+from fuselet._compiler.fusion.gemv_epilogues import Product, recomputing
 from fuselet._compiler.fusion.group import Domain, Fused, FusionGroup
 from fuselet._compiler.lowering.nodes import REDUCED, FusionNode, Task
 from fuselet._compiler.tuning import Tuning
@@ -22,26 +23,21 @@ from fuselet._core.program import Variable
 _MAX_PROLOGUE_BYTES = 24 << 10  # A prologue's results must fit in this much shared memory.
 
 
-class Epilogue(NamedTuple):
-    group: FusionGroup
-    first: int  # Its element i reads the GEMV's result `first + i`.
-
-
 @dataclass(eq=False)
 class Gemv(Fused):
-    group: FusionGroup  # It holds only reductions, all down columns or all along rows.
+    products: tuple[Product, ...]  # Each has blocks of its own.
     weights: frozenset[Variable]  # These operands are inputs of the program, which no step writes.
     prologue: FusionGroup | None = None
-    epilogues: tuple[Epilogue, ...] = ()
 
     def __post_init__(self) -> None:
         super().__init__([node for group in self.groups for node in group.nodes])
-        self.source = self.group.source
+        self.source = self.products[0].group.source
         self.keep_only({variable for group in self.groups for variable in group.writes})
 
     @property
     def groups(self) -> list[FusionGroup]:
-        return [*filter(None, [self.prologue]), self.group, *(x.group for x in self.epilogues)]
+        own = (group for x in self.products for group in (x.group, *x.followers))
+        return [*filter(None, [self.prologue]), *own]
 
     def overwritable(self, result: Variable) -> Sequence[Variable]:
         """An epilogue can update an array in place, if no other part of the kernel reads it."""
@@ -82,7 +78,7 @@ def _as_gemv(group: FusionGroup, inputs: set[Variable], tuning: Tuning) -> Gemv 
     if any(x in group.made for node in reductions for x in node.reads):
         return None
     core = FusionGroup(reductions, group.domain)
-    gemv = Gemv(core, frozenset(inputs.intersection(core.reads)))
+    gemv = Gemv((Product(core),), frozenset(inputs.intersection(core.reads)))
     if not (pointwise := [node for node in group.nodes if not node.reduction]):
         return gemv
     after = FusionGroup(pointwise, Domain(1, rows))
@@ -99,56 +95,86 @@ def _as_prologue(gemv: Gemv, group: FusionGroup, tuning: Tuning) -> Gemv | None:
     return replace(gemv, prologue=group) if usable and not gemv.prologue else None
 
 
-def _result_offsets(gemv: Gemv, group: FusionGroup) -> dict[FusionNode, int] | None:
-    """The first GEMV result that each node reads, if all nodes read consecutive results."""
-    offsets: dict[FusionNode, int] = {}
+def _independent(group: FusionGroup) -> list[FusionGroup]:
+    """The parts of a pointwise group that read nothing from each other."""
+    parts: list[list[FusionNode]] = []
     for node in group.nodes:
-        accesses = group.domain.accesses(node, gemv.group.made)
-        shifts = [index - group.domain.element for _, index in accesses]
-        starts = {shift.constant for shift in shifts}
-        starts.update(first for other, first in offsets.items() if other.variable in node.reads)
-        if node.stores_transposed or len(starts) > 1 or any(shift.terms for shift in shifts):
-            return None
-        offsets[node] = max(starts, default=0)
-        if not 0 <= offsets[node] <= gemv.group.nodes[0].size - node.size:
-            return None
-    return offsets
+        read = [part for part in parts if any(x.variable in node.reads for x in part)]
+        parts = [part for part in parts if part not in read]
+        parts.append([*(x for part in read for x in part), node])
+    groups = [FusionGroup(part, group.domain) for part in parts]
+    for part in groups:
+        part.keep_only(group.writes)
+    return groups
+
+
+def _joined(products: Sequence[Product]) -> Product | None:
+    """Products of one shape as one, whose threads each finish the same element of them all."""
+    first, *others = products
+    if not others:
+        return first
+    kinds = {(x.group.domain, x.group.reduces_rows, x.distance) for x in products}
+    nodes = [node for x in products for node in x.group.nodes]
+    followers = tuple(follower for x in products for follower in x.followers)
+    core = FusionGroup(nodes, first.group.domain)
+    return Product(core, followers, first.distance) if len(kinds) == 1 else None
 
 
 def _as_epilogues(gemv: Gemv, group: FusionGroup, tuning: Tuning) -> Gemv | None:
-    scattered = {variable for part, _ in gemv.epilogues for variable in part.made}
-    if group.reduces or not scattered.isdisjoint(group.reads):
+    scattered = {y: node for x in gemv.products for f in x.followers for y, node in f.made.items()}
+    if group.reduces or any(scattered[x].index for x in group.reads if x in scattered):
         return None
+    group = recomputing(group, scattered)
     if any(base in gemv.made or base in gemv.reads for base in group.bases.values()):
         return None
-    if (offsets := _result_offsets(gemv, group)) is None:
-        return None
-    epilogues = list(gemv.epilogues)
-    for first in sorted(set(offsets.values())):
-        part = FusionGroup([node for node in offsets if offsets[node] == first], group.domain)
-        part.keep_only(group.writes)
-        if part.writes:
-            epilogues.append(Epilogue(part, first))
-    fits = len(epilogues) <= tuning.gemv_max_epilogues
-    return replace(gemv, epilogues=tuple(epilogues)) if fits else None
+    products = list(gemv.products)
+    for part in _independent(group):
+        read = [x for x in products if not x.group.made.keys().isdisjoint(part.reads)]
+        read = read or [max(products, key=lambda x: x.group.nodes[0].size)]
+        if not (whole := (joined := _joined(read)) and joined.with_follower(part)):
+            return None
+        products = [whole if x is read[0] else x for x in products if x not in read[1:]]
+    fits = sum(len(x.followers) for x in products) <= tuning.gemv_max_epilogues
+    return replace(gemv, products=tuple(products)) if fits else None
 
 
-def _groups(fuser: Fuser, tasks: set[Task]) -> list[FusionGroup]:
+def _with_siblings(
+    fuser: Fuser, gemv: Gemv, others: Iterable[FusionGroup], inputs: set[Variable]
+) -> Gemv:
+    """Take in the GEMVs that wait for the same kernels, and that share an operand with this one."""
+    for other in others:
+        is_sibling = other in fuser.producers and fuser.producers[other] == fuser.producers[gemv]
+        if not is_sibling or len(gemv.products) == fuser.tuning.gemv_max_products:
+            continue
+        shares = any(x.type.size > 1 and x in gemv.reads for x in other.reads)
+        if shares and (found := _as_gemv(other, inputs, fuser.tuning)):
+            whole = Gemv(gemv.products + found.products, gemv.weights | found.weights)
+            fuser.replace([gemv, other], gemv := whole)
+    return gemv
+
+
+def _groups(fuser: Fuser, tasks: Iterable[Task]) -> list[FusionGroup]:
     return [task for task in sorted(tasks, key=fuser.rank) if isinstance(task, FusionGroup)]
 
 
 def fuse_gemvs(fuser: Fuser, inputs: Sequence[Variable]) -> None:
     given, tuning = set(inputs), fuser.tuning
-    for group in _groups(fuser, set(fuser.producers)):
+    groups = [x for x in _groups(fuser, fuser.producers) if x.reduces]
+    for position, group in enumerate(groups):
         if group not in fuser.producers or (gemv := _as_gemv(group, given, tuning)) is None:
             continue
         fuser.replace([group], gemv)
+        nearby = groups[position + 1 :][: 2 * tuning.gemv_max_products]
+        gemv = _with_siblings(fuser, gemv, nearby, given)
         followers = _groups(fuser, fuser.consumers[gemv])
         for before in _groups(fuser, fuser.producers[gemv]):
             is_adjacent = not fuser.would_form_cycle(before, gemv)
             if is_adjacent and (whole := _as_prologue(gemv, before, tuning)):
                 fuser.replace([before, gemv], gemv := whole)
-        for after in followers:
+        for after in followers:  # The list grows.
+            if after not in fuser.producers:
+                continue
             is_adjacent = not fuser.would_form_cycle(gemv, after)
             if is_adjacent and (whole := _as_epilogues(gemv, after, tuning)):
+                followers += _groups(fuser, fuser.consumers[after])
                 fuser.replace([gemv, after], gemv := whole)

@@ -183,10 +183,13 @@ class FusionGroup(Fused):
                     alike.discard(x)
         return [variable for variable in self.reads if variable in alike]
 
-    def body(self, first_parameter: int = 0) -> tuple[KernelBody, list[Argument]]:
+    def body(
+        self, first_parameter: int = 0, widest: int = _WIDEST_VECTOR
+    ) -> tuple[KernelBody, list[Argument]]:
         """The kernel that computes `writes`, and what its parameters point to."""
-        parameters, stores, written = Parameters(first_parameter), [], set(self.writes)
+        parameters = Parameters(first_parameter, widest=widest)
         parameters.windowed = ir.windowed(x for node in self.nodes for x in node.loads)
+        stores, written = [], set(self.writes)
         for node in self.nodes:
             counters, level = self.domain.counters(node), self.domain.level(node)
             place = Substitution(counters, parameters.load)

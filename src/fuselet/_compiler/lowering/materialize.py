@@ -15,10 +15,11 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from fuselet._compiler.lowering.graph import PLAIN_VIEWS, Graph, SkinnyMatmul
+from fuselet._compiler.lowering.graph import PLAIN_VIEWS, GemvSum, Graph, SkinnyMatmul
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.dtypes import real_of
-from fuselet._core.program import Equation, Variable
+from fuselet._core.program import Atom, Equation, Variable
+from fuselet._primitives.arithmetic import Mul
 from fuselet._primitives.elementwise import Convert, Elementwise
 from fuselet._primitives.indexing import Gather
 from fuselet._primitives.movement import Broadcast, Concatenate, Reduction, Reshape, Transpose
@@ -85,6 +86,22 @@ def _repeated_budget(
     return max(tuning.per_lane_max_cost, int(tuning.recompute_max_cost / (repeats - 1)))
 
 
+def _vector_of_row_gemv(graph: Graph, terms: Atom) -> Atom | None:
+    """The vector of a large `x @ w.T`, which is read again for each element of the matrix."""
+    product = graph.producer(terms, Mul)
+    if product is None or terms.type.size < graph.tuning.gemv_stored_vector_elements:
+        return None
+    sources = []
+    for x in product.inputs:
+        while producer := graph.producer(x, (Broadcast, Convert, Reshape)):
+            if x.type.dtype.itemsize < producer.inputs[0].type.dtype.itemsize:
+                break
+            x = producer.inputs[0]
+        sources.append(x)
+    vector, matrix = sorted(sources, key=lambda x: x.type.size)
+    return vector if graph.producer(matrix, Transpose) else None
+
+
 def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], Counter[Variable]]:
     """For each value, through views: how many operations read it, the most that it may cost if
     inlined, and how many elements its largest broadcast along outer axes has."""
@@ -95,6 +112,9 @@ def _demands(graph: Graph) -> tuple[dict[Variable, float], dict[Variable, int], 
             if isinstance(primitive, SkinnyMatmul):  # Every block computes the rows again.
                 most = tuning.skinny_rows_max_cost if x is inputs[0] else tuning.recompute_max_cost
                 budgets[x] = min(budgets.get(x, most), most)
+            vector = _vector_of_row_gemv(graph, x) if isinstance(primitive, GemvSum) else None
+            if isinstance(vector, Variable):
+                budgets[vector] = tuning.skinny_rows_max_cost
             if not isinstance(primitive, PLAIN_VIEWS):
                 # The readers of a widened copy count for its source, which is cheaper to store.
                 widens = isinstance(primitive, Convert) and outputs[0].type.nbytes > x.type.nbytes
@@ -143,7 +163,12 @@ def _recipe(equation: Equation, parts: list[_Recipe]) -> _Recipe:
 def _fits_gemv_epilogue(graph: Graph, sums: Variable, value: Variable) -> bool:
     """Whether `sums` comes from a GEMV, whose epilogue could compute `value` for free."""
     producer = graph.producer(sums, Reduction)
-    if producer is None or sums.type.size != value.type.size or value.type.size == 1:
+    if (
+        producer is None
+        or not value.type.size
+        or sums.type.size / value.type.size not in (1, 2)
+        or value.type.size == 1
+    ):
         return False
     assert isinstance(producer.primitive, Reduction)
     terms, columns = producer.inputs[0].type, sums.type.size

@@ -62,6 +62,8 @@ def conversion(text: str, old: DType, new: DType) -> str:
         return f"{text} != 0"
     if old == dtypes.bool_ and new in (dtypes.bfloat16, dtypes.float16):
         return f"f32({text})"
+    if old in dtypes.BYTE_FLOATS and new == dtypes.bfloat16:  # It holds all their values.
+        return text
     if new in dtypes.NARROW_FLOATS:
         return f"rounded<{c_type(new)}>(f32({text}))"
     if old in dtypes.FLOATS and new in dtypes.INTEGERS:

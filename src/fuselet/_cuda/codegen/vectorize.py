@@ -36,6 +36,7 @@ class Accumulator(NamedTuple):
     target: str
     reduction: type[Reduction]
     value: Expression
+    fuses: bool = False  # Whether the value is a product that needs no rounding before its sum.
 
 
 class Counter(NamedTuple):
@@ -174,12 +175,15 @@ class Vectorized(VectorBody):
         for store, array in arrays.items():
             writer.line(f"{register_type(store.parameter.dtype)} {array}[{self.width}];")
         with self.each_lane(writer):
-            for target, reduction, value in totals:
+            for target, reduction, value, fuses in totals:
                 writer.value(value)
                 writer.costs[FUNCTORS[reduction].lower()] = _REDUCTION_RANK
                 update = (
                     f"{target} = {FUNCTORS[reduction]}::combine({target}, {writer.value(value)});"
                 )
+                if fuses:
+                    factors = ", ".join(map(writer.value, value.operands))
+                    update = f"{target} = fmaf({factors}, {target});"
                 writer.line(_provided(condition if counts is None else counts) + update)
             # All lines are written before any store, since a store may overwrite what they load.
             writer.line(

@@ -32,6 +32,7 @@ from fuselet._cuda.kernels.gemm.select import (
     UNWRAPPED_K,
     CublasScaledMatmul,
     as_sum,
+    is_fp8_gemv,
     is_large_gram,
     is_skinny,
     is_tall_float32,
@@ -74,6 +75,14 @@ def _is_decoded(rewriter: Rewriter, x: Array, lookback: int = _MAX_LOOKBACK) -> 
     return any(_is_decoded(rewriter, y, lookback - 1) for y in whole)
 
 
+def _is_plain_fp8(rewriter: Rewriter, x: Array) -> bool:
+    """Whether `x` is only a conversion of FP8, which is cheap enough for a GEMV."""
+    op = rewriter.producer(x, Operation)
+    if op and isinstance(op.primitive, Convert | Transpose) and x.dtype.itemsize > 1:
+        return _is_plain_fp8(rewriter, *op.operands)
+    return x.dtype in (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
+
+
 def _has_byte_kernel(target: Target, matmul: Matmul, a: Array, b: Array) -> bool:
     """Whether cuBLASLt takes these bytes as they are, provided that they are K-major."""
     pair = {a.dtype, b.dtype}
@@ -93,6 +102,8 @@ def _as_skinny(
     if min(m, n) > target.tuning.skinny_decoded_max_rows:  # No other limit on rows is higher.
         return None
     needs_copy = _is_decoded(rewriter, large := a if m > n else b)
+    if a.ndim == 2 and is_fp8_gemv(m, k, n, target) and _is_plain_fp8(rewriter, large):
+        return None
     if large.dtype.itemsize == 1 and _has_byte_kernel(target, matmul, a, b) and a.ndim == 2:
         needs_copy = (rewriter.producer(large, Transpose) is None) == (large is b)
     if not is_skinny(matmul, a.type, b.type, needs_copy, target.tuning):
@@ -101,7 +112,7 @@ def _as_skinny(
     if a.dtype in dtypes.BYTE_FLOATS:
         operands = [convert(x, dtypes.bfloat16) for x in operands]
     rows, matrix = (reshape(x, (batch, *x.shape[-2:])) for x in operands[:: -1 if m > n else 1])
-    splits = splits_for((batch, min(m, n), max(m, n), k), target)
+    splits = splits_for((batch, min(m, n), max(m, n), k), rows.dtype, target)
     sums = dtypes.int32 if a.dtype in BYTE_INTEGERS else dtypes.float32
     is_rounded = splits == 1 and sums == dtypes.float32 and matmul.dtype in HALF_FLOATS
     parts = SkinnyMatmul(matmul.dtype if is_rounded else sums, splits, m > n)(rows, matrix)

@@ -11,35 +11,76 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 
-from fuselet._compiler.kernel_ir.expression import KernelBody
-from fuselet._compiler.kernel_ir.vectors import VECTOR, vector_width
+from fuselet._compiler.kernel_ir.expression import KernelBody, KernelParameter
+from fuselet._compiler.kernel_ir.vectors import VECTOR
 from fuselet._compiler.plan import Launch, Pointer, Target
-from fuselet._core.integers import ceiling
+from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.codegen.gemv.mainloop import AlongRows, DownColumns, finished
-from fuselet._cuda.codegen.gemv.parts import Parts
+from fuselet._cuda.codegen.gemv.parts import VECTOR_BYTES, Parts, ProductParts
+from fuselet._cuda.codegen.gemv.shapes import Shape, choose_shapes, is_down_columns
 from fuselet._cuda.codegen.row_reduce import write_as_prologue
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.codegen.vectorize import Vectorized, finish_kernel, load_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 
+_Maps = Sequence[tuple[Vectorized, int]]  # The epilogues, each with its first total.
+
 
 class _GemvKernel:
     def __init__(self, parts: Parts, target: Target) -> None:
-        self.parts, self.target = parts, target
-        code = Vectorized(parts.product, vector_width(parts.product))
-        self.maps = [(Vectorized(body, 1), first) for body, first in parts.epilogues]
-        self.writer = Writer(max(x.offset_type for x in (code, *(x for x, _ in self.maps))))
-        kind = DownColumns if code.at("column") else AlongRows
-        self.product = kind(parts.product, code, self.writer, parts.weights, target)
-        self.blocks = ceiling(parts.totals[0].size, self.product.span)
-        self._write()
+        self.parts, self.target, self.shapes = parts, target, choose_shapes(parts, target)
+        self.threads, self.blocks = self.shapes.threads, 0
+        maps = [[(Vectorized(body, 1), k) for body, k in x.epilogues] for x in parts.products]
+        codes = [x.code for x in self.shapes.each] + [code for each in maps for code, _ in each]
+        self.writer = writer = Writer(max(code.offset_type for code in codes))
+        self.shared_bytes = self._after_staged = self._declare_staged()
+        for product, shape, epilogues in zip(parts.products, self.shapes.each, maps, strict=True):
+            # A writer hoists scalars to its top, so each product's starts inside its branch.
+            self.writer = Writer(writer.offset_type)
+            self._write(product, shape, epilogues)
+            count = ceiling(product.totals[0].size, shape.span)
+            block = f"const {writer.offset_type} block = blockIdx.x - {self.blocks}"
+            with writer.block(f"if ({block}; {f'block < {count}' if len(maps) > 1 else 'true'})"):
+                writer.line(*self.writer.text(indent=0).splitlines())
+            writer.costs |= self.writer.costs
+            self.blocks += count
         staged = {value.made for value in parts.staged}
         parameters = [
             f"{c_type(slot.dtype)}* {pointer(slot)}" + "_kept" * (slot in staged)
             for slot in parts.parameters
         ]
-        bounds = str(self.product.threads)
-        self.kernel = finish_kernel("gemv", self.writer, parameters, bounds, waits=False)
+        bounds = f"{self.threads}, 2" if self.shapes.ring_bytes else str(self.threads)
+        headers = ["ring.cuh"] * bool(self.shapes.ring_bytes)
+        self.kernel = finish_kernel(
+            "gemv", writer, parameters, bounds, waits=False, headers=headers
+        )
+
+    def _shared(self, slot: KernelParameter, start: int) -> str:
+        return f"reinterpret_cast<{c_type(slot.dtype)}*>(dynamic_shared<u8>() + {start})"
+
+    def _declare_staged(self) -> int:
+        """Lay the prologue's results behind the ring, and give their end."""
+        end = self.shapes.ring_bytes
+        for made, size, readers, _ in self.parts.staged:
+            kind = c_type(made.dtype)
+            self.writer.line(f"{kind}* {pointer(made)} = {self._shared(made, end)};")
+            self.writer.line(
+                *(f"{kind}* {pointer(s)} = {pointer(made)} + {k};" for s, k in readers)
+            )
+            end += rounded_up(size * made.dtype.itemsize, VECTOR_BYTES)
+        return end
+
+    def _copy_vectors(self, body: KernelBody) -> bool:
+        end = self._after_staged
+        for slot, count in (pair for pair in self.shapes.copied if pair[0] in body.parameters):
+            width = min(slot.alignment, VECTOR_BYTES // slot.dtype.itemsize)
+            call = f"copied_by_block<{count}, {width}, {self.threads}>"
+            self.writer.line(
+                f"{pointer(slot)} = {call}({self._shared(slot, end)}, {pointer(slot)});"
+            )
+            end += rounded_up(count * slot.dtype.itemsize, VECTOR_BYTES)
+        self.shared_bytes = max(self.shared_bytes, end)
+        return end > self._after_staged
 
     @contextmanager
     def _own_element(self, code: Vectorized, first: int) -> Iterator[None]:
@@ -49,25 +90,25 @@ class _GemvKernel:
             self.writer.line(f"const {self.writer.offset_type} vector = own - {first};")
             yield
 
-    def _run_prologue(self, body: KernelBody) -> None:
-        writer = self.writer
-        for made, size, readers, _ in self.parts.staged:
-            kind = c_type(made.dtype)
-            writer.line(f"alignas(16) __shared__ {kind} {pointer(made)}[{size}];")
-            writer.line(*(f"{kind}* {pointer(s)} = {pointer(made)} + {k};" for s, k in readers))
-        with writer.block(""):
-            writer.line(
-                *write_as_prologue(body, self.product.threads, self.target.tuning).splitlines()
-            )
-        writer.line("__syncthreads();")
+    def _get_vectors(self, product: ProductParts) -> None:
+        """Wait for the previous kernel, and bring the GEMV's small operands on chip."""
+        writer, prologue = self.writer, self.parts.prologue
+        if prologue:
+            with writer.block(""):
+                text = write_as_prologue(prologue, self.threads, self.target.tuning)
+                writer.line(*text.splitlines())
+        else:
+            writer.line("wait_for_predecessor();")
+        if self._copy_vectors(product.body) or prologue:
+            writer.line("__syncthreads();")
         for made, size, _, is_kept in self.parts.staged:
             if is_kept:
                 writer.line(f"copy_as_grid<{size}>({pointer(made)}_kept, {pointer(made)});")
 
-    def _fetch_for_epilogues(self) -> None:
+    def _fetch_for_epilogues(self, product: ProductParts, maps: _Maps) -> None:
         """Issue the epilogues' loads early, so that their latency overlaps the mainloop."""
-        writer, totals = self.writer, {s for x in self.parts.totals for s, _ in x.readers}
-        for code, first in self.maps:
+        writer, totals = self.writer, {s for x in product.totals for s, _ in x.readers}
+        for code, first in maps:
             loads = [x for x in code.streams(set()) if not x.parts and x.detail[0] not in totals]
             names = {load: writer.fresh("ahead") for load in loads}
             writer.line(*(f"{load_type(load)} {name}{{}};" for load, name in names.items()))
@@ -76,34 +117,32 @@ class _GemvKernel:
             for load, name in names.items():
                 writer.bind(load, name)
 
-    def _run_epilogues(self) -> None:
+    def _run_epilogues(self, product: ProductParts, maps: _Maps) -> None:
         writer = self.writer
         writer.line("if (!finishes) return;")
-        loads = [x for code, _ in self.maps for x in code.expressions if x.kind == "load"]
-        for made, _, readers, is_kept in self.parts.totals:
+        loads = [x for code, _ in maps for x in code.expressions if x.kind == "load"]
+        for made, _, readers, is_kept in product.totals:
             if is_kept:
                 writer.line(f"{pointer(made)}[own] = {finished(made)}[threadIdx.x];")
             for load in loads:
                 if load.detail[0] in dict(readers):
                     writer.bind(load, f"load<1>({finished(made)} + threadIdx.x)")
-        for code, first in self.maps:
+        for code, first in maps:
             with self._own_element(code, first):
                 code.sweep(writer, (), code.stores)
 
-    def _write(self) -> None:
-        writer, offset, span = self.writer, self.writer.offset_type, self.product.span
-        self.product.prefetch_weights()
-        if self.parts.prologue:
-            self._run_prologue(self.parts.prologue)
-        else:
-            writer.line("wait_for_predecessor();")
+    def _write(self, product: ProductParts, shape: Shape, maps: _Maps) -> None:
+        writer, kind = self.writer, DownColumns if is_down_columns(shape.code) else AlongRows
+        mainloop = kind(shape, self.threads, writer, self.parts.weights)
+        mainloop.prefetch_weights()
+        self._get_vectors(product)
         writer.line(
-            f"const {offset} own = {offset}(blockIdx.x) * {span} + threadIdx.x;",
-            f"const bool finishes = threadIdx.x < {span} && own < {self.parts.totals[0].size};",
+            f"const {writer.offset_type} own = block * {shape.span} + threadIdx.x;",
+            f"const bool finishes = threadIdx.x < {shape.span} && own < {product.totals[0].size};",
         )
-        self._fetch_for_epilogues()
-        self.product.accumulate()
-        self._run_epilogues()
+        self._fetch_for_epilogues(product, maps)
+        mainloop.accumulate()
+        self._run_epilogues(product, maps)
 
 
 _gemv_kernel = lru_cache(256)(_GemvKernel)
@@ -111,4 +150,6 @@ _gemv_kernel = lru_cache(256)(_GemvKernel)
 
 def launch_gemv(parts: Parts, pointers: Sequence[Pointer], target: Target) -> Launch:
     made = _gemv_kernel(parts, target)
-    return Launch(made.kernel, (made.blocks, 1, 1), made.product.threads, tuple(pointers))
+    return Launch(
+        made.kernel, (made.blocks, 1, 1), made.threads, tuple(pointers), made.shared_bytes
+    )

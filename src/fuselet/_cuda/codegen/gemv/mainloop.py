@@ -1,28 +1,28 @@
 """How a block computes a few neighbouring results of a GEMV, for either layout of the matrix.
 
-Its threads are `teams` of `across`, and a team reads neighbouring vectors. A thread takes several
-steps along K at a time, and issues the loads for all of them before it uses any.
+A thread takes several steps along K in each round, and issues the loads for all of them before it
+uses any. Its slots in the ring are its own, so they need no barrier.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-from fuselet._compiler.kernel_ir.expression import ROW, KernelBody, KernelParameter
+from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelParameter
 from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
-from fuselet._compiler.plan import Target
-from fuselet._core.integers import ceiling, power_of_two
+from fuselet._core import dtypes
+from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.column_reduce import ColumnAccumulators
+from fuselet._cuda.codegen.gemv.parts import VECTOR_BYTES
+from fuselet._cuda.codegen.gemv.shapes import Shape, of_matrix, streams, terms_and_stride
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity, register_type
-from fuselet._cuda.codegen.vectorize import Accumulator, Vectorized, load_type
+from fuselet._cuda.codegen.vectorize import Accumulator, load_type
 from fuselet._cuda.codegen.writer import Writer, pointer
-
-_LEAST_THREADS, _MOST_THREADS = 128, 512
-_STEPS = 8  # With more, a block has fewer threads, and fits beside one of the previous kernel.
-_LEAST_BYTES = 32  # A team reads at least one whole sector.
-_HELD_REGISTERS = 64
+from fuselet._primitives.arithmetic import Mul
+from fuselet._primitives.elementwise import Convert
+from fuselet._primitives.movement import Sum
 
 Weights = Collection[KernelParameter]  # These may be loaded before the previous kernel ends.
 
@@ -32,29 +32,27 @@ def finished(slot: KernelParameter) -> str:
     return f"{pointer(slot)}_block"
 
 
+def _fused(total: Accumulator) -> Accumulator:
+    """The product of two narrow floats is exact in float32, so its sum takes one instruction."""
+    value = total.value
+    if not (total.reduction is Sum and isinstance(value.detail, Mul)):
+        return total
+    sources = [x.operands[0] if isinstance(x.detail, Convert) else x for x in value.operands]
+    is_exact = all(x.dtype in dtypes.FLOATS and x.dtype.itemsize <= 2 for x in sources)
+    return total._replace(fuses=is_exact and value.dtype == dtypes.float32)
+
+
 class Mainloop(ABC):
-    across: int
-    teams: int
-    span: int  # The totals of a block.
-    stride: int  # Of `counted`, from one step to the next.
     counted: str  # The counter that runs over the terms.
-    terms: int  # How far it runs.
 
-    def __init__(
-        self, body: KernelBody, code: Vectorized, writer: Writer, weights: Weights, gpu: Target
-    ) -> None:
-        self._choose_shape(body, code, gpu)
-        self.code, self.writer, self.threads = code, writer, self.across * self.teams
-        self.held = {load: writer.fresh("held") for load in code.streams({self.counted})}
-        self.early = [x for x in self.held if x.detail[0] in weights and not x.parts]
-        registers = sum(ceiling(load_bytes([load]), 4) for load in self.held)
-        steps = ceiling(self.terms, self.stride)
-        self.rounds = ceiling(steps, max(1, _HELD_REGISTERS // max(registers, 1)))
-        self.steps = ceiling(steps, self.rounds)
-
-    @abstractmethod
-    def _choose_shape(self, body: KernelBody, code: Vectorized, gpu: Target) -> None:
-        """Set the sizes that are declared above."""
+    def __init__(self, shape: Shape, threads: int, writer: Writer, weights: Weights) -> None:
+        self.code, self.across, self.span, self.steps, self.ring = shape
+        self.writer, self.threads = writer, threads
+        self.terms, self.stride = terms_and_stride(shape, threads)
+        self.rounds = ceiling(self.terms, self.steps * self.stride)
+        self.held = {load: writer.fresh("held") for load in streams(self.code)}
+        early = [x for x in self.held if x.detail[0] in weights and not x.parts]
+        self.early = of_matrix(self.code) if self.ring else early
 
     @abstractmethod
     def _own_terms(self) -> tuple[str, str]:
@@ -69,8 +67,9 @@ class Mainloop(ABC):
         """Combine the threads' totals, so that thread k can read the block's total k."""
 
     @contextmanager
-    def _each_step(self, first: str) -> Iterator[None]:
+    def _each_step(self, turn: str) -> Iterator[None]:
         writer, (header, own) = self.writer, self._own_terms()
+        first = f"({turn}) * {self.steps * self.stride}"
         term = f"const {writer.offset_type} {self.counted} = {first} + step * {self.stride} + {own}"
         # A test for each step would part the steps by branches, and so keep them from overlapping.
         whole = self.rounds * self.steps * self.stride == self.terms
@@ -82,32 +81,61 @@ class Mainloop(ABC):
         ):
             yield
 
-    def _fetch_weights(self, first: str) -> None:
-        with self._each_step(first):
-            for load in self.early:
-                self.writer.line(f"{self.held[load]}[step] = {self.writer.loaded(load, True)};")
+    def _slots(self) -> Iterable[tuple[Expression, str]]:
+        """Where each early load of a step lies in the ring."""
+        chunks, before = load_bytes(self.early) // VECTOR_BYTES, 0
+        for load in self.early:
+            chunk = f"(turn % {self.ring} * {self.steps} + step) * {chunks} + {before}"
+            yield load, f"ring.from({chunk})"
+            before += load_bytes([load]) // VECTOR_BYTES
+
+    def _fetch_weights(self, turn: str) -> None:
+        writer = self.writer
+        with self._each_step(turn):
+            if not self.ring:
+                for load in self.early:
+                    writer.line(f"{self.held[load]}[step] = {writer.loaded(load, True)};")
+                return
+            for load, place in self._slots():
+                assert load.index is not None
+                slot, width = load.detail
+                writer.line(f"{place}.fetch<{width}>({writer.address(slot, load.index)});")
 
     def prefetch_weights(self) -> None:
-        self.writer.line(
+        writer = self.writer
+        writer.line(
             f"const u32 team = threadIdx.x / {self.across}, place = threadIdx.x % {self.across};",
             *(f"{load_type(load)} {name}[{self.steps}];" for load, name in self.held.items()),
         )
-        self._fetch_weights("0")
+        if not self.ring:
+            return self._fetch_weights("0")
+        writer.line(f"const Ring<{self.threads}> ring(dynamic_shared<u8>());")
+        with writer.block(f"for (u32 turn = 0; turn < {self.ring}; ++turn)", unroll=0):
+            self._fetch_weights("turn")
+            writer.line("commit_copies();")
 
     def accumulate(self) -> None:
-        writer, running, step = self.writer, self._start(), self.steps * self.stride
-        with writer.block(f"for (u32 first = 0; first < {self.terms}; first += {step})", unroll=1):
-            if self.rounds > 1:
-                with writer.block("if (first)"):
-                    self._fetch_weights("first")
-            with self._each_step("first"):
+        writer, running = self.writer, list(map(_fused, self._start()))
+        with writer.block(f"for (u32 turn = 0; turn < {self.rounds}; ++turn)", unroll=1):
+            if self.ring:
+                writer.line(f"wait_copies<{self.ring - 1}>();")
+            elif self.rounds > 1:
+                with writer.block("if (turn)"):
+                    self._fetch_weights("turn")
+            with self._each_step("turn"):
+                for load, place in self._slots() if self.ring else ():
+                    writer.line(f"{place}.read({self.held[load]}[step]);")
                 late = {x: name for x, name in self.held.items() if x not in self.early}
                 writer.line(*[f"{name}[step] = {writer.value(x)};" for x, name in late.items()])
             writer.line("__syncwarp();")  # Or the assembler puts off some loads to save registers.
-            with self._each_step("first"):
+            with self._each_step("turn"):
                 for load, name in self.held.items():
                     writer.bind(load, f"{name}[step]")
                 self.code.sweep(writer, running, ())
+            if self.ring:
+                with writer.block(f"if (turn + {self.ring} < {self.rounds})"):
+                    self._fetch_weights(f"turn + {self.ring}")
+                writer.line("commit_copies();")
         for slot in (store.parameter for store in self.code.stores):
             writer.line(f"__shared__ {c_type(slot.dtype)} {finished(slot)}[{self.span}];")
         self._combine()
@@ -118,18 +146,8 @@ class DownColumns(Mainloop):
 
     counted = ROW
 
-    def _choose_shape(self, body: KernelBody, code: Vectorized, gpu: Target) -> None:
-        vector_bytes = max((load_bytes([x]) for x in code.streams({ROW, VECTOR})), default=1)
-        across = min(32, power_of_two(code.vectors))
-        while across * vector_bytes > _LEAST_BYTES and ceiling(code.vectors, across) < gpu.sm_count:
-            across //= 2
-        teams = min(_MOST_THREADS // across, power_of_two(ceiling(body.rows, _STEPS)))
-        self.across, self.teams = across, max(teams, code.width, _LEAST_THREADS // across)
-        self.span, self.stride, self.terms = across * code.width, self.teams, body.rows
-
     def _own_terms(self) -> tuple[str, str]:
-        offset = self.writer.offset_type
-        vector = f"const {offset} vector = {offset}(blockIdx.x) * {self.across} + place"
+        vector = f"const {self.writer.offset_type} vector = block * {self.across} + place"
         return f"if ({vector}; vector < {self.code.vectors})", "team"
 
     def _start(self) -> list[Accumulator]:
@@ -152,17 +170,9 @@ class AlongRows(Mainloop):
 
     counted = VECTOR
 
-    def _choose_shape(self, body: KernelBody, code: Vectorized, gpu: Target) -> None:
-        self.across = min(_MOST_THREADS, max(8, power_of_two(ceiling(code.vectors, _STEPS))))
-        teams = power_of_two(ceiling(body.rows, 2 * gpu.sm_count))
-        self.teams = max(min(teams, _MOST_THREADS // self.across), _LEAST_THREADS // self.across)
-        self.span, self.stride, self.terms = self.teams, self.across, code.vectors
-        self.rows = body.rows
-
     def _own_terms(self) -> tuple[str, str]:
-        offset = self.writer.offset_type
-        row = f"const {offset} row = {offset}(blockIdx.x) * {self.teams} + team"
-        return f"if ({row}; row < {self.rows})", "place"
+        row = f"const {self.writer.offset_type} row = block * {self.span} + team"
+        return f"if ({row}; team < {self.span} && row < {self.code.rows})", "place"
 
     def _start(self) -> list[Accumulator]:
         reductions = (x for x in self.code.expressions if x.kind == "reduce")
@@ -179,7 +189,7 @@ class AlongRows(Mainloop):
                 f"__shared__ {c_type(total.dtype)} {name}_warps[{self.threads // 32}];",
                 f"{name} = {call}({name}, {name}_warps);",
             )
-        with writer.block("if (place == 0)", ROW):
+        with writer.block(f"if (place == 0 && team < {self.span})", ROW):
             for total, name in self.totals.items():
                 writer.bind(total, name)
             for _, slot, _, value, _, _ in self.code.stores:

@@ -5,6 +5,7 @@
 | The matmul                                | Runs as                         | Test              |
 | ----------------------------------------- | ------------------------------- | ----------------- |
 | has up to 4 rows, and a small matrix      | a GEMV                          | `_is_small_gemv`  |
+| has one row, and plain FP8 weights        | a GEMV                          | `is_fp8_gemv`     |
 | has up to 128 rows, and quantised weights | our kernel for few rows         | `is_skinny`       |
 | has 2 to 8 rows, and a mid-sized matrix   | the same                        | `is_skinny`       |
 | is a stack, tall or deep, with few rows   | the same                        | `is_skinny`       |
@@ -81,6 +82,15 @@ def _sizes(a: Type, b: Type) -> tuple[int, int, int, int]:
 def _is_small_gemv(a: Type, b: Type, tuning: Tuning) -> bool:
     batch, rows, *_ = sizes = _sizes(a, b)
     return batch * rows <= tuning.gemv_max_rows and math.prod(sizes) < tuning.gemv_small_multiplies
+
+
+def is_fp8_gemv(m: int, k: int, n: int, target: Target) -> bool:
+    """One instruction converts a pair of FP8 weights, so a GEMV keeps up with the memory."""
+    (rows, columns), tuning = sorted((m, n)), target.tuning
+    fits = k * columns <= tuning.gemv_max_elements and max(k, columns) <= tuning.gemv_max_n
+    is_aligned = k % ALIGNED_BYTES == columns % ALIGNED_BYTES == 0
+    is_wide = tuning.gemv_is_one_pass(k, columns)
+    return rows == 1 and fits and is_aligned and is_wide and target.capability >= (8, 9)
 
 
 def is_skinny(matmul: Matmul, a: Type, b: Type, needs_copy: bool, tuning: Tuning) -> bool:

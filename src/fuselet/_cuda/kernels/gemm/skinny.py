@@ -22,17 +22,20 @@ from fuselet._compiler.kernel_ir.vectors import filled_widths, load_bytes
 from fuselet._compiler.lowering.nodes import BATCH, DEPTH, LINE, SkinnyProduct
 from fuselet._compiler.plan import Buffer, Launch, Pointer, Target
 from fuselet._core.dtypes import DType
-from fuselet._core.integers import ceiling
+from fuselet._core.integers import ceiling, rounded_up
 from fuselet._core.program import Variable
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.codegen.vectorize import load_type, type_reaching
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.kernels.gemm.fragments import FragmentWriter
+from fuselet._cuda.kernels.gemm.skinny_ring import LOCAL, STAGE, THREAD, Ring, find_stream
 from fuselet._cuda.kernels.gemm.skinny_tiles import (
     VECTOR_BYTES,
     blocks_per_sm,
     choose_tiles,
+    may_stream,
     row_tiles,
+    streaming_tiles,
 )
 from fuselet._cuda.launch import entry_point, named_kernel
 from fuselet._primitives.elementwise import select
@@ -96,17 +99,28 @@ def _vectorized(elements: Iterable[Expression]) -> Substitution:
 
 
 class _SkinnyKernel:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, target: Target) -> None:
         self.problem, (batch, m, n, k) = problem, problem.sizes
         self.chunk = VECTOR_BYTES // problem.matrix.dtype.itemsize
         by_n, by_k = (_element_bytes(problem.matrix, along) for along in (LINE, DEPTH))
-        self.tiles = tiles = choose_tiles(problem.sizes, problem.splits, self.chunk, by_n, by_k)
+        self.ring, sizes = None, {LINE: n, DEPTH: k}
+        streams = may_stream(problem.sizes, problem.matrix.dtype, target)
+        if streams and (stream := find_stream(problem.matrix, sizes)):
+            tiles = streaming_tiles(stream.inner == DEPTH, stream.unit, target)
+            self.ring = Ring(stream, tiles, sizes, len(problem.parameters))
+        else:
+            tiles = choose_tiles(problem.sizes, problem.splits, self.chunk, by_n, by_k)
+        self.tiles, self.is_async = (
+            tiles,
+            bool(self.ring) and m >= target.tuning.skinny_wgmma_min_rows,
+        )
         self.chunks = tiles.run * tiles.runs // self.chunk
         # Nibbles four apart lie in the two halves of a word, so they are decoded as a pair.
         self.order = sorted(range(self.chunk), key=lambda k: k % 4 * (0 < by_k < 1))
         groups, self.row_tiles = row_tiles(m)
-        self.steps = ceiling(k, 4 * tiles.run * tiles.runs * tiles.slabs)
-        panels, stacks = ceiling(n, 8 * tiles.lines * tiles.strips), ceiling(batch, tiles.stacked)
+        self.row_tiles += self.row_tiles % 2 * self.is_async  # `wgmma` takes rows by sixteens.
+        self.steps = ceiling(k, tiles.depth)
+        panels, stacks = ceiling(n, tiles.panel), ceiling(batch, tiles.stacked)
         # Each table has its fastest counter first.
         warps = {"strip": tiles.strips, "slab": tiles.slabs, "layer": tiles.stacked}
         self.in_block = {"member": 4, "group": 8} | warps
@@ -115,23 +129,41 @@ class _SkinnyKernel:
         self.at = {name: counter(name, size) for name, size in sizes.items()}
         self.threads, self.blocks = (math.prod(x.values()) for x in (self.in_block, self.in_grid))
         self.turns = ceiling(self.chunks * self.row_tiles, tiles.strips)
-        self.slab_words = 128 * self.turns * tiles.strips
-        staged = min(2, self.steps) * tiles.slabs * self.slab_words
-        exchanged = 2 * tiles.lines * 32 * tiles.strips * (tiles.slabs - 1)
-        self.layer_words = max(staged, exchanged)
+        self._lay_out_shared_memory(target)
         self._lay_out_patches()
         self._write()
+
+    def _lay_out_shared_memory(self, target: Target) -> None:
+        """The rows of two steps come first, and then the ring. The slabs' sums replace both."""
+        tiles, pieces = self.tiles, self.turns * self.tiles.strips
+        if self.is_async:  # A `SharedTile` holds chunks in pairs.
+            pieces = rounded_up(pieces, 2 * self.row_tiles)
+        self.slab_words, own_steps = 128 * pieces, ceiling(self.steps, self.problem.splits)
+        self.ring_start = end = 4 * min(2, own_steps) * tiles.slabs * self.slab_words
+        if self.ring:
+            self.resident = target.tuning.skinny_ring_blocks
+            room = (target.shared_bytes // self.resident - 1024 - end) // self.ring.stage_bytes
+            self.stages = max(2, min(room, own_steps + 1, target.tuning.skinny_ring_stages))
+            end += self.stages * self.ring.stage_bytes
+        exchanged = 2 * tiles.lines * 32 * tiles.strips * (tiles.slabs - 1)
+        self.at_once = self.row_tiles if 4 * exchanged * self.row_tiles <= end else 1
+        self.layer_words = max(end // 4, exchanged)
 
     def _chunk_of(
         self, operand: Expression, line: Index, has_line: Expression, chunk: Index
     ) -> Iterator[Expression]:
         """The elements of one line that this lane has in a chunk. Past the end of K they are 0."""
         tiles, at, per_run = self.tiles, self.at, self.tiles.run // self.chunk
-        run = ((at[_STEP] * tiles.slabs + at["slab"]) * tiles.runs + chunk // per_run) * 4
+        run = (at["slab"] * tiles.runs + chunk // per_run) * 4
         first = (run + at["member"]) * tiles.run + chunk % per_run * self.chunk
-        for k in (first + offset for offset in self.order):
-            has_k = _within(k, self.problem.sizes[3], tiles.run)
-            yield _guarded(operand, {LINE: (line, has_line), DEPTH: (k, has_k)})
+        for local in (first + offset for offset in self.order):
+            k = at[_STEP] * tiles.depth + local
+            places = {
+                LINE: (line, has_line),
+                DEPTH: (k, _within(k, self.problem.sizes[3], tiles.run)),
+            }
+            places[LOCAL[LINE]] = line - at["panel"] * tiles.panel, ir.TRUE
+            yield _guarded(operand, places | {LOCAL[DEPTH]: (local, ir.TRUE)})
 
     def _lay_out_patches(self) -> None:
         problem, tiles, at = self.problem, self.tiles, self.at
@@ -144,10 +176,11 @@ class _SkinnyKernel:
             chunk = piece // self.row_tiles
             needed = ir.both(ir.inside(row, m), ir.inside(chunk, self.chunks))
             patches.append(list(self._chunk_of(problem.rows, row, needed, chunk)))
+        matrix = self.ring.rerouted(problem.matrix, self.stages) if self.ring else problem.matrix
         for chunk in map(as_index, range(self.chunks)):
             for line in (self.left + offset for offset in range(tiles.lines)):
                 needed = _within(line, n, tiles.lines)
-                patches.append(list(self._chunk_of(problem.matrix, line, needed, chunk)))
+                patches.append(list(self._chunk_of(matrix, line, needed, chunk)))
         place = _vectorized(x for patch in patches for x in patch)
         patches = [list(map(place, patch)) for patch in patches]
         self.rows, self.matrix = patches[: self.turns], patches[self.turns :]
@@ -156,6 +189,7 @@ class _SkinnyKernel:
         """The loads of a step that wait for no other, as far as the registers reach."""
         loads = _loads_in(x for patch in self.matrix + self.rows for x in patch)
         ahead = [x for x in loads if [y for y in _loads_in([x]) if _STEP in y.counters] == [x]]
+        ahead = [x for x in ahead if STAGE not in x.counters]
         while _registers(ahead) > _MOST_AHEAD:
             ahead.pop()
         return ahead
@@ -175,18 +209,52 @@ class _SkinnyKernel:
             f"u32* shared = dynamic_shared<u32>() + layer * {self.layer_words};",
         )
 
+    def _fill_ring(self, writer: Writer, step: str) -> None:
+        if self.ring:
+            corner = {
+                LINE: self.at["panel"] * self.tiles.panel,
+                DEPTH: self.at[_STEP] * self.tiles.depth,
+            }
+            both = f"step = {step}, stage = (step - first) % {self.stages}"
+            with writer.block(f"if (const {writer.offset_type} {both}; step < last)", _STEP, STAGE):
+                self.ring.fill(writer, corner, self.stages, self.threads)
+            writer.line("commit_copies();")
+
+    def _start_ring(self, writer: Writer) -> None:
+        with writer.block(f"for (u32 turn = 0; turn < {self.stages - 1}; ++turn)", unroll=1):
+            self._fill_ring(writer, "first + turn")
+
+    def _stage_rows(self, writer: FragmentWriter) -> None:
+        tiles = self.tiles
+        start = f"shared + ((turn - first) % 2 * {tiles.slabs} + slab) * {self.slab_words}"
+        if self.is_async:
+            sizes = f"{self.row_tiles}, {self.slab_words // (128 * self.row_tiles)}"
+            kind = f"skinny::Rows<{c_type(self.problem.rows.dtype)}, {sizes}>"
+            writer.line(f"auto& staged = *reinterpret_cast<{kind}*>({start});")
+        else:
+            writer.line(f"u32* staged = {start} + threadIdx.x % 32 * 4;")
+        for turn, patch in enumerate(self.rows):
+            piece, words = f"strip + {turn * tiles.strips}", writer.words(patch)
+            if self.is_async:
+                writer.line(f"staged.put({piece}, {words});")
+            else:
+                writer.line(f"store(staged + ({piece}) * 128, Vector<u32, 4>::of({words}));")
+        if self.ring:
+            writer.line(
+                f"wait_copies<{self.stages - 2}>();", *["fence_async_shared();"] * self.is_async
+            )
+        writer.line("__syncthreads();" if tiles.strips > 1 or self.ring else "__syncwarp();")
+
     def _write_step(self, writer: FragmentWriter) -> None:
         tiles = self.tiles
-        stage = f"(turn % 2 * {tiles.slabs} + slab) * {self.slab_words}"
-        writer.line(f"u32* staged = shared + {stage} + threadIdx.x % 32 * 4;")
-        for turn, patch in enumerate(self.rows):
-            address = f"staged + (strip + {turn * tiles.strips}) * 128"
-            writer.line(f"store({address}, Vector<u32, 4>::of({writer.words(patch)}));")
-        writer.line("__syncthreads();" if tiles.strips > 1 else "__syncwarp();")
+        self._stage_rows(writer)
+        if self.ring:  # Every warp is done with the previous step's stage.
+            self._fill_ring(writer, f"turn + {self.stages - 1}")
         for chunk in range(self.chunks):
             lines = map(writer.words, self.matrix[chunk * tiles.lines :][: tiles.lines])
-            rows = f"staged + {128 * chunk * self.row_tiles}"
-            writer.line(f"sums.add({{{', '.join(lines)}}}, {rows});")
+            rows = f", {chunk}" if self.is_async else f" + {128 * chunk * self.row_tiles}"
+            writer.line(f"sums.add({{{', '.join(lines)}}}, staged{rows});")
+        writer.line(*["sums.wait();"] * self.is_async)
 
     def _write_result(self, writer: Writer) -> None:
         problem, tiles, (batch, m, n, _) = self.problem, self.tiles, self.problem.sizes
@@ -195,16 +263,18 @@ class _SkinnyKernel:
         out = f"out + (u64(split) * {batch} + batch) * {m * n}"
         corner = ", ".join(map(writer.index, (self.top + self.at["member"] * 2, self.left)))
         call = f"write<{m}, {n}, {int(problem.transposed)}, {width}>({out}, {corner})"
-        writer.line(f"sums.gather<{tiles.slabs}, {32 * tiles.strips}>(shared);")
+        writer.line(f"sums.gather<{tiles.slabs}, {32 * tiles.strips}, {self.at_once}>(shared);")
         writer.line(f"if (stores) sums.{call};")
 
     def _write(self) -> None:
         problem, tiles = self.problem, self.tiles
         expressions = ir.ordered(x for patch in self.matrix + self.rows for x in patch)
+        expressions = [*expressions, *_loads_in([problem.matrix])]
         indices = [self.left, *(x.index for x in expressions if x.index)]
         writer = FragmentWriter(
             type_reaching(max(x.max_magnitude for x in indices)),
             BATCH,
+            THREAD,
             *self.in_block,
             *self.in_grid,
         )
@@ -219,14 +289,24 @@ class _SkinnyKernel:
         writer.line(*(f"{load_type(load)} {name}{{}};" for load, name in ahead.items()))
         early = [x for x in ahead if _loads_in([x]) == [x] and x.detail[0] in problem.weights]
         fetch("first", early, early=True)
+        if self.ring:
+            writer.line(f"const {writer.offset_type} thread = threadIdx.x;")
+            self.ring.declare(writer, self.ring_start)
+            if self.ring.stream.load.detail not in problem.weights:
+                writer.line("wait_for_predecessor();")
+            self._start_ring(writer)
         writer.line("wait_for_predecessor();")
         fetch("first", [x for x in ahead if x not in early])
+        kind = "AsyncSums" if self.is_async else "Sums"
         types = ", ".join(c_type(x.dtype) for x in (problem.matrix, problem.rows))
-        writer.line(f"skinny::Sums<{types}, {self.row_tiles}, {tiles.lines}> sums{{}};")
+        writer.line(f"skinny::{kind}<{types}, {self.row_tiles}, {tiles.lines}> sums{{}};")
         with writer.block("for (u32 turn = first; turn < last; ++turn)", unroll=1):
             writer.line(*(f"const auto held_{name} = {name};" for name in ahead.values()))
             fetch("turn + 1", ahead)
-            with writer.block(f"if (const {writer.offset_type} step = turn; true)", _STEP):
+            stage = f", stage = (turn - first) % {self.stages}" if self.ring else ""
+            with writer.block(
+                f"if (const {writer.offset_type} step = turn{stage}; true)", _STEP, STAGE
+            ):
                 for load, name in ahead.items():
                     writer.bind(load, f"held_{name}")
                 self._write_step(writer)
@@ -235,9 +315,10 @@ class _SkinnyKernel:
         parameters.append(f"{c_type(problem.dtype)}* out")
         sums, warps = 2 * self.row_tiles * tiles.lines, 8 * blocks_per_sm(problem.sizes[1])
         fits = sums + 2 * _registers(ahead) + _SPARE_REGISTERS <= 2048 // warps
-        bounds = f"{self.threads}, {32 * warps // self.threads if fits else 1}"
+        resident = self.resident if self.ring else 32 * warps // self.threads if fits else 1
+        bounds, header = f"{self.threads}, {resident}", f"gemm/skinny{'_sm90' * self.is_async}.cuh"
         source = entry_point(parameters, bounds, writer.text(), waits=False)
-        self.kernel = named_kernel("skinny_gemm", source, ["gemm/skinny.cuh"], any_alignment=True)
+        self.kernel = named_kernel("skinny_gemm", source, [header], any_alignment=True)
 
 
 def _guarded(operand: Expression, places: dict[str, tuple[Index, Expression]]) -> Expression:
@@ -265,7 +346,7 @@ def launch_skinny(
     weights = frozenset(slot for x, slot in parameters.items() if x.variable in task.weights)
     options = matmul.dtype, matmul.splits, matmul.transposed, weights
     problem = Problem(rows, matrix, tuple(parameters.values()), task.sizes, *options)
-    made = _skinny_kernel(problem)
+    made = _skinny_kernel(problem, target)
     pointers = *pointers_to(list(parameters), buffers), Pointer(buffers[task.writes[0]])
     grid, shared_bytes = (made.blocks, 1, 1), 4 * made.layer_words * made.tiles.stacked
     return [Launch(made.kernel, grid, made.threads, pointers, shared_bytes, dependent_launch=True)]

@@ -10,7 +10,9 @@ import math
 from typing import NamedTuple
 
 from fuselet._compiler.plan import Target
-from fuselet._core.integers import ceiling, power_of_two
+from fuselet._core import dtypes
+from fuselet._core.dtypes import DType
+from fuselet._core.integers import ceiling, power_of_two, rounded_up
 
 VECTOR_BYTES = 16
 _WARPS, _PANEL = 8, 128
@@ -30,6 +32,15 @@ class Tiles(NamedTuple):
     slabs: int  # along K,
     stacked: int = 1  # and along the batch.
 
+    @property
+    def panel(self) -> int:
+        return 8 * self.lines * self.strips
+
+    @property
+    def depth(self) -> int:
+        """The part of K that a block takes at each step."""
+        return 4 * self.run * self.runs * self.slabs
+
 
 def row_tiles(rows: int) -> tuple[int, int]:
     """The blocks that the rows need, and the tiles of each."""
@@ -41,16 +52,37 @@ def blocks_per_sm(rows: int) -> int:
     return 2 if row_tiles(rows)[1] <= _LIGHT_TILES else 1
 
 
-def splits_for(sizes: tuple[int, int, int, int], target: Target) -> int:
+def may_stream(sizes: tuple[int, int, int, int], dtype: DType, target: Target) -> bool:
+    """Whether it is one matrix of weights, for which a block takes a whole SM and has a ring."""
+    batch, _, n, k = sizes
+    is_large = min(n, k) >= target.tuning.skinny_ring_min_side
+    return target.is_hopper and batch == 1 and dtype in dtypes.NARROW_FLOATS and is_large
+
+
+def streaming_tiles(k_major: bool, unit: int, target: Target) -> Tiles:
+    """The tiles for a ring, given the elements of the matrix in a vector of its bytes."""
+    tuning = target.tuning
+    lines, run = (2, unit) if k_major else (4, 8)
+    strips = tuning.skinny_ring_panel // (8 * lines)
+    elements = min(tuning.skinny_ring_loads * unit, tuning.skinny_ring_max_elements)
+    return Tiles(
+        lines, run, max(1, elements // (lines * run)), strips, tuning.skinny_ring_warps // strips
+    )
+
+
+def splits_for(sizes: tuple[int, int, int, int], dtype: DType, target: Target) -> int:
     """Into how many parts K is cut, for a batch, M, N and K."""
-    batch, m, n, k = sizes
-    room = blocks_per_sm(m) * target.sm_count
-    panels = batch * row_tiles(m)[0] * ceiling(n, _PANEL)
+    (batch, m, n, k), streams = sizes, may_stream(sizes, dtype, target)
+    room = (target.tuning.skinny_ring_blocks if streams else blocks_per_sm(m)) * target.sm_count
+    panels = (
+        batch * row_tiles(m)[0] * ceiling(n, target.tuning.skinny_ring_panel if streams else _PANEL)
+    )
 
     def cost(splits: int) -> float:
         waves = panels * splits / room  # A last wave that is not full is a little faster.
         partials = 0.05 + 4 * splits * m / k if splits > 1 else 0
-        return (waves + math.ceil(waves)) * (k / splits + _LEAST_SPLIT_K) * (1 + partials)
+        share = rounded_up(ceiling(k, splits), _LEAST_SPLIT_K) if streams else k / splits
+        return (waves + math.ceil(waves)) * (share + _LEAST_SPLIT_K) * (1 + partials)
 
     return min(range(1, max(1, min(k // _LEAST_SPLIT_K, max(4, room // panels))) + 1), key=cost)
 

@@ -1,0 +1,47 @@
+// Shared memory in which each thread keeps the vectors that it has asked for ahead of their use.
+// No thread reads another's, so `commit_copies` and `wait_copies` are all the order that it needs.
+#pragma once
+
+#include "prelude/vector.cuh"
+
+template <int THREADS> struct Ring {
+  u8* own;  // A thread's chunks of 16 bytes lie THREADS chunks apart.
+
+  explicit Ring(u8* shared) : own(shared + 16 * threadIdx.x) {}
+
+  Ring from(u32 chunk) const {
+    Ring later = *this;
+    later.own += chunk * (16 * THREADS);
+    return later;
+  }
+
+  // If not `valid`, it gives zeros.
+  template <int N, class T> void fetch(const T* global, bool valid = true) const {
+#pragma unroll
+    for (int i = 0; i < Vector<T, N>::CHUNKS; ++i)
+      copy_async16(from(i).own, global + i * (16 / sizeof(T)), valid);
+  }
+
+  template <int N, class T> void read(Vector<T, N>& vector) const {
+#pragma unroll
+    for (int i = 0; i < Vector<T, N>::CHUNKS; ++i)
+      vector.chunks[i] = hardware::read<16>(from(i).own);
+  }
+};
+
+// The block copies COUNT elements in vectors of WIDTH. A barrier must follow.
+template <int COUNT, int WIDTH, int THREADS, class T>
+inline T* copied_by_block(T* shared, const T* global) {
+  constexpr int STEPS = (COUNT / WIDTH + THREADS - 1) / THREADS, HELD = STEPS < 4 ? STEPS : 4;
+#pragma unroll 1
+  for (u32 first = threadIdx.x * WIDTH; first < COUNT; first += HELD * THREADS * WIDTH) {
+    Vector<T, WIDTH> held[HELD];
+#pragma unroll
+    for (int i = 0; i < HELD; ++i)
+      held[i] = load<WIDTH>(global + min(first + i * THREADS * WIDTH, u32(COUNT - WIDTH)));
+#pragma unroll
+    for (int i = 0; i < HELD; ++i)
+      if (const u32 at = first + i * THREADS * WIDTH; at < COUNT) store(shared + at, held[i]);
+  }
+  return shared;
+}
