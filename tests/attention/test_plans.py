@@ -74,7 +74,7 @@ def test_decoding_spreads_a_cache_over_most_of_the_gpu(target):
         return nn.dot_product_attention(q, k, v, key_value_seq_lengths=length)
 
     cache, length = narrow(1, 1024, 12, 64), fuselet.ShapeDtypeStruct((1,), int32)
-    split, merge = planned(decode, target, narrow(1, 1, 12, 64), cache, cache, length).steps
+    split, *merge = planned(decode, target, narrow(1, 1, 12, 64), cache, cache, length).steps
+    assert len(merge) == (split.cluster == 1) == (not TARGETS[target].is_hopper)
     assert split.grid[0] * split.grid[1] > TARGETS[target].sm_count / 2
-    assert split.dependent_launch
-    assert merge.dependent_launch
+    assert all(step.dependent_launch for step in (split, *merge))

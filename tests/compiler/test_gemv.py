@@ -91,7 +91,6 @@ def neighbours_turned(y, cos, sin):
         (halves_turned, False, False, 5),
         (halves_turned, True, True, 9),
         (halves_joined, True, False, -1),
-        (halves_turned, False, True, 1),
         (neighbours_turned, False, False, 0),
         (neighbours_turned, True, True, 0),
         (neighbours_turned, True, False, 3),

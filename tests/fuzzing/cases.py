@@ -66,7 +66,13 @@ LOWERED = {
     "convolutions": {"convolution_epilogue_min_elements": 1, "tma_convolution_min_fill": 0},
     "small GEMMs": {"small_gemm_max_multiplies": 1},
     "few rows": dict.fromkeys(
-        ["skinny_min_elements", "skinny_min_matrix", "skinny_min_length", "gemv_small_multiplies"],
+        [
+            "skinny_min_elements",
+            "skinny_min_matrix",
+            "skinny_min_length",
+            "gemv_small_multiplies",
+            "skinny_ring_min_side",
+        ],
         1,
     ),
     "own GEMMs": {"gram_min_saved_k": -(1 << 30), "float32_gemm_min_rows_per_sm": 1},
@@ -76,6 +82,8 @@ LOWERED = {
     | {"exact_scatter_max_columns": 64, "all_pairs_max_indices": 3}
     | {"hash_min_positions": 0, "hash_min_positions_per_index": 0, "scatter_bins_min_rows": 4},
     "decoding": {"decode_unsplit_bytes": 1},
+    "merging": {"decode_unsplit_bytes": 1, "decode_max_cluster": 1},
+    "rings": {"gemv_ring_min_bytes": 1, "gemv_stored_vector_elements": 1},
     "transposes": {"transpose_min_elements": 1},
     "GEMVs": {"gemv_min_k": 2, "_compiler.fusion.gemv._streams_weights": lambda *_: True},
     "factorisations": {f"team_{x}max_rows": 8 for x in ("", "elimination_", "jacobi_")},

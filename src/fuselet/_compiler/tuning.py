@@ -179,6 +179,7 @@ class Tuning:
     skinny_decoded_max_rows: int = 128  # With more, decoding the weights into memory is faster.
     # cuBLASLt wins with more in 16 bits, or twice that in others.
     skinny_stacked_max_rows: int = 32
+    skinny_plain_max_rows: int = 8
     skinny_plain_max_elements: int = 1 << 24  # cuBLASLt reads larger plain weights just as fast.
     # cuBLASLt's TF32 tiles are too wide for a tall matmul whose small operand has no more elements
     # than this, or for a deep one whose result has a quarter as many.
@@ -238,6 +239,7 @@ class Tuning:
 
     # Other hand-written kernels.
     decode_unsplit_bytes: int = 64 << 10  # One block reads this much KV cache in a merge's time.
+    decode_max_cluster: int = 8  # So many blocks merge their parts without a second kernel.
     scan_unsplit_tiles: int = 8  # Scanning this many tiles takes as long as two more launches.
     # A larger sort fills the GPU with many keys for each thread, which takes fewer instructions.
     # But in a row of at most this length, they would leave too few threads to coalesce its loads.

@@ -3,10 +3,12 @@
 // The rows of a block are the queries of every head that shares a key head, so a cache is read
 // once. The visible keys are split over blocks and then over warps, and each part keeps its own
 // softmax. A block merges the parts of its warps, and a second kernel those of the blocks.
+// A few blocks that form a cluster merge theirs themselves, which saves that launch.
 #pragma once
 
 #include "attention/cache.cuh"
 #include "attention/sm80/softmax.cuh"
+#include "hardware/cluster.cuh"
 
 namespace attention::sm80 {
 
@@ -97,8 +99,9 @@ template <class Options> inline Span needed_keys(const Policy<Options>& policy) 
   return seen;
 }
 
-// `parts` is [batch, head, query, split], and is used only if the keys are SPLIT.
-template <class Options, int WARPS, bool SPLIT>
+// `parts` is [batch, head, query, split], and is used only if the keys are SPLIT. The blocks of a
+// CLUSTER each finish some of the rows, whose parts they get at the byte INBOX of shared memory.
+template <class Options, int WARPS, bool SPLIT, int CLUSTER, int INBOX>
 inline void decode(const Parameters& call, const ForwardTensors<typename Options::Element>& tensors,
                    float* parts, const CacheScales& scales = {}) {
   using T = typename Options::Element;
@@ -108,8 +111,9 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
   Stages<Options, WARPS, Options::head_size> k(q.at(ROWS));
   Stages<Options, WARPS, CHANNELS> v(k.end());
 
-  const int key_heads = call.heads / call.group, split = blockIdx.y, splits = gridDim.y;
-  const int batch = blockIdx.x / key_heads, key_head = blockIdx.x % key_heads;
+  const int key_heads = call.heads / call.group, owner = blockIdx.x / CLUSTER;
+  const int split = blockIdx.y + blockIdx.x % CLUSTER, splits = gridDim.y * CLUSTER;
+  const int batch = owner / key_heads, key_head = owner % key_heads;
   const int first = blockIdx.z * ROWS, rows = min(ROWS, call.group * call.queries - first);
   auto head_of = [&](int row) {
     return key_head * call.group + (first + min(row, rows - 1)) / call.queries;
@@ -117,6 +121,7 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
   auto query_of = [&](int row) { return (first + row) % call.queries; };
   const int queries[2] = {query_of(lane() / 4), query_of(lane() / 4 + 8)};
   const int heads[2] = {head_of(lane() / 4), head_of(lane() / 4 + 8)};
+  if constexpr (CLUSTER > 1) sync_cluster();  // Every block has started.
   wait_for_predecessor();
 
   Policy<Options> policy(call, batch, heads[0]);
@@ -170,12 +175,22 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
       part[CHANNELS] = softmax.rows[r].peak, part[CHANNELS + 1] = softmax.rows[r].mass;
   });
   __syncthreads();
+  float* const inbox = reinterpret_cast<float*>(dynamic_shared<u8>() + INBOX);
   if constexpr (SPLIT) {
     for (int i = 4 * threadIdx.x; i < rows * CHANNELS; i += 4 * THREADS) {
       const int row = i / CHANNELS, channel = i % CHANNELS;
-      const i64 slot = i64(blockIdx.x) * call.group * call.queries + first + row;
+      const i64 slot = i64(owner) * call.group * call.queries + first + row;
+      float* part = parts + (slot * splits + split) * PART;
+      if constexpr (CLUSTER > 1)
+        part = place_in_block(inbox + (row / CLUSTER * CLUSTER + split) * PART, row % CLUSTER);
       Part<Options>::template merged<CHANNELS>(warp_parts + row * WARPS * PART, WARPS, channel)
-          .template save<CHANNELS>(parts + (slot * splits + split) * PART, channel);
+          .template save<CHANNELS>(part, channel);
+    }
+    if constexpr (CLUSTER > 1) {
+      sync_cluster();
+      for (int row = split + warp() * CLUSTER; row < rows; row += WARPS * CLUSTER)
+        finish_row(policy_of(head_of(row)), tensors, query_of(row), inbox + (row - split) * PART,
+                   CLUSTER);
     }
   } else {
     for (int row = warp(); row < rows; row += WARPS)

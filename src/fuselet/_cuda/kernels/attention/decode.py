@@ -45,11 +45,15 @@ def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) ->
         splits = 1
 
     rows = problem.batches * problem.heads * problem.queries
-    parts = scratch((rows, splits, problem.value_size + 4)) if splits > 1 else None
+    is_few = splits <= target.tuning.decode_max_cluster and splits * 2 <= room
+    cluster = splits if is_few and target.is_hopper else 1
+    inbox = 4 * rounded_up(_ROWS, cluster) * (problem.value_size + 4) if cluster > 1 else 0
+    parts = scratch((rows, splits, problem.value_size + 4)) if splits > cluster else None
     arguments = {**problem.forward_arguments, "f32* parts": address(parts)}
+    sizes = f"{warps}, {int(splits > 1)}, {cluster}, {shared_bytes(warps)}"
     call, grid = (
-        f"sm80::decode<Options, {warps}, {int(splits > 1)}>(...)",
-        (slots, splits, row_tiles),
+        f"sm80::decode<Options, {sizes}>(...)",
+        (slots * cluster, splits // cluster, row_tiles),
     )
     step = problem.launch(
         "attention_decode",
@@ -59,7 +63,8 @@ def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) ->
         | ({"sm80::CacheScales scales": Struct((*map(tensor, scales),))} if scales else {}),
         grid,
         32 * warps,
-        shared_bytes=shared_bytes(warps),
+        shared_bytes=shared_bytes(warps) + inbox,
+        cluster=cluster,
     )
     if not parts:
         return [step]

@@ -107,7 +107,8 @@ def is_skinny(matmul: Matmul, a: Type, b: Type, needs_copy: bool, tuning: Tuning
         return False
     if batch > 1:
         return rows <= tuning.skinny_stacked_max_rows * (1 if a.dtype in HALF_FLOATS else 2)
-    if rows <= 8 and tuning.skinny_min_elements <= k * columns <= tuning.skinny_plain_max_elements:
+    is_mid_sized = tuning.skinny_min_elements <= k * columns <= tuning.skinny_plain_max_elements
+    if rows <= tuning.skinny_plain_max_rows and is_mid_sized:
         return True
     (short, long), most = sorted((k, columns)), tuning.skinny_max_side_elements
     is_narrow = rows * short <= (most if long == columns else most // 4) and rows <= 64
