@@ -51,6 +51,20 @@ def test_order_is_stable(cuda_device, shape, kept):
     assert_sorts(Sort(kept=kept), tied_keys(shape, np.float32))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "filler"), [(np.float32, -np.inf), (np.float32, 0), (np.float64, 0.5), (np.int8, 3)]
+)
+def test_rows_that_are_nearly_all_one_key(cuda_device, dtype, filler):
+    """Each row has another number of exceptions, up to more than their list holds."""
+    shape = 6, 12_345
+    keys, random = tied_keys(shape, dtype), np.random.default_rng(0)
+    for row, count in zip(keys, [0, 1, 50, 512, 513, 3000], strict=True):
+        row[random.permutation(len(row))[count:]] = filler
+    assert_sorts(Sort(kept=(True, False)), keys)
+    assert_sorts(Sort(descending=True), keys, integers(1000, *shape))
+    assert_sorts(Sort(kept=(False, True)), keys)
+
+
 @pytest.mark.parametrize("shape", [ON_CHIP, LONG], ids=str)
 @pytest.mark.parametrize("dtype", sorted(dtypes.COMPUTED - dtypes.COMPLEX, key=str), ids=str)
 @pytest.mark.table

@@ -6,6 +6,7 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as jnp
 from fuselet import lax, layers, nn, random
+from fuselet.layers._generation import _from_nucleus
 from transformers_api import formulas
 
 PROMPTS = [[5, 7, 9, 1], [2], [8, 8, 3]]
@@ -147,3 +148,12 @@ def test_bad_input_is_named(model):
     for message, call in cases.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+@pytest.mark.parametrize("top_p", [0.02, 0.5, 0.95])
+def test_top_p_draws_what_a_sort_would(top_p):
+    scores, key = np.random.default_rng(0).integers(-9, 9, (64, 300)) / np.float32(3), random.key(1)
+    chances = np.exp(scores) / np.exp(scores).sum(-1, keepdims=True)
+    above = ((scores[:, None] > scores[..., None]) * chances[:, None]).sum(-1)
+    wanted = random.categorical(key, np.where(above < top_p, scores, -np.inf))
+    assert _from_nucleus(key, jnp.asarray(scores), top_p).tolist() == wanted.tolist()

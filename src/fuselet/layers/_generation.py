@@ -245,11 +245,31 @@ def _choose(logits: Array, sampling: _Sampling | None, top_k: int, step: Any) ->
     if 0 < top_k < logits.shape[-1]:
         logits, tokens = lax.top_k(logits, top_k)
     scores = widen(logits) / sampling.temperature
-    if sampling.top_p is not None:
-        falling = jnp.sort(scores, descending=True) if tokens is None else scores
-        chances = nn.softmax(falling)
+    key = random.fold_in(sampling.key, step)
+    if sampling.top_p is not None and tokens is None:
+        return _from_nucleus(key, scores, sampling.top_p)
+    if sampling.top_p is not None:  # The scores are in falling order.
+        chances = nn.softmax(scores)
         is_needed = jnp.cumsum(chances, -1) - chances < sampling.top_p
-        least = jnp.where(is_needed, falling, jnp.inf).min(-1, keepdims=True)
+        least = jnp.where(is_needed, scores, jnp.inf).min(-1, keepdims=True)
         scores = jnp.where(scores < least, -jnp.inf, scores)
-    rank = random.categorical(random.fold_in(sampling.key, step), scores)
+    rank = random.categorical(key, scores)
     return rank if tokens is None else jnp.take_along_axis(tokens, rank[:, None], -1)[:, 0]
+
+
+def _from_nucleus(key: Array, scores: Array, top_p: Any) -> Array:
+    """What `categorical` draws from the fewest tokens whose probability reaches `top_p`, unsorted.
+
+    A draw is the token whose score is greatest with noise. If the tokens above it reach `top_p`
+    without it, the nucleus lies among those, so the same noise picks again from them.
+    """
+    noisy, chances = scores + random.gumbel(key, scores.shape, scores.dtype), nn.softmax(scores)
+
+    def draw(floor: Array) -> tuple[Array, Array, Array]:
+        token = jnp.where(scores > floor, noisy, -jnp.inf).argmax(-1, keepdims=True)
+        score = jnp.take_along_axis(scores, token, -1, mode="clip")
+        is_outside = jnp.where(scores > score, chances, 0).sum(-1, keepdims=True) >= top_p
+        return token, jnp.where(is_outside, score, floor), is_outside.any()
+
+    first = draw(jnp.full((len(scores), 1), -jnp.inf, scores.dtype))
+    return lax.while_loop(lambda x: x[2], lambda x: draw(x[1]), first)[0][:, 0]

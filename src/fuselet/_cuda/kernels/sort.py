@@ -26,6 +26,7 @@ from fuselet._cuda.launch import (
 from fuselet._primitives.sort import Sort
 
 _RADIX = 256  # As in `sort_radix.cuh`.
+_MOST_EXCEPTIONS = 512  # As in `sort_sparse.cuh`.
 _THREADS = 512  # A block of the radix sort has this many, and one of the merge sort at most.
 _SHORT_ROW_THREADS = 128
 _FEW_ITEMS, _MANY_ITEMS = 9, 17  # For a thread of the merge sort.
@@ -103,11 +104,16 @@ def _radix_sort(arrays: Arrays, descending: bool, passes: int, target: Target) -
     (keys, _, keys_out, payloads_out), rows, length = arrays, arrays.rows, arrays.length
     items, job = _radix_items(arrays, target), arrays.job(descending)
     tiles = ceiling(length, _THREADS * items)
-    # These start at zero: the first pass's statuses, the totals, and each pass's ticket counter.
+    # Zeros at first: the first pass's statuses, the totals, and counts of tickets and exceptions.
     status_words, total_words = rows * tiles * _RADIX, rows * passes * _RADIX
-    cleared = scratch((status_words + total_words + passes,), dtypes.int32)
+    cleared = scratch((status_words + total_words + passes + rows,), dtypes.int32)
     statuses = [cleared.pointer, scratch((status_words,), dtypes.int32).pointer]
     totals = cleared.pointer + 4 * status_words
+    listed = scratch((rows, _MOST_EXCEPTIONS), dtypes.int32).pointer
+    exceptions = {
+        "sorting::Exceptions exceptions": Struct((totals + 4 * (total_words + passes), listed))
+    }
+    whole = {"sorting::Arrays<Job> whole": Struct(tuple(map(address, arrays)))}
     yield clearing_launch("sort_clear", cleared)
 
     most_parts = ceiling(length, _COUNTED_AT_ONCE)
@@ -117,7 +123,7 @@ def _radix_sort(arrays: Arrays, descending: bool, passes: int, target: Target) -
         "sort_count",
         "sort_radix.cuh",
         f"sorting::count_digits<Job, {passes}, {_THREADS}>(...)",
-        {**given, "u32 length": length, "u32 parts": parts},
+        {**given, **exceptions, "u32 length": length, "u32 parts": parts},
         rows * parts,
         _THREADS,
         preamble=job,
@@ -139,7 +145,12 @@ def _radix_sort(arrays: Arrays, descending: bool, passes: int, target: Target) -
             "sort_radix",
             "sort_radix.cuh",
             f"sorting::move_by_digit<Job, {_THREADS}, {items}>(...)",
-            {**arrays.argument, "sorting::Pass pass": Struct((*books, *sizes))},
+            {
+                **arrays.argument,
+                "sorting::Pass pass": Struct((*books, *sizes)),
+                **exceptions,
+                **whole,
+            },
             rows * tiles,
             _THREADS,
             preamble=job,

@@ -5,7 +5,7 @@
 // (Adinets and Merrill, "Onesweep", 2022). Counts are integers, so timing cannot change the result.
 #pragma once
 
-#include "sort_order.cuh"
+#include "sort_sparse.cuh"
 
 namespace sorting {
 
@@ -34,13 +34,17 @@ inline void each_item(bool full, int left, Visit visit) {
 
 // Each of a row's `parts` blocks adds its counts to `totals`, which is [rows, PASSES, RADIX].
 template <class Job, u32 PASSES, u32 THREADS>
-inline void count_digits(const Bits<Job>* keys, u32* totals, u32 length, u32 parts) {
+inline void count_digits(const Bits<Job>* keys, u32* totals, const Exceptions& exceptions,
+                         u32 length, u32 parts) {
   constexpr u32 BATCH = 8;
   __shared__ u32 counts[PASSES * RADIX];
   for (u32 i = threadIdx.x; i < PASSES * RADIX; i += THREADS) counts[i] = 0;
-  __syncthreads();
+  __shared__ Sifter<Job> sifter;
   const u64 row = blockIdx.x / parts;
   keys += row * length;
+  const Filler<Job> filler(keys, length);
+  if (threadIdx.x == 0) sifter.clear(filler);
+  __syncthreads();
   const u32 first = blockIdx.x % parts * BATCH * THREADS + threadIdx.x;
   for (u32 at = first; at < length; at += parts * BATCH * THREADS) {
     Bits<Job> batch[BATCH];
@@ -52,8 +56,12 @@ inline void count_digits(const Bits<Job>* keys, u32* totals, u32 length, u32 par
       for (u32 pass = 0; pass < PASSES; ++pass)
         hardware::atomic_add(&counts[pass * RADIX + digit_of<Job>(batch[i], pass)], 1u);
     });
+    if (filler.exists)
+      each_item<BATCH, THREADS>(full, left,
+                                [&](int i) { sifter.add(filler, batch[i], at + i * THREADS); });
   }
   __syncthreads();
+  sifter.flush(exceptions, row);
   for (u32 i = threadIdx.x; i < PASSES * RADIX; i += THREADS)
     if (counts[i]) hardware::atomic_add(totals + row * PASSES * RADIX + i, counts[i]);
 }
@@ -104,12 +112,15 @@ inline u32 look_back(const u32* status, u32 tile) {
 }
 
 // Order the rows by one digit. A warp takes ITEMS runs of 32 keys, which follow each other.
+// `whole` has the inputs and outputs of the whole sort.
 template <class Job, u32 THREADS, u32 ITEMS>
-inline void move_by_digit(const Arrays<Job>& arrays, const Pass& pass) {
+inline void move_by_digit(const Arrays<Job>& arrays, const Pass& pass,
+                          const Exceptions& exceptions, const Arrays<Job>& whole) {
   using Payload = typename Job::Payload;
   constexpr u32 WARPS = THREADS / 32, TILE = THREADS * ITEMS;
-  __shared__ u32 slots[WARPS][RADIX];  // A warp's counts, and then its next slots in the tile.
-  __shared__ u32 shifts[RADIX];        // From a slot to its place in the row.
+  // A warp's counts, and then its next slots in the tile.
+  alignas(8) __shared__ u32 slots[WARPS][RADIX];
+  __shared__ u32 shifts[RADIX];  // From a slot to its place in the row.
   __shared__ u32 ticket, is_uniform;
   Bits<Job>* const tile_keys = dynamic_shared<Bits<Job>>();
   Payload* const tile_payloads = reinterpret_cast<Payload*>(tile_keys + TILE);
@@ -122,6 +133,14 @@ inline void move_by_digit(const Arrays<Job>& arrays, const Pass& pass) {
   __syncthreads();
   const u64 number = ticket / pass.tiles;
   const u32 tile = ticket % pass.tiles, count = min(TILE, pass.length - tile * TILE);
+  if (const u32 listed = exceptions.counts[number]; ballot(listed <= MOST_EXCEPTIONS)) {
+    if (pass.number == 0)
+      place_sparse<Job, THREADS, TILE>(whole.row(number * pass.length), pass.length,
+                                       exceptions.positions + number * MOST_EXCEPTIONS, listed,
+                                       tile * TILE, tile * TILE + count,
+                                       reinterpret_cast<u8*>(slots));
+    return;
+  }
   const Arrays<Job> row = arrays.row(number * pass.length);
   const u32 first = tile * TILE + warp * 32 * ITEMS + lane;
   // A ballot shows the compiler that a warp branches as one, which halves the code.
