@@ -7,7 +7,7 @@ import fuselet as fl
 import fuselet.numpy as xp
 from compiler.comparing import bf16, check, integers, normal
 from compiler.planning import census, plan_of
-from fuselet import nn
+from fuselet import nn, quant
 
 
 def gelu_block(x, up, bias, down):
@@ -34,6 +34,27 @@ def test_both_directions_of_a_feed_forward_block(cuda_device, tune, block, rows,
     arguments = x, up, normal(hidden, dtype=bf16), normal(hidden, width, dtype=bf16)
     assert census(plan_of(lambda: fl.jit(both)(*arguments), cuda_device.target))["gemm"] == 2
     check(both, *arguments)
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+@pytest.mark.parametrize("spoiled", [0, np.nan])
+def test_an_fp8_gemm_takes_the_amax_of_its_activation(cuda_device, tune, is_gated, spoiled):
+    if not cuda_device.target.is_hopper:
+        pytest.skip("our own product needs Hopper")
+    tune(epilogue_min_elements_per_sm=1, amax_by_rows_min_elements=1)
+
+    def layer(x, w, bias):
+        scales = {"a": 0.25, "b": np.float32(0.125)}
+        y = quant.matmul(x, w.T, scales=scales, out_dtype=bf16, fast_accum=True)
+        h = nn.relu(y[:, :144]) * y[:, 144:] if is_gated else nn.relu(y + bias)
+        return y, h, abs(h).max()
+
+    x, w = (integers(3, rows, 272, low=-2).astype(xp.float8_e4m3fn) for rows in (208, 288))
+    x[200, 7] = spoiled
+    arguments = x, w, normal(288, dtype=bf16)
+    found = census(plan_of(lambda: fl.jit(layer)(*arguments), cuda_device.target))
+    assert found == {"pointwise": 1, "gemm": 1, "column_reduce": 1, "row_reduce": 1}
+    check(layer, *arguments)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, bf16])

@@ -208,6 +208,7 @@ class Tuning:
     small_epilogue_max_cost: int = 40  # and repeats the epilogue at most four times.
     epilogue_min_elements_per_sm: int = 1 << 16  # An epilogue hides behind the SM's next tile.
     epilogue_max_k: int = 4096  # With a longer K, the pass that fusion saves hardly matters.
+    scaled_epilogue_min_k: int = 256  # A shorter FP8 mainloop would hide nothing.
     epilogue_one_pass_parts: int = 2048  # More partial sums of a column may need several blocks.
     float32_gemm_max_side: int = 512  # With K and N this short, a TF32 GEMM is bound by memory,
     float32_gemm_min_rows_per_sm: int = 128  # and this many rows give every SM a tile.

@@ -22,7 +22,9 @@ from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task
 from fuselet._compiler.plan import Target
 from fuselet._core.dtypes import float32, widened
 from fuselet._core.program import Variable
+from fuselet._primitives.arithmetic import Abs
 from fuselet._primitives.movement import Sum
+from fuselet._primitives.reduction import Maximum
 
 _LOOKAHEAD = 6
 
@@ -49,7 +51,9 @@ def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGr
     if any(node.stores_transposed for node in group.nodes):
         return None
     kinds = {(x.reduction, widened(x.variable.type.dtype)) for x in group.nodes if x.reduction}
-    if kinds - {(Sum, float32)} or (kinds and not call.extern.epilogue_sums):
+    is_amax = all(isinstance(x.value.detail, Abs) for x in group.nodes if x.reduction)
+    kind = Maximum if is_amax and call.extern.epilogue_amaxes else Sum
+    if kinds - {(kind, float32)} or (kinds and not call.extern.epilogue_sums):
         return None
     loads = (x for node in group.nodes for x in node.loads if x.detail is result)
     if any(load.operands for load in loads):

@@ -15,15 +15,19 @@ import math
 from functools import partial
 
 from fuselet._compiler.plan import Target
-from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
+from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules
 from fuselet._compiler.tuning import Tuning
 from fuselet._core import dtypes
 from fuselet._core.array import Array
+from fuselet._core.primitive import Operation
+from fuselet._cuda.kernels.gemm.select import CublasScaledMatmul, suits_scaled_epilogue
 from fuselet._cuda.rewrites.fp8 import untransposed
 from fuselet._primitives.elementwise import Elementwise, convert
 from fuselet._primitives.movement import (
     Broadcast,
     Reduction,
+    Reshape,
+    Slice,
     broadcast_in_dim,
     concatenate,
     reshape,
@@ -35,14 +39,39 @@ _MOST_COORDINATES = 4  # A column kernel keeps this many sums.
 _MOST_OPERATIONS = 64
 
 
-def _maximum_by_rows(tuning: Tuning, rewriter: Rewriter, reduce: Maximum, x: Array) -> Array | None:
-    """A maximum is exact in any order, so it can follow the rows as they lie in memory."""
+def _follows_scaled_gemm(target: Target, rewriter: Rewriter, x: Array) -> bool:
+    """Whether `x` is pointwise work that the epilogue of one FP8 GEMM could do."""
+    pending, seen, gemms = [x], set(), 0
+    while pending and len(seen) < _MOST_OPERATIONS:
+        if not (y := pending.pop()).ndim or (atom := rewriter.atom(y)) in seen:
+            continue
+        seen.add(atom)
+        match rewriter.producer(y, Operation):
+            case Op(CublasScaledMatmul() as scaled, [a, b, *_]):
+                gemms += suits_scaled_epilogue(scaled, a.type, b.type, target)
+            case Op(Broadcast() as broadcast, [source]) if (
+                source.size > 1 and y.ndim - 1 not in broadcast.axes
+            ):
+                return False
+            case Op(Elementwise() | Reshape() | Slice(), operands):
+                pending += operands
+    return gemms == 1 and not pending
+
+
+def _maximum_by_rows(target: Target, rewriter: Rewriter, reduce: Maximum, x: Array) -> Array | None:
+    """A maximum is exact in any order, so it can follow the rows as they lie in memory.
+
+    A GEMM's epilogue reduces only columns, so after one that can host it, those come first.
+    """
+    tuning = target.tuning
     if len(reduce.axes) < max(x.ndim, 2) or x.size <= tuning.amax_by_rows_min_elements:
         return None
     inner = untransposed(rewriter, x) if x.ndim == 2 else None
     x = x if inner is None else inner
     if x.shape[-1] < tuning.amax_by_rows_min_length:
         return None
+    if x.ndim == 2 and _follows_scaled_gemm(target, rewriter, x):
+        return reduce_max(reduce_max(x, [0]), [0])
     return reduce_max(reshape(reduce_max(x, [x.ndim - 1]), [x.size // x.shape[-1]]), [0])
 
 
@@ -100,6 +129,6 @@ def _by_coordinates(
 
 
 def rules(target: Target) -> Rules:
-    by_rows = partial(_maximum_by_rows, target.tuning)
+    by_rows = partial(_maximum_by_rows, target)
     general = (partial(rule, target.tuning) for rule in (_by_coordinates, _short_run_last))
     return (Maximum, by_rows), *((Reduction, rule) for rule in general)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fuselet._compiler.plan import Argument, Launch, Pointer, Strided, Struct, Target, TensorMap
-from fuselet._core.dtypes import float32
+from fuselet._core.dtypes import DType, float8_e4m3fn, float32
 from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.kernels.gemm.mainloop import (
@@ -47,14 +47,23 @@ class Epilogue:
     In float32, vectors have four columns, and a `Loaded` may hold 256 bytes.
 
     Each of `sums` points at float32 [parts(M, paired), columns], which receives partial sums over
-    the rows. If `paired`, the result has N / 2 columns, and `finish` takes two vectors in place of
-    `product`: those at column c and at column c + N / 2.
+    the rows. With the `combiner` Max, they are maxima of magnitudes. If `paired`, the result has
+    N / 2 columns, and `finish` takes two vectors in place of `product`: those at column c and at
+    column c + N / 2.
     """
 
     source: str
     arguments: tuple[Argument, ...]
     sums: tuple[Pointer, ...] = ()
     paired: bool = False
+    combiner: str = "Sum"
+
+
+class Scaled(NamedTuple):
+    """The result of FP8 operands: its dtype, and the two scalars that it is multiplied by."""
+
+    dtype: DType
+    scales: tuple[Pointer, ...]
 
 
 class Fused(NamedTuple):
@@ -73,7 +82,10 @@ def supports(a: Strided, b: Strided, target: Target, paired: bool = False) -> bo
     return (
         target.is_hopper
         and a.dtype == b.dtype
-        and (a.dtype in HALF_FLOATS or (a.dtype == float32 and is_k_major and not paired))
+        and (
+            a.dtype in HALF_FLOATS
+            or (is_k_major and a.dtype in (float8_e4m3fn, *[float32] * (not paired)))
+        )
         and b.shape[1] % (16 if paired else 8) == 0
         and all(_inner_axis(view) is not None for view in (a, b))
     )
@@ -91,6 +103,7 @@ def steps(
     target: Target,
     tiles: TileConfig | None = None,
     scheduler: Part | None = None,
+    scaled: Scaled | None = None,
 ) -> list[Launch]:
     """The steps that give `a @ b`, rounded to the operands' dtype, to the epilogue."""
     (rows, depth), halves = a.shape, 1 + epilogue.paired
@@ -113,12 +126,17 @@ def steps(
     if a.dtype == float32:
         output = _float_output(epilogue, rows, columns)
     else:
-        output = epilogue_output(epilogue, rows, columns, tiles, any_rows=work.rows < _LEAST_ROWS)
+        output = epilogue_output(epilogue, rows, columns, tiles, work.rows < _LEAST_ROWS, scaled)
     return [launch_mainloop("gemm", a.dtype, work, tiles, operands, output, target, scheduler)]
 
 
 def epilogue_output(
-    epilogue: Epilogue, rows: int, columns: int, tiles: TileConfig, any_rows: bool = False
+    epilogue: Epilogue,
+    rows: int,
+    columns: int,
+    tiles: TileConfig,
+    any_rows: bool = False,
+    scaled: Scaled | None = None,
 ) -> Part:
     """The output that hands a result of this size to an epilogue.
 
@@ -126,11 +144,14 @@ def epilogue_output(
     """
     halves, sums = 1 + epilogue.paired, len(epilogue.sums)
     assert sums <= MOST_SUMS
+    options = f"{int(any_rows or rows % 16 > 0)}, {epilogue.combiner}"
+    options += f", {c_type(scaled.dtype)}" if scaled else ""
+    pointers = *(epilogue.sums or [NULL]), *(scaled.scales if scaled else [NULL, NULL])
     sum_bytes = 4 * 4 * sums * BLOCK * tiles.column_blocks // halves
     return Part(
-        f"EpilogueWriter<Tiles, Epilogue, {halves}, {sums}, {int(any_rows or rows % 16 > 0)}>",
+        f"EpilogueWriter<Tiles, Epilogue, {halves}, {sums}, {options}>",
         "gemm/epilogue.cuh",
-        (Struct(epilogue.arguments), *integers(rows, columns // 8), *(epilogue.sums or [NULL])),
+        (Struct(epilogue.arguments), *integers(rows, columns // 8), *pointers),
         2 * (halves * BLOCK_BYTES + 1024 * ceiling(max(sum_bytes, 1), 1024)),
         epilogue.source,
     )
@@ -168,7 +189,11 @@ def _inner_axis(view: Strided) -> int | None:
     if view.pointer.offset % 16 == 0 and all(0 < size < 2**31 for size in view.shape):
         for axis in (1, 0):
             pitch = view.strides[1 - axis]
-            if view.strides[axis] == 1 and pitch >= view.shape[axis] and pitch % 8 == 0:
+            if (
+                view.strides[axis] == 1
+                and pitch >= view.shape[axis]
+                and pitch % max(8, 16 // view.dtype.itemsize) == 0
+            ):
                 return axis
     return None
 

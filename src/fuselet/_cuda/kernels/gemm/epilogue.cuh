@@ -10,9 +10,13 @@
 
 namespace gemm {
 
-// RAGGED says that the result may end within a warp's 16 rows.
-template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct EpilogueWriter {
-  using T = typename Tiles::Element;
+// RAGGED says that the result may end within a warp's 16 rows. FP8 operands give a result of
+// another type T, which is multiplied by their two scales.
+template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED, class Op = Sum,
+          class T = typename Tiles::Element>
+struct EpilogueWriter {
+  using Staging = SharedTile<T, BLOCK, BLOCK>;
+  static constexpr bool SCALED = !is_same<T, typename Tiles::Element>;
   using Loaded = typename Epilogue::Loaded;
   static constexpr bool TRANSPOSED = Accumulators<Tiles>::TRANSPOSED;
   static constexpr int ROW_BLOCKS = Tiles::ROW_BLOCKS, PANELS = Tiles::COLUMN_BLOCKS / HALVES;
@@ -20,7 +24,7 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
   static constexpr int ITEMS = 4;  // A thread's vectors in a block, which lie four rows apart.
 
   struct Shared {
-    Block<Tiles> staging[HALVES];
+    Staging staging[HALVES];
     f32 sums[SUMS ? SUMS * 4 * PANELS * BLOCK : 1];  // By sum, warp and column.
   };
 
@@ -30,6 +34,7 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
   Epilogue epilogue;
   u32 rows, vectors;
   f32* partial_sums[SLOTS];
+  const f32* scales[2];
 
   static u32 lane() { return threadIdx.x % 32; }
   static u32 warp() { return threadIdx.x / 32 % 4; }
@@ -45,7 +50,7 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
 
   void write(const Accumulators<Tiles>& tile, Task task, Shared& shared, int group) const {
     Rounded rounded;
-    round(rounded, tile);
+    round(rounded, tile, SCALED ? *scales[0] * *scales[1] : 1);
     Loaded next[ITEMS];
     fetch(next, task, 0);
     stage(rounded[0], shared);
@@ -66,7 +71,7 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
     if constexpr (SUMS > 0) sync_warpgroup(group), store_sums(task, shared);
   }
 
-  static void round(Rounded& rounded, const Accumulators<Tiles>& tile) {
+  static void round(Rounded& rounded, const Accumulators<Tiles>& tile, f32 scale) {
 #pragma unroll
     for (int block = 0; block < BLOCKS; ++block)
 #pragma unroll
@@ -74,7 +79,8 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
         const f32* values = tile.block(block % ROW_BLOCKS, block / ROW_BLOCKS * HALVES + half);
 #pragma unroll
         for (int i = 0; i < 16; ++i)
-          rounded[block][half][i] = pack<T>(values[2 * i], values[2 * i + 1]);
+          rounded[block][half][i] = SCALED ? pack<T>(values[2 * i] * scale, values[2 * i + 1] * scale)
+                                           : pack<T>(values[2 * i], values[2 * i + 1]);
         pin(rounded[block][half]);
       }
   }
@@ -85,7 +91,7 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
     for (int half = 0; half < HALVES; ++half)
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        Block<Tiles>& staging = shared.staging[half];
+        Staging& staging = shared.staging[half];
         const u32* fragment = block[half] + 4 * i;
         if (TRANSPOSED) store_fragment_transposed(staging.at(16 * i + row, own + column), fragment);
         else store_fragment(staging.at(own + row, 16 * i + column), fragment);
@@ -150,7 +156,7 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
           const bool keeps_upper = lane() & 4 * width;
           const f32 lower = values[i], upper = values[i + width];
           const u32 other = hardware::shuffle_xor(bits_of(keeps_upper ? lower : upper), 4 * width);
-          values[i] = (keeps_upper ? upper : lower) + bit_cast<f32>(other);
+          values[i] = Op::combine(keeps_upper ? upper : lower, bit_cast<f32>(other));
         }
       f32* own = shared.sums + (4 * sum + warp()) * PANELS * BLOCK + column;
       own[0] = values[0], own[1] = values[1];
@@ -169,7 +175,8 @@ template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED> struct
       f32 totals[2] = {};
 #pragma unroll
       for (int i = 0; i < 8; ++i)
-        totals[i % 2] += shared.sums[(4 * sum + i / 2) * WIDTH + own + i % 2];
+        totals[i % 2] =
+            Op::combine(totals[i % 2], shared.sums[(4 * sum + i / 2) * WIDTH + own + i % 2]);
       store(partial_sums[sum] + u64(task.row) * 8 * vectors + column, Vector<f32, 2>::of(totals));
     }
   }

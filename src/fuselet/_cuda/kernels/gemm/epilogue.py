@@ -10,12 +10,12 @@ from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
 from fuselet._compiler.kernel_ir.split import split_columns
 from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
 from fuselet._compiler.plan import Launch, Pointer, Step, Target
-from fuselet._cuda.codegen.scalar_ops import c_type
+from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type
 from fuselet._cuda.codegen.select import launch_body, launch_second, partial_buffers
 from fuselet._cuda.codegen.vectorize import Accumulator, Vectorized, load_type, vector_type
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.kernels.gemm import dense
-from fuselet._primitives.movement import Sum
+from fuselet._primitives.movement import Reduction, Sum
 
 # By the lanes of a vector, the registers that the kernel can spare to prefetch for each.
 _FETCHED_BYTES = {8: 64, 4: 256, 2: 16, 1: 8}
@@ -23,6 +23,10 @@ _FETCHED_BYTES = {8: 64, 4: 256, 2: 16, 1: 8}
 
 def _method(writer: Writer, header: str) -> str:
     return f"  {header} const {{\n{writer.text(indent=2)}\n  }}\n"
+
+
+def _combiner(body: KernelBody) -> type[Reduction]:
+    return next((x.combiner for x in body.stores if x.level == "column" and x.combiner), Sum)
 
 
 @lru_cache(128)
@@ -49,7 +53,7 @@ def _source(
     for load, name in (given | {x: f"loaded.{name}" for x, name in fetched.items()}).items():
         finish.bind(load, name)
     sums = [
-        Accumulator(f"sums[{k}][lane]", Sum, store.value)
+        Accumulator(f"sums[{k}][lane]", _combiner(body), store.value)
         for k, store in enumerate(code.at("column"))
     ]
     code.sweep(finish, sums, code.at("element"))
@@ -92,7 +96,7 @@ def launch_with_epilogue(
         operations[:], source = _source(body, halves, kept is not None, lanes)
         partials.extend(partial_buffers(split_columns(body, parts)))
         members = *arguments, *filter(None, [kept])
-        return dense.Epilogue(source, members, tuple(partials), paired)
+        return dense.Epilogue(source, members, tuple(partials), paired, FUNCTORS[_combiner(body)])
 
     (gemm,) = launch(dense.Fused(epilogue, paired))
     assert isinstance(gemm, Launch)

@@ -19,7 +19,7 @@
 | is any other                              | cuBLASLt                        |                   |
 
 A scaled FP8 or FP4 matmul goes to cuBLASLt if `scaled_on_tensor_cores`, and is otherwise a plain
-matmul of decoded operands.
+matmul of decoded operands. If it `suits_scaled_epilogue`, our GEMM takes the group that follows.
 """
 
 from __future__ import annotations
@@ -257,9 +257,44 @@ def _small_steps(
     return [small.launch_small(GemmStep(a, b, out), target, fused.make(1, 1))]
 
 
+def _transposed(x: Strided) -> Strided:
+    shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (x.shape, x.strides))
+    return replace(x, shape=shape, strides=strides)
+
+
+def suits_scaled_epilogue(scaled: CublasScaledMatmul, a: Type, b: Type, target: Target) -> bool:
+    """Our mainloop has no registers to promote its sums in, so it needs fast accumulation."""
+    is_plain = scaled.fast and scaled.scalings == ("tensor", "tensor") and a.ndim == 2
+    fits = a.dtype == b.dtype == dtypes.float8_e4m3fn and scaled.dtype in HALF_FLOATS
+    if not (is_plain and fits and target.is_hopper):
+        return False
+    (m, k), n = a.shape, b.shape[0]
+    return k >= target.tuning.scaled_epilogue_min_k and suits_epilogue(
+        Matmul(scaled.dtype), m, k, n, target
+    )
+
+
+def _scaled_fuses_epilogue(
+    scaled: CublasScaledMatmul, operands: Views, paired: bool, target: Target
+) -> bool:
+    a, b = operands[:2]
+    suits = suits_scaled_epilogue(scaled, Type(a.shape, a.dtype), Type(b.shape, b.dtype), target)
+    return suits and dense.supports(a, _transposed(b), target, paired)
+
+
 def _scaled_steps(
-    scaled: CublasScaledMatmul, operands: Views, results: Views, target: Target
-) -> list[Step]:
+    scaled: CublasScaledMatmul,
+    operands: Views,
+    results: Views,
+    target: Target,
+    fused: dense.Fused | None = None,
+) -> Sequence[Step]:
+    scales = tuple(view.pointer for view in operands[2:])
+    if fused:
+        a, b = operands[0], _transposed(operands[1])
+        epilogue = fused.make(dense.parts(a.shape[0], fused.paired))
+        return dense.steps(a, b, epilogue, target, scaled=dense.Scaled(scaled.dtype, scales))
+
     def matrix(view: Strided) -> Strided:
         if view.dtype == dtypes.uint8:  # A byte holds two FP4 values.
             shape = (*view.shape[:-1], 2 * view.shape[-1])
@@ -267,9 +302,7 @@ def _scaled_steps(
         return _stacked(view)
 
     a, b = map(matrix, operands[:2])
-    (batch, n, k), (apart, across, along) = b.shape, b.strides
-    b = replace(b, shape=(batch, k, n), strides=(apart, along, across))
-    scales, out = tuple(view.pointer for view in operands[2:]), _stacked(results[0])
+    b, out = _transposed(b), _stacked(results[0])
     return [GemmStep(a, b, out, scales=scales, scalings=scaled.scalings, fast=scaled.fast)]
 
 
@@ -286,4 +319,6 @@ def matmul_kernel(matmul: Matmul, operands: Sequence[Type], target: Target) -> E
     return ExternKernel(_steps, _reads, _writes)
 
 
-SCALED_MATMUL = ExternKernel(_scaled_steps)
+SCALED_MATMUL = ExternKernel(
+    _scaled_steps, fuses_epilogue=_scaled_fuses_epilogue, epilogue_amaxes=True
+)
