@@ -1,4 +1,4 @@
-"""The held-out loss of a Flax GPT, which knows nothing of fuselet, after 500 steps on Python's text.
+"""The held-out loss of an unmodified Flax GPT after 500 steps on the text of Python's library.
 
     python -m fuselet benchmarks/accuracy/flax_fp8.py
     python -m fuselet --fp8 benchmarks/accuracy/flax_fp8.py
