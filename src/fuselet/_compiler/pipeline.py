@@ -3,8 +3,8 @@
 1. `rewrites`: channels_last, complex_pairs, algebra, gather_scatter, sparse_updates, the backend's
    early rules, and decomposition. Then chains.
 2. `loops`: split_matmul, invariants and sinking. Then the first rules run again.
-3. `rewrites` again: needed_rows, offload, and then the backend's late rules, among which are
-   `loop_kernels`, and `loops.as_while`.
+3. `rewrites` again: needed_rows, stacked_updates, offload, and then the backend's late rules, among
+   which are `loop_kernels`, and `loops.as_while`.
 4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
 5. `fusion`: fuser, block_reduce, recompute, multi_tensor, gemm_epilogue and gemv.
 6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
@@ -49,6 +49,7 @@ from fuselet._compiler.rewrites.needed_rows import keep_needed_rows
 from fuselet._compiler.rewrites.offload import plan_round_trips
 from fuselet._compiler.rewrites.rewriter import decomposition, rewrite, rewrite_deeply
 from fuselet._compiler.rewrites.sparse_updates import onto_addend, sparse_updates
+from fuselet._compiler.rewrites.stacked_updates import update_stacks_in_place
 from fuselet._compiler.scheduling.control import control_kernel
 from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
 from fuselet._compiler.scheduling.order import in_order
@@ -142,6 +143,8 @@ class Pipeline:
             program = rewrite(optimize_loops(program, self.tuning), early)
         if (narrowed := keep_needed_rows(program)) is not program:
             program = rewrite(narrowed, early)
+        if (in_place := update_stacks_in_place(program)) is not program:
+            program = rewrite(in_place, early)
         if (fetching := plan_round_trips(program)) is not program:
             program = rewrite(fetching, early)
         # The late rules depend on use counts, which are right only once equal values are shared.

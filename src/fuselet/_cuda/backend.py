@@ -73,6 +73,7 @@ from fuselet._cuda.rewrites import (
     quantised_cache,
     reduction,
     scatter,
+    stacked_cache,
 )
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.host import OnHost
@@ -181,6 +182,7 @@ class CudaBackend:
         self.early_rules: Rules = (
             *fp8.lowering_rules(target),
             *quantised_cache.RULES,
+            *stacked_cache.RULES,
             *fourier.RULES,
             *attention.RULES,
             *depthwise.rules(target),

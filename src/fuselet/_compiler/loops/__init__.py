@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from fuselet._compiler.loops.as_while import unroll_limit
-from fuselet._compiler.loops.body import MemoryBudget, Reader, replacing
+from fuselet._compiler.loops.body import MemoryBudget
 from fuselet._compiler.loops.invariants import hoist_counters, hoist_invariants, hoist_matmuls
 from fuselet._compiler.loops.sinking import sink_out_of_scan
 from fuselet._compiler.loops.split_matmul import narrow_matmuls, split_matmuls
+from fuselet._compiler.rewrites.recipes import Reader, replacing
 from fuselet._compiler.tuning import Tuning
 from fuselet._control.cond import Cond
 from fuselet._control.scan.primitive import Scan

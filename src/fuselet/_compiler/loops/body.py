@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from itertools import count
 
-from fuselet._compiler.rewrites.rewriter import rewrite
 from fuselet._compiler.tuning import Tuning
 from fuselet._control.scan.primitive import Scan
 from fuselet._control.scan.residuals import is_cheap, is_view
@@ -21,30 +19,6 @@ from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import SHORT_AXIS, Reduction
 from fuselet._transforms.batch import batch, to_mapped
 from fuselet._transforms.edit import between, invariants, variables
-from fuselet._transforms.stage import stage_closed
-
-Reader = Callable[[Atom], Array]
-Recipe = Callable[[Reader], Sequence[Array]]
-
-
-def replacing(program: Program, recipes: Mapping[int, Recipe]) -> Program:
-    """The program with some equations replaced by recipes, which may read any earlier value."""
-
-    def run(*arguments: Array) -> list[Array]:
-        values, positions = dict(zip(program.inputs, arguments, strict=True)), count()
-
-        def read(atom: Atom) -> Array:
-            return values[atom] if isinstance(atom, Variable) else atom
-
-        def apply(equation: Equation, operands: list[Array]) -> Sequence[Array]:
-            recipe = recipes.get(next(positions))
-            results = recipe(read) if recipe else equation.primitive.bind(*operands)
-            values.update(zip(equation.outputs, results, strict=True))
-            return results
-
-        return program.interpret(arguments, apply)
-
-    return rewrite(stage_closed(run, program.input_types), ()) if recipes else program
 
 
 def batches_well(primitive: Primitive) -> bool:

@@ -14,14 +14,8 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import groupby
 
-from fuselet._compiler.loops.body import (
-    MemoryBudget,
-    Reader,
-    Recipe,
-    ScanAnalysis,
-    computed_in,
-    replacing,
-)
+from fuselet._compiler.loops.body import MemoryBudget, ScanAnalysis, computed_in
+from fuselet._compiler.rewrites.recipes import Reader, Recipe, replacing
 from fuselet._control.scan.primitive import Scan
 from fuselet._core import dtypes
 from fuselet._core.array import Array

@@ -29,6 +29,13 @@ def is_most_of(part: Atom, whole: Atom) -> bool:
     return 2 * part.type.size >= whole.type.size
 
 
+def _least_part(whole: Variable, part: Variable | None, value: Variable) -> Variable | None:
+    """What to store early, if `value` is made from a part of an array, or from all of it."""
+    if part is None:
+        return None if is_most_of(value, whole) else value
+    return value if value.type.size < part.type.size else part
+
+
 def _bases(graph: Graph, equation: Equation) -> dict[int, Variable]:
     return {k: graph.unshaped(equation.inputs[k]) for k in graph.updates(equation).values()}
 
@@ -67,8 +74,6 @@ def plan_overwrites(
         )
         for value in equation.outputs if found else ():
             if value not in materialized:
-                reads[value] = {
-                    (x, part or (None if is_most_of(value, x) else value)) for x, part in found
-                }
+                reads[value] = {(x, _least_part(x, part, value)) for x, part in found}
     overwritten = {base for base in last if (base, None) not in late}
     return overwritten, {part for base, part in late if part and base in overwritten}
