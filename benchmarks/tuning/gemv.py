@@ -22,18 +22,18 @@ sys.path.append(str(Path(__file__).parents[1] / "yardstick"))
 import jax_style
 from sizes import TINY
 
-MAINLOOP, DECODE = "fuselet._cuda.codegen.gemv.mainloop", "fuselet._cuda.kernels.attention.decode"
+SHAPES, DECODE = "fuselet._cuda.codegen.gemv.shapes", "fuselet._cuda.kernels.attention.decode"
 # A plain name is a field of `Tuning`. A dotted name is a constant or a function to replace.
 VARIANTS = {
     "default": {},
     "no GEMV kernels": {"gemv_min_k": 1 << 30},
     "no early loads": {"fuselet._cuda.backend.CudaBackend.link": lambda *_: None},
     "no prologues": {"gemv_prologue_max_elements": 0},
-    "4 loads in flight": {f"{MAINLOOP}._STEPS": 4},
-    "12 loads in flight": {f"{MAINLOOP}._STEPS": 12},
-    "16-byte segments": {f"{MAINLOOP}._LEAST_BYTES": 16},
-    "64-byte segments": {f"{MAINLOOP}._LEAST_BYTES": 64},
-    "at most 256 threads": {f"{MAINLOOP}._MOST_THREADS": 256},
+    "4 loads in flight": {f"{SHAPES}._STEPS": 4},
+    "12 loads in flight": {f"{SHAPES}._STEPS": 12},
+    "16-byte segments": {f"{SHAPES}._LEAST_BYTES": 16},
+    "64-byte segments": {f"{SHAPES}._LEAST_BYTES": 64},
+    "at most 256 threads": {f"{SHAPES}._MOST_THREADS": 256},
     "attention unsplit": {"decode_unsplit_bytes": 1 << 20},
     "attention in 4": {f"{DECODE}._MOST_SPLITS": 4},
 }
