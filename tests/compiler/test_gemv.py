@@ -129,6 +129,19 @@ def test_a_gate_reads_both_halves_of_the_totals(transposed, dtype):
     check(function, *arguments)
 
 
+def test_a_batch_rotates_queries_and_updates_its_caches_in_one_kernel(cuda_device):
+    def step(qkv, caches, cos, sin, places):
+        q, k, v = (y.reshape(6, -1, 32) for y in xp.split(qkv, [128, 160], -1))
+        pairs = zip(caches, (halves_joined(k, cos, sin), v), strict=True)
+        updated = [old.at[xp.arange(6), places].set(new, unique_indices=True) for old, new in pairs]
+        return halves_turned(q, cos, sin), updated
+
+    caches, places = list(normal(2, 6, 9, 1, 32)), np.int32([3, 0, 8, 9, -1, 4])
+    arguments = normal(6, 192), caches, *normal(2, 32), places
+    assert counted(step, *arguments, donate_argnums=1) == {"pointwise": 1}
+    check(step, *arguments, donate_argnums=1)
+
+
 def test_more_terms_than_the_registers_hold(cuda_device):
     check(lambda x, w: xp.tanh(x @ w), normal(1, 4001) / 60, normal(4001, 512))
     check(lambda x, w: xp.tanh(x @ w.T), normal(1, 16001) / 120, normal(7, 16001))

@@ -151,8 +151,9 @@ def llama(monkeypatch):
 def test_llama_casts_each_tensor_once_and_stores_no_float32_copy(llama):
     plan, tokens = workload_plan("llama_fp8"), 4 * 2048
     products = [step for step in plan.steps if isinstance(step, GemmStep) and step.scales]
-    assert len(products) == 2 * 12
-    assert sum(step.fast for step in products) == 2 * 4
+    assert census(plan)["gemm"] == 2  # It takes the amax of SwiGLU's result.
+    assert len(products) == 2 * 11
+    assert sum(step.fast for step in products) == 2 * 3
     assert census(plan)["transpose"] == 2 * 12  # Input, weight and gradient of four layers.
     assert census(plan)["pointwise"] <= 2 * 4 + 4  # Rotations, and no transposes.
     wide = {b.type.shape for b in plan.offsets if b.type.dtype == jnp.float32}

@@ -6,7 +6,8 @@
 3. `rewrites` again: needed_rows, stacked_updates, offload, and then the backend's late rules, among
    which are `loop_kernels`, and `loops.as_while`.
 4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
-5. `fusion`: fuser, block_reduce, recompute, multi_tensor, gemm_epilogue and gemv.
+5. `fusion`: fuser, block_reduce, recompute, multi_tensor, gemm_epilogue, gemv and
+   small_updates.
 6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
    the body of each loop or branch with this same pipeline.
 
@@ -30,6 +31,7 @@ from fuselet._compiler.fusion.profit import Profit
 from fuselet._compiler.fusion.prologue import fuse_prologues
 from fuselet._compiler.fusion.reasons import note_reasons
 from fuselet._compiler.fusion.recompute import better_choices
+from fuselet._compiler.fusion.small_updates import fuse_small_updates
 from fuselet._compiler.loop_kernels.select import note_loops
 from fuselet._compiler.loops import optimize_loops, unroll_limit
 from fuselet._compiler.lowering.bias_folding import fold_biases
@@ -219,6 +221,7 @@ class Pipeline:
         fuser.merge_neighbours()
         drop_unread(fuser.tasks(), outputs)  # A GEMV's prologue keeps only what is still read.
         fuse_gemvs(fuser, graph.program.inputs)
+        fuse_small_updates(fuser)
         return fuser
 
     def _kernel_for(self, primitive: Primitive, operands: Sequence[Type]) -> ExternKernel | None:

@@ -166,6 +166,9 @@ class Tuning:
     gemv_ring_bytes: int = 96 << 10  # The next kernel's block fills its own ring on the same SM.
     gemv_round_bytes: int = 16 << 10
     gemv_ring_threads: int = 512
+    gemv_ring_lead_rounds: int = 6
+    gemv_ring_line: int = 0
+    gemv_ring_across: int = 32
     gemv_ring_waves: int = 1
     # A GEMV reads its matrix once for each row and cannot split K, but it fuses its neighbours.
     gemv_small_multiplies: int = 1 << 23  # Below this, the launches that it saves matter most.
@@ -187,7 +190,7 @@ class Tuning:
     skinny_min_length: int = 1 << 13  # A tall or deep matmul has a side of at least this length.
     skinny_ring_min_side: int = 512
     skinny_ring_panel: int = 128
-    skinny_ring_warps: int = 16
+    skinny_ring_warps: int = 8
     skinny_ring_blocks: int = 1
     skinny_ring_loads: int = 4
     skinny_ring_max_elements: int = 64

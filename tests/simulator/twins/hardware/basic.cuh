@@ -190,11 +190,15 @@ template <class T> inline T* dynamic_shared() { return static_cast<T*>(sim::dyna
 
 // Launches never overlap here.
 inline void wait_for_predecessor() {}
+inline void wait_for_predecessor_alone() {}
+inline void start_successor() {}
 inline void prefetch_line(const void*) {}
 
 inline void copy_async16(void* shared, const void* global, bool valid = true) {
   sim::start_copy(shared, global, 16, valid ? 16 : 0);
 }
+
+inline void copy_async16_of_line(void* shared, const void* global) { copy_async16(shared, global); }
 
 inline void copy_async16_if(bool condition, void* shared, const void* global, bool valid) {
   if (condition) copy_async16(shared, global, valid);

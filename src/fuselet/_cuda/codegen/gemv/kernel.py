@@ -93,12 +93,13 @@ class _GemvKernel:
     def _get_vectors(self, product: ProductParts) -> None:
         """Wait for the previous kernel, and bring the GEMV's small operands on chip."""
         writer, prologue = self.writer, self.parts.prologue
+        wait = "wait_for_predecessor_alone" if self.shapes.ring_bytes else "wait_for_predecessor"
         if prologue:
             with writer.block(""):
                 text = write_as_prologue(prologue, self.threads, self.target.tuning)
-                writer.line(*text.splitlines())
+                writer.line(*text.replace("wait_for_predecessor", wait).splitlines())
         else:
-            writer.line("wait_for_predecessor();")
+            writer.line(f"{wait}();")
         if self._copy_vectors(product.body) or prologue:
             writer.line("__syncthreads();")
         for made, size, _, is_kept in self.parts.staged:
@@ -133,7 +134,7 @@ class _GemvKernel:
 
     def _write(self, product: ProductParts, shape: Shape, maps: _Maps) -> None:
         writer, kind = self.writer, DownColumns if is_down_columns(shape.code) else AlongRows
-        mainloop = kind(shape, self.threads, writer, self.parts.weights)
+        mainloop = kind(shape, self.threads, writer, self.parts.weights, self.target.tuning)
         mainloop.prefetch_weights()
         self._get_vectors(product)
         writer.line(

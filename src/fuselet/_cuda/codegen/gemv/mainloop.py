@@ -12,11 +12,12 @@ from contextlib import contextmanager
 
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelParameter
 from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
+from fuselet._compiler.tuning import Tuning
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
 from fuselet._cuda.codegen.column_reduce import ColumnAccumulators
 from fuselet._cuda.codegen.gemv.parts import VECTOR_BYTES
-from fuselet._cuda.codegen.gemv.shapes import Shape, of_matrix, streams, terms_and_stride
+from fuselet._cuda.codegen.gemv.shapes import Shape, of_matrix, passes, streams, terms_and_stride
 from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity, register_type
 from fuselet._cuda.codegen.vectorize import Accumulator, load_type
 from fuselet._cuda.codegen.writer import Writer, pointer
@@ -45,22 +46,29 @@ def _fused(total: Accumulator) -> Accumulator:
 class Mainloop(ABC):
     counted: str  # The counter that runs over the terms.
 
-    def __init__(self, shape: Shape, threads: int, writer: Writer, weights: Weights) -> None:
+    def __init__(
+        self, shape: Shape, threads: int, writer: Writer, weights: Weights, tuning: Tuning
+    ) -> None:
+        self.tuning = tuning
         self.code, self.across, self.span, self.steps, self.ring = shape
         self.writer, self.threads = writer, threads
         self.terms, self.stride = terms_and_stride(shape, threads)
         self.rounds = ceiling(self.terms, self.steps * self.stride)
+        self.turns = passes(shape, threads) * self.rounds
         self.held = {load: writer.fresh("held") for load in streams(self.code)}
         early = [x for x in self.held if x.detail[0] in weights and not x.parts]
         self.early = of_matrix(self.code) if self.ring else early
 
     @abstractmethod
-    def _own_terms(self) -> tuple[str, str]:
+    def _own_terms(self, turn: str) -> tuple[str, str]:
         """The head of a block for threads that have totals, and a thread's first term."""
 
     @abstractmethod
     def _start(self) -> list[Accumulator]:
         """Declare the running totals."""
+
+    def _end_turn(self) -> None:  # noqa: B027 (only a team that takes several rows needs it)
+        """Finish the totals that this turn completes, if `_combine` does not."""
 
     @abstractmethod
     def _combine(self) -> None:
@@ -68,8 +76,8 @@ class Mainloop(ABC):
 
     @contextmanager
     def _each_step(self, turn: str) -> Iterator[None]:
-        writer, (header, own) = self.writer, self._own_terms()
-        first = f"({turn}) * {self.steps * self.stride}"
+        writer, (header, own) = self.writer, self._own_terms(turn)
+        first = f"({turn}) % {self.rounds} * {self.steps * self.stride}"
         term = f"const {writer.offset_type} {self.counted} = {first} + step * {self.stride} + {own}"
         # A test for each step would part the steps by branches, and so keep them from overlapping.
         whole = self.rounds * self.steps * self.stride == self.terms
@@ -99,7 +107,8 @@ class Mainloop(ABC):
             for load, place in self._slots():
                 assert load.index is not None
                 slot, width = load.detail
-                writer.line(f"{place}.fetch<{width}>({writer.address(slot, load.index)});")
+                source = writer.address(slot, load.index)
+                writer.line(f"{place}.fetch<{width}, {self.tuning.gemv_ring_line}>({source});")
 
     def prefetch_weights(self) -> None:
         writer = self.writer
@@ -116,8 +125,12 @@ class Mainloop(ABC):
 
     def accumulate(self) -> None:
         writer, running = self.writer, list(map(_fused, self._start()))
-        with writer.block(f"for (u32 turn = 0; turn < {self.rounds}; ++turn)", unroll=1):
+        for slot in (store.parameter for store in self.code.stores):
+            writer.line(f"__shared__ {c_type(slot.dtype)} {finished(slot)}[{self.span}];")
+        with writer.block(f"for (u32 turn = 0; turn < {self.turns}; ++turn)", unroll=1):
             if self.ring:
+                last = max(0, self.turns - self.tuning.gemv_ring_lead_rounds)
+                writer.line(f"if (turn == {last}) start_successor();")
                 writer.line(f"wait_copies<{self.ring - 1}>();")
             elif self.rounds > 1:
                 with writer.block("if (turn)"):
@@ -133,11 +146,10 @@ class Mainloop(ABC):
                     writer.bind(load, f"{name}[step]")
                 self.code.sweep(writer, running, ())
             if self.ring:
-                with writer.block(f"if (turn + {self.ring} < {self.rounds})"):
+                with writer.block(f"if (turn + {self.ring} < {self.turns})"):
                     self._fetch_weights(f"turn + {self.ring}")
                 writer.line("commit_copies();")
-        for slot in (store.parameter for store in self.code.stores):
-            writer.line(f"__shared__ {c_type(slot.dtype)} {finished(slot)}[{self.span}];")
+            self._end_turn()
         self._combine()
 
 
@@ -146,7 +158,7 @@ class DownColumns(Mainloop):
 
     counted = ROW
 
-    def _own_terms(self) -> tuple[str, str]:
+    def _own_terms(self, turn: str) -> tuple[str, str]:
         vector = f"const {self.writer.offset_type} vector = block * {self.across} + place"
         return f"if ({vector}; vector < {self.code.vectors})", "team"
 
@@ -170,9 +182,13 @@ class AlongRows(Mainloop):
 
     counted = VECTOR
 
-    def _own_terms(self) -> tuple[str, str]:
-        row = f"const {self.writer.offset_type} row = block * {self.span} + team"
-        return f"if ({row}; team < {self.span} && row < {self.code.rows})", "place"
+    def _own_row(self, turn: str) -> str:
+        return f"(({turn}) / {self.rounds} * {self.threads // self.across} + team)"
+
+    def _own_terms(self, turn: str) -> tuple[str, str]:
+        own = self._own_row(turn) if self.turns > self.rounds else "team"
+        row = f"const {self.writer.offset_type} row = block * {self.span} + {own}"
+        return f"if ({row}; {own} < {self.span} && row < {self.code.rows})", "place"
 
     def _start(self) -> list[Accumulator]:
         reductions = (x for x in self.code.expressions if x.kind == "reduce")
@@ -181,17 +197,28 @@ class AlongRows(Mainloop):
             self.writer.line(f"{c_type(x.dtype)} {name} = {identity(x.detail, x.dtype)};")
         return [Accumulator(name, x.detail, x.operands[0]) for x, name in self.totals.items()]
 
-    def _combine(self) -> None:
-        writer = self.writer
+    def _finish_row(self, turn: str) -> None:
+        writer, own = self.writer, self._own_row(turn)
         for total, name in self.totals.items():
             call = f"reduce_threads<{FUNCTORS[total.detail]}, {self.across}>"
             writer.line(
                 f"__shared__ {c_type(total.dtype)} {name}_warps[{self.threads // 32}];",
                 f"{name} = {call}({name}, {name}_warps);",
             )
-        with writer.block(f"if (place == 0 && team < {self.span})", ROW):
+        with writer.block(f"if (place == 0 && {own} < {self.span})", ROW):
             for total, name in self.totals.items():
                 writer.bind(total, name)
             for _, slot, _, value, _, _ in self.code.stores:
-                writer.line(f"{finished(slot)}[team] = {writer.narrowed(value, slot.dtype)};")
-        writer.line("__syncthreads();")
+                writer.line(f"{finished(slot)}[{own}] = {writer.narrowed(value, slot.dtype)};")
+
+    def _end_turn(self) -> None:
+        if self.turns > self.rounds:
+            with self.writer.block(f"if ((turn + 1) % {self.rounds} == 0)"):
+                self._finish_row("turn")
+                for x, name in self.totals.items():
+                    self.writer.line(f"{name} = {identity(x.detail, x.dtype)};")
+
+    def _combine(self) -> None:
+        if self.turns == self.rounds:
+            self._finish_row("0")
+        self.writer.line("__syncthreads();")

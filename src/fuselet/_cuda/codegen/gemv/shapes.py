@@ -62,6 +62,11 @@ def terms_and_stride(shape: Shape, threads: int) -> tuple[int, int]:
     return shape.code.vectors, shape.across
 
 
+def passes(shape: Shape, threads: int) -> int:
+    """How many rows each team takes, one after another."""
+    return 1 if is_down_columns(shape.code) else ceiling(shape.span, threads // shape.across)
+
+
 def _in_registers(code: Vectorized, gpu: Target) -> tuple[int, int]:
     """The threads of a team, and the least that a block should have."""
     if not is_down_columns(code):
@@ -110,14 +115,16 @@ def _matrix_bytes(code: Vectorized) -> int:
     return code.rows * code.vectors * load_bytes(of_matrix(code))
 
 
-def _spread(code: Vectorized, blocks: int, threads: int) -> Shape:
+def _spread(code: Vectorized, blocks: int, threads: int, least_across: int) -> Shape:
     """A shape with at most so many blocks, if a block can finish that many totals."""
     if is_down_columns(code):
         least = ceiling(_LEAST_BYTES, max(load_bytes([x]) for x in of_matrix(code)))
         across = min(max(least, power_of_two(ceiling(code.vectors, blocks))), 8)
         return Shape(code, across, across * code.width)
-    span = min(ceiling(code.rows, blocks), threads // 4)
-    return Shape(code, threads // power_of_two(span), span)
+    # The memory is faster for long runs, so a block with many rows takes them in several passes.
+    span = min(ceiling(code.rows, blocks), threads)
+    across = max(threads // power_of_two(span), min(least_across, power_of_two(code.vectors)))
+    return Shape(code, across, span)
 
 
 def _streamed(parts: Parts, gpu: Target) -> Shapes | None:
@@ -138,12 +145,17 @@ def _streamed(parts: Parts, gpu: Target) -> Shapes | None:
     room, shapes, used = min(tuning.gemv_ring_bytes, gpu.shared_bytes // 2 - taken), [], 0
     for code in codes:
         blocks = max(1, tuning.gemv_ring_waves * gpu.sm_count * _matrix_bytes(code) // total)
-        shape, step_bytes = _spread(code, blocks, threads), threads * load_bytes(of_matrix(code))
+        shape, step_bytes = (
+            _spread(code, blocks, threads, tuning.gemv_ring_across),
+            threads * load_bytes(of_matrix(code)),
+        )
         all_steps = ceiling(*terms_and_stride(shape, threads))
         steps = math.gcd(all_steps, max(1, tuning.gemv_round_bytes // step_bytes))
         if (ring := room // (steps * step_bytes)) < 2:
             return None
-        shapes.append(shape._replace(steps=steps, ring=min(ring, all_steps // steps)))
+        shapes.append(
+            shape._replace(steps=steps, ring=min(ring, passes(shape, threads) * all_steps // steps))
+        )
         used = max(used, shapes[-1].ring * steps * step_bytes)
     return Shapes(shapes, threads, used, tuple(pair for x in copies for pair in x.items()))
 

@@ -279,6 +279,19 @@ inline void wait_for_predecessor() {
 #endif
 }
 
+// Its two halves, for a kernel that lets the next one start later.
+inline void wait_for_predecessor_alone() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+inline void start_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // Ask for a line to be brought into L2. It is only a hint, so it may come before that wait.
 inline void prefetch_line(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
@@ -292,7 +305,14 @@ inline void copy_async16(void* shared, const void* global, bool valid = true) {
                : "memory");
 }
 
-// The same, or nothing at all. The compiler would branch around an `if`.
+// The same, and L2 fetches the rest of the line too.
+inline void copy_async16_of_line(void* shared, const void* global) {
+  u32 destination = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(destination), "l"(global)
+               : "memory");
+}
+
+// As `copy_async16`, or nothing at all. The compiler would branch around an `if`.
 inline void copy_async16_if(bool condition, void* shared, const void* global, bool valid) {
   u32 destination = __cvta_generic_to_shared(shared);
   asm volatile(
