@@ -232,4 +232,4 @@ def test_the_usual_kernels_do_not_spill(size):
     nvrtc = pytest.importorskip("nvrtc_report")
     kernels = [step.kernel for step in packed_problem(size)[1] if step.kernel.slow_to_compile]
     usages = nvrtc.Compiler().report(kernels, TARGET.architecture)
-    assert [usage.stack_bytes for usage in usages.values()] == [0, 0, 0]
+    assert [usage.stack_bytes for usage in usages.values()] == [0, 0, 0, 0]

@@ -21,9 +21,15 @@ class Axes:
     """Any choice is right. This one keeps the operands' axes together, so that none is copied."""
 
     def __init__(
-        self, count: int, keys: Digit, qkv: Sequence[Value], masks: Layout, others: Layout
+        self,
+        count: int,
+        keys: Digit,
+        qkv: Sequence[Value],
+        masks: Layout,
+        biases: Layout,
+        others: Layout,
     ) -> None:
-        """`masks` are the digits that masks change with, and `others` all that tables have."""
+        """It takes the digits that masks and biases change with, and `others` that tables have."""
         q, k, v = (x.layout for x in qkv)
         given = (*q, *k, *v, *masks, *others, keys)
         cuts = sorted({1, count}.union(*((x.stride, x.end) for x in given if x.stride < count)))
@@ -35,7 +41,10 @@ class Axes:
         ordered = dict.fromkeys([*self.refined(q), *self._digits])
         rest = [x for x in ordered if x not in self.keys and x.stride < count]
         shared = tuple(x for x in rest if x.overlaps((*k, *v)))
-        self.batch, self.key_heads = (shared[:-1], shared[-1:]) if len(shared) > 1 else (shared, ())
+        self.batch = shared[:-1] or shared
+        # Copying the operands costs less than repeating a bias, such as one for each window.
+        self.batch = tuple(x for x in self.batch if not x.overlaps(biases)) or self.batch
+        self.key_heads = tuple(x for x in shared if x not in self.batch)
         kinds = groupby(rest, lambda x: (x not in shared, x.overlaps(masks)))
         runs = [(is_masked, tuple(run)) for (is_row, is_masked), run in kinds if is_row]
         self.queries: Layout = max(runs, key=lambda x: (x[0], size_of(x[1])), default=(0, ()))[1]

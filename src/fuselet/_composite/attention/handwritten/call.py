@@ -139,12 +139,13 @@ class _Call:
         hiding = [y.value for x in masks for y in factors_of(x.visible)]
         kept = [y.value for x in (*weights.selected, *weights.multiplied) for y in factors_of(x)]
         terms = (*self.steps, *scores.inner, *(x.fill for x in masks))
-        others = [*kept, *(x.value for x in terms if isinstance(x, Added))]
-        others += [factor for factor, _ in scores.factors]
+        biases = [x.value for x in terms if isinstance(x, Added)]
+        others = [*kept, *biases, *(factor for factor, _ in scores.factors)]
         if any(map(scores.follows, (*hiding, *others, self.qkv[2]))):
             raise NearMiss("a mask, a bias or the values are computed from the scores")
         cuts = joined((*x.layout, *x.digits()) for x in (*hiding, *others))
-        self.axes = Axes(count, keys, self.qkv, joined(x.digits() for x in hiding), cuts)
+        digits = (joined(x.digits() for x in each) for each in (hiding, biases))
+        self.axes = Axes(count, keys, self.qkv, next(digits), next(digits), cuts)
 
     def output(self, depth: Layout, width: Layout, exact: bool) -> Array:
         """`[batch, queries, heads, channels]`."""

@@ -1,7 +1,8 @@
 // The passes around the main kernels. They only stream memory.
 //
 // A block takes 64 rows of one head, eight lanes to a row and eight channels to a lane.
-// Neighbouring blocks take neighbouring heads, which lie side by side in the usual layout.
+// Neighbouring blocks take neighbouring heads, which lie side by side in the usual layout. The last
+// rows go first, since the cache still holds those of the kernel before.
 #pragma once
 
 #include "attention/repair.cuh"
@@ -13,7 +14,7 @@ struct PassBlock {
   int batch, head, first_row;
 
   PassBlock(int heads, int row_count) {
-    u32 tiles = (row_count + rows - 1) / rows, tile = blockIdx.x / heads;
+    u32 tiles = (row_count + rows - 1) / rows, tile = (gridDim.x - 1 - blockIdx.x) / heads;
     head = blockIdx.x % heads, first_row = tile % tiles * rows, batch = tile / tiles;
   }
   int row(int round) const {

@@ -25,23 +25,23 @@ class Prepared:
     step: Launch
     lse2: Strided  # [B, H, padded T]: in base 2, and +inf for padding and for empty rows.
     delta: Strided  # [B, H, padded T]: `sum(dout * out) - dlse`, and 0 for padding.
-    dq_sum: Strided | None  # [B, H, padded T, dq_channels]: zeros.
+    dq_sum: Strided  # [B, H, padded T, D]. It gets memory only if a step uses it.
     arguments: Arguments  # What every backward kernel takes.
 
 
 def prepare(
-    problem: Problem, tile: int, dq_channels: int = 0, flags: Strided | None = None
+    problem: Problem, tile: int, clears: bool = False, flags: Strided | None = None
 ) -> Prepared:
-    """Compute each query's statistics, and clear `flags` and a sum for dq, if that has channels.
+    """Compute each query's statistics, and clear `flags` and, if it `clears`, the sum for dq.
 
-    The queries are padded to a multiple of `tile` and of 64; `dq_channels` is a multiple of 4.
+    The queries are padded to a multiple of `tile` and of 64.
     """
     gradients = problem.gradients
     assert gradients is not None
     padded = rounded_up(rounded_up(problem.queries, tile), _ROWS)
     shape = (problem.batches, problem.heads, padded)
     lse2, delta = scratch(shape), scratch(shape)
-    dq_sum = scratch((*shape, dq_channels)) if dq_channels else None
+    dq_sum, dq_channels = scratch((*shape, problem.head_size)), problem.head_size * clears
     element = c_type(problem.dtype)
     arguments: Arguments = {
         f"attention::Tensor<const {element}> out": tensor(problem.out),
@@ -50,7 +50,7 @@ def prepare(
         "f32* dlse": address(gradients.dlse),
         "f32* lse2": lse2.pointer,
         "f32* delta": delta.pointer,
-        "f32* dq_sum": address(dq_sum),
+        "f32* dq_sum": address(dq_sum if clears else None),
         "int heads": problem.heads,
         "int queries": problem.queries,
         "int padded_queries": padded,
@@ -74,7 +74,7 @@ def finish(problem: Problem, prepared: Prepared, suspect: Pointer) -> Launch:
     """Store dq from the sum that `prepare` cleared. `suspect` says if dk or dv needs repair."""
     arguments = {
         **prepared.arguments,
-        "f32* dq_sum": address(prepared.dq_sum),
+        "f32* dq_sum": prepared.dq_sum.pointer,
         "int* suspect": suspect,
     }
     blocks = problem.batches * problem.heads * ceiling(problem.queries, _ROWS)

@@ -80,15 +80,13 @@ def backward(
     """The steps that fill the gradients."""
     tiles = tiles or backward_tiles(problem)
     operands, gradients = problem.operands, problem.gradients
-    ordered = problem.options.deterministic
-    # The flag for repairs, and for a fixed order two for each query tile.
+    order = {"ordered": problem.options.deterministic, "first_stores": _sees_first_key(problem)}
+    # The flag for repairs, and then two turns for each query tile.
     turns = 2 * problem.batches * problem.heads * ceiling(problem.queries, tiles.queries)
-    flags = scratch((1 + turns * ordered,), dtypes.int32)
-    prepared = passes.prepare(problem, tiles.queries, problem.head_size, flags)
+    flags = scratch((1 + turns,), dtypes.int32)
+    prepared = passes.prepare(problem, tiles.queries, not order["first_stores"], flags)
     assert gradients is not None
-    assert prepared.dq_sum is not None
-    dq_sum = passes.rows_first(prepared.dq_sum)
-    padded = dq_sum.shape[1]
+    dq_sum, padded = passes.rows_first(prepared.dq_sum), prepared.dq_sum.shape[2]
     tasks = (problem.batches, problem.key_heads, ceiling(problem.keys, tiles.keys))
     head_bytes = problem.group * padded * (6 * problem.head_size + 2 * problem.value_size)
     schedule, blocks = _schedule(tasks, cache_bytes // head_bytes, target)
@@ -104,14 +102,23 @@ def backward(
         "attention_backward",
         "attention/sm90/backward.cuh",
         "sm90::Backward<Options, Tiles>{maps, call, schedule, tensors, suspect, turns}.run()",
-        {**arguments, "int* suspect": flags.pointer, "int* turns": flags.pointer + 4 * ordered},
+        {**arguments, "int* suspect": flags.pointer, "int* turns": flags.pointer + 4},
         blocks,
         3 * _WARPGROUP,
-        constants("Tiles", **asdict(tiles), ordered=ordered, shared_bytes=tiles.shared_bytes),
+        constants("Tiles", **asdict(tiles), **order, shared_bytes=tiles.shared_bytes),
         bounds=f"{3 * _WARPGROUP}, 1",
         shared_bytes=tiles.shared_bytes,
     )
     return [prepared.step, step, passes.finish(problem, prepared, flags.pointer)]
+
+
+def _sees_first_key(problem: Problem) -> bool:
+    """Whether the options make sure that every query meets the first tile of keys."""
+    options = problem.options
+    varies = options.skips or {"spans", "q_lengths", "kv_lengths"}.intersection(options.extras)
+    return (
+        not (varies or options.bottom_right) and options.left is None and (options.right or 0) >= 0
+    )
 
 
 def _map(view: Strided, rows: int) -> TensorMap:

@@ -4,7 +4,8 @@
 // queries that see it stream past, last tile first. Scores are computed transposed, keys as rows,
 // so that probabilities and their gradients feed dv and dk straight from registers. Those gradients
 // also meet in shared memory, for a matmul that gives each warpgroup a part of the tile's dq. One
-// thread per warpgroup has TMA add that part to a float32 sum.
+// thread per warpgroup has TMA add that part to a float32 sum. If the first tile of keys meets every
+// query, its task stores its parts instead and the others follow it, so nothing clears the sum.
 //
 // The warpgroups split the keys. For heads wider than 128 they split the channels instead, and both
 // compute the same scores.
@@ -19,7 +20,7 @@ struct BackwardMaps {
 };
 
 // `Tiles` has: channels (64, 128 or 256), queries and keys (per tile), stages, key_stages,
-// dq_columns (staged at a time) and ordered.
+// dq_columns (staged at a time), ordered and first_stores.
 template <class Options, class Tiles>
 struct Backward {
   using T = typename Options::Element;
@@ -75,7 +76,7 @@ struct Backward {
   const Schedule& schedule;
   const BackwardTensors<T>& tensors;
   int* suspect;  // Tells `finish` to repair dk and dv, for which this kernel has no registers.
-  int* turns;  // For a fixed order of summation, a flag per tile of queries and warpgroup.
+  int* turns;  // For each tile of queries and warpgroup, one more than the last key tile to add.
   Shared& shared = *dynamic_shared<Shared>();
 
   void run() const {
@@ -161,7 +162,7 @@ struct Backward {
   }
 
   // Adds what one warpgroup stages of one tile's dq.
-  void add_pieces(int group, Cursor<1>& at, int batch, int head, int tile) const {
+  void add_pieces(int group, Cursor<1>& at, int batch, int head, int tile, bool stores) const {
 #pragma unroll 1
     for (int part = 0; part < PIECES_EACH * 64; part += Tiles::dq_columns, at.advance()) {
       const int piece = group * PIECES_EACH + part / 64;
@@ -169,9 +170,12 @@ struct Backward {
       const int column = piece % PANELS * 64 + part % 64;
       shared.dq_parts[group].wait(at);
 #pragma unroll
-      for (int offset = 0; offset < Tiles::dq_columns; offset += 32)
-        if (column + offset < Options::head_size)
-          tma_add(shared.dq[group].at(0, offset), maps.dq_sum, column + offset, row, head, batch);
+      for (int offset = 0; offset < Tiles::dq_columns; offset += 32) {
+        const float* box = shared.dq[group].at(0, offset);
+        if (column + offset >= Options::head_size) continue;
+        if (stores) tma_store(box, maps.dq_sum, column + offset, row, head, batch);
+        else tma_add(box, maps.dq_sum, column + offset, row, head, batch);
+      }
       tma_commit();
       tma_wait_until_read();
       shared.dq_parts[group].release_alone(at);
@@ -185,16 +189,19 @@ struct Backward {
       const Work work = shared.work[key.stage];
       if (work.key_tile < 0) break;
       shared.keys.release_alone(key);
-      const bool follows = Tiles::ordered && work.key_tile > 0;
-      const Span earlier = follows ? query_tiles_of(work.batch, work.key_tile - 1) : Span{0, 0};
+      const bool stores = Tiles::first_stores && work.key_tile == 0;
+      const int leader = Tiles::ordered ? work.key_tile - 1 : 0;  // The key tile to follow.
+      const bool follows = (Tiles::ordered || Tiles::first_stores) && work.key_tile > 0;
+      const Span earlier = follows ? query_tiles_of(work.batch, leader) : Span{0, 0};
       for_each_step<Tiles::ordered>(work, [&](int tile, int head) {
         int* turn = turns + first_row(work.batch, head, tile) / QUERIES * 2 + group;
-        if (follows && earlier.contains(tile)) {
-          wait_for_flag(turn, work.key_tile);
+        if (follows && (!Tiles::ordered || earlier.contains(tile))) {
+          wait_for_flag(turn, leader + 1);
           fence_async_global();
         }
-        if (!Tiles::ordered || needs(work, tile)) add_pieces(group, at, work.batch, head, tile);
-        if constexpr (Tiles::ordered) {
+        if (!Tiles::ordered || needs(work, tile))
+          add_pieces(group, at, work.batch, head, tile, stores);
+        if (Tiles::ordered || stores) {
           tma_wait_until_written();
           fence_async_global();
           set_flag(turn, work.key_tile + 1);
