@@ -93,7 +93,8 @@ template <class Options> inline Span needed_keys(const Policy<Options>& policy) 
     int first = seen.end, end = 0;
     for (int key = 64 * lane(); key < seen.end; key += 64 * 32)
       if (policy.template needs<1, 1>(0, key)) first = min(first, key), end = key + 64;
-    seen = {max(seen.first, reduce_lanes<Min, 32>(first)), min(seen.end, reduce_lanes<Max, 32>(end))};
+    seen.first = max(seen.first, reduce_lanes<Min, 32>(first));
+    seen.end = min(seen.end, reduce_lanes<Max, 32>(end));
   }
   if constexpr (Options::has_tables) seen.first = seen.first / 16 * 16;
   return seen;
@@ -151,7 +152,7 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
     Pairs<Options, 1, 16, false> lower(policy_of(heads[1]), queries[1], key);
     wait_copies<1>();
     __syncthreads();
-    auto scores = dot_rows<Options, ROWS, 16>(q, k.own(stage));
+    auto scores = dot_rows<Options, ROWS, 16, false>(q, k.own(stage));
     auto second = [&](int, int c) -> float& { return scores(1, c); };
     upper.make_scores(scores, true), lower.make_scores(second, true);
     scores.each([&](int r, int c) {
@@ -159,7 +160,7 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
     });
     softmax.weigh(scores, policy.exponent_scale());
     upper.drop(scores), lower.drop(second);
-    add_weighted_rows<Options>(softmax.out, scores, v.own(stage));
+    add_weighted_rows<Options, false>(softmax.out, scores, v.own(stage));
     __syncthreads();
   }
   wait_copies<0>();

@@ -10,13 +10,13 @@
 namespace attention {
 
 // Rows are keys if BY_KEY, and else queries. Methods take `at(r, c)`, the value in the thread's row
-// r and column c. With tables, a tile starts at a multiple of its width, and a warp has 16 rows.
+// r and column c. With tables, a tile starts at a multiple of its width.
 template <class Options, int ROWS, int COLUMNS, bool BY_KEY> struct Pairs {
   static constexpr int HEIGHT = ROWS, WIDTH = COLUMNS / 4;
   using Bias = typename Options::Bias;
   using Bits = Choose<(WIDTH > 32), u64, u32>;
   static constexpr Bits ALL = ~Bits(0) >> (8 * sizeof(Bits) - WIDTH);
-  static_assert(!Options::has_tables || (ROWS <= 2 && 128 % COLUMNS == 0));
+  static_assert(!Options::has_tables || 128 % COLUMNS == 0);
 
   const Policy<Options> policy;
   const int first_row, first_column;  // The thread's own first row, and the tile's first column.
@@ -90,7 +90,8 @@ template <class Options, int ROWS, int COLUMNS, bool BY_KEY> struct Pairs {
       float own = 0;  // With queries as columns, the warp loads the peaks of 32 at a time.
       each([&](int r, int c) {
         if (BY_KEY && c % 8 + r == 0) own = policy.peak(first_column + 4 * c + threadIdx.x % 32);
-        const float peak = BY_KEY ? shuffle(own, (column(c) - first_column) % 32) : policy.peak(row(r));
+        const int lane = (column(c) - first_column) % 32;
+        const float peak = BY_KEY ? shuffle(own, lane) : policy.peak(row(r));
         at(r, c) = policy.from_peak(at(r, c), peak, lse2(r, c));
       });
     }
@@ -120,11 +121,13 @@ template <class Options, int ROWS, int COLUMNS, bool BY_KEY> struct Pairs {
   static int part() { return threadIdx.x % 4; }
 
   u32 bits(const Table& table, int r) const {
-    return policy.word(table, first_row, first_column, part())[32 * r] >> u32(first_column) % 128 / 4;
+    const u32 word = policy.word(table, row(r / 2 * 2), first_column, part())[r % 2 * 32];
+    return word >> u32(first_column) % 128 / 4;
   }
 
   template <class T> T* numbers(const Table& table, int r, int c) const {
-    return policy.template numbers<T>(table, first_row, first_column, part()) + (1024 * r + 32 * c);
+    T* first = policy.template numbers<T>(table, row(r / 2 * 2), first_column, part());
+    return first + (r % 2 * 1024 + 32 * c);
   }
 
   static bool lacks_any(const Bits (&words)[ROWS]) {
@@ -157,7 +160,8 @@ template <class Options, int ROWS, int COLUMNS, bool BY_KEY> struct Pairs {
     if constexpr (BY_KEY && Options::has_spans) {
       Bits found = 0;
 #pragma unroll
-      for (int c = 0; c < WIDTH; ++c) found |= Bits(policy.keys_of(column(c)).contains(row(r))) << c;
+      for (int c = 0; c < WIDTH; ++c)
+        found |= Bits(policy.keys_of(column(c)).contains(row(r))) << c;
       return found;
     }
     constexpr bool STARTS = BY_KEY ? Options::has_right : Options::has_left || Options::has_spans;

@@ -79,7 +79,8 @@ void repair_outputs(const Parameters& call, const ForwardTensors<T>& tensors, co
 #pragma unroll 1
   for (int first = 0; first < count; first += 320) {
 #pragma unroll
-    for (int i = 0; i < 320; i += 32) found |= flags[min(first + i + int(threadIdx.x % 32), count - 1)];
+    for (int i = 0; i < 320; i += 32)
+      found |= flags[min(first + i + int(threadIdx.x % 32), count - 1)];
   }
   if (!ballot(found)) return;
   const i64 rows = i64(call.batches) * call.heads * call.queries, warps = blockDim.x / 32;

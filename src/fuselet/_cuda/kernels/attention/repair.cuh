@@ -28,7 +28,9 @@ template <int CHANNELS> struct Spread {
   static constexpr int EACH = CHANNELS > 128 ? 8 : CHANNELS > 64 ? 4 : 2;
 
   static bool has_run() { return CHANNELS == 32 * EACH || threadIdx.x % 32 * EACH < CHANNELS; }
-  template <class T> static T* run(T* vector) { return vector + (has_run() ? threadIdx.x % 32 * EACH : 0); }
+  template <class T> static T* run(T* vector) {
+    return vector + (has_run() ? threadIdx.x % 32 * EACH : 0);
+  }
 
   template <class T> static float dot(const T* a, const T* b) {
     const auto x = load<EACH>(run(a)), y = load<EACH>(run(b));
@@ -55,7 +57,8 @@ template <int CHANNELS> struct Spread {
       const auto values = load<EACH>(run(vector(term)));
       factor = weight(term);
 #pragma unroll
-      for (int i = 0; i < EACH; ++i) sums[i] = factor == 0.0f ? sums[i] : fmaf(factor, values.get(i), sums[i]);
+      for (int i = 0; i < EACH; ++i)
+        if (factor != 0.0f) sums[i] = fmaf(factor, values.get(i), sums[i]);
     }
     if (has_run()) store(run(row), Vector<T, EACH>::of(sums));
   }

@@ -19,10 +19,17 @@ inline void differentiate(Pairs& pairs, Sums& scores, Sums& gradients, Lse lse2,
   Sums probabilities = scores;
   pairs.drop(scores);
   pairs.each([&](int r, int c) {
-    float& gradient = gradients(r, c);
-    gradient = pairs.policy.score_gradient(probabilities(r, c), scores(r, c), gradient, delta(r, c));
+    gradients(r, c) = pairs.policy.score_gradient(probabilities(r, c), scores(r, c),
+                                                  gradients(r, c), delta(r, c));
   });
   pairs.pull_back(gradients, slopes, adds_to_bias);
+}
+
+// Wait for the rows that this thread has fetched into two tiles, and round them if they are floats.
+template <class Options, int ROWS, int THREADS, class First, class Second>
+inline void receive(First first, Second second) {
+  wait_copies<0>();
+  first.template round<Options, ROWS, THREADS>(), second.template round<Options, ROWS, THREADS>();
 }
 
 template <class Options, class Tiling>
@@ -48,12 +55,15 @@ inline void query_gradient(const Parameters& call,
     v.from(stage).template fetch<KEYS, THREADS>(tensors.v, batch, key_head, start, seen.end);
     commit_copies();
   };
-  auto needed = [&](int key) { return policy.template next_needed<QUERIES, KEYS>(first, key, seen.end); };
+  auto needed = [&](int key) {
+    return policy.template next_needed<QUERIES, KEYS>(first, key, seen.end);
+  };
   int start = needed(seen.first), stage = start & KEYS;
   if (start < seen.end) {
     q.template fetch<QUERIES, THREADS>(tensors.q, batch, head, first, policy.queries);
     dout.template fetch<QUERIES, THREADS>(tensors.dout, batch, head, first, policy.queries);
     fetch_keys(start, stage);
+    if constexpr (sizeof(T) == 4) receive<Options, QUERIES, THREADS>(q, dout);
   }
 
   Sums<ROWS, q.WIDTH> dq;
@@ -69,7 +79,7 @@ inline void query_gradient(const Parameters& call,
     if (!Options::skips) stage = start & KEYS;  // It alternates, and takes no register.
     Pairs<Options, ROWS / 8, KEYS, false> pairs(policy, mine.first + lane() / 4, start);
     next = needed(start + KEYS);
-    wait_copies<0>();
+    receive<Options, KEYS, THREADS>(k.from(stage), v.from(stage));
     __syncthreads();
     if (next < seen.end) fetch_keys(next, stage ^ KEYS);
     auto scores = dot_rows<Options, ROWS, KEYS>(q.from(warp() * ROWS), k.from(stage));
@@ -135,6 +145,7 @@ inline void key_gradients(const Parameters& call,
     k.template fetch<KEYS, THREADS>(tensors.k, batch, key_head, first, policy.keys);
     if (DK) v.template fetch<KEYS, THREADS>(tensors.v, batch, key_head, first, policy.keys);
     fetch_queries(policy.head, tiles.first, 0);
+    if constexpr (sizeof(T) == 4) receive<Options, KEYS, THREADS>(k, v);
   }
 
   Sums<ROWS, k.WIDTH> dk;
@@ -147,7 +158,7 @@ inline void key_gradients(const Parameters& call,
     tile = needed(tile + 1);
     const int next_head = policy.head + (tile == tiles.end);
     if (tile == tiles.end) tile = tiles.first;
-    wait_copies<0>();
+    receive<Options, QUERIES, THREADS>(q.from(stage), dout.from(stage));
     __syncthreads();
     if (next_head < end_head) fetch_queries(next_head, tile, stage ^ QUERIES);
 
@@ -156,9 +167,11 @@ inline void key_gradients(const Parameters& call,
     if constexpr (DK)
       gradients = dot_rows<Options, ROWS, QUERIES>(v.from(warp() * ROWS), dout.from(stage));
     const bool at_edge = policy.needs_mask({start, start + QUERIES}, mine);
-    differentiate(pairs, scores, gradients,
-                  [&](int, int c) { return lse2[stage + scores.column(c)]; },
-                  [&](int, int c) { return delta[stage + scores.column(c)]; }, at_edge, has_peaks, DK);
+    auto of_query = [&](const float* all) {
+      return [=](int, int c) { return all[stage + Sums<ROWS, QUERIES>::column(c)]; };
+    };
+    differentiate(pairs, scores, gradients, of_query(lse2), of_query(delta), at_edge, has_peaks,
+                  DK);
     if constexpr (DV) add_weighted_rows<Options>(dv, scores, dout.from(stage));
     if constexpr (DK) add_weighted_rows<Options>(dk, gradients, q.from(stage));
     policy.head = next_head;

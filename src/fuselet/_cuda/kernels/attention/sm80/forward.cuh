@@ -31,12 +31,15 @@ inline void forward(const Parameters& call,
     tile.template fetch_keys<KEYS, THREADS, Options::page_size>(call, tensor, batch, key_head,
                                                                 start, seen.end);
   };
-  auto needed = [&](int key) { return policy.template next_needed<QUERIES, KEYS>(first, key, seen.end); };
+  auto needed = [&](int key) {
+    return policy.template next_needed<QUERIES, KEYS>(first, key, seen.end);
+  };
   int start = needed(seen.first);
   if (start < seen.end) {
     q.template fetch<QUERIES, THREADS>(tensors.q, batch, head, first, policy.queries);
     fetch(k, tensors.k, start);
     commit_copies();
+    if constexpr (sizeof(T) == 4) wait_copies<0>(), q.template round<Options, QUERIES, THREADS>();
   }
 
   RunningSoftmax<Options, ROWS> softmax;
@@ -44,12 +47,14 @@ inline void forward(const Parameters& call,
     Pairs<Options, ROWS / 8, KEYS, false> pairs(policy, mine.first + lane() / 4, start);
     next = needed(start + KEYS);
     wait_copies<0>();
+    k.template round<Options, KEYS, THREADS>();
     __syncthreads();
     fetch(v, tensors.v, start);
     commit_copies();
     auto scores = dot_rows<Options, ROWS, KEYS>(q.from(warp() * ROWS), k);
 
     wait_copies<0>();
+    v.template round<Options, KEYS, THREADS>();
     __syncthreads();
     if (next < seen.end) {
       fetch(k, tensors.k, next);

@@ -47,6 +47,17 @@ template <class T, int CHANNELS> struct Tile {
     }
   }
 
+  // Round the floats that this thread has fetched to TF32, once for all the warps that read them.
+  template <class Options, int ROWS, int THREADS> void round() const {
+    if constexpr (is_same<T, f32> && !Options::exact)
+      each_chunk<ROWS, THREADS>([&](int row, int channel) {
+        auto chunk = hardware::read<16>(at(row, channel));
+#pragma unroll
+        for (u32& word : chunk.words) word = hardware::to_tf32_operand(bit_cast<f32>(word));
+        hardware::write(at(row, channel), chunk);
+      });
+  }
+
   template <int ROWS, int THREADS>
   void send(const Tensor<T>& tensor, int batch, int head, int first, int end) const {
     T* destination = tensor.at(batch, first, head);
@@ -109,15 +120,15 @@ template <int ROWS, int COLUMNS> struct Sums {
   }
 };
 
-// Add one MMA step to the 16 by 8 block (m, n) of some sums.
-template <class Options, class Total>
+// Add one MMA step to the 16 by 8 block (m, n) of some sums. Floats may be ROUNDED to TF32 already.
+template <class Options, bool ROUNDED, class Total>
 inline void add_product(Total& total, int m, int n, const u32 (&a)[4], u32 b0, u32 b1) {
   using T = typename Options::Element;
   float &c0 = total.values[2 * m][2 * n], &c1 = total.values[2 * m][2 * n + 1];
   float &c2 = total.values[2 * m + 1][2 * n], &c3 = total.values[2 * m + 1][2 * n + 1];
   auto high = [](u32 x) { return hardware::to_tf32(bit_cast<f32>(x)); };
   auto low = [&](u32 x) { return hardware::to_tf32(bit_cast<f32>(x) - bit_cast<f32>(high(x))); };
-  if constexpr (is_narrow<T>) {
+  if constexpr (is_narrow<T> || (ROUNDED && !Options::exact)) {
     hardware::mma<T>(c0, c1, c2, c3, a, b0, b1);
   } else if constexpr (!Options::exact) {
     const u32 a_high[4] = {high(a[0]), high(a[1]), high(a[2]), high(a[3])};
@@ -135,12 +146,13 @@ inline void add_product(Total& total, int m, int n, const u32 (&a)[4], u32 b0, u
 }
 
 // The dot product of each of the first ROWS rows of `a` with each of the first COLUMNS rows of `b`.
-template <class Options, int ROWS, int COLUMNS, class Rows>
+template <class Options, int ROWS, int COLUMNS, bool ROUNDED = true, class Rows>
 inline Sums<ROWS, COLUMNS> dot_rows(Rows a, Rows b) {
   Sums<ROWS, COLUMNS> total;
   auto* a_row = a.at(lane() % 16, lane() / 16 * Rows::CHUNK);
   auto* b_row = b.at(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2 * Rows::CHUNK);
-  constexpr int UNROLLED = is_narrow<typename Options::Element> ? Rows::WIDTH / Rows::STEP : 2;
+  constexpr bool IS_NARROW = is_narrow<typename Options::Element>;
+  constexpr int UNROLLED = IS_NARROW ? Rows::WIDTH / Rows::STEP : ROUNDED && !Options::exact ? 8 : 2;
 #pragma unroll UNROLLED
   for (int channel = 0; channel < Rows::WIDTH; channel += Rows::STEP) {
     u32 left[ROWS / 16][4], right[4];
@@ -152,8 +164,8 @@ inline Sums<ROWS, COLUMNS> dot_rows(Rows a, Rows b) {
       hardware::load_matrices(right, b_row + 8 * n * Rows::PITCH + channel);
 #pragma unroll
       for (int m = 0; m < ROWS / 16; ++m) {
-        add_product<Options>(total, m, n, left[m], right[0], right[1]);
-        add_product<Options>(total, m, n + 1, left[m], right[2], right[3]);
+        add_product<Options, ROUNDED>(total, m, n, left[m], right[0], right[1]);
+        add_product<Options, ROUNDED>(total, m, n + 1, left[m], right[2], right[3]);
       }
     }
   }
@@ -161,7 +173,7 @@ inline Sums<ROWS, COLUMNS> dot_rows(Rows a, Rows b) {
 }
 
 // total += weights @ rows, with the weights rounded to the rows' type.
-template <class Options, int ROWS, int WIDTH, int COUNT, class T, int CHANNELS>
+template <class Options, bool ROUNDED = true, int ROWS, int WIDTH, int COUNT, class T, int CHANNELS>
 inline void add_weighted_rows(Sums<ROWS, WIDTH>& total, const Sums<ROWS, COUNT>& weights,
                               Tile<T, CHANNELS> rows) {
   constexpr int STEP = Tile<T, CHANNELS>::STEP, PITCH = Tile<T, CHANNELS>::PITCH;
@@ -176,7 +188,8 @@ inline void add_weighted_rows(Sums<ROWS, WIDTH>& total, const Sums<ROWS, COUNT>&
     for (int i = 0; i < ROWS / 4; ++i) {
       const float* run = weights.values[i / 4 * 2 + i % 2] + row / 4;
       if constexpr (is_narrow<T>) left[i / 4][i % 4] = pack<T>(run[i & 2], run[(i & 2) + 1]);
-      else left[i / 4][i % 4] = bits_of(run[i / 2 % 2]);
+      else if constexpr (Options::exact || !ROUNDED) left[i / 4][i % 4] = bits_of(run[i / 2 % 2]);
+      else left[i / 4][i % 4] = hardware::to_tf32_operand(run[i / 2 % 2]);
     }
 #pragma unroll
     for (int n = 0; n < WIDTH / 8; n += STEP / 8) {
@@ -185,9 +198,9 @@ inline void add_weighted_rows(Sums<ROWS, WIDTH>& total, const Sums<ROWS, COUNT>&
       else right[0] = bits_of(corner[0]), right[1] = bits_of(corner[PITCH]);
 #pragma unroll
       for (int m = 0; m < ROWS / 16; ++m) {
-        add_product<Options>(total, m, n, left[m], right[0], right[1]);
+        add_product<Options, ROUNDED>(total, m, n, left[m], right[0], right[1]);
         if constexpr (is_narrow<T>)
-          add_product<Options>(total, m, n + 1, left[m], right[2], right[3]);
+          add_product<Options, ROUNDED>(total, m, n + 1, left[m], right[2], right[3]);
       }
     }
   }

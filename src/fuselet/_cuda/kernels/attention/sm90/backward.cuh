@@ -4,8 +4,8 @@
 // queries that see it stream past, last tile first. Scores are computed transposed, keys as rows,
 // so that probabilities and their gradients feed dv and dk straight from registers. Those gradients
 // also meet in shared memory, for a matmul that gives each warpgroup a part of the tile's dq. One
-// thread per warpgroup has TMA add that part to a float32 sum. If the first tile of keys meets every
-// query, its task stores its parts instead and the others follow it, so nothing clears the sum.
+// thread per warpgroup has TMA add that part to a float32 sum. If the first tile of keys meets
+// every query, its task stores its parts instead and the others follow, so nothing clears the sum.
 //
 // The warpgroups split the keys. For heads wider than 128 they split the channels instead, and both
 // compute the same scores.

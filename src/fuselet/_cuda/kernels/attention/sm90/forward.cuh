@@ -255,7 +255,8 @@ struct Forward {
       if (ends_task) ending = finish_softmax(softmax, work, group), query.advance();
       starts_task = ends_task, --tile;
     }
-    if (REPAIRS && threadIdx.x % 32 == 0) suspects[blockIdx.x * WARPS + threadIdx.x / 32 - 4] = suspect;
+    if (REPAIRS && threadIdx.x % 32 == 0)
+      suspects[blockIdx.x * WARPS + threadIdx.x / 32 - 4] = suspect;
   }
 };
 
