@@ -36,7 +36,11 @@ def test_memory_is_linear_in_length():
     length, linear = 1 << 14, {"causal", "tril", "window", "keys", "pairs", "dead"}
     for seed in range(60):
         spelling = spellings.Spelling(seed, length)
-        has_pairs = spelling.dropout or spelling.bias in ("heads", "alibi")
+        has_pairs = (
+            spelling.dropout
+            or spelling.bias == "heads"
+            or (spelling.bias == "alibi" and (spelling.masks or spelling.map))
+        )
         if has_pairs or not (set(spelling.masks) <= linear and spelling.is_combined):
             continue
         floats, data = (
@@ -93,6 +97,10 @@ def masked(q, k, fill=-1e9):
     return xp.where(CAUSAL[::-1] & (np.arange(40) > 4), q @ k.mT / 4, fill)
 
 
+def ahead():
+    return xp.arange(40) - xp.arange(40)[:, None]
+
+
 UNUSUAL = {
     "a mild fill": lambda q, k, v: nn.softmax(masked(q, k, -1.0)) @ v,
     "a fill that is an array": lambda q, k, v: nn.softmax(masked(q, k, v[:, :, :1])) @ v,
@@ -111,6 +119,13 @@ UNUSUAL = {
     "shared keys": lambda q, k, v: nn.softmax(q @ k[0].T / 4) @ v,
     "one vector": lambda q, k, v: nn.softmax(k[0] @ q[0, 0] / 4) @ v[0, :, 0],
     "a factor for each key": lambda q, k, v: nn.softmax(q @ k.mT / (4 + v[:, None, :, 0] ** 2)) @ v,
+    "causal ALiBi": lambda q, k, v: (
+        nn.softmax(
+            xp.where(xp.tri(40, dtype=bool), q @ k.mT / 4 + v[:, :1, :1] / 8 * ahead(), -1e9)
+        )
+        @ v
+    ),
+    "a signed distance": lambda q, k, v: nn.softmax(q @ k.mT / 4 - v[:, :1, :1] / 8 * ahead()) @ v,
     "scaled values": lambda q, k, v: 3 * nn.softmax(q @ k.mT / 4) @ (v / 2),
     "in a scan": lambda q, k, v: fl.lax.scan(
         lambda x, _: (nn.softmax(masked(x, k)) @ v, None), q, length=2

@@ -125,7 +125,7 @@ class Decomposition:
     def needed(self) -> Array:
         """The pairs that may have any weight. Axes along which nothing changes have size 1."""
         options = self.options
-        if not (options.fill or options.skips_faint):
+        if not options.has_faint_pairs:
             assert self._visible is not None
             return self._visible
         nothing = zeros(Type((1, 1, 1, 1), self.wide))
@@ -183,7 +183,7 @@ class Decomposition:
         scores = scores if bias is None else add(scores, bias)
         scores = scores if slopes is None else add(scores, self.alibi(slopes))
         if fill is None or self._visible is None:
-            return self._masked(scores, -math.inf)
+            return self._if_visible(scores, -math.inf)
         kept = scores if fill.keeps_product else bias if fill.keeps_bias else None
         return select(self._visible, scores, fill.value if kept is None else add(kept, fill.value))
 
@@ -203,9 +203,9 @@ class Decomposition:
     def _if_visible(self, pairs: Array, hidden: float = 0) -> Array:
         return pairs if self._visible is None else select(self._visible, pairs, hidden)
 
-    def _masked(self, pairs: Array, hidden: float = 0) -> Array:
-        """Replace the values of pairs that have no score, even NaN, by `hidden`."""
-        return pairs if self.options.fill else self._if_visible(pairs, hidden)
+    def _masked(self, pairs: Array) -> Array:
+        """Zero the values of hidden pairs, even NaN."""
+        return self._if_visible(pairs) if self.options.isolates else pairs
 
     @cached_property
     def _visible(self) -> Array | None:
@@ -213,7 +213,7 @@ class Decomposition:
         options, operands, key = self.options, self.operands, self._key
         reach = self.queries + self.keys
         conditions = [x for x in (operands.mask, operands.row_mask) if x is not None]
-        if options.bias_hides:
+        if operands.bias is not None and options.isolates:
             conditions.append(not_equal(operands.bias, -math.inf))
         if operands.spans is not None:
             conditions += [less_equal(self._span(0), key), less(key, self._span(1))]
@@ -300,7 +300,7 @@ class Decomposition:
 
         One matmul sums the finite values, the weights of +inf, and those of -inf. NaN is both.
         """
-        if self._visible is None or self.options.fill:
+        if not self.options.isolates:
             return matmul(x, dtype)
         below, above = less(x, math.inf), less(-math.inf, x)
         marks = (convert(bit_not(side), x.dtype) for side in (below, above))

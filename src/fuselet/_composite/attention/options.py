@@ -31,7 +31,10 @@ With `scales`, which exclude a bias, the matmuls may run in FP8. A row's weights
 
 A query that sees no key has an output of zero, and a log-sum-exp of `-inf` (or its sink). A pair
 that is hidden, also by a bias of `-inf`, adds nothing to any result, whatever its operands hold.
-With a `Fill`, hidden pairs have finite scores instead, as they mostly do in hand-written attention.
+
+Attention that was `handwritten` makes no such promise about NaN and infinity, since its source did
+not. Its hidden pairs may have the finite scores of a `Fill`, and its products are taken to be small
+beside `FAINT`, so that a bias can empty a tile as a mask does.
 """
 
 from __future__ import annotations
@@ -107,8 +110,8 @@ class Options:
     fused: bool = True  # If False, the decomposition is compiled, which materialises the scores.
     score_map: ScoreMap | None = None  # It takes the scaled products.
     maps_bias: bool = False  # Whether the bias is added before that map, and not after it.
+    handwritten: bool = False
     fill: Fill | None = None
-    skips_faint: bool = False  # Whether the products are taken to be small beside `FAINT`.
     empty_is_nan: bool = False  # Whether the output of a query that sees no key is NaN, and not 0.
     keep_scale: float = 1.0  # What multiplies the probabilities that the operand `keep` keeps.
 
@@ -117,19 +120,21 @@ class Options:
         return "bias" in self.extras or self.fill is not None
 
     @property
-    def hides_pairs(self) -> bool:
-        hiding = {"bias", "mask", "row_mask", "spans", "q_lengths", "kv_lengths"}
-        return self.left is not None or self.right is not None or bool(hiding & {*self.extras})
+    def isolates(self) -> bool:
+        """Whether there are hidden pairs, from which NaN and infinity must not spread."""
+        hiding = {"bias", "mask", "spans", "q_lengths", "kv_lengths"}.intersection(self.extras)
+        has_window = self.left is not None or self.right is not None
+        return not self.handwritten and (has_window or bool(hiding))
 
     @property
-    def bias_hides(self) -> bool:
-        """Whether a bias of `-inf` keeps even NaN from the results, as a mask does."""
-        return "bias" in self.extras and not (self.fill or self.maps_bias or self.skips_faint)
+    def has_faint_pairs(self) -> bool:
+        has_bias = "bias" in self.extras and not self.maps_bias
+        return self.handwritten and (has_bias or self.fill is not None)
 
     @property
     def skips(self) -> bool:
         """Whether it takes the operands' values to tell which tiles have no weight."""
-        return self.skips_faint or self.fill is not None or "mask" in self.extras
+        return self.has_faint_pairs or "mask" in self.extras
 
     @property
     def arity(self) -> int:

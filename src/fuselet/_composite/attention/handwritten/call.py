@@ -156,7 +156,7 @@ class _Call:
             axes.like_queries(self.qkv[0], depth), axes.like_keys(self.qkv[1], depth)
         )
         q, k, v = (pad_heads(convert(x, dtype)) for x in (q, k, axes.like_keys(self.qkv[2], width)))
-        bias, mask, fill = offsets_of(self.steps, axes)
+        bias, mask, fill, slopes = offsets_of(self.steps, axes)
         if scores.inner and (bias is not None or (fill and fill.keeps_bias)):
             raise NearMiss("the scores get biases both before and after a map")
         bias = summed(scores.inner, axes) if scores.inner else bias
@@ -164,7 +164,7 @@ class _Call:
         kept = list(dict.fromkeys([*selected.factors, *dropout.factors]))
         if fill is None:  # What is hidden has no weight to drop.
             kept = [factor for factor in kept if factor not in mask.factors]
-        operands = Operands(q, k, v, bias, *mask.operands(), dropout.array(kept))
+        operands = Operands(q, k, v, bias, *mask.operands(), dropout.array(kept), slopes)
         is_covered = fill is None and bias is None and set(mask.factors) <= set(selected.factors)
         may_be_empty = bias is not None or not (fill or mask.leaves_keys or is_covered)
         scale = weights.scale * self.factors[2]
@@ -178,7 +178,7 @@ class _Call:
             score_map=ScoreMap(tuple(scores.map)) if scores.map else None,
             maps_bias=bool(scores.inner),
             fill=fill,
-            skips_faint=bias is not None and not scores.inner,
+            handwritten=True,
             empty_is_nan=weights.empty_is_nan and may_be_empty,
         )
         if operands.keep is not None:

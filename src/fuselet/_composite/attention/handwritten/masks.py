@@ -75,6 +75,23 @@ def _affine(value: Value, axes: Axes, depth: int = DEEPEST) -> Affine | None:
     return _combined(*zip(signs, parts, strict=False))
 
 
+def _along_diagonals(value: Affine, axes: Axes) -> Any:
+    """The number n for which a value is `n * (key - query)`, or 0 if there is none."""
+    slope = value.get(axes.keys[-1], 0)
+    wanted = _combined((slope, _places(axes.keys)), (-slope, _places(axes.queries)))
+    return slope if value == wanted else 0
+
+
+def distance_in(value: Value, axes: Axes, is_causal: bool) -> float:
+    """The number n for which a value is `n * abs(key - query)`, or 0 if there is none."""
+    if value.is_a(Neg, Convert) and value.array.dtype in dtypes.FLOATS | {*_POSITIONS}:
+        return distance_in(value.operands[0], axes, is_causal) * (-1 if value.is_a(Neg) else 1)
+    is_absolute = value.is_a(Abs)
+    inner = _affine(value.operands[0] if is_absolute else value, axes)
+    slope = float(_along_diagonals(inner, axes)) if inner and axes.queries else 0.0
+    return abs(slope) if is_absolute else -slope * is_causal
+
+
 def _window(condition: Condition, axes: Axes) -> tuple[float, float] | None:
     """The least and the greatest `key - query` for which a condition holds, if that decides it."""
     value, wanted = condition
@@ -85,12 +102,11 @@ def _window(condition: Condition, axes: Axes) -> tuple[float, float] | None:
     below, above = _affine(low.operands[0] if low.is_a(Abs) else low, axes), _affine(high, axes)
     if below is None or above is None:
         return None
-    ahead = _combined((1, _places(axes.keys)), (-1, _places(axes.queries)))
     least, most = -math.inf, math.inf
     for sign in signs:
         excess = _combined((sign, below), (-1, above))
-        constant, slope = excess.pop(None, 0), excess.get(axes.keys[-1], 0)
-        if not slope or excess != _combined((slope, ahead)):
+        constant = excess.pop(None, 0)
+        if not (slope := _along_diagonals(excess, axes)):
             return None
         bound = Fraction(-constant) / abs(slope)
         reach = math.ceil(bound) - 1 if is_strict else math.floor(bound)

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 from fuselet._composite.attention.handwritten.axes import Axes
 from fuselet._composite.attention.handwritten.chain import Added, Condition, Hidden, rounded
-from fuselet._composite.attention.handwritten.masks import Mask
+from fuselet._composite.attention.handwritten.masks import Mask, distance_in
 from fuselet._composite.attention.handwritten.values import size_of
 from fuselet._composite.attention.options import FAINT, FUSED_DTYPES, Fill
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.types import Type
-from fuselet._primitives.arithmetic import Add, add, mul
+from fuselet._primitives.arithmetic import Add, Mul, Neg, add, mul
 from fuselet._primitives.elementwise import Convert, convert, select
-from fuselet._primitives.movement import zeros
+from fuselet._primitives.movement import broadcast_to, reshape, zeros
 
 HUGE = 2 * FAINT
 Offset = Added | Hidden
@@ -31,6 +31,7 @@ class Offsets(NamedTuple):
     bias: Array | None
     mask: Mask
     fill: Fill | None
+    slopes: Array | None = None
 
 
 def with_masks_apart(step: Offset, depth: int = 4) -> list[Offset]:
@@ -82,6 +83,22 @@ def _wide(x: Array) -> Array:
     return convert(x, dtypes.float32)
 
 
+def _slopes(step: Offset, axes: Axes, is_causal: bool) -> Array | None:
+    """ALiBi's slopes, if this adds each head's multiple of the distance from query to key."""
+    if isinstance(step, Hidden):
+        return None
+    value, factor, _ = step
+    while value.is_a(Convert, Neg) and value.operands[0].array.dtype in FUSED_DTYPES:
+        value, factor = value.operands[0], -factor if value.is_a(Neg) else factor
+    for slopes, distance in [value.operands, value.operands[::-1]] if value.is_a(Mul) else ():
+        is_fixed = not any(x.overlaps((*axes.queries, *axes.keys)) for x in slopes.digits())
+        if is_fixed and (multiple := distance_in(distance, axes, is_causal)):
+            table = mul(_wide(axes.table(slopes)), -factor * multiple)
+            shape = size_of(axes.batch), size_of(axes.heads)
+            return broadcast_to(reshape(table, table.shape[:2]), shape)
+    return None
+
+
 def offsets_of(steps: Sequence[Offset], axes: Axes) -> Offsets:
     masks = [x for x in steps if isinstance(x, Hidden)]
     selects = [x for x in masks if not x.is_added]
@@ -102,7 +119,11 @@ def offsets_of(steps: Sequence[Offset], axes: Axes) -> Offsets:
         assert isinstance(value, float)
         fill = Fill(value, keeps_bias=not are_last)
     mask = Mask((x.visible for x in chosen), axes)
-    bias = summed([x for x in steps if not any(x is y for y in chosen)], axes)
-    if fill and fill.value <= -HUGE and bias is None and mask.leaves_keys:
-        fill = None
-    return Offsets(bias, mask, fill if fill and fill.value != -math.inf and mask.factors else None)
+    rest = [x for x in steps if not any(x is y for y in chosen)]
+    fill = fill if fill and fill.value != -math.inf and mask.factors else None
+    unbiased = None if fill and fill.value <= -HUGE and mask.leaves_keys else fill
+    if len(rest) == 1 and not (unbiased and unbiased.keeps_bias):
+        slopes = _slopes(rest[0], axes, mask.right is not None and mask.right <= 0)
+        if slopes is not None:
+            return Offsets(None, mask, unbiased, slopes)
+    return Offsets(summed(rest, axes), mask, fill if rest else unbiased)

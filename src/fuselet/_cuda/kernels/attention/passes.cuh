@@ -101,7 +101,7 @@ void finish(const Parameters& call, const BackwardTensors<T>& tensors, const flo
   dq_sum += i64(block.batch * call.heads + block.head) * tensors.padded_queries * CHANNELS;
   wait_for_predecessor();
 
-  const bool repairs_keys = Options::hides_pairs && *suspects_keys;
+  const bool repairs_keys = Options::isolates && *suspects_keys;
   float sums[PassBlock::rounds][STEPS][8];
 #pragma unroll
   for (int round = 0; round < PassBlock::rounds; ++round) {

@@ -105,7 +105,7 @@ inline float weight(float gap) { return hardware::exp2(in_base_2<Options>(gap));
 template <class Options>
 struct Policy {
   // A bias's gradient is not repaired later, so a hidden pair must add nothing to it.
-  static constexpr bool GUARDS = Options::has_bias_gradient && Options::bias_hides;
+  static constexpr bool GUARDS = Options::has_bias_gradient && Options::isolates;
 
   const Parameters& call;
   int batch, head;
@@ -207,7 +207,7 @@ struct Policy {
     if constexpr (Options::has_bias && !Options::maps_bias) {
       // Spelled out, so that all kernels round alike.
       logit = Options::has_map ? logit + bias : fmaf(product, call.scale, bias);
-      if (Options::bias_hides && bias == -infinity()) logit = bias;  // Even if the product is NaN.
+      if (Options::isolates && bias == -infinity()) logit = bias;  // Even if the product is NaN.
     }
     if constexpr (Options::has_slopes)
       logit = fmaf(-call.slopes[batch * call.heads + head], fabsf(position(query) - key), logit);

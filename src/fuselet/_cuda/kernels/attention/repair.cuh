@@ -15,7 +15,7 @@ inline bool is_finite(float x) { return fabsf(x) < infinity(); }
 // Whether any lane of the warp may hold a spoiled value. It looks at the first RUN of each STEP.
 template <class Options, int RUN = 2, int STEP = 2, int COUNT>
 inline bool may_be_spoiled(const float (&values)[COUNT]) {
-  if constexpr (!Options::hides_pairs) return false;
+  if constexpr (!Options::isolates) return false;
   float even = 0, odd = 0;
 #pragma unroll
   for (int i = 0; i < COUNT; i += 2)
@@ -64,32 +64,26 @@ template <int CHANNELS> struct Spread {
   }
 };
 
-// One pair on its own, as `Pairs` sees many at once.
+// One pair within a query's window, as `Pairs` sees many at once.
 template <class Options> struct Pair {
   float probability, kept;  // Before and after dropout.
   float slope;  // That of the score, along the scaled product.
 
   Pair(const Policy<Options>& policy, int query, int key, float product, float lse2) {
     const Tables& tables = policy.call.tables[0];
-    const int part = key % 8 / 2;
-    auto bit = [&](const Table& table) {
-      return *policy.word(table, query, key, part) >> (key % 128 / 8 * 2 + key % 2) & 1;
-    };
+    const int part = key % 8 / 2, place = key % 128 / 8 * 2 + key % 2;
     float bias = 0;
     if constexpr (Options::has_bias)
       bias = widen(policy.template numbers<typename Options::Bias>(
-          tables.bias, query, key / 16 * 16, part)[key % 16 / 8 * 2 + key % 2]);
-    const bool is_visible = (!Options::has_fill || policy.keys_of(query).contains(key)) &&
-                            (!Options::has_mask || bit(tables.mask)) &&
-                            (!Options::has_row_mask || bit(tables.row_mask));
-    const bool is_kept = Options::has_keep ? bit(tables.keep) : policy.draws_keep(query, key);
-    slope = is_visible || Options::fill_keeps_product ? policy.slope(product, bias) : 0.0f;
-    float score = policy.score(product, bias, query, key);
-    if (!is_visible) score = policy.hidden(score, bias);
-    const bool counts = Options::has_bias || Options::has_fill ? score != -infinity() : is_visible;
-    if constexpr (Options::has_peak) score = policy.from_peak(score, policy.peak(query), lse2);
-    probability = counts ? policy.probability(score, lse2) : 0.0f;
-    kept = is_kept ? probability : 0.0f;
+          tables.bias, query, key / 16 * 16, part)[place % 4]);
+    const float score = policy.score(product, bias, query, key);
+    const float gap = Options::has_peak ? policy.from_peak(score, policy.peak(query), lse2) : score;
+    bool is_hidden = Options::has_bias && bias == -infinity();
+    if constexpr (Options::has_mask)
+      is_hidden |= ~*policy.word(tables.mask, query, key, part) >> place & 1;
+    probability = is_hidden ? 0.0f : policy.probability(gap, lse2);
+    kept = policy.draws_keep(query, key) ? probability : 0.0f;
+    slope = policy.slope(product, bias);
   }
 };
 
@@ -120,7 +114,6 @@ inline void repair_output(const Policy<Options>& policy, const ForwardTensors<T>
   };
   __syncwarp();
   const float lse = tensors.lse[i64(batch * call.heads + policy.head) * call.queries + query];
-  if (Options::empty_is_nan && lse == -infinity()) return;
   const T* q = tensors.q.at(batch, query, policy.head);
   auto weight = [&](int key) {
     const float product = Spread<Options::head_size>::dot(q, row_of(tensors.k, key));
@@ -142,7 +135,7 @@ inline float gradient_weight(const Policy<Options>& policy, const BackwardTensor
                                                         tensors.k.at(batch, key, key_head));
   const Pair<Options> pair(policy, query, key, product, tensors.lse2[at]);
   if (of_values) return pair.kept * policy.kept_scale();
-  if (pair.probability == 0.0f || pair.slope == 0.0f) return 0.0f;
+  if (pair.probability == 0.0f) return 0.0f;
   const float gradient = Spread<Options::value_size>::dot(tensors.dout.at(batch, query, head),
                                                           tensors.v.at(batch, key, key_head));
   return policy.call.scale * pair.slope *

@@ -95,7 +95,7 @@ inline void query_gradient(const Parameters& call,
   dq.put(q.from(warp() * ROWS), [&](int) { return call.scale; });
   __syncthreads();
   q.template send<QUERIES, THREADS>(tensors.dq, batch, head, first, call.queries);
-  if constexpr (Options::hides_pairs) __syncthreads();
+  if constexpr (Options::isolates) __syncthreads();
   if (!suspect) return;
   // The shuffles keep the compiler from holding the main loop's addresses until here.
   const Policy<Options> afresh(call, shuffle(batch, 0), shuffle(head, 0));
@@ -183,7 +183,7 @@ inline void key_gradients(const Parameters& call,
   __syncthreads();
   if (DK) k.template send<KEYS, THREADS>(tensors.dk, batch, key_head, first, call.keys);
   if (DV) v.template send<KEYS, THREADS>(tensors.dv, batch, key_head, first, call.keys);
-  if constexpr (Options::hides_pairs) __syncthreads();
+  if constexpr (Options::isolates) __syncthreads();
   const bool repairs_dk = DK && dk.template are_suspect<Options>();
   const bool repairs_dv = DV && dv.template are_suspect<Options>();
   if (repairs_dk) repair_key_gradient<Options, false>(call, tensors, batch, key_head, mine);

@@ -82,7 +82,7 @@ inline void forward(const Parameters& call,
   softmax.out.put(out.from(warp() * ROWS), [&](int r) { return factors[r]; });
   __syncthreads();
   out.template send<QUERIES, THREADS>(tensors.out, batch, head, first, call.queries);
-  if constexpr (Options::hides_pairs) __syncthreads();
+  if constexpr (Options::isolates) __syncthreads();
 #pragma unroll 1
   for (int query = mine.first; suspect && query < min(mine.end, call.queries); ++query)
     repair_output(policy, tensors, query);

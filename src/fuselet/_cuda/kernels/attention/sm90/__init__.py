@@ -48,7 +48,7 @@ def forward(
     key_bytes = operands.k.dtype.itemsize * (problem.head_size + problem.value_size)
     head_bytes = ceiling(problem.keys * key_bytes, problem.group)
     schedule, blocks = _schedule(tasks, cache_bytes // head_bytes, target)
-    repairs = problem.options.hides_pairs and not problem.is_fp8  # Values in FP8 are all finite.
+    repairs = problem.options.isolates and not problem.is_fp8  # Values in FP8 are all finite.
     suspects = scratch((blocks * tiles.warpgroups,), dtypes.uint32) if repairs else None
     maps = (
         _map(operands.q, tiles.queries),

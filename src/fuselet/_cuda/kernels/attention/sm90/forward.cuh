@@ -29,7 +29,7 @@ struct Forward {
   // Racecheck misses that a warp's release follows all its lanes' reads of `work`. So where even a
   // short run overwrites that, each thread releases it. In FP8 this would spill a register.
   static constexpr bool EACH_RELEASES = Tiles::query_stages == 1;
-  static constexpr bool REPAIRS = Options::hides_pairs && !FP8;  // Values in FP8 are all finite.
+  static constexpr bool REPAIRS = Options::isolates && !FP8;  // Values in FP8 are all finite.
 
   // What the loader tells the others. No key tiles means that there is no more to do.
   struct Work {
