@@ -133,7 +133,7 @@ class OwnBlocks:
         def chunks(runs: Sequence[tuple[int, int]]) -> Chunks:
             """Each rank has an equal share of each run."""
             shares = [np.split(np.arange(a // chunk, b // chunk), along.size) for a, b in runs]
-            return np.concatenate(shares, 1).tolist()  # type: ignore[no-any-return]
+            return np.concatenate(shares, 1).tolist()
 
         held, wanted = chunks(list(pairwise(ends))), chunks(spans)
         block = traded(concatenate(pieces, axis), axis, along, held, wanted)

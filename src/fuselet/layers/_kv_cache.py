@@ -30,7 +30,7 @@ from fuselet.layers._parameters import check_sizes
 _Cache = TypeVar("_Cache", bound="KVCache")
 _NO_SEQUENCE = -1  # In place of an id.
 _LEAST_SCALE = float(np.finfo(np.float32).tiny)
-_LATER_FIELDS = {"scales": (), "_stepped": frozenset(), "_overflowed": None}
+_LATER_FIELDS: dict[str, object] = {"scales": (), "_stepped": frozenset(), "_overflowed": None}
 _ADVICE = "Call `cache = cache.pre_step({id: new_tokens})`, or `advance`, before each step."
 
 
@@ -109,7 +109,7 @@ class KVCache(Module):
             lengths=jnp.zeros(max_batch_size, jnp.int32),
             max_sequence_length=max_sequence_length,
             is_paged=page_size is not None,
-            scales=pools(2, jnp.float32) if jnp.dtype(dtype) in dtypes.BYTE_FLOATS else (),
+            scales=pools(2, jnp.float32) if dtypes.canonical(dtype) in dtypes.BYTE_FLOATS else (),
         )
 
     @property

@@ -169,13 +169,15 @@ def rad2deg(x: ArrayLike, /) -> Array:
 @binary_function
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, without overflow."""
-    return log_of_sum(*promote_inexact(x1, x2))
+    a, b = promote_inexact(x1, x2)
+    return log_of_sum(a, b)
 
 
 @binary_function
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, without overflow."""
-    return log_of_sum(*promote_inexact(x1, x2), in_base_2=True)
+    a, b = promote_inexact(x1, x2)
+    return log_of_sum(a, b, in_base_2=True)
 
 
 @binary_function

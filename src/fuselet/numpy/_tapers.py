@@ -50,7 +50,7 @@ def kaiser(M: int, beta: ArrayLike) -> Array:
     """Kaiser's window of `M` points, which narrows as `beta` grows."""
 
     def curve(x: Array) -> Array:
-        height = beta * sqrt((1 - x) * (1 + x))
+        height = as_array(beta) * sqrt((1 - x) * (1 + x))
         return bessel_i0e(height) / bessel_i0e(beta) * exp(abs(height) - abs(as_array(beta)))
 
     return _sampled(M, curve)

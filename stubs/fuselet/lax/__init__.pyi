@@ -14,7 +14,7 @@ from fuselet.lax import linalg as linalg
 from fuselet.lax._arithmetic import RoundingMethod
 from fuselet.lax._control_branches import _Result
 from fuselet.lax._control_loops import _Carry
-from fuselet.lax._control_maps import _Tree
+from fuselet.lax._control_prefixes import _Tree
 from fuselet.lax._conversion import _Tree as __Tree
 from fuselet.lax._convolution import ConvDimensionNumbers, ConvGeneralDilatedDimensionNumbers
 from fuselet.lax._fourier import FftType
@@ -131,7 +131,7 @@ def asinh(x: ArrayLike) -> Array:
 def associative_scan(
     fn: Callable[[_Tree, _Tree], _Tree], elems: _Tree, reverse: bool = False, axis: int = 0
 ) -> _Tree:
-    """All the running combinations of `elems` along an axis, in a logarithmic number of rounds."""
+    """All the running combinations of `elems` along an axis."""
 
 def atan(x: ArrayLike) -> Array:
     """The inverse of `tan`."""
