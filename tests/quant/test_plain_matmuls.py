@@ -25,6 +25,13 @@ SPELLINGS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def default_precision():
+    """On a GPU the suite asks for the highest precision, which keeps every product wide."""
+    with config.override(default_matmul_precision="default"):
+        yield
+
+
 def both_passes(function):
     def run(x, w, dy):
         y, pullback = fl.vjp(function, x, w)
@@ -56,6 +63,8 @@ def test_other_scopes_leave_products_alone():
         assert distance(jnp.asarray(X) @ W, X @ W) < 2e-3
     with quant.autocast(CURRENT, matmuls=True), quant.autocast(enabled=False):
         assert distance(jnp.asarray(X) @ W, X @ W) < 2e-3
+    with quant.autocast(CURRENT, matmuls=True), config.override(default_matmul_precision="highest"):
+        assert distance(jnp.asarray(X) @ W, X @ W) < 1e-5
 
 
 @pytest.mark.parametrize("recipe", [DELAYED, FP4])
