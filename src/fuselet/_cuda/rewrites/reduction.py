@@ -41,7 +41,7 @@ _MOST_OPERATIONS = 64
 
 def _follows_scaled_gemm(target: Target, rewriter: Rewriter, x: Array) -> bool:
     """Whether `x` is pointwise work that the epilogue of one FP8 GEMM could do."""
-    pending, seen, gemms = [x], set(), 0
+    pending, seen, gemms = [x], set[object](), 0
     while pending and len(seen) < _MOST_OPERATIONS:
         if not (y := pending.pop()).ndim or (atom := rewriter.atom(y)) in seen:
             continue
