@@ -61,6 +61,9 @@ NEAR_MISSES = {
     "cannot apply `erf`": lambda q, k, v: nn.softmax(fl.lax.erf(q @ k.mT)) @ v,
     "no pointwise": lambda q, k, v: nn.softmax((q @ k.mT).cumsum(-1)) @ v,
     "after a mask": lambda q, k, v: nn.softmax(xp.tanh(xp.where(CAUSAL, q @ k.mT, -9))) @ v,
+    "before and after a map": lambda q, k, v: (
+        nn.softmax(xp.tanh(q @ k.mT + v[:, None, :, 0]) - v[:, :1, :1] * abs(ahead())) @ v
+    ),
     "both queries and keys": lambda q, k, v: nn.softmax(q @ k.mT * (CAUSAL + 1.0)) @ v,
     "few keys": lambda q, k, v: nn.softmax(q @ k[:, :8].mT) @ v[:, :8],
     "not float8": lambda q, k, v: nn.softmax(q @ k.mT).astype(xp.float8_e4m3fn).astype(v.dtype) @ v,
@@ -143,6 +146,20 @@ def test_unusual_spellings(name):
 @pytest.mark.parametrize("name", ["a mild fill", "a bias on either side", "empty rows zeroed"])
 def test_fills_on_the_kernels(cuda_device, name):
     assert_as_written(UNUSUAL[name])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(xp.float32, 1e-3), (xp.bfloat16, 0.03)])
+def test_the_gradient_of_slopes_on_the_kernels(cuda_device, dtype, tolerance):
+    """It is the only call whose kernels write a table and read none."""
+
+    def loss(slopes):
+        q, k, v = (xp.asarray(x, dtype).swapaxes(0, 1)[None] for x in (Q, K, V))
+        return nn.attention(q, k, v, causal=True, alibi_slopes=slopes).astype(xp.float32).sum()
+
+    found = fl.jit(fl.grad(loss))(np.float32([0.25, 0.125]))
+    with config.override(default_device=fl.devices("cpu")[0]):
+        wanted = np.asarray(fl.jit(fl.grad(loss))(np.float32([0.25, 0.125])))
+    np.testing.assert_allclose(found, wanted, 0, tolerance * abs(wanted).max())
 
 
 def test_the_probabilities_may_have_other_readers():

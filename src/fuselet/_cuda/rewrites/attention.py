@@ -116,10 +116,11 @@ def with_tables(
 ) -> Sequence[Array]:
     """Apply an attention primitive, whose kernels take the tables of `plain` in their own order."""
     tables = tables_of(plain, isinstance(call, AttentionBackward))
-    if not tables:
+    shape = getattr(call, "bias_shape", None)
+    if not (tables or shape):
         return call.bind(*operands)
     results = list(call.types(*(x.type for x in operands)))
-    if shape := getattr(call, "bias_shape", None):
+    if shape:
         results[3] = results[3].with_shape(bias_gradient_shape(shape))
     names = ("q", "k", "v", *call.options.extras, *[""] * len(operands))
     given = [tables.get(name, x) for name, x in zip(names, operands, strict=False)]
@@ -130,7 +131,9 @@ def with_tables(
 
 def _lower(rewriter: object, call: FusedAttention, *operands: Array) -> Sequence[Array] | None:
     options = call.options
-    if not options.fused or not (options.skips or set(TABLES) & set(options.extras)):
+    reads_tables = options.skips or set(TABLES) & set(options.extras)
+    # The gradient of ALiBi's slopes comes from that of a bias, which is a table too.
+    if not options.fused or not (reads_tables or getattr(call, "bias_shape", None)):
         return None
     plain = list(operands)
     if isinstance(call, PagedAttention):  # Only the shape of the keys matters.

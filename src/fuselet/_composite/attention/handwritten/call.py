@@ -157,7 +157,7 @@ class _Call:
         )
         q, k, v = (pad_heads(convert(x, dtype)) for x in (q, k, axes.like_keys(self.qkv[2], width)))
         bias, mask, fill, slopes = offsets_of(self.steps, axes)
-        if scores.inner and (bias is not None or (fill and fill.keeps_bias)):
+        if scores.inner and (bias is not None or slopes is not None or (fill and fill.keeps_bias)):
             raise NearMiss("the scores get biases both before and after a map")
         bias = summed(scores.inner, axes) if scores.inner else bias
         selected, dropout = Mask(weights.selected, axes), Mask(weights.multiplied, axes)

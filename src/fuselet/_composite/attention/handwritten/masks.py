@@ -12,6 +12,7 @@ from typing import Any
 from fuselet._composite.attention.handwritten.axes import Axes
 from fuselet._composite.attention.handwritten.chain import Condition
 from fuselet._composite.attention.handwritten.values import DEEPEST, Digit, Layout, Value, size_of
+from fuselet._composite.attention.options import FUSED_DTYPES
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._primitives.arithmetic import Abs, Add, Mul, Neg, Sub
@@ -84,7 +85,7 @@ def _along_diagonals(value: Affine, axes: Axes) -> Any:
 
 def distance_in(value: Value, axes: Axes, is_causal: bool) -> float:
     """The number n for which a value is `n * abs(key - query)`, or 0 if there is none."""
-    if value.is_a(Neg, Convert) and value.array.dtype in dtypes.FLOATS | {*_POSITIONS}:
+    if value.is_a(Neg, Convert) and value.array.dtype in (*FUSED_DTYPES, *_POSITIONS):
         return distance_in(value.operands[0], axes, is_causal) * (-1 if value.is_a(Neg) else 1)
     is_absolute = value.is_a(Abs)
     inner = _affine(value.operands[0] if is_absolute else value, axes)

@@ -24,6 +24,7 @@ from fuselet._primitives.elementwise import Convert, convert, select
 from fuselet._primitives.movement import broadcast_to, reshape, zeros
 
 HUGE = 2 * FAINT
+_STEEPEST = 64  # ALiBi's slopes are taken to be less. The usual ones are below 1.
 Offset = Added | Hidden
 
 
@@ -121,9 +122,14 @@ def offsets_of(steps: Sequence[Offset], axes: Axes) -> Offsets:
     mask = Mask((x.visible for x in chosen), axes)
     rest = [x for x in steps if not any(x is y for y in chosen)]
     fill = fill if fill and fill.value != -math.inf and mask.factors else None
-    unbiased = None if fill and fill.value <= -HUGE and mask.leaves_keys else fill
-    if len(rest) == 1 and not (unbiased and unbiased.keeps_bias):
+
+    def fill_beside(offset: float) -> Fill | None:
+        """The fill, if it can have any weight when scores are offset by up to that much."""
+        return None if fill and fill.value <= -HUGE - offset and mask.leaves_keys else fill
+
+    left = fill_beside(_STEEPEST * (size_of(axes.queries) + size_of(axes.keys)))
+    if len(rest) == 1 and not (left and left.keeps_bias):
         slopes = _slopes(rest[0], axes, mask.right is not None and mask.right <= 0)
         if slopes is not None:
-            return Offsets(None, mask, unbiased, slopes)
-    return Offsets(summed(rest, axes), mask, fill if rest else unbiased)
+            return Offsets(None, mask, left, slopes)
+    return Offsets(summed(rest, axes), mask, fill if rest else fill_beside(0))

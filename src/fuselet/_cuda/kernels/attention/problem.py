@@ -124,7 +124,7 @@ class Problem:
             "has_fill": fill is not None,
             "fill_keeps_bias": fill is not None and fill.keeps_bias,
             "fill_keeps_product": fill is not None and fill.keeps_product,
-            "has_tables": bool(self.tables),
+            "has_tables": bool(self.tables or self.dbias),
             "empty_is_nan": options.empty_is_nan,
             "isolates": options.isolates,
             "skips": options.skips,
