@@ -118,11 +118,12 @@ def test_what_is_not_finite_stays_in_its_row_or_column(skinny):
     skinny(lambda x, w, scale: abs(x) @ (w.astype(bf16) * scale), x, w, scale)
 
 
-def test_slices_of_a_scan(skinny):
+def test_slices_of_a_scan(skinny, cuda_device):
     def function(x, stack):
         return fl.lax.scan(lambda x, w: (xp.tanh(x @ (w.astype(bf16) / 512)), None), x, stack)[0]
 
-    skinny(function, normal(3, 18, dtype=bf16), codes(3, 18, 18))
+    with tuned(cuda_device, loop_max_time_ratio=0):  # So small a loop would be one kernel.
+        skinny(function, normal(3, 18, dtype=bf16), codes(3, 18, 18))
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def recomputing(group: FusionGroup, earlier: Mapping[Variable, FusionNode]) -> F
         if x not in earlier:
             return ir.load(x, dtype, index, guard)
         place = Substitution(
-            {KEPT: index}, lambda *inner: load(*inner[:3], ir.both(guard, inner[3]))
+            {KEPT: index}, lambda y, kind, at, inner: load(y, kind, at, ir.both(guard, inner))
         )
         return ir.apply(select, dtype, guard, place(earlier[x].value), ir.constant(0, dtype))
 

@@ -59,7 +59,7 @@ def parts_of(task: Gemv) -> tuple[Parts, list[Argument]]:
         (made, _), *readers = ((s, x.start) for s, x in slots.items() if x.variable is variable)
         return Handover(made, variable.type.size, tuple(readers), variable in task.writes)
 
-    prologue, products = task.prologue and body_of(task.prologue), []
+    prologue, products = body_of(task.prologue) if task.prologue else None, []
     for core, epilogues in filter(None, (x.arranged(task.writes) for x in task.products)):
         body = body_of(core, widest=VECTOR_BYTES)
         after = tuple((body_of(group), first) for group, first in epilogues)

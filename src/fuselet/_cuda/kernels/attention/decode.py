@@ -50,11 +50,9 @@ def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) ->
     inbox = 4 * rounded_up(_ROWS, cluster) * (problem.value_size + 4) if cluster > 1 else 0
     parts = scratch((rows, splits, problem.value_size + 4)) if splits > cluster else None
     arguments = {**problem.forward_arguments, "f32* parts": address(parts)}
-    sizes = f"{warps}, {int(splits > 1)}, {cluster}, {shared_bytes(warps)}"
-    call, grid = (
-        f"sm80::decode<Options, {sizes}>(...)",
-        (slots * cluster, splits // cluster, row_tiles),
-    )
+    layout = f"{warps}, {int(splits > 1)}, {cluster}, {shared_bytes(warps)}"
+    call = f"sm80::decode<Options, {layout}>(...)"
+    grid = slots * cluster, splits // cluster, row_tiles
     step = problem.launch(
         "attention_decode",
         _HEADER,

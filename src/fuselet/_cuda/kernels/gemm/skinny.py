@@ -268,8 +268,8 @@ class _SkinnyKernel:
 
     def _write(self) -> None:
         problem, tiles = self.problem, self.tiles
-        expressions = ir.ordered(x for patch in self.matrix + self.rows for x in patch)
-        expressions = [*expressions, *_loads_in([problem.matrix])]
+        elements = (x for patch in self.matrix + self.rows for x in patch)
+        expressions = [*ir.ordered(elements), *_loads_in([problem.matrix])]
         indices = [self.left, *(x.index for x in expressions if x.index)]
         writer = FragmentWriter(
             type_reaching(max(x.max_magnitude for x in indices)),
