@@ -194,7 +194,7 @@ def test_svd_of_a_matrix_that_is_not_square(cuda_device, shape, dtype):
         assert_svd(general(*shape, dtype=dtype), complete)
 
 
-@routes(((7,), F32), real=[((32,), F32), ((60,), F64), ((200,), F32)])
+@routes(((7,), F32), real=[((32,), F32), ((60,), F64), ((200,), F32), ((200,), F64)])
 def test_hard_matrices(cuda_device, shape, dtype):
     (size,), a = shape, general(*shape, *shape, dtype=dtype)
     hard = [
@@ -227,3 +227,10 @@ def test_a_matrix_that_is_not_finite_gives_nan_and_spares_the_others(cuda_device
             assert np.isnan(bad).all() and np.isfinite(others).all()
         for _, *others in run(lambda a: (*jnp.linalg.qr(a), jnp.linalg.inv(a)), a):
             assert np.isfinite(others).all()
+
+
+@pytest.mark.parametrize("dtype", [F32, C128])
+def test_svd_by_the_polar_decomposition(cuda_device, tune, dtype):
+    tune(team_jacobi_max_rows=0, team_max_rows=0)
+    a = general(9, 9, dtype=dtype)
+    assert_svd(np.stack([a, 0 * a, a[:, :2] @ a[:2], conditioned(9, 1e12, dtype)]), False)

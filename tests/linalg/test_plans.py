@@ -28,7 +28,7 @@ def kinds(function, *shapes):
 @pytest.mark.parametrize("shape", [(3, 3), (1000, 30, 30), (40, 300, 300), (1500, 1500)])
 def test_nothing_waits_for_the_host(shape):
     def everything(a):
-        spectral = (*linalg.eigh(a), *linalg.svd(a)) if shape[-1] < 128 else ()
+        spectral = (*linalg.eigh(a), *linalg.svd(a))
         return linalg.cholesky(a), linalg.inv(a), *linalg.qr(a), *linalg.slogdet(a), *spectral
 
     gradient = fl.grad(lambda a: sum(x.sum() for x in everything(a)))
@@ -62,7 +62,7 @@ def test_a_cholesky_factor_is_not_factored_again(cuda_device, upper):
 def test_unused_vectors_are_not_computed():
     values = lambda a: (linalg.eigh(a)[0], linalg.svd(a)[1])
     calls = [step for step in planned(values, (200, 200)).steps if kind(step) == "LibraryStep"]
-    assert [step.options[-1] for step in calls] == [False, False]
+    assert [step.options[-1] for step in calls if step.routine == "syev"] == [False, False]
 
 
 @pytest.mark.table

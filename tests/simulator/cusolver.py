@@ -20,7 +20,7 @@ class Library:
     def __init__(self, driver):
         self._driver = driver
 
-    def _routine(self, function, count, *results, waits=False):
+    def _routine(self, function, count, *results, iterates=False):
         """`function` gives one matrix's results, of these shapes and dtypes, and its status."""
         results = [*results, ((), np.dtype(np.int32))]
         sizes = [count * int(np.prod(shape)) * dtype.itemsize for shape, dtype in results]
@@ -34,13 +34,11 @@ class Library:
                 for start, size, (shape, dtype) in zip(starts, sizes, results, strict=True):
                     memory = (ctypes.c_char * size).from_address(start)
                     views.append(np.ndarray((*shape, count), dtype, memory, order="F"))
-                require(not waits or np.isfinite(views[0]).all(), "cuSOLVER might not converge")
+                require(not iterates or np.isfinite(views[0]).all(), "cuSOLVER might not converge")
                 for k in range(count):
                     for view, value in zip(views, function(views[0][..., k].copy()), strict=True):
                         view[..., k] = value
 
-            if waits:
-                self._driver.synchronize(stream)
             ranges = [*zip(starts, sizes, strict=True), (workspace, _WORKSPACE_BYTES)]
             self._driver.submit(stream, "cusolver", work, *ranges)
 
@@ -63,18 +61,10 @@ class Library:
         scales = (min(rows, columns),), dtype
         return self._routine(function, count, ((rows, columns), dtype), scales)
 
-    def syevd(self, dtype, count, rows, columns, vectors):
+    def syev(self, dtype, count, rows, columns, vectors):
         def function(a):
             values, basis = np.linalg.eigh(a)
             return basis if vectors else np.nan, values, 0
 
         values = (rows,), dtypes.real_of(dtype)
-        return self._routine(function, count, ((rows, columns), dtype), values, waits=True)
-
-    def gesvd(self, dtype, count, rows, columns, vectors):
-        def function(a):
-            u, values, vh = np.linalg.svd(a)
-            return np.nan, values, *((u, vh.conj().T) if vectors else (np.nan, np.nan)), 0
-
-        matrix, values = ((rows, columns), dtype), ((rows,), dtypes.real_of(dtype))
-        return self._routine(function, count, matrix, values, matrix, matrix, waits=True)
+        return self._routine(function, count, ((rows, columns), dtype), values, iterates=True)

@@ -191,7 +191,6 @@ class LibraryStep(Step):
     routine: str
     options: tuple[Any, ...]  # Sizes, dtypes and flags, from which the call is prepared.
     pointers: tuple[Pointer, ...]
-    capturable: bool = True  # False if it waits for the GPU, and so splits the CUDA graph.
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
 from fuselet._core.sharding_rule import ShardingRule, along_leading
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, div, mul
-from fuselet._primitives.complex import conj
+from fuselet._primitives.complex import by_parts, conj, magnitude
 from fuselet._primitives.elementwise import convert, equal, less, less_equal, select
 from fuselet._primitives.matmul import dot_general, swap_last
 from fuselet._primitives.movement import (
@@ -28,6 +28,7 @@ from fuselet._primitives.movement import (
     reshape,
     slice_axis,
 )
+from fuselet._primitives.reduction import reduce_max
 
 
 def adjoint(x: Array) -> Array:
@@ -36,6 +37,13 @@ def adjoint(x: Array) -> Array:
 
 def hermitian_part(x: Array) -> Array:
     return mul(add(x, adjoint(x)), 0.5)
+
+
+def near_one(a: Array) -> tuple[Array, Array]:
+    """Each matrix in units of its largest element, and those units."""
+    largest = reduce_max(magnitude(a), [a.ndim - 2, a.ndim - 1])
+    unit = select(equal(largest, 0), 1, largest)
+    return by_parts(lambda part: div(part, as_element(unit)), a), unit
 
 
 def dot(a: Array, b: Array) -> Array:

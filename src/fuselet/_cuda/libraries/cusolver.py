@@ -1,13 +1,12 @@
-"""cuSOLVER's dense factorisations, on column-major matrices, one matrix of a stack after another.
+"""cuSOLVER's dense factorisations of stacks of column-major matrices. None waits for the GPU.
 
-Each routine takes the address of the matrices, which it overwrites, those of its other results, and
+Each routine takes the address of the matrices, which it overwrites, that of any other result, and
 that of their statuses.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from nvmath.bindings import cusolver, cusolverDn
@@ -19,7 +18,8 @@ from fuselet._cuda.libraries.nvmath import Routine
 
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _DATA_TYPES = {"float32": 0, "float64": 1, "complex64": 4, "complex128": 5}  # Of `cudaDataType`.
-_LOWER, _STATUS_BYTES = 0, 4
+_LOWER, _INT_BYTES = 0, 4
+_BATCH_ELEMENTS = 1 << 24  # The workspace of `syev` is about twelve times its matrices.
 
 
 class Library:
@@ -27,82 +27,70 @@ class Library:
         self._handle, self._parameters = cusolverDn.create(), cusolverDn.create_params()
 
     def _routine(
-        self, call: Callable[..., object], count: int, strides: Sequence[int], workspace_bytes: int
+        self, call: Callable[..., object], starts: range, workspace_bytes: int, *strides: int
     ) -> Routine:
-        """`call` takes the addresses for one matrix, then the workspace, and then the status."""
+        """`call` takes how many matrices are its own, their addresses and the workspace."""
 
-        def queue(*addresses: int) -> None:
-            *starts, statuses, workspace, stream = addresses
+        def queue(*given: int) -> None:
+            *addresses, workspace, stream = given
+            pairs = list(zip(addresses, (*strides, _INT_BYTES), strict=True))
             try:
                 cusolverDn.set_stream(self._handle, stream)
-                for k in range(count):
-                    own = [start + k * step for start, step in zip(starts, strides, strict=True)]
-                    call(*own, workspace, statuses + k * _STATUS_BYTES)
+                for start in starts:
+                    own = [address + start * stride for address, stride in pairs]
+                    call(min(starts.step, starts.stop - start), *own, workspace)
             except cusolver.cuSOLVERError as error:
                 raise CudaError(f"cuSOLVER failed: {error}") from None
 
         return Routine(queue, workspace_bytes)
 
-    def _generic(
-        self, name: str, arguments: Callable[..., Sequence[Any]], count: int, *strides: int
-    ) -> Routine:
-        """A routine of the interface for all dtypes. `arguments` come before its workspaces."""
-        start = self._handle, self._parameters
-        query = getattr(cusolverDn, f"x{name}_buffer_size")
-        on_device, on_host = query(*start, *arguments(*[0] * len(strides)))
-        function, host = getattr(cusolverDn, f"x{name}"), np.empty(on_host, np.uint8)
-
-        def call(*addresses: int) -> None:
-            *own, workspace, status = addresses
-            spaces = workspace, on_device, host.ctypes.data, on_host
-            function(*start, *arguments(*own), *spaces, status)
-
-        return self._routine(call, count, strides, on_device)
+    def _typed(self, name: str, dtype: DType, *sizes: int) -> tuple[Callable[..., None], int]:
+        """A routine, and the elements of its workspace."""
+        name = _LETTERS[dtype.name] + name
+        query = getattr(cusolverDn, f"{name}_buffer_size")
+        return getattr(cusolverDn, name), query(self._handle, *sizes)
 
     def potrf(self, dtype: DType, count: int, rows: int, columns: int, vectors: bool) -> Routine:
-        kind, nbytes = _DATA_TYPES[dtype.name], rows * columns * dtype.itemsize
-        return self._generic("potrf", lambda a: (_LOWER, rows, kind, a, rows, kind), count, nbytes)
+        potrf, room = self._typed("potrf", dtype, _LOWER, rows, 0, rows)
+
+        def call(_: int, a: int, status: int, workspace: int) -> None:
+            potrf(self._handle, _LOWER, rows, a, rows, workspace, room, status)
+
+        return self._routine(call, range(count), room * dtype.itemsize, rows**2 * dtype.itemsize)
 
     def getrf(self, dtype: DType, count: int, rows: int, columns: int, vectors: bool) -> Routine:
-        """This is the older interface, whose pivots have 32 bits."""
-        name, start = f"{_LETTERS[dtype.name]}getrf", (self._handle, rows, columns)
-        function = getattr(cusolverDn, name)
-        elements = getattr(cusolverDn, f"{name}_buffer_size")(*start, 0, rows)
+        getrf, room = self._typed("getrf", dtype, rows, columns, 0, rows)
 
-        def call(a: int, pivots: int, workspace: int, status: int) -> None:
-            function(*start, a, rows, workspace, pivots, status)
+        def call(_: int, a: int, pivots: int, status: int, workspace: int) -> None:
+            getrf(self._handle, rows, columns, a, rows, workspace, pivots, status)
 
-        strides = rows * columns * dtype.itemsize, min(rows, columns) * 4
-        return self._routine(call, count, strides, elements * dtype.itemsize)
+        strides = rows * columns * dtype.itemsize, min(rows, columns) * _INT_BYTES
+        return self._routine(call, range(count), room * dtype.itemsize, *strides)
 
     def geqrf(self, dtype: DType, count: int, rows: int, columns: int, vectors: bool) -> Routine:
-        kind = _DATA_TYPES[dtype.name]
+        geqrf, room = self._typed("geqrf", dtype, rows, columns, 0, rows)
 
-        def arguments(a: int, scales: int) -> Sequence[int]:
-            return rows, columns, kind, a, rows, kind, scales, kind
+        def call(_: int, a: int, scales: int, status: int, workspace: int) -> None:
+            geqrf(self._handle, rows, columns, a, rows, scales, workspace, room, status)
 
         strides = rows * columns * dtype.itemsize, min(rows, columns) * dtype.itemsize
-        return self._generic("geqrf", arguments, count, *strides)
+        return self._routine(call, range(count), room * dtype.itemsize, *strides)
 
-    def syevd(self, dtype: DType, count: int, rows: int, columns: int, vectors: bool) -> Routine:
-        part = dtypes.real_of(dtype)
+    def syev(self, dtype: DType, count: int, rows: int, columns: int, vectors: bool) -> Routine:
+        """This is the batched routine. That for one matrix reads back from the GPU."""
+        part, batch = dtypes.real_of(dtype), min(count, max(_BATCH_ELEMENTS // rows**2, 1))
         kind, real = _DATA_TYPES[dtype.name], _DATA_TYPES[part.name]
-
-        def arguments(a: int, values: int) -> Sequence[int]:
-            return int(vectors), _LOWER, rows, kind, a, rows, real, values, kind
-
-        strides = rows * columns * dtype.itemsize, rows * part.itemsize
-        return self._generic("syevd", arguments, count, *strides)
-
-    def gesvd(self, dtype: DType, count: int, rows: int, columns: int, vectors: bool) -> Routine:
-        """It works by the polar decomposition, and gives `v` in place of its adjoint."""
-        part, nbytes = dtypes.real_of(dtype), rows * columns * dtype.itemsize
-        kind, real = _DATA_TYPES[dtype.name], _DATA_TYPES[part.name]
-
-        def arguments(a: int, values: int, u: int, v: int) -> Sequence[int]:
-            bases = kind, u, rows, kind, v, columns
-            return int(vectors), 1, rows, columns, kind, a, rows, real, values, *bases, kind
-
-        return self._generic(
-            "gesvdp", arguments, count, nbytes, rows * part.itemsize, nbytes, nbytes
+        start = self._handle, self._parameters, int(vectors), _LOWER, rows, kind
+        needs = (
+            cusolverDn.xsyev_batched_buffer_size(*start, 0, rows, real, 0, kind, matrices)
+            for matrices in (batch, count % batch or batch)
         )
+        on_device, on_host = map(max, *needs)
+        host = np.empty(on_host, np.uint8)
+
+        def call(matrices: int, a: int, values: int, status: int, workspace: int) -> None:
+            spaces = workspace, on_device, host.ctypes.data, on_host
+            cusolverDn.xsyev_batched(*start, a, rows, real, values, kind, *spaces, status, matrices)
+
+        strides = rows**2 * dtype.itemsize, rows * part.itemsize
+        return self._routine(call, range(0, count, batch), on_device, *strides)

@@ -22,10 +22,12 @@ from fuselet._composite.linalg.base import (
     beside,
     columns,
     dot,
+    near_one,
     rows,
     triangle,
 )
 from fuselet._composite.linalg.factors import Cholesky, Householder, reflected
+from fuselet._composite.linalg.polar import svd_by_polar
 from fuselet._composite.linalg.spectral import Eigh, Svd
 from fuselet._composite.linalg.systems import Lu, Solve, TriangularSolve
 from fuselet._core.array import Array
@@ -33,13 +35,12 @@ from fuselet._core.integers import rounded_up
 from fuselet._cuda.kernels.linalg.blocked import LuByColumns, has_panels
 from fuselet._cuda.kernels.linalg.select import factorization_kernel
 from fuselet._cuda.kernels.linalg.solver import Cusolver
-from fuselet._primitives.arithmetic import sub
+from fuselet._primitives.arithmetic import mul, sub
 from fuselet._primitives.bits import bit_and
-from fuselet._primitives.complex import conj, magnitude
+from fuselet._primitives.complex import magnitude
 from fuselet._primitives.elementwise import equal, less, select
 from fuselet._primitives.matmul import swap_last
 from fuselet._primitives.movement import Transpose, reshape, zeros
-from fuselet._primitives.reduction import reduce_min
 
 _Results = Sequence[Array] | None
 
@@ -97,22 +98,19 @@ def _householder(householder: Householder, a: Array, target: Target) -> _Results
     return [beside(left, above(rows(rest, 0, half), corner)), beside(scales, more)]
 
 
-def _iterated(call: Cusolver, a: Array) -> list[Array]:
-    """The results of a routine that iterates, and so must not be given NaN or infinity."""
-    is_finite = reduce_min(less(magnitude(a), math.inf), [a.ndim - 2, a.ndim - 1])
-    *results, status = call.bind(select(as_element(is_finite), a, 0))
-    return [_or_nan(bit_and(is_finite, equal(status, 0)), x) for x in results]
-
-
 def _eigh(eigh: Eigh, a: Array, target: Target) -> _Results:
-    vectors, values = _iterated(Cusolver("syevd", eigh.vectors), swap_last(triangle(a, True)))
-    return [values, swap_last(vectors)][: 1 + eigh.vectors]
+    """The routine iterates, so it must get finite elements, whose squares are finite too."""
+    lower, unit = near_one(triangle(a, True))
+    is_finite = less(unit, math.inf)
+    given = swap_last(select(as_element(is_finite), lower, 0))
+    vectors, values, status = Cusolver("syev", eigh.vectors).bind(given)
+    is_sound = bit_and(is_finite, equal(status, 0))
+    results = mul(values, reshape(unit, (*unit.shape, 1))), swap_last(vectors)
+    return [_or_nan(is_sound, x) for x in results[: 1 + eigh.vectors]]
 
 
 def _svd(svd: Svd, a: Array, target: Target) -> _Results:
-    """cuSOLVER factors the transpose, so its left vectors are our right ones."""
-    _, values, vh, u = _iterated(Cusolver("gesvd", svd.vectors), a)
-    return [values, conj(swap_last(u)), vh][: 3 if svd.vectors else 1]
+    return svd_by_polar(a, svd.vectors)
 
 
 def _without_kernel(

@@ -24,7 +24,9 @@ _MOST_QUERIES = 16  # With more, the copy is a small part of the time.
 
 def _stack_and_layer(rewriter: Rewriter, x: Array) -> Sequence[Array] | None:
     view = rewriter.producer(x, Reshape)
-    taken = view and rewriter.producer(view.operands[0], DynamicSlice)
+    if view is None:
+        return None
+    taken = rewriter.producer(view.operands[0], DynamicSlice)
     return taken.operands[:2] if taken and taken.operands[0].shape[1:] == x.shape else None
 
 

@@ -26,16 +26,12 @@ _BYTE, _INDEX = Type((), dtypes.uint8), Type((), dtypes.int32)
 
 
 def is_capturable(step: Step) -> bool:
-    """Whether a step can be part of a graph: it calls neither Python nor NCCL, and never waits.
+    """Whether a step can be part of a graph: it calls neither Python nor NCCL.
 
     NCCL needs all ranks to capture in the same call and replay the same graph, but each rank
     captures when its own arrays move. NCCL's nodes are also not allowed in a conditional node.
     """
-    return not any(
-        isinstance(inner, plan.Host | plan.Collective)
-        or (isinstance(inner, plan.LibraryStep) and not inner.capturable)
-        for inner in walk([step])
-    )
+    return not any(isinstance(inner, plan.Host | plan.Collective) for inner in walk([step]))
 
 
 def is_kernel(step: Step) -> bool:

@@ -189,8 +189,10 @@ inline void svd(Stack<T> given, Stack<T> left, Stack<Real<T>> values, Stack<T> r
     const Square u{v.data};
     triangularize<S>(sorted, spare.data);
     expand<S>(sorted, spare.data, u);
+    // The left vectors keep the signs of their reflections, which are most often LAPACK's.
     Us::template each<N, N>([&](int i, int j) {
-      u(i, j) = u(i, j) * (real(sorted(j, j)) < 0 ? -unit / unit : unit / unit);
+      u(i, j) = u(i, j) * (unit / unit);
+      if (real(sorted(i, i)) < 0) a(i, j) = -a(i, j);
     });
     __syncthreads();
     Us::template store<N, N>(left, u, count);

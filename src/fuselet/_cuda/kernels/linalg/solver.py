@@ -12,8 +12,6 @@ from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
 from fuselet._core.types import Shape
 
-_WAITING = ("syevd", "gesvd")  # These read back from the GPU to decide how to go on.
-
 
 class Cusolver(Factorization):
     """A routine, under LAPACK's name. It gives the overwritten matrix, its results and a status."""
@@ -23,13 +21,11 @@ class Cusolver(Factorization):
 
     def results(self, dtype: DType, *matrices: Shape) -> Sequence[tuple[Shape, DType]]:
         (shape,), rank = matrices, (min(matrices[0]),)
-        values = rank, dtypes.real_of(dtype)
         own: dict[str, list[tuple[Shape, DType]]] = {
             "potrf": [],
             "getrf": [(rank, dtypes.int32)],
             "geqrf": [(rank, dtype)],
-            "syevd": [values],
-            "gesvd": [values, (shape, dtype), (shape, dtype)],
+            "syev": [(rank, dtypes.real_of(dtype))],
         }
         return [(shape, dtype), *own[self.routine], ((), dtypes.int32)]
 
@@ -38,7 +34,7 @@ def _steps(call: Cusolver, operands: Views, results: Views, target: Target) -> l
     *stack, columns, rows = results[0].shape
     options = results[0].dtype, math.prod(stack), rows, columns, call.vectors
     pointers = tuple(result.pointer for result in results)
-    return [LibraryStep("cusolver", call.routine, options, pointers, call.routine not in _WAITING)]
+    return [LibraryStep("cusolver", call.routine, options, pointers)]
 
 
 CUSOLVER = ExternKernel(_steps, updates={0: 0})
