@@ -44,7 +44,8 @@ def tuning_script(monkeypatch):
 
 
 def test_every_script_imports():
-    python("-c", IMPORT_EACH, ROOT, *SCRIPTS)
+    """The environment with Flax is that of `tests/libraries`."""
+    python("-c", IMPORT_EACH, ROOT, *(x for x in SCRIPTS if not x.name.startswith("flax_")))
 
 
 def test_the_readme_lists_every_script():

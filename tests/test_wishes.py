@@ -145,7 +145,7 @@ def test_the_package_is_small_and_has_no_binaries():
     files = [path for path in Path(fl.__file__).parent.rglob("*") if path.is_file()]
     kept = [path for path in files if "__pycache__" not in path.parts]
     assert {path.suffix for path in kept} <= {".py", ".pyi", ".cu", ".cuh", ".typed"}
-    assert len(zlib.compress(b"".join(path.read_bytes() for path in kept))) < 2**20
+    assert sum(len(zlib.compress(path.read_bytes())) for path in kept) < 2e6  # As in a wheel.
 
 
 # Masks that broadcast along heads and along queries or keys, and so are linear themselves.

@@ -93,6 +93,22 @@ def settle(x):
     return lax.while_loop(lambda x: abs(x).max() > 0.01, lambda x: xp.sin(x) / 2, x)
 
 
+def factored(a):
+    linalg, gram = xp.linalg, a @ a.mT.conj() + xp.eye(a.shape[-1])
+    return (
+        linalg.cholesky(gram),
+        linalg.solve(gram, a),
+        linalg.qr(a),
+        linalg.eigh(gram),
+        linalg.svd(a),
+    )
+
+
+def by_hand(q, k, v, mask):
+    scores = xp.where(mask > 0, xp.einsum("bqhd,bkhd->bhqk", q, k) / 8, -1e9)
+    return xp.einsum("bhqk,bkhd->bqhd", nn.softmax(scores), v)
+
+
 def differentiated():
     def heads(size, dtype=xp.bfloat16):
         return [normal(2, 200, count, size, dtype=dtype) for count in (4, 2, 2)]
@@ -130,6 +146,7 @@ def differentiated():
         *[(causal, *heads(size)) for size in (64, 80, 128, 256)],
         *[(causal_in_fp8, *heads(size)) for size in (72, 128)],
         (causal, *heads(32, xp.float32)),
+        (by_hand, *[normal(2, 300, 4, 64)] * 3, normal(300, 300)),
         (windowed, *heads(64), normal(1, 4, 200, 200)),
         (lambda x: xp.cumsum(abs(xp.sort(x))), normal(3, 5000, dtype=xp.float32)),
         *[
@@ -166,6 +183,9 @@ def run_every_kind(share):
     programs.append((lambda x, w: (y := xp.tanh(x @ w), y.sum(0)), *layer))
     programs.append((xp.matmul, normal(2001, 12, 12), normal(2001, 12, 12)))
     programs.append((xp.matmul, *[normal(*s, dtype=xp.int16) for s in ((200, 210), (210, 190))]))
+    programs.append((factored, normal(9, 21, 21, dtype=xp.float32)))
+    programs.append((factored, normal(3, 6, 6, dtype=xp.complex64)))
+    programs.append((xp.linalg.solve, *[normal(150, n, dtype=xp.float32) for n in (150, 3)]))
     device, kinds = fl.devices()[0], set()
     for deterministic in (False, True):
         fl.config.update("deterministic", deterministic)

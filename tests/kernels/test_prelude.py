@@ -253,6 +253,16 @@ def test_functions_whose_references_are_less_exact(cuda_device, dtype):
         np.testing.assert_allclose(actual, reference(x.astype(np.float64)), 100 * ulp, floor)
 
 
+def test_division_by_a_constant_is_correctly_rounded(cuda_device):
+    bits = np.random.default_rng(0).integers(2**32, size=20_000, dtype=np.uint32).view(np.float32)
+    x = np.array([0, -0.0, np.inf, -np.inf, 1, 3e38, *bits[~(abs(bits) < 1e-31)]], np.float32)
+    divisors = np.float32([0.1, -3, 255, 1.9999999, 7e17, 3e-18])
+    calls = [f"op::div_by_constant(a[i], {float(b).hex()}f)" for b in divisors]
+    got, want = evaluate(cuda_device, calls, [x], np.float32), x / divisors[:, None]
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got[:, :4]), np.signbit(want[:, :4]))
+
+
 def test_approximate_functions(cuda_device):
     x = np.array([*np.linspace(-30, 30, 1000), 0, np.inf, -np.inf, np.nan], np.float32)
     functions = {

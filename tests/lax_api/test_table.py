@@ -358,7 +358,7 @@ CASES += [*COMPLEX, *made_complex(CASES)]
 CASES += cases_rare.CASES
 ELSEWHERE = defined_in(
     "lax", _control_branches, _control_loops, _control_maps, _control_prefixes, _parallel
-)
+) | {"lax.with_sharding_constraint"}
 
 
 @table(CASES)

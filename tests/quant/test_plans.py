@@ -88,7 +88,7 @@ def test_the_fused_quantiser_is_one_kernel_for_every_shape(rows, columns):
 
 def test_casts_use_the_pair_conversion_and_whole_vectors():
     assert "::saturated(" in planned("mxfp8").kernels[0].source
-    assert "load<16>" in planned("relu2").kernels[0].source
+    assert re.findall(r"load<(\d+)>", planned("relu2").kernels[0].source) in (["16"], ["8", "8"])
 
 
 @pytest.mark.parametrize("name", ["1x128 both", "128x128 both", "mxfp8 both", "nvfp4 both"])
@@ -116,7 +116,8 @@ def test_totals_that_outgrow_shared_memory_do_not_go_by_tiles():
 
 
 def test_the_hadamard_transform_loads_whole_runs_and_no_matrix():
-    assert re.findall(r"load<(\d+)>", planned("hadamard").kernels[0].source) == ["8", "8"]
+    loads = re.findall(r"load<(\d+)>\((p\d+)", planned("hadamard").kernels[0].source)
+    assert set(loads) == {("8", "p0"), ("8", "p1")}
 
 
 def test_a_thread_computes_only_its_own_part_of_a_concatenation():

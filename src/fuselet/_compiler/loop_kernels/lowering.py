@@ -37,6 +37,7 @@ from fuselet._compiler.loop_kernels.statements import (
     LeaveUnless,
     Multiply,
     PoolTeams,
+    Prefetch,
     Reduce,
     Repeat,
     Send,
@@ -65,6 +66,7 @@ Reader = Callable[[Place], Expression]
 Writer = Callable[[Index, Expression, int], None]  # It takes an offset, a value and the items.
 _SHORT_LOOP = 16  # A loop of up to this many steps is unrolled whole, if its code is small.
 _UNROLLED_CODE = 1500  # The instructions that unrolling a loop may lead to.
+_CHUNKS_IN_L2 = 3
 _MOST_AHEAD, _MOST_REGISTERS_AHEAD, _BYTES_IN_FLIGHT = 32, 64, 4 << 20
 
 
@@ -398,13 +400,21 @@ class Builder:
         def place(items: int) -> Index:
             return turn * items + counter(ITEM, items)
 
-        def loading(first: Index, guard: Expression) -> Repeat:
+        def in_chunk(number: Index) -> Substitution:
             def guarded(slot: Slot, dtype: dtypes.DType, at: Index, own: Expression) -> Expression:
-                return ir.load(slot, dtype, at, both(guard, own))
+                return ir.load(slot, dtype, at, both(inside(number, chunks), own))
 
-            at = Substitution({name: time(first + turn)}, guarded)
+            return Substitution({name: time(number * depth + turn)}, guarded)
+
+        def loading(number: Index) -> Repeat:
+            at = in_chunk(number)
             fills = [Fill(slot, n, place(n), at(x)) for (x, n), slot in ahead.items()]
             return Repeat(within, depth, fills, True)
+
+        def prefetching(number: Index) -> Repeat:
+            far = [(in_chunk(number)(x), n) for x, n in ahead]
+            hints = [Prefetch(x.detail, n, x.index, TRUE, *x.operands) for x, n in far if x.index]
+            return Repeat(within, depth, hints, True)
 
         def fetched(fetch: Fill) -> Fill:
             at, early = Place(place(fetch.items)), Substitution({})
@@ -415,12 +425,15 @@ class Builder:
             Fill(now[x], x[1], place(x[1]), read(ahead[x], Place(place(x[1])))) for x in now
         ]
         index = time(chunk * depth + turn)
+        # If registers cannot cover the memory's latency, they need only cover that of L2.
+        lacks_registers = self.threads == 1 and wanted > depth and chunks > 2 * _CHUNKS_IN_L2
         each = [
             Repeat(within, depth, arrivals, True),
-            loading((chunk + 1) * depth, inside(chunk + 1, chunks)),
+            loading(chunk + 1),
+            *([prefetching(chunk + _CHUNKS_IN_L2)] if lacks_registers else []),
             Repeat(within, depth, [*map(fetched, fetches), *body], True, name, index),
         ]
-        self.statements += [loading(ZERO, TRUE), Repeat(f"{name}_chunk", chunks, each)]
+        self.statements += [loading(ZERO), Repeat(f"{name}_chunk", chunks, each)]
         return plain(chunks * depth, False) if length % depth else None
 
 

@@ -124,6 +124,11 @@ class Send(Fill):
 
 
 @dataclass(eq=False)
+class Prefetch(Fill):
+    """Asks for the elements of an operand to be brought into L2. It has no use for a value."""
+
+
+@dataclass(eq=False)
 class Repeat(Statement):
     """Run the body for each value of a counter. The counter `step` is set to `index` in each."""
 

@@ -28,6 +28,7 @@ from fuselet._compiler.loop_kernels.statements import (
     LeaveUnless,
     Multiply,
     PoolTeams,
+    Prefetch,
     Reduce,
     Repeat,
     Send,
@@ -71,13 +72,13 @@ class _StatementWriter(Writer):
 
     def element(self, slot: Slot, offset: Index) -> str:
         if slot.home == "operand":
-            return f"in{slot.number}[{self.index(offset)}]"
+            return f"*({self.beyond(f'in{slot.number}', offset)})"
         if slot.home == "result":
             view = self.kernel.results[slot.number]
             if view.strides != dense_strides(view.shape):
                 axes = zip(unflatten(offset, view.shape), view.strides, strict=True)
                 offset = sum((at * stride for at, stride in axes), ZERO)
-            return f"out{slot.number}[{self.index(offset)}]"
+            return f"*({self.beyond(f'out{slot.number}', offset)})"
         if slot.home == "registers" and self.threads > 1 and slot.size > 1:
             row = (offset - counter(ITEM, slot.size)) // slot.size
             return f"s{slot.number}[{self.index(row * ceiling(slot.size, self.threads))} + turn]"
@@ -142,6 +143,11 @@ class _StatementWriter(Writer):
         with self.items(fill) as conditions:
             text = self.raw(value) if is_copy else self.value(value)
             self.store(fill, text, *conditions, is_packed=is_copy)
+
+    def prefetch(self, fill: Prefetch) -> None:
+        with self.items(fill):
+            element = self.element(fill.slot, fill.offset)
+            self.line(f"if ({self.value(fill.guard)}) prefetch_line(&{element});")
 
     def reduce(self, fill: Reduce) -> None:
         value, lanes, dtype = fill.value, fill.lanes, fill.value.dtype
@@ -213,6 +219,7 @@ class _StatementWriter(Writer):
 
 _FILLS: dict[type, Callable[..., None]] = {
     Fill: _StatementWriter.fill,
+    Prefetch: _StatementWriter.prefetch,
     Reduce: _StatementWriter.reduce,
     PoolTeams: _StatementWriter.pool,
     Send: _StatementWriter.send,
@@ -267,10 +274,10 @@ class _KernelWriter:
         assert isinstance(statement, Repeat)
         name, step = statement.counter, statement.step
         self.counters += [name, step]
-        first = [f"const u32 {step} = {_StatementWriter(self).index(statement.index)};"] * bool(
+        first = [f"const int {step} = {_StatementWriter(self).index(statement.index)};"] * bool(
             step
         )
-        header = f"for (u32 {name} = 0; {name} < {statement.count}; ++{name})"
+        header = f"for (int {name} = 0; {name} < {statement.count}; ++{name})"
         lines = self._braced(header, statement.body, *first)
         del self.counters[-2:]
         return ["#pragma unroll" + " 1" * (not statement.is_unrolled), *lines]

@@ -25,7 +25,7 @@ from fuselet._cuda.codegen.scalar_ops import (
     operation_name,
     register_type,
 )
-from fuselet._primitives.arithmetic import Mul
+from fuselet._primitives.arithmetic import Div, Mul
 from fuselet._primitives.bits import BitAnd
 from fuselet._primitives.elementwise import Bitcast, Comparison, Convert, Select
 from fuselet._primitives.packing import Saturate
@@ -48,6 +48,11 @@ def _integer_factor(factor: Expression, text: str) -> str:
     while isinstance(factor.detail, Convert):
         (factor,) = factor.operands
     return f"hardware::opaque({text})" if factor.kind == "apply" else text
+
+
+def _is_plain_divisor(x: Expression) -> bool:
+    """Whether it is a float32 constant whose reciprocal is far from underflow and overflow."""
+    return x.kind == "constant" and x.dtype == dtypes.float32 and 1e-18 < abs(value_of(x)) < 1e18
 
 
 @dataclass
@@ -154,14 +159,15 @@ class Writer:
         return self._known(root) or ""
 
     def address(self, slot: KernelParameter, index: Index) -> str:
+        return self.beyond(pointer(slot), index)
+
+    def beyond(self, start: str, index: Index) -> str:
         """A signed sum cannot wrap, so NVRTC moves its constants into the instruction."""
         reach = abs(index.constant) + sum(abs(weight) * term.high for term, weight in index.terms)
         if self.offset_type == "u64" or reach >= 1 << 31 or not index.terms:
-            return f"{pointer(slot)} + ({self.index(index)})"
+            return f"{start} + ({self.index(index)})"
         terms = [f"i32({self._term(t)})" + (f" * {w}" if w != 1 else "") for t, w in index.terms]
-        return f"{pointer(slot)} + ({' + '.join(terms)})" + f" + {index.constant}" * bool(
-            index.constant
-        )
+        return f"{start} + ({' + '.join(terms)})" + f" + {index.constant}" * bool(index.constant)
 
     def loaded(self, load: Expression, from_l2: bool = False) -> str:
         """The formula of a load. One that precedes `wait_for_predecessor` must be `from_l2`."""
@@ -208,6 +214,8 @@ class Writer:
         for each in detail.operations if isinstance(detail, Chain) else [detail]:
             if not isinstance(each, Comparison | BitAnd):  # These are mostly guards.
                 self.costs[operation_name(each)] = 0 if isinstance(each, Select) else each.cost
+        if isinstance(detail, Div) and _is_plain_divisor(expression.operands[1]):
+            return f"op::div_by_constant({', '.join(operands)})"
         return formula(detail, operands)
 
     def narrowed(self, value: Expression, dtype: DType) -> str:

@@ -48,6 +48,14 @@ template <class T> inline T div(T a, T b) {
   else return b == 0 ? T(-1) : is_signed<T> && b == T(-1) ? neg(a) : T(a / b);
 }
 
+// `a / b` for a constant b, with no branch. One correction of the product with the reciprocal gives
+// the same bits, unless |a| is below 1e-31, where the last may differ. A zero or an infinity needs
+// no correction, and fails the comparison.
+inline f32 div_by_constant(f32 a, f32 b) {
+  const f32 reciprocal = 1 / b, rough = a * reciprocal, rest = fmaf(-rough, b, a);
+  return fabsf(rest) < fabsf(a) ? fmaf(rest, reciprocal, rough) : rough;
+}
+
 template <class T> inline T rem(T a, T b) {
   return b == 0 ? a : is_signed<T> && b == T(-1) ? T(0) : T(a % b);
 }
