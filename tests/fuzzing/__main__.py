@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from fuzzing.campaign import check_cases, outcomes
+from fuzzing.cases import STEPS
 
 CHUNK = 200  # The most cases for one process. Its kernels stay loaded until it ends.
 
@@ -16,6 +17,9 @@ def parsed():
     parser.add_argument("count", type=int)
     parser.add_argument("--workers", type=int, default=1, help="how many processes run at once")
     parser.add_argument("--patience", type=float, default=300, help="seconds until a case has hung")
+    parser.add_argument(
+        "--ending", choices=STEPS, metavar="STEP", help="add this step to each case"
+    )
     backends = parser.add_mutually_exclusive_group()
     backends.add_argument("--simulate", action="store_true", help="use a simulated GPU")
     backends.add_argument("--jax", action="store_true", help="hold the NumPy backend against JAX")

@@ -57,7 +57,8 @@ def check_cases(numbers, options, folder, pipe):
         os.environ["FUSELET_CACHE_DIR"] = folder  # Thousands of kernels would crowd out the user's.
     device = _device(options)
     check = Case.check_against_jax if options.jax else lambda case: case.check_compiled(device)
-    cases, comparisons, kernels = {n: Case.numbered(n) for n in numbers}, {}, []
+    cases = {n: Case.numbered(n).ending_in(options.ending) for n in numbers}
+    comparisons, kernels = {}, []
     for number, case in cases.items() if options.simulate else ():
         pipe.send(("start", number))
         with suppress(Exception):  # `check` will meet it again.

@@ -151,6 +151,9 @@ class Case:
         case = replace(case, steps=steps, stack=stack, dtypes=dtypes, lowered=lowered)
         return replace(case, deterministic=case.deterministic or turn == 2)
 
+    def ending_in(self, name):
+        return replace(self, steps=(*self.steps, (name, self.seed))) if name else self
+
     @property
     def derivatives(self):
         return sum(name in ("grad", "jvp") for name in self.stack)
