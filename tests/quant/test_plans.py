@@ -144,6 +144,15 @@ def test_decoding_reads_narrow_weights_directly(rows, quantizer, size):
     assert "GemmStep" not in census(plan)
 
 
+def test_a_gemv_reads_packed_nibbles_along_their_rows():
+    def weights():
+        return quant.quantize(jnp.zeros((2048, 768), jnp.bfloat16), FP4)
+
+    plan = plan_of(lambda: fuselet.jit(quant.linear)(jnp.zeros((1, 768), jnp.bfloat16), weights()))
+    (step,) = plan.steps
+    assert step.grid[0] >= 128 and "Vector<u8, 4>" in step.kernel.source
+
+
 @pytest.fixture
 def llama(monkeypatch):
     monkeypatch.setattr(workloads(), "LLAMA", dataclasses.replace(workloads().LLAMA, layers=2))

@@ -19,6 +19,7 @@ from fuselet._core.types import Shape, dense_strides
 _Value = TypeVar("_Value")
 _CACHE_SIZE = 1 << 14  # Index arithmetic is cached, so that a repeated layer costs only look-ups.
 _LONGEST_ORDER = 400
+_HALF = "quotient", 2, 1  # A term's kind, size and weight.
 
 _interning = threading.RLock()
 
@@ -131,6 +132,11 @@ class Index:
         """Whether it rises by one with a counter, at least until a remainder wraps around."""
         plain = (term for term, weight in self.terms if weight == 1 and not term.has_quotient)
         return any(term.counters == {name} and term.kind != "loaded" for term in plain)
+
+    def is_packed_in(self, name: str) -> bool:
+        """Whether it rises by one at every other value of a counter, as a nibble's byte does."""
+        halves = (x.base for x, weight in self.terms if (x.kind, x.size, weight) == _HALF)
+        return any(base.is_contiguous_in(name) for base in halves)
 
     def is_multiple_of(self, factor: int) -> bool:
         return math.gcd(self.constant, *(weight for _, weight in self.terms)) % factor == 0

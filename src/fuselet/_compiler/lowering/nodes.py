@@ -141,8 +141,9 @@ class FusionNode:
 
 def _bytes_contiguous(loads: Sequence[Expression], name: str) -> int:
     """The bytes of the full-size operands that a reduction reads contiguously along a counter."""
-    whole = (x for x in loads if x.index and x.index.counters == {KEPT, REDUCED})
-    return sum(x.detail.type.nbytes for x in whole if x.index and x.index.is_contiguous_in(name))
+    whole = ((x.detail, x.index) for x in loads if x.index and x.index.counters == {KEPT, REDUCED})
+    along = (x for x, index in whole if index.is_contiguous_in(name) or index.is_packed_in(name))
+    return sum(x.type.nbytes for x in along)
 
 
 def _bytes_in_order(node: FusionNode) -> int:

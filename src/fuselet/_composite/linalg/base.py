@@ -16,8 +16,9 @@ from fuselet._core.primitive import Axis, Batched, Primitive, Tangents
 from fuselet._core.sharding_rule import ShardingRule, along_leading
 from fuselet._core.types import Shape, Type
 from fuselet._primitives.arithmetic import add, div, mul
+from fuselet._primitives.bits import bit_and
 from fuselet._primitives.complex import by_parts, conj, magnitude
-from fuselet._primitives.elementwise import convert, equal, less, less_equal, select
+from fuselet._primitives.elementwise import bitcast, convert, equal, less, less_equal, select
 from fuselet._primitives.matmul import dot_general, swap_last
 from fuselet._primitives.movement import (
     all_mapped,
@@ -40,9 +41,11 @@ def hermitian_part(x: Array) -> Array:
 
 
 def near_one(a: Array) -> tuple[Array, Array]:
-    """Each matrix in units of its largest element, and those units."""
+    """Each matrix over the power of two below its largest element, and those powers."""
     largest = reduce_max(magnitude(a), [a.ndim - 2, a.ndim - 1])
-    unit = select(equal(largest, 0), 1, largest)
+    word = np.dtype(f"u{largest.dtype.itemsize}")
+    exponent = bit_and(bitcast(largest, word), int(np.array(np.inf, largest.dtype).view(word)))
+    unit = select(equal(exponent, 0), 1, bitcast(exponent, largest.dtype))
     return by_parts(lambda part: div(part, as_element(unit)), a), unit
 
 
