@@ -112,6 +112,7 @@ class _Loop(NamedTuple):
     overhead: float = 0  # The instructions with which a thread combines its results with others.
     barriers: int = 0
     registers: int = 0  # Beside those for loads in flight.
+    held: int = 0  # The registers of a row's loads, if all of them come before its first pass.
     shared_bytes: int = 0
     chunks: int = 1  # The vectors that a thread keeps through all its steps.
     cluster: int = 1
@@ -151,6 +152,7 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
         overhead=reductions * (_shuffles(team) + 6 * (team > _WARP)),
         barriers=len(code.phases) * (team > _WARP),
         registers=steps * kept,
+        held=steps * code.registers(code.loads(VECTOR)) * (home == "registers"),
         hoists=schedule.hoists,
         least_resident=schedule.resident,
         shared_bytes=sum(shared_memory(code, schedule)),
@@ -218,7 +220,8 @@ def _demand(work: Workload, loop: _Loop, target: Target) -> Demand:
     hoisted = sum(n * runs(counters) for counters, n in work.invariants(loop.serial).items())
     wanted = 20 + loop.registers + hoisted // loop.repeats + in_flight // 4
     registers = min(wanted, 255, REGISTERS // (loop.threads * loop.least_resident))
-    spilled = max(0, 20 + loop.registers - registers)  # Loads in flight can be made later instead.
+    # Loads in flight can be made later instead, but not those of a row that is held.
+    spilled = max(0, 20 + max(loop.registers, loop.held) - registers)
     room = (_SM_THREADS // loop.threads, _SM_BLOCKS, REGISTERS // (registers * loop.threads))
     resident = max(1, min(*room, target.shared_bytes // max(loop.shared_bytes, 1)))
     warps = loop.blocks * ceiling(loop.threads, _WARP)

@@ -33,6 +33,7 @@ _LOGIC = Comparison, Convert, Max, Min, Select
 _COUNTERS = ROW, VECTOR, LANE
 _ACCESS_INSTRUCTIONS = 2  # One computes the address.
 _DIVISION_INSTRUCTIONS = 3  # For a constant divisor, with the multiply-add that uses the result.
+_CORRECTED_PRODUCT = 4  # A float32 is divided by a constant in this way.
 
 Patch = tuple[float, float, float]  # So many rows, by vectors, by lanes.
 
@@ -152,7 +153,8 @@ class Workload:
             self._count_terms(x.index)
             # What follows from the lane alone is folded into constants when lanes are unrolled.
             count = _instructions(x) if x.counters - {LANE} else 0
-            if x.kind == "apply" and count > _SPECIAL_INSTRUCTIONS:
+            is_function = x.kind == "apply" and not ir.divides_by_constant(x)
+            if is_function and count > _SPECIAL_INSTRUCTIONS:
                 self.special[x.counters] += 1 + (
                     getattr(x.detail, "function_name", x.detail.name) in _TWO_SPECIALS
                 )
@@ -246,6 +248,8 @@ def _instructions(x: Expression) -> int:
         if ir.in_bfloat16(x) or x.dtype == dtypes.widened(x.operands[0].dtype):
             return 0
         return 2 if x.dtype == dtypes.float16 else 1
+    if ir.divides_by_constant(x):
+        return _CORRECTED_PRODUCT
     if x.kind == "apply":
         return int(x.detail.cost) * (2 if x.operands[0].dtype.itemsize == 8 else 1)
     if x.kind in ("lane", "among"):  # A narrow element must be unpacked.

@@ -16,7 +16,7 @@ import numpy as np
 from fuselet._compiler.kernel_ir.index import Index, Term, alone, intern
 from fuselet._core import dtypes
 from fuselet._core.dtypes import DType
-from fuselet._primitives.arithmetic import Add, Max, Min, Mul, Sub
+from fuselet._primitives.arithmetic import Add, Div, Max, Min, Mul, Sub
 from fuselet._primitives.bits import BitAnd, bit_and
 from fuselet._primitives.elementwise import Convert, Elementwise, select
 from fuselet._primitives.movement import Reduction
@@ -152,6 +152,13 @@ def in_bfloat16(value: Expression) -> Expression | None:
     (exact,) = value.operands
     is_narrow = all(x.dtype == dtypes.bfloat16 for x in exact.operands)
     return exact if is_narrow and isinstance(exact.detail, Add | Sub | Mul) else None
+
+
+def divides_by_constant(x: Expression) -> bool:
+    """Whether it divides by a float32 whose reciprocal is far from underflow and overflow."""
+    if not isinstance(x.detail, Div) or (divisor := x.operands[1]).kind != "constant":
+        return False
+    return divisor.dtype == dtypes.float32 and 1e-18 < abs(value_of(divisor)) < 1e18
 
 
 def reduced(reduction: type[Reduction], body: Expression, row: Index | None = None) -> Expression:

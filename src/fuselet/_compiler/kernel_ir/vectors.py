@@ -28,7 +28,7 @@ from fuselet._core.integers import ceiling, power_of_two
 
 VECTOR, LANE = "vector", "lane"
 _INSTRUCTION_BYTES = 16
-_WIDEST = 8
+_WIDEST, _MOST_FIELDS = 8, 4
 _ANY_LENGTH = 1 << 30  # This stands for the length of a kernel that works at any length.
 
 Access = tuple[KernelParameter, Index, Hashable]  # The last is its guard.
@@ -117,13 +117,14 @@ class VectorBody:
         self, slot: KernelParameter, dtype: DType, index: Index, guard: Expression
     ) -> Expression | None:
         """A load that takes its lanes from aligned pieces, although they are shifted, strided or
-        reversed. A window's taps share their pieces."""
+        reversed. A window's taps share their pieces, and so do the fields of a short record."""
         own = [x for x in index.terms if x[0].counters == {LANE} and x[0].kind != "loaded"]
         within = Index(own, index.constant)
         base, reach = index - within, within.high - within.low + 1
         conditions = ir.conjuncts(guard)
         by_lane = ir.both(*(x for x in conditions if LANE in x.counters))
-        is_near = own and LANE not in base.counters and reach <= 2 * self.width
+        widest = self.width * (_MOST_FIELDS if slot in self.windowed else 2)
+        is_near = own and LANE not in base.counters and reach <= widest
         if not is_near or (by_lane is not TRUE and not slot.size):
             return None
         most = min(_INSTRUCTION_BYTES // dtype.itemsize, power_of_two(reach))

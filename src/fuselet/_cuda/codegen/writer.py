@@ -10,6 +10,7 @@ from fuselet._compiler.kernel_ir.expression import (
     Expression,
     KernelParameter,
     constant,
+    divides_by_constant,
     in_bfloat16,
     value_of,
 )
@@ -25,7 +26,7 @@ from fuselet._cuda.codegen.scalar_ops import (
     operation_name,
     register_type,
 )
-from fuselet._primitives.arithmetic import Div, Mul
+from fuselet._primitives.arithmetic import Mul
 from fuselet._primitives.bits import BitAnd
 from fuselet._primitives.elementwise import Bitcast, Comparison, Convert, Select
 from fuselet._primitives.packing import Saturate
@@ -48,11 +49,6 @@ def _integer_factor(factor: Expression, text: str) -> str:
     while isinstance(factor.detail, Convert):
         (factor,) = factor.operands
     return f"hardware::opaque({text})" if factor.kind == "apply" else text
-
-
-def _is_plain_divisor(x: Expression) -> bool:
-    """Whether it is a float32 constant whose reciprocal is far from underflow and overflow."""
-    return x.kind == "constant" and x.dtype == dtypes.float32 and 1e-18 < abs(value_of(x)) < 1e18
 
 
 @dataclass
@@ -214,7 +210,7 @@ class Writer:
         for each in detail.operations if isinstance(detail, Chain) else [detail]:
             if not isinstance(each, Comparison | BitAnd):  # These are mostly guards.
                 self.costs[operation_name(each)] = 0 if isinstance(each, Select) else each.cost
-        if isinstance(detail, Div) and _is_plain_divisor(expression.operands[1]):
+        if divides_by_constant(expression):
             return f"op::div_by_constant({', '.join(operands)})"
         return formula(detail, operands)
 
