@@ -82,6 +82,10 @@ def recurrent(weights, xs):
     return lax.scan(lambda h, x: (xp.tanh(h @ weights + x),) * 2, xs[0], xs)[1]
 
 
+def prefixes(a, b):
+    return lax.associative_scan(lambda p, q: (p[0] * q[0], q[0] * p[1] + q[1]), (xp.tanh(a), b))
+
+
 def tally(rows):
     def count(bins, row):
         return bins.at[abs(row * 9).astype(int) % 90].add(row), bins.max()
@@ -153,6 +157,7 @@ def differentiated():
             (recurrent, normal(n, n, dtype=xp.float32), normal(21, 16, n, dtype=xp.float32))
             for n in (3, 52, 384)
         ],
+        *[(prefixes, *[normal(*shape)] * 2) for shape in ((20_001,), (900, 37))],
         *[(fl.vmap(tally), normal(70, 37, n, dtype=xp.float32)) for n in (1, 40)],
         *[(xp.sort, normal(*shape)) for shape in ((70, 21), (2, 20_001))],
     ]

@@ -1,14 +1,13 @@
 """A loop that runs as one kernel gives what its steps give, whichever team runs an example."""
 
 import math
-from functools import partial
 
 import numpy as np
 import pytest
 
 import fuselet as fl
 import fuselet.numpy as xp
-from compiler.comparing import assert_agree, check, integers, normal
+from compiler.comparing import check, integers
 from compiler.loop_programs import PROGRAMS
 from compiler.planning import census, kind, plan_of, tuned
 from fuselet import lax
@@ -32,28 +31,6 @@ def test_no_launch_is_left_in_a_loop(name):
     assert LOOPS & set(kinds)
     assert "WhileStep" not in kinds
     assert kinds.total() < 20
-
-
-@pytest.mark.table
-@pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("shape", [(2, 40, 3), (1, 70, 4096), (2, 96, 1), (1, 2311, 2)])
-def test_associative_scan_is_the_loop_that_it_stands_for(shape, reverse, cuda_device):
-    def combine(p, q):
-        return p[0] * q[0], q[0] * p[1] + q[1]
-
-    def by_prefixes(a, b):
-        return lax.associative_scan(combine, (a, b), reverse, axis=1)[1]
-
-    def by_steps(a, b):
-        step = lambda h, pair: (h := pair[0] * h + pair[1], h)
-        rows = a.swapaxes(0, 1), b.swapaxes(0, 1)
-        return lax.scan(step, xp.zeros_like(a[:, 0]), rows, reverse=reverse)[1].swapaxes(0, 1)
-
-    def with_gradients(function):
-        out, pullback = fl.vjp(function, normal(*shape) / 2, normal(*shape, seed=1))
-        return out, pullback(out)
-
-    assert_agree(*(fl.jit(partial(with_gradients, f))() for f in (by_prefixes, by_steps)))
 
 
 def test_updates_of_one_element_add_up(cuda_device):

@@ -371,8 +371,17 @@ def long_line(on, draw, x, y):
     return (on.lax.cumsum(wide(line), reverse=draw.random() < 0.5) % 5).astype(x.dtype)
 
 
+def prefixes(on, draw, x, y):
+    """A recurrence with factors of 1 and -1, whose gradient is a sum of small whole numbers."""
+    shape, reverse = (draw.choice([70, 300, 4100]), draw.choice([1, 3])), draw.random() < 0.5
+    signs = on.xp.where(conform(on, y, shape) > 0, 1, -1).astype(wide(x).dtype)
+    combine = lambda p, q: (p[0] * q[0], q[0] * p[1] + q[1])
+    _, sums = on.lax.associative_scan(combine, (signs, wide(conform(on, x, shape))), reverse)
+    return small(sums[:: shape[0] // 9]).astype(x.dtype)
+
+
 EXACT = [transpose, reshape, cut, pad, join, halves, convert, gather, scatter, move_block, product]
 EXACT += [loop, nested, *[combine] * 3, *[reduce] * 3]
 EXACT = EXACT * 2 + [count, branch, order, order, bits, bits, window, convolve, nothing, nothing]
 EXACT += [custom, collective, affine, turn_bytes, long_line, ill_conditioned, ill_conditioned]
-EXACT += [extend]
+EXACT += [extend, prefixes]

@@ -56,6 +56,7 @@ from fuselet._cuda.kernels.gemm.grouped import grouped_kernel
 from fuselet._cuda.kernels.gemm.select import SCALED_MATMUL, CublasScaledMatmul, matmul_kernel
 from fuselet._cuda.kernels.gemm.skinny import launch_skinny
 from fuselet._cuda.kernels.linalg.select import factorization_kernel
+from fuselet._cuda.kernels.prefixes import FUSED_PREFIXES, FusedPrefixes
 from fuselet._cuda.kernels.repeats import HASHED_LOOKUPS, beats_a_table
 from fuselet._cuda.kernels.scan import CUMULATIVE, launch_scan
 from fuselet._cuda.kernels.scatter import ORDERED_SCATTER, needs_order
@@ -70,6 +71,7 @@ from fuselet._cuda.rewrites import (
     fp8,
     linalg,
     matmul,
+    prefixes,
     quantised_cache,
     reduction,
     scatter,
@@ -114,6 +116,7 @@ _KERNELS: dict[type, ExternKernel] = {
     Sort: SORT,
     Cumulative: CUMULATIVE,
     FusedLoop: FUSED_LOOP,
+    FusedPrefixes: FUSED_PREFIXES,
     UserKernel: USER_KERNEL,
     PlacedExchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM, starts_early=False),
     Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
@@ -188,9 +191,11 @@ class CudaBackend:
             *depthwise.rules(target),
             *convolution.early_rules(target),
             *linalg.EARLY_RULES,
+            *prefixes.EARLY_RULES,
         )
         self.late_rules: Rules = (
             *loop_kernel_rules(target, fast_math.RULES),
+            *prefixes.LATE_RULES,
             *matmul.rules(target),
             *fp8.CASTS,
             *convolution.late_rules(target),

@@ -22,7 +22,7 @@ Kind = Literal["sum", "product", "max", "min"]
 _UFUNCS = {"sum": np.add, "product": np.multiply, "max": np.maximum, "min": np.minimum}
 COMBINERS: dict[str, Smooth] = {"product": mul, "max": maximum, "min": minimum}
 
-Pair = tuple[Array, ...]  # Values and their tangents, or the parts of complex numbers.
+Pair = tuple[Array, ...]  # Such as values and their tangents, or the parts of complex numbers.
 
 
 class Cumulative(Operation):
@@ -84,7 +84,7 @@ def _interleave(even: Array, odd: Array, axis: int) -> Array:
 
 
 def scan_pairs(combine: Callable[[Pair, Pair], Pair], pair: Pair, axis: int) -> Pair:
-    """A parallel prefix scan of two arrays together: combine neighbours, recurse, then fill in."""
+    """A parallel prefix scan of some arrays together: combine neighbours, recurse, then fill in."""
     size = pair[0].shape[axis]
     if size < 2:
         return pair
@@ -93,7 +93,8 @@ def scan_pairs(combine: Callable[[Pair, Pair], Pair], pair: Pair, axis: int) -> 
         return tuple(slice_axis(x, axis, *span) for x in whole)
 
     odd = scan_pairs(combine, combine(part(pair, 0, size - 1, 2), part(pair, 1, size, 2)), axis)
-    later = combine(part(odd, 0, (size - 1) // 2), part(pair, 2, size, 2))
+    later = part(pair, 2, size, 2)
+    later = combine(part(odd, 0, (size - 1) // 2), later) if size > 2 else later
     return tuple(
         _interleave(concatenate([first, evens], axis), odds, axis)
         for first, evens, odds in zip(part(pair, 0, 1), later, odd, strict=True)

@@ -413,7 +413,9 @@ class Builder:
 
         def prefetching(number: Index) -> Repeat:
             far = [(in_chunk(number)(x), n) for x, n in ahead]
-            hints = [Prefetch(x.detail, n, x.index, TRUE, *x.operands) for x, n in far if x.index]
+            hints = [
+                Prefetch(x.detail, n, x.index, TRUE, both(*x.operands)) for x, n in far if x.index
+            ]
             return Repeat(within, depth, hints, True)
 
         def fetched(fetch: Fill) -> Fill:

@@ -22,9 +22,12 @@ _MOST_COST, _MOST_DEPTH, _MOST_LOADS = 48, 24, 3
 
 
 def with_producers(
-    rewriter: Rewriter, operands: Sequence[Array], computed: Container[int]
+    rewriter: Rewriter, operands: Sequence[Array], computed: Container[int], greedy: bool = False
 ) -> tuple[Program, list[Array]]:
-    """A program that gives the operands, and its arguments. Only those in `computed` take work."""
+    """A program that gives the operands, and its arguments. Only those in `computed` take work.
+
+    Unless it is `greedy`, it takes no work that would load much more than its result.
+    """
     equations: dict[Variable, Equation] = {}
     arguments: dict[Variable, Array] = {}
 
@@ -56,7 +59,7 @@ def with_producers(
         is_lighter = (
             sum(min(y.size, x.size) * y.dtype.itemsize for y in leaves.values()) <= 1.25 * most
         )
-        return (leaves, values, cost) if is_view or is_lighter else loaded
+        return (leaves, values, cost) if is_view or is_lighter or greedy else loaded
 
     outputs: list[Atom] = []
     for k, x in enumerate(operands):
