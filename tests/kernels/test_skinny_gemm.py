@@ -41,6 +41,18 @@ def whole(*shape, dtype=np.float32):
 
 
 @pytest.mark.parametrize("k_major", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.float64])
+def test_weights_with_a_wider_factor_for_each_element(skinny, dtype, k_major):
+    def function(x, w, factors):
+        decoded = w.astype(bf16) * factors.astype(bf16)
+        return x @ (decoded.T if k_major else decoded)
+
+    shape = (48, 288) if k_major else (288, 48)
+    with fl.enable_x64(dtype == np.float64):
+        skinny(function, normal(5, 288, dtype=bf16), codes(*shape), whole(*shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("k_major", [False, True])
 @pytest.mark.parametrize(
     ("m", "k", "n"),
     [(1, 64, 32), (5, 1100, 136), (16, 77, 203), (40, 128, 64), (70, 48, 72), (20, 2064, 144)],

@@ -106,7 +106,7 @@ class _SkinnyKernel:
         self.ring, sizes = None, {LINE: n, DEPTH: k}
         streams = may_stream(problem.sizes, problem.matrix.dtype, target)
         if streams and (stream := find_stream(problem.matrix, sizes)):
-            tiles = streaming_tiles(stream.inner == DEPTH, stream.unit, target)
+            tiles = streaming_tiles(stream.inner == DEPTH, stream.unit, self.chunk, target)
             self.ring = Ring(stream, tiles, sizes, len(problem.parameters))
         else:
             tiles = choose_tiles(problem.sizes, problem.splits, self.chunk, by_n, by_k)

@@ -59,10 +59,10 @@ def may_stream(sizes: tuple[int, int, int, int], dtype: DType, target: Target) -
     return target.is_hopper and batch == 1 and dtype in dtypes.NARROW_FLOATS and is_large
 
 
-def streaming_tiles(k_major: bool, unit: int, target: Target) -> Tiles:
-    """The tiles for a ring, given the elements of the matrix in a vector of its bytes."""
+def streaming_tiles(k_major: bool, unit: int, chunk: int, target: Target) -> Tiles:
+    """The tiles for a ring. `unit` is the elements of the matrix in a vector of its bytes."""
     tuning = target.tuning
-    lines, run = (2, unit) if k_major else (4, 8)
+    lines, run = (2, max(unit, chunk)) if k_major else (4, chunk)
     strips = tuning.skinny_ring_panel // (8 * lines)
     elements = min(tuning.skinny_ring_loads * unit, tuning.skinny_ring_max_elements)
     return Tiles(
