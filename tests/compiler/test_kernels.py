@@ -70,6 +70,23 @@ def test_rows_with_column_totals(rows, columns, dtype):
     check(with_gradients(layer_norm), x, normal(columns), normal(columns, seed=1))
 
 
+@pytest.mark.parametrize("divisor", [0.1, -3.0])
+def test_extremes_of_quotients_down_columns_are_exact(divisor):
+    def extremes(x):
+        return (
+            (x / divisor).max(0),
+            (x / divisor).min(0),
+            ((x - x.max(1)[:, None]) / divisor).max(0),
+        )
+
+    x = normal(333, 264)
+    x[:, 1], x[7, 2], x[:, 3] = -np.inf, -np.inf, 0
+    shifted = x - x.max(1)[:, None]
+    x_over, shifted_over = x / np.float32(divisor), shifted / np.float32(divisor)
+    want = x_over.max(0), x_over.min(0), shifted_over.max(0)
+    np.testing.assert_array_equal(fl.jit(extremes)(x), want)
+
+
 @pytest.mark.parametrize("shape", [(40, 3), (17, 1, 520), (9000, 24), (30, 70, 6), (70_001,)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32])
 def test_reductions_over_every_axis(shape, dtype):

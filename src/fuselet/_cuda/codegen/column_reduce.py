@@ -3,6 +3,8 @@
 A block is a few vectors wide, and its teams of threads take different rows. A thread always owns
 the same columns, and accumulates them in registers. If several blocks share the rows, a second
 kernel combines their partial results in a fixed order, so the result is deterministic.
+
+The last rows come first, since the kernel that wrote or read the array has left those in L2.
 """
 
 from __future__ import annotations
@@ -11,12 +13,19 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from fuselet._compiler.cost.schedules import Schedule
-from fuselet._compiler.kernel_ir.expression import ROW, KernelBody
+from fuselet._compiler.kernel_ir.expression import (
+    ROW,
+    Expression,
+    KernelBody,
+    Store,
+    divides_by_constant,
+    value_of,
+)
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR
 from fuselet._compiler.plan import Kernel, Launch, Pointer
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
-from fuselet._cuda.codegen.scalar_ops import FUNCTORS, identity, register_type
+from fuselet._cuda.codegen.scalar_ops import FUNCTORS, identity, literal, register_type
 from fuselet._cuda.codegen.vectorize import (
     Accumulator,
     Counter,
@@ -26,8 +35,21 @@ from fuselet._cuda.codegen.vectorize import (
 )
 from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.launch import integers
+from fuselet._primitives.reduction import Maximum, Minimum
 
 _MOST_TOGETHER = 8  # So many sums of each thread pass through shared memory at once.
+
+
+def _undivided(store: Store) -> tuple[Expression, float | None]:
+    """The value to accumulate, and the divisor for the total if it has one.
+
+    A division by a positive constant, such as a temperature, keeps the order of values.
+    """
+    if store.combiner in (Maximum, Minimum) and divides_by_constant(store.value):
+        dividend, divisor = store.value.operands
+        if value_of(divisor) > 0:
+            return dividend, value_of(divisor)
+    return store.value, None
 
 
 class ColumnAccumulators:
@@ -44,7 +66,7 @@ class ColumnAccumulators:
 
     def running(self, chunk: str) -> list[Accumulator]:
         return [
-            Accumulator(f"{name}[{chunk}][lane]", store.combiner, store.value)
+            Accumulator(f"{name}[{chunk}][lane]", store.combiner, _undivided(store)[0])
             for name, store in self.stores.items()
             if store.combiner
         ]
@@ -60,6 +82,8 @@ class ColumnAccumulators:
         self.writer.line(f"__shared__ u64 meeting[{words}];")
         for name, store in self.stores.items():
             assert store.combiner is not None
+            if divisor := _undivided(store)[1]:
+                self.writer.line(f"divide_all({name}, {literal(divisor, dtypes.float32)});")
             call = f"store_columns<{FUNCTORS[store.combiner]}, {threads}, {across}, {together}>"
             for chunk in range(0, self.chunks, together):
                 first = f"({first_vector} + {chunk * across}) * {width}"
@@ -94,7 +118,9 @@ def _kernel(body: KernelBody, schedule: Schedule) -> tuple[Kernel, str]:
 
         with writer.block(loop, unroll=1):
             if is_stepping:
-                rows = stepping(writer, ROW, "first", span, f"{team} + {down}", "rows")
+                top = f"(rows - 1) / {span} * {span} - first" if sums.stores else "first"
+                writer.line(f"const {offset} top = {top};")
+                rows = stepping(writer, ROW, "top", span, f"{team} + {down}", "rows")
             else:
                 rows = Counter(ROW, f"first + {down}", "rows")
             count, counters = steps * chunks, [rows, *vectors]

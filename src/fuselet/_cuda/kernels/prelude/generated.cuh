@@ -6,6 +6,13 @@ template <class T, int N> inline void fill(T (&values)[N], T value) {
   for (int i = 0; i < N; ++i) values[i] = value;
 }
 
+template <int CHUNKS, int LANES> inline void divide_all(f32 (&totals)[CHUNKS][LANES], f32 by) {
+#pragma unroll
+  for (int i = 0; i < CHUNKS * LANES; ++i) {
+    totals[i / LANES][i % LANES] = op::div_by_constant(totals[i / LANES][i % LANES], by);
+  }
+}
+
 inline void clear_words(int* words, int count) {
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index < count) words[index] = 0;
