@@ -226,7 +226,7 @@ def check(seed, length=None):
             for x in (wanted, fused[name] - wanted, plain[name] - wanted, fused[name] - plain[name])
         )
         # If each query sees one key, the terms of a gradient cancel, and their size is the scale.
-        norm = norm or np.linalg.norm(exact["v"])
+        norm = norm or np.linalg.norm(exact["v"][np.isfinite(exact["v"])])
         assert error <= 2 * allowed + 2e-6 * norm, f"{name} of {spelling}"
         # A huge additive mask rounds the scores of an empty row away, but not in float64.
         assert spelling.dtype != float32 or apart <= 1e-5 * norm, f"{name} of {spelling}"

@@ -135,7 +135,8 @@ class Index:
 
     def is_packed_in(self, name: str) -> bool:
         """Whether it rises by one at every other value of a counter, as a nibble's byte does."""
-        halves = (x.base for x, weight in self.terms if (x.kind, x.size, weight) == _HALF)
+        halves = {x.base for x, weight in self.terms if (x.kind, x.size, weight) == _HALF}
+        halves -= {x.base for x, _ in self.terms if (x.kind, x.size) == ("remainder", 2)}
         return any(base.is_contiguous_in(name) for base in halves)
 
     def is_multiple_of(self, factor: int) -> bool:
