@@ -35,7 +35,7 @@ from fuselet._core.integers import rounded_up
 from fuselet._cuda.kernels.linalg.blocked import LuByColumns, has_panels
 from fuselet._cuda.kernels.linalg.select import factorization_kernel
 from fuselet._cuda.kernels.linalg.solver import Cusolver
-from fuselet._primitives.arithmetic import mul, sub
+from fuselet._primitives.arithmetic import div, mul, sub
 from fuselet._primitives.bits import bit_and
 from fuselet._primitives.complex import magnitude
 from fuselet._primitives.elementwise import equal, less, select
@@ -43,6 +43,8 @@ from fuselet._primitives.matmul import swap_last
 from fuselet._primitives.movement import Transpose, reshape, zeros
 
 _Results = Sequence[Array] | None
+# If the squares of a column underflow, cuSOLVER's eigenvectors are not orthonormal.
+_HEADROOM = 2.0**40
 
 
 def _is_stack(a: Array, target: Target) -> bool:
@@ -102,10 +104,10 @@ def _eigh(eigh: Eigh, a: Array, target: Target) -> _Results:
     """The routine iterates, so it must get finite elements, whose squares stay in range."""
     lower, unit = near_one(triangle(a, True))
     is_finite = less(unit, math.inf)
-    given = swap_last(select(as_element(is_finite), lower, 0))
+    given = swap_last(select(as_element(is_finite), mul(lower, _HEADROOM), 0))
     vectors, values, status = Cusolver("syev", eigh.vectors).bind(given)
     is_sound = bit_and(is_finite, equal(status, 0))
-    results = mul(values, reshape(unit, (*unit.shape, 1))), swap_last(vectors)
+    results = mul(div(values, _HEADROOM), reshape(unit, (*unit.shape, 1))), swap_last(vectors)
     return [_or_nan(is_sound, x) for x in results[: 1 + eigh.vectors]]
 
 
