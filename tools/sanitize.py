@@ -216,6 +216,8 @@ def start(tool, mode, log):
     limit = "0" if tool == "racecheck" else "5"  # 0 is no limit.
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", limit]
     command += ["--report-api-errors", "no"] * (tool == "memcheck")
+    # Left to itself, synccheck makes room for too few barriers, and then ends the process.
+    command += ["--num-cuda-barriers", "64"] * (tool == "synccheck")
     environment = os.environ | {"FUSELET_DEVICE": "gpu", "FUSELET_SEPARATE_BUFFERS": "1"}
     script = [sys.executable, "-W", "ignore", __file__, *mode.split()]
     return subprocess.Popen([*command, *script], env=environment, stdout=log, stderr=log)
