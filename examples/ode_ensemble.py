@@ -51,7 +51,7 @@ def plot(paths: np.ndarray, file: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--systems", type=int, default=8192)
     parser.add_argument("--frames", type=int, default=1000, help="of ten steps each")
     parser.add_argument("--plot", default="lorenz.png", help="the image to write")

@@ -94,8 +94,9 @@ def test_a_silent_rank_still_shows_the_error_that_ends_the_job(tmp_path):
 
 
 def test_all_ranks_print_on_request(tmp_path):
+    # One write for each rank, since unbuffered pieces would interleave.
     (script := tmp_path / "ranks.py").write_text(
-        "import jax, sys; print(jax.process_index(), sys.argv[1:], end='')"
+        "import jax, sys; sys.stdout.write(f'{jax.process_index()} {sys.argv[1:]}')"
     )
     job = nproc(2, "--all-print", script, "--nproc", "-m")
     assert all(f"{rank} ['--nproc', '-m']" in job.stdout for rank in range(2)), job.stderr
