@@ -89,10 +89,9 @@ class Prefixes(_AlongAxis):
         return [y.with_shape(operands[0].shape) for y in self.finish.output_types]
 
     def in_pairs(self, *operands: Array) -> Sequence[Array]:
-        flip = partial(movement.reverse, axes=[self.axis] * self.reverse)
         combine = partial(_each, self.combiner)
-        ys = scan_pairs(lambda a, b: tuple(combine(*a, *b)), tuple(map(flip, operands)), self.axis)
-        return _each(self.finish, *map(flip, ys))
+        ys = scan_pairs(lambda a, b: tuple(combine(*a, *b)), operands, self.axis, self.reverse)
+        return _each(self.finish, *ys)
 
     def run(self, *operands: np.ndarray) -> Sequence[np.ndarray]:
         types = tuple(Type(x.shape, x.dtype) for x in operands)

@@ -50,16 +50,14 @@ class Cumulative(Operation):
         assert dx is not None
         if self.kind == "sum":
             return self(dx)
-        flipped = (self.axis,) if self.reverse else ()
-        x, dx = (movement.reverse(widen(value), flipped) for value in (x, dx))
         combiner = COMBINERS[self.kind]
 
         def combine(a: Pair, b: Pair) -> Pair:
             value = combiner(a[0], b[0])
             return value, combiner.tangent((a[0], b[0]), (a[1], b[1]), value)
 
-        _, running = scan_pairs(combine, (x, dx), self.axis)
-        return like(movement.reverse(running, flipped), result)
+        _, running = scan_pairs(combine, (widen(x), widen(dx)), self.axis, self.reverse)
+        return like(running, result)
 
     def cotangents(self, cotangent: Array, x: Type) -> Tangents:
         if self.kind != "sum":
@@ -83,11 +81,16 @@ def _interleave(even: Array, odd: Array, axis: int) -> Array:
     return concatenate([woven, slice_axis(even, axis, pairs, pairs + 1)], axis)
 
 
-def scan_pairs(combine: Callable[[Pair, Pair], Pair], pair: Pair, axis: int) -> Pair:
+def scan_pairs(
+    combine: Callable[[Pair, Pair], Pair], pair: Pair, axis: int, reverse: bool = False
+) -> Pair:
     """A parallel prefix scan of some arrays together: combine neighbours, recurse, then fill in."""
     size = pair[0].shape[axis]
     if size < 2:
         return pair
+    if reverse:
+        flipped = tuple(movement.reverse(x, [axis]) for x in pair)
+        return tuple(movement.reverse(y, [axis]) for y in scan_pairs(combine, flipped, axis))
 
     def part(whole: Pair, *span: int) -> Pair:
         return tuple(slice_axis(x, axis, *span) for x in whole)

@@ -70,8 +70,7 @@ def associative_scan(
         if prefixes is None and shapes[0][axis] <= _LONGEST_LOOP:
             prefixes = _in_turn(combine, arrays, axis, reverse)
     if prefixes is None:
-        flip = partial(movement.reverse, axes=[axis] * reverse)
-        prefixes = list(map(flip, scan_pairs(combine, tuple(map(flip, arrays)), axis)))
+        prefixes = scan_pairs(combine, tuple(arrays), axis, reverse)
     result: _Tree = structure.unflatten(prefixes)
     return result
 

@@ -43,7 +43,6 @@ from fuselet._primitives.movement import (
     full,
     pad,
     reshape,
-    reverse,
     split,
     zeros,
 )
@@ -145,9 +144,8 @@ def _halving(rewriter: Rewriter, reduction: Reduction, z: Array) -> Array:
 def _running(rewriter: Rewriter, running: Cumulative, z: Array) -> Array:
     if running.kind == "sum":
         return _partwise(rewriter, running, z)
-    flipped, combine = [running.axis] * running.reverse, FORMULAS[type(COMBINERS[running.kind])]
-    result = scan_pairs(combine, parts(reverse(z, flipped)), running.axis)
-    return reverse(make_complex(*result), flipped)
+    combine = FORMULAS[type(COMBINERS[running.kind])]
+    return make_complex(*scan_pairs(combine, parts(z), running.axis, running.reverse))
 
 
 def _scatter(
