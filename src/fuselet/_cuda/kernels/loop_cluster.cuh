@@ -15,7 +15,7 @@ template <class T, int BLOCKS, int COUNT, int STRIDE> struct Gathered {
 
   // `sync_cluster` follows.
   void initialize() {
-    if (threadIdx.x < 2) barriers[threadIdx.x].initialize(1);
+    if (threadIdx.x == 0) barriers[0].initialize(1), barriers[1].initialize(1);
   }
 
   T* begin() {
