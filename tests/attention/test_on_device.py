@@ -91,6 +91,17 @@ def test_decoding_reads_no_further_than_the_length(cuda_device, length):
     np.testing.assert_allclose(np.asarray(found, float32), expected, 1e-2, 1e-2, equal_nan=False)
 
 
+@pytest.mark.parametrize("capacity", [600, 3000])
+def test_decoding_takes_a_length_that_the_previous_kernel_writes(cuda_device, capacity):
+    q, k, v = normal(0, 1, 1, 10, 64), *(normal(n, 1, capacity, 1, 64) for n in (1, 2))
+    attend = fuselet.jit(lambda seen, *qkv: nn.attention(*qkv, kv_lengths=seen.sum(-1)))
+    for length in capacity, 3, capacity // 2:
+        with on_cpu():
+            expected = nn.attention(q, k[:, :length], v[:, :length])
+        found = attend(np.arange(8192)[None] < length, *(x.astype(bfloat16) for x in (q, k, v)))
+        np.testing.assert_allclose(np.asarray(found, float32), expected, 1e-2, 1e-2)
+
+
 def test_deterministic_gradients_repeat_bit_for_bit(cuda_device):
     floats = {name: normal(seed, 2, 260, 1, 32) for seed, name in enumerate("qkv")}
     mix = Mix(bfloat16, floats | {"bias": normal(3, 1, 260)}, cotangent=floats["k"])

@@ -209,6 +209,13 @@ def test_weights_are_read_early_only_behind_a_kernel_of_our_own():
         assert [step.dependent_launch for step in steps if kind(step) == "gemv"] == [False, True]
 
 
+def test_two_gemvs_load_their_weights_during_attention():
+    layers = workload_plan("gpt2_decode").steps[:-3]
+    hurried = [n for n, x in enumerate(layers) if kind(x) == "gemv" and x.arguments[-1].value]
+    assert [kind(layers[n - 1]) for n in hurried] == ["attention_decode"] * 12
+    assert {step.carveout for step in layers} == {Target().tuning.gemv_carveout}
+
+
 @pytest.mark.parametrize(
     "target", [Target((8, 0), 108, 163 * 1024), Target(), Target((10, 0), 148)]
 )

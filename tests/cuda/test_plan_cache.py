@@ -221,7 +221,7 @@ def test_a_bad_entry_is_a_miss_and_runs_nothing(planned, tmp_path):
         return plans.plan_for(program_of(scaled_sum), {}, Target(), disk)
 
     fresh = plan()
-    (path,) = tmp_path.iterdir()
+    path = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
     path.write_bytes(path.read_bytes()[:-9])
     assert_same(fresh, plan(), {})
     calls = [["str", str(marker)], ["os.mkdir", 0]]

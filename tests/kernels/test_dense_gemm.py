@@ -87,6 +87,7 @@ def check(device, shape, orders="NN", tiles=None, paired=False, dtype=dtypes.bfl
         ("NT", TileConfig(2, 3)),
         ("TN", TileConfig(2, 2, group_rows=2)),
         ("TT", TileConfig(2, 1, cluster=2)),
+        ("TN", TileConfig(2, 1, cluster=2, shares_a=True)),
     ],
 )
 def test_every_order_with_ragged_edges(cuda_device, orders, tiles):
@@ -97,9 +98,12 @@ def test_whole_warps_of_rows_in_float16(cuda_device):
     check(cuda_device, (144, 64, 72), dtype=dtypes.float16)
 
 
-@pytest.mark.parametrize(("orders", "cluster"), [("NN", 2), ("NT", 1)])
-def test_paired_halves(cuda_device, orders, cluster):
-    check(cuda_device, (203, 130, 272), orders, TileConfig(3, 2, cluster), paired=True)
+@pytest.mark.parametrize(
+    ("orders", "cluster", "shares_a"), [("NN", 2, False), ("NN", 2, True), ("NT", 1, False)]
+)
+def test_paired_halves(cuda_device, orders, cluster, shares_a):
+    tiles = TileConfig(3, 2, cluster, shares_a=shares_a)
+    check(cuda_device, (203, 130, 272), orders, tiles, paired=True)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 8), (9, 700, 8)])

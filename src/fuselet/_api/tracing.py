@@ -13,6 +13,7 @@ from fuselet._api.arguments import Selection
 from fuselet._api.constraints import constrained, per_leaf
 from fuselet._core import caches, config, pytree
 from fuselet._core.array import Array, Concrete, Literal, as_array, on_device, to_numpy
+from fuselet._core.collector import collector_paused
 from fuselet._core.config import context
 from fuselet._core.device import Device, Executable, Registry
 from fuselet._core.environment import preferences
@@ -113,7 +114,8 @@ class Trace:
             return constrained(arrays, per_leaf("out_shardings", out_shardings, results))
 
         self._subject = subject = arguments.subject(transformation, function)
-        self.whole, self.captured = stage(flat, call.types, subject, call.names)
+        with collector_paused():
+            self.whole, self.captured = stage(flat, call.types, subject, call.names)
         self._settings = config.context().settings
         self._donated = call.subtrees(donate)
         self._executables: dict[Device, Executable] = {}

@@ -17,7 +17,6 @@ donated, the target and the settings alone.
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -57,6 +56,7 @@ from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
 from fuselet._compiler.scheduling.order import in_order
 from fuselet._compiler.scheduling.streams import Join, busy, overlapped, synchronized
 from fuselet._compiler.scheduling.traffic import with_traffic
+from fuselet._core.collector import collector_paused
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
@@ -82,13 +82,8 @@ class Pipeline:
         self.constants: dict[Held, Buffer] = {}
 
     def run(self, program: Program, donated: Mapping[int, int]) -> Plan:
-        collecting = gc.isenabled()
-        gc.disable()  # The passes make many objects and few cycles.
-        try:
+        with collector_paused():
             return self._plan(program, donated, may_forward=True)
-        finally:
-            if collecting:
-                gc.enable()
 
     def _plan(self, program: Program, donated: Mapping[int, int], may_forward: bool) -> Plan:
         graph, materialized, placed = self._lower(self._rewrite(program), donated, may_forward)

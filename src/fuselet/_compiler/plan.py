@@ -156,6 +156,7 @@ class Launch(Step):
     # read, so on GPUs with dependent launch it may start before the previous step has ended.
     dependent_launch: bool = False
     cooperative: bool = False  # Its blocks wait for each other, so all must be resident at once.
+    carveout: int | None = None  # The percentage of an SM's L1 that it wants as shared memory.
 
 
 # The elements of an operand that share a scale: all, one row, or a block of so many rows by K.

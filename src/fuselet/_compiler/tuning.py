@@ -161,15 +161,22 @@ class Tuning:
     gemv_max_epilogues: int = 8
     gemv_stored_vector_elements: int = 1 << 21  # From here, `x @ w.T` does not recompute `x`.
     gemv_max_products: int = 4  # So many GEMVs of one vector share a launch.
-    # With this many bytes of weights, a block streams them through a ring in shared memory.
+    # The next values are from `llama_token`, `gpt2_decode` and `benchmarks/kernels/decoding.py`.
+    gemv_min_fill: float = 0.7  # Blocks get fewer columns until they fill this share of the SMs.
+    # With this many bytes of weights, a block streams them through a ring in shared memory. A
+    # weight counts as at least two bytes, since decoding it takes instructions.
     gemv_ring_min_bytes: int = 5 << 20
-    gemv_ring_bytes: int = 96 << 10  # The next kernel's block fills its own ring on the same SM.
+    gemv_ring_bytes: int = 64 << 10  # The next kernel's block fills its own ring on the same SM.
     gemv_round_bytes: int = 16 << 10
     gemv_ring_threads: int = 512
-    gemv_ring_lead_rounds: int = 6
-    gemv_ring_line: int = 0
-    gemv_ring_across: int = 32
-    gemv_ring_waves: int = 1
+    gemv_ring_lead_rounds: int = 6  # The next kernel starts when so many rounds are left.
+    gemv_ring_across: int = 32  # The least threads that share a row.
+    gemv_ring_narrow_blocks: int = 2  # For each SM, if the weights are narrower than two bytes.
+    gemv_ring_row_blocks: int = 1
+    # The percentage of L1 that serves as shared memory, without rings and with them. Loads in
+    # flight need the rest.
+    gemv_carveout: int = 40
+    gemv_ring_carveout: int = 85
     # A GEMV reads its matrix once for each row and cannot split K, but it fuses its neighbours.
     gemv_small_multiplies: int = 1 << 23  # Below this, the launches that it saves matter most.
     gemv_max_elements: int = 3 << 24  # cuBLASLt reads a larger matrix faster, even for one row,

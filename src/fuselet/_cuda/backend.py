@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from fuselet._compiler.backend import ExternKernel, Views
@@ -22,7 +21,6 @@ from fuselet._compiler.plan import (
     Collective,
     Host,
     Kernel,
-    Launch,
     Plan,
     Pointer,
     Step,
@@ -39,6 +37,7 @@ from fuselet._control.offload import Placement, ToDevice, ToHost
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Program, Variable
 from fuselet._core.types import Type
+from fuselet._cuda import dependent_launch
 from fuselet._cuda.codegen.block_reduce import launch_block_reduce
 from fuselet._cuda.codegen.gemv.kernel import launch_gemv
 from fuselet._cuda.codegen.gemv.parts import parts_of
@@ -242,17 +241,7 @@ class CudaBackend:
         return _EMITTERS[type(task)](task, buffers, self.target) if task.writes else ()
 
     def link(self, tasks: Sequence[Task], stages: Sequence[list[Step]]) -> None:
-        """Give a GEMV a dependent launch, so that it loads its weights during the previous kernel.
-
-        All steps before that kernel must have ended by then. Our own kernels guarantee this, but
-        cuBLASLt's kernels and the end of another plan may not.
-        """
-        previous: Step | None = None
-        for task, stage in zip(tasks, stages, strict=True):
-            for k, step in enumerate(stage):
-                if isinstance(task, Gemv | SkinnyProduct) and isinstance(step, Launch):
-                    stage[k] = replace(step, dependent_launch=isinstance(previous, Launch))
-                previous = previous if step.stream else step
+        dependent_launch.link(tasks, stages, self.target)
 
 
 def compile_program(

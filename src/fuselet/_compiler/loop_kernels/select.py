@@ -9,20 +9,17 @@ from fuselet._compiler.loop_kernels.candidates import candidates
 from fuselet._compiler.loop_kernels.examples import SUPPORTED, Spreader, nested_equations
 from fuselet._compiler.loop_kernels.kernel import LoopKernel, build
 from fuselet._compiler.loop_kernels.operands import with_producers
-from fuselet._compiler.loop_kernels.share import WARP, Teams
-from fuselet._compiler.loop_kernels.timing import as_launches
+from fuselet._compiler.loop_kernels.timing import as_launches, least_time
 from fuselet._compiler.loops.as_while import CountedWhile
 from fuselet._compiler.lowering.nodes import ExternCall, Task
-from fuselet._compiler.plan import CLOCKS, Target
+from fuselet._compiler.plan import Target
 from fuselet._compiler.rewrites.rewriter import Rewriter, Rules
 from fuselet._control.scan.primitive import Scan
 from fuselet._control.while_loop import AnyRunning, While
 from fuselet._core.array import Array
-from fuselet._core.integers import ceiling
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Equation, Program
 from fuselet._core.types import Type
-from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.reduction import Maximum
 from fuselet._transforms.edit import fresh
 
@@ -57,23 +54,6 @@ def _obstacle(program: Program) -> str | None:
     return None
 
 
-def _least_time(program: Program, teams: Teams, target: Target) -> float:
-    """A quick bound: each element of a step takes an instruction, or less on the tensor cores."""
-
-    def work(body: Program) -> float:
-        total = 0.0
-        for primitive, inputs, outputs, _ in body.equations:
-            steps = primitive.length if isinstance(primitive, Scan) else 1
-            total += steps * min(map(work, primitive.programs), default=0)
-            if isinstance(primitive, Matmul):
-                total += teams.type(outputs[0]).size * inputs[0].type.shape[-1] / 8
-            total += teams.type(outputs[0]).size * getattr(primitive, "cost", 0)
-        return total
-
-    each = ceiling(teams.count, target.sm_count)
-    return work(program) * max(1 / teams.threads, each / (4 * WARP)) / CLOCKS
-
-
 def plan_loop(
     program: Program, operands: Program, rules: Rules, target: Target
 ) -> LoopKernel | str:
@@ -85,8 +65,8 @@ def plan_loop(
     allowed = [
         x for x in candidates(program, target) if x.threads * x.cluster >= tuning.loop_min_team
     ]
-    for teams in sorted(allowed, key=lambda teams: _least_time(program, teams, target)):
-        if _least_time(program, teams, target) < limit:
+    for teams in sorted(allowed, key=lambda teams: least_time(program, teams, target)):
+        if least_time(program, teams, target) < limit:
             kernel = build(program, operands, teams, rules, target)
             best, limit = (kernel, kernel.time) if kernel and kernel.time < limit else (best, limit)
     if best:

@@ -40,11 +40,11 @@ from fuselet._control.while_loop import While
 from fuselet._core import dtypes
 from fuselet._core.flags import where_false
 from fuselet._core.integers import ceiling
-from fuselet._core.program import Program, Variable
+from fuselet._core.program import Atom, Program, Variable
 from fuselet._primitives.cumulative import Cumulative
 from fuselet._primitives.elementwise import Elementwise
 from fuselet._primitives.matmul import Matmul
-from fuselet._primitives.movement import SHORT_AXIS, Reduction
+from fuselet._primitives.movement import SHORT_AXIS, Reduction, Slice, Transpose
 
 _TRIPS = 16  # A while loop is taken to have this many steps.
 _CONDITIONAL_NODE = 2.5  # The microseconds of a graph's branch, or of one turn of its loop.
@@ -166,6 +166,37 @@ def as_one_kernel(
     clocks = max(cost.latency * ceiling(each, resident), cost.issued * each / _SCHEDULERS)
     moving = cost.nbytes * teams.count / target.memory_rate
     return target.tuning.rates.launch + math.hypot(clocks / CLOCKS, moving)
+
+
+def least_time(program: Program, teams: Teams, target: Target) -> float:
+    """A quick bound, which spares building the kernels that cannot win.
+
+    Each element of a step takes an instruction, or less on the tensor cores. A matrix that does not
+    fit on an SM comes from L2 at each step.
+    """
+    per_element = max(1 / teams.threads, ceiling(teams.count, target.sm_count) / (4 * WARP))
+
+    def reread_bytes(x: Atom, body: Program) -> int:
+        nbytes = teams.type(x).nbytes
+        while isinstance(x, Variable) and (made := body.producers.get(x)):
+            if not isinstance(made.primitive, Slice | Transpose):
+                return 0
+            x = made.inputs[0]
+        return nbytes if nbytes > target.shared_bytes else 0
+
+    def clocks(body: Program) -> float:
+        total = 0.0
+        for primitive, inputs, outputs, _ in body.equations:
+            steps = primitive.length if isinstance(primitive, Scan) else 1
+            total += steps * min(map(clocks, primitive.programs), default=0)
+            each = teams.type(outputs[0]).size * per_element
+            if isinstance(primitive, Matmul):
+                reading = sum(reread_bytes(x, body) for x in inputs) / _L2_BYTES_PER_CLOCK
+                total += max(each * inputs[0].type.shape[-1] / 8, reading)
+            total += each * getattr(primitive, "cost", 0)
+        return total
+
+    return clocks(program) / CLOCKS
 
 
 def _updated_in_place(program: Program) -> list[bool]:

@@ -150,7 +150,8 @@ class KernelCache:
     def launcher(self, step: Launch, follows_kernel: bool) -> Callable[[int, int], None]:
         """The driver's launcher for a step. The caller holds the GPU's lock."""
         early = follows_kernel and step.dependent_launch and self._gpu.target.capability >= (9, 0)
-        key = step.kernel.name, step.grid, step.threads, step.shared_bytes, step.cluster, early
+        shape = step.grid, step.threads, step.shared_bytes, step.cluster, step.carveout
+        key = step.kernel.name, *shape, early
         if key not in self._launchers:
             function = self._function(step.kernel, step.shared_bytes)
             self._launchers[key] = self._gpu.driver.launcher(function, step, early)

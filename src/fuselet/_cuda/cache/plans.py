@@ -92,17 +92,28 @@ class Entry:
             return plan if isinstance(plan, Plan) else None
         return None
 
-    def write(self, disk: DiskCache, plan: Plan) -> None:
+    def write(self, disk: DiskCache, plan: Plan, marker: str) -> None:
         serializer = Serializer(self._sources)
         with suppress(UnserializableError):
             serializer.add(plan)
             disk.write(self.key, json.dumps(list(serializer.rows), separators=(",", ":")).encode())
+            disk.write(marker, b"")
+
+
+def _marker(program: Program) -> str | None:
+    """The key of an empty entry, which says that a program of this outline has been stored.
+
+    A program's own key takes a tenth as long as its plan. Without a marker, that can wait until the
+    kernels are compiling.
+    """
+    if os.environ.get("FUSELET_PLAN_CACHE") == "0" or (size := _size(program)) < _MIN_EQUATIONS:
+        return None
+    return digest("plan", size, [x.shape for x in program.input_types])
 
 
 def _entry(program: Program, donated: Mapping[int, int], target: Target) -> Entry | None:
-    wanted = os.environ.get("FUSELET_PLAN_CACHE") != "0" and _size(program) >= _MIN_EQUATIONS
     with suppress(UnserializableError):
-        return Entry(program, donated, target) if wanted and _own_code() else None
+        return Entry(program, donated, target) if _own_code() else None
     return None
 
 
@@ -115,11 +126,12 @@ def plan_for(
     on_last_kernel: Callable[[], object] = lambda: None,
 ) -> Plan:
     """As `compile_program`, but from the disk if any process has planned the same before."""
-    entry = _entry(program, donated, target)
+    marker = _marker(program)
+    entry = _entry(program, donated, target) if marker and disk.read(marker) is not None else None
     if entry and (stored := entry.read(disk)):
         return stored
     plan = backend.compile_program(program, donated, target, on_kernel)
     on_last_kernel()  # Writing the plan takes a while, in which its kernels can compile.
-    if entry and _is_unedited():
-        entry.write(disk, plan)
+    if marker and (entry := entry or _entry(program, donated, target)) and _is_unedited():
+        entry.write(disk, plan, marker)
     return plan

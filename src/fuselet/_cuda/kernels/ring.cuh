@@ -15,11 +15,10 @@ template <int THREADS> struct Ring {
     return later;
   }
 
-  template <int N, int LINE, class T> void fetch(const T* global) const {
+  template <int N, class T> void fetch(const T* global) const {
 #pragma unroll
     for (int i = 0; i < Vector<T, N>::CHUNKS; ++i)
-      if (LINE) copy_async16_of_line(from(i).own, global + i * (16 / sizeof(T)));
-      else copy_async16(from(i).own, global + i * (16 / sizeof(T)));
+      copy_async16_of_line(from(i).own, global + i * (16 / sizeof(T)));
   }
 
   template <int N, class T> void read(Vector<T, N>& vector) const {

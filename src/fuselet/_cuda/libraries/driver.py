@@ -55,6 +55,11 @@ def _launch_attributes(step: Launch, early: bool) -> list[Any]:
         size = attribute.value.clusterDim
         size.x, size.y, size.z = step.cluster, 1, 1
         attributes.append(attribute)
+    if step.carveout is not None:
+        attribute = cu.CUlaunchAttribute()
+        attribute.id = names.CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+        attribute.value.sharedMemCarveout = step.carveout
+        attributes.append(attribute)
     if early:
         attribute = cu.CUlaunchAttribute()
         attribute.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
@@ -269,7 +274,7 @@ class Driver:
         """
         handle = cu.CUfunction(function)
         (x, y, z), threads, shared = step.grid, step.threads, step.shared_bytes
-        if step.cluster == 1 and not (early or step.cooperative):
+        if not (attributes := _launch_attributes(step, early)):
             launch_kernel, streams = cu.cuLaunchKernel, self._streams
 
             def launch(parameters: int, stream: int) -> None:
@@ -284,7 +289,6 @@ class Driver:
         config.gridDimX, config.gridDimY, config.gridDimZ = x, y, z
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
         config.sharedMemBytes = shared
-        attributes = _launch_attributes(step, early)
         config.attrs, config.numAttrs = attributes, len(attributes)
 
         def launch_with_attributes(parameters: int, stream: int) -> None:

@@ -5,6 +5,9 @@
 
 inline void sync_cluster() { sim::sync_cluster(); }
 
+inline void arrive_in_cluster() {}
+inline void wait_in_cluster() { sim::sync_cluster(); }
+
 template <class T> inline T* place_in_block(T* shared, u32 rank) {
   return static_cast<T*>(sim::in_block(shared, rank));
 }

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 
 from fuselet._compiler.kernel_ir.expression import KernelBody, KernelParameter
 from fuselet._compiler.kernel_ir.vectors import VECTOR
-from fuselet._compiler.plan import Launch, Pointer, Target
+from fuselet._compiler.plan import Argument, Launch, Pointer, Target
 from fuselet._core.integers import ceiling, rounded_up
 from fuselet._cuda.codegen.gemv.mainloop import AlongRows, DownColumns, finished
 from fuselet._cuda.codegen.gemv.parts import VECTOR_BYTES, Parts, ProductParts
@@ -22,8 +23,10 @@ from fuselet._cuda.codegen.row_reduce import write_as_prologue
 from fuselet._cuda.codegen.scalar_ops import c_type
 from fuselet._cuda.codegen.vectorize import Vectorized, finish_kernel, load_type
 from fuselet._cuda.codegen.writer import Writer, pointer
+from fuselet._cuda.launch import integers
 
 _Maps = Sequence[tuple[Vectorized, int]]  # The epilogues, each with its first total.
+_RING = "ring.cuh"
 
 
 class _GemvKernel:
@@ -49,8 +52,9 @@ class _GemvKernel:
             f"{c_type(slot.dtype)}* {pointer(slot)}" + "_kept" * (slot in staged)
             for slot in parts.parameters
         ]
+        parameters.append("u32 hurries")
         bounds = f"{self.threads}, 2" if self.shapes.ring_bytes else str(self.threads)
-        headers = ["ring.cuh"] * bool(self.shapes.ring_bytes)
+        headers = [_RING] * bool(self.shapes.ring_bytes)
         self.kernel = finish_kernel(
             "gemv", writer, parameters, bounds, waits=False, headers=headers
         )
@@ -136,6 +140,7 @@ class _GemvKernel:
         writer, kind = self.writer, DownColumns if is_down_columns(shape.code) else AlongRows
         mainloop = kind(shape, self.threads, writer, self.parts.weights, self.target.tuning)
         mainloop.prefetch_weights()
+        writer.line("if (hurries) start_successor();")
         self._get_vectors(product)
         writer.line(
             f"const {writer.offset_type} own = block * {shape.span} + threadIdx.x;",
@@ -151,6 +156,14 @@ _gemv_kernel = lru_cache(256)(_GemvKernel)
 
 def launch_gemv(parts: Parts, pointers: Sequence[Pointer], target: Target) -> Launch:
     made = _gemv_kernel(parts, target)
-    return Launch(
-        made.kernel, (made.blocks, 1, 1), made.threads, tuple(pointers), made.shared_bytes
-    )
+    arguments: tuple[Argument, ...] = (*pointers, *integers(0, of="u32"))
+    return Launch(made.kernel, (made.blocks, 1, 1), made.threads, arguments, made.shared_bytes)
+
+
+def hurried(gemv: Launch) -> Launch:
+    """The same launch, which lets the next kernel start before the previous one has ended."""
+    return replace(gemv, arguments=(*gemv.arguments[:-1], *integers(1, of="u32")))
+
+
+def has_ring(gemv: Launch) -> bool:
+    return _RING in gemv.kernel.headers

@@ -108,7 +108,7 @@ class Mainloop(ABC):
                 assert load.index is not None
                 slot, width = load.detail
                 source = writer.address(slot, load.index)
-                writer.line(f"{place}.fetch<{width}, {self.tuning.gemv_ring_line}>({source});")
+                writer.line(f"{place}.fetch<{width}>({source});")
 
     def prefetch_weights(self) -> None:
         writer = self.writer

@@ -1,8 +1,8 @@
 """How a GEMV's results and terms are dealt out to blocks and threads, and how it loads its weights.
 
 A small GEMV holds its weights in registers, and has as many blocks as it can use. A large one has a
-block for each SM, which streams its weights through a *ring* in shared memory. That takes at most
-half of the SM, so the next kernel fills its ring meanwhile, and the memory is never idle.
+block or two for each SM, which stream its weights through a *ring* in shared memory. That leaves
+room on the SM, so the next kernel fills its ring meanwhile, and the memory is never idle.
 """
 
 from __future__ import annotations
@@ -75,7 +75,8 @@ def _in_registers(code: Vectorized, gpu: Target) -> tuple[int, int]:
         return across, max(across * teams, _LEAST_THREADS)
     vector_bytes = max((load_bytes([x]) for x in of_matrix(code)), default=1)
     across = min(32, power_of_two(code.vectors))
-    while across * vector_bytes > _LEAST_BYTES and ceiling(code.vectors, across) < gpu.sm_count:
+    least_blocks = gpu.sm_count * gpu.tuning.gemv_min_fill
+    while across * vector_bytes > _LEAST_BYTES and ceiling(code.vectors, across) < least_blocks:
         across //= 2
     teams = min(_MOST_THREADS // across, power_of_two(ceiling(code.rows, _STEPS)))
     return across, max(across * max(teams, code.width), _LEAST_THREADS)
@@ -130,7 +131,10 @@ def _spread(code: Vectorized, blocks: int, threads: int, least_across: int) -> S
 def _streamed(parts: Parts, gpu: Target) -> Shapes | None:
     tuning, codes = gpu.tuning, [_widest(product.body) for product in parts.products]
     total, threads = sum(map(_matrix_bytes, codes)), tuning.gemv_ring_threads
-    if total < tuning.gemv_ring_min_bytes or not all(_suits_ring(x, parts.weights) for x in codes):
+    if not all(_suits_ring(code, parts.weights) for code in codes):
+        return None
+    is_narrow = all(x.dtype.itemsize == 1 for code in codes for x in of_matrix(code))
+    if total * (1 + is_narrow) < tuning.gemv_ring_min_bytes:
         return None
     # A step would wait for L2 longer than for its weights, so each block copies the vectors first.
     on_chip = {slot for value in parts.staged for slot, _ in value.readers}
@@ -143,8 +147,15 @@ def _streamed(parts: Parts, gpu: Target) -> Shapes | None:
     taken = sum(x.size * x.made.dtype.itemsize for x in parts.staged) + _SCRATCH_BYTES
     taken += max(sum(n * slot.dtype.itemsize for slot, n in x.items()) for x in copies)
     room, shapes, used = min(tuning.gemv_ring_bytes, gpu.shared_bytes // 2 - taken), [], 0
+    all_blocks = gpu.sm_count * (
+        tuning.gemv_ring_narrow_blocks
+        if is_narrow
+        else 1
+        if is_down_columns(codes[0])
+        else tuning.gemv_ring_row_blocks
+    )
     for code in codes:
-        blocks = max(1, tuning.gemv_ring_waves * gpu.sm_count * _matrix_bytes(code) // total)
+        blocks = max(1, all_blocks * _matrix_bytes(code) // total)
         shape, step_bytes = (
             _spread(code, blocks, threads, tuning.gemv_ring_across),
             threads * load_bytes(of_matrix(code)),

@@ -1,7 +1,7 @@
 // The decoding kernel's way from a KV cache to shared memory, for keys or for values.
 //
-// There are two stages, so that one is copied while the other is read. A quantised cache is copied
-// as it is stored, and each warp scales its own rows into a tile of the queries' type.
+// A block with many keys has two stages, so that one is copied while the other is read. A quantised
+// cache is copied as it is stored, and each warp scales its rows into a tile of the queries' type.
 #pragma once
 
 #include "attention/sm80/tiles.cuh"
@@ -16,7 +16,7 @@ struct CacheScales {
   Tensor<const float> keys, values;
 };
 
-template <class Options, int WARPS, int CHANNELS> struct Stages {
+template <class Options, int WARPS, int STAGES, int CHANNELS> struct Stages {
   using T = typename Options::Element;
   using Stored = typename Options::Stored;
   static constexpr int KEYS = 16 * WARPS;
@@ -26,18 +26,27 @@ template <class Options, int WARPS, int CHANNELS> struct Stages {
 
   explicit Stages(void* memory) : stored{static_cast<Stored*>(memory)} {}
 
-  Tile<T, CHANNELS> scaled() const { return {reinterpret_cast<T*>(stored.at(2 * KEYS))}; }
+  Tile<T, CHANNELS> scaled() const { return {reinterpret_cast<T*>(stored.at(STAGES * KEYS))}; }
   void* end() const { return scaled().at(is_quantised<Options> ? KEYS : 0); }
+
+  static Tensor<const Stored> as_stored(const Tensor<const T>& tensor) {
+    return {reinterpret_cast<const Stored*>(tensor.data), tensor.batch_stride, tensor.row_stride,
+            tensor.head_stride};
+  }
+
+  // Ask L2 for the first of some keys, which are not in pages.
+  void prefetch(const Tensor<const T>& tensor, int batch, int head, Span keys) const {
+    const auto source = as_stored(tensor);
+    stored.template prefetch<KEYS, 32 * WARPS>(source, batch, head, keys.first, keys.end);
+  }
 
   // Start copying the first of some keys. A stage is named by its first row.
   void fetch(const Parameters& call, const Tensor<const T>& tensor,
              const Tensor<const float>& scales, int batch, int head, Span keys, int stage) {
     scale = next_scale;
     if (keys.first >= keys.end) return;
-    const Tensor<const Stored> source{reinterpret_cast<const Stored*>(tensor.data),
-                                      tensor.batch_stride, tensor.row_stride, tensor.head_stride};
     stored.from(stage).template fetch_keys<KEYS, 32 * WARPS, Options::page_size>(
-        call, source, batch, head, keys.first, keys.end);
+        call, as_stored(tensor), batch, head, keys.first, keys.end);
     if constexpr (is_quantised<Options>) {
       const int key = keys.first + 16 * warp() + lane() % 16;
       next_scale = 0;

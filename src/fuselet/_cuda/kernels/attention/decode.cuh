@@ -51,6 +51,15 @@ template <class Options> struct Part {
     if (channel == 0) part[CHANNELS] = denominator.peak, part[CHANNELS + 1] = denominator.mass;
   }
 
+  // The same, into another block. Unlike a store, this needs no fence, which takes a microsecond.
+  template <int CHANNELS> void send(float* part, int channel, Barrier& landed, int rank) const {
+#pragma unroll
+    for (int c = 0; c < 4; ++c) send_to_block(part + channel + c, bits_of(sums[c]), landed, rank);
+    if (channel) return;
+    send_to_block(part + CHANNELS, bits_of(denominator.peak), landed, rank);
+    send_to_block(part + CHANNELS + 1, bits_of(denominator.mass), landed, rank);
+  }
+
   template <class T>
   void finish(const Policy<Options>& policy, const ForwardTensors<T>& tensors, int query,
               int channel) {
@@ -101,16 +110,17 @@ template <class Options> inline Span needed_keys(const Policy<Options>& policy) 
 }
 
 // `parts` is [batch, head, query, split], and is used only if the keys are SPLIT. The blocks of a
-// CLUSTER each finish some of the rows, whose parts they get at the byte INBOX of shared memory.
-template <class Options, int WARPS, bool SPLIT, int CLUSTER, int INBOX>
+// CLUSTER each finish some of the rows, whose parts they get behind a barrier at the byte INBOX of
+// shared memory. With one of STAGES, a block's keys must fit in it.
+template <class Options, int WARPS, int STAGES, bool SPLIT, int CLUSTER, int INBOX>
 inline void decode(const Parameters& call, const ForwardTensors<typename Options::Element>& tensors,
                    float* parts, const CacheScales& scales = {}) {
   using T = typename Options::Element;
   constexpr int ROWS = 16, KEYS = 16 * WARPS, THREADS = 32 * WARPS;
   constexpr int CHANNELS = Options::value_size, PART = CHANNELS + 4;
   const Tile<T, Options::head_size> q{dynamic_shared<T>()};
-  Stages<Options, WARPS, Options::head_size> k(q.at(ROWS));
-  Stages<Options, WARPS, CHANNELS> v(k.end());
+  Stages<Options, WARPS, STAGES, Options::head_size> k(q.at(ROWS));
+  Stages<Options, WARPS, STAGES, CHANNELS> v(k.end());
 
   const int key_heads = call.heads / call.group, owner = blockIdx.x / CLUSTER;
   const int split = blockIdx.y + blockIdx.x % CLUSTER, splits = gridDim.y * CLUSTER;
@@ -122,7 +132,23 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
   auto query_of = [&](int row) { return (first + row) % call.queries; };
   const int queries[2] = {query_of(lane() / 4), query_of(lane() / 4 + 8)};
   const int heads[2] = {head_of(lane() / 4), head_of(lane() / 4 + 8)};
-  if constexpr (CLUSTER > 1) sync_cluster();  // Every block has started.
+  Barrier& landed = *reinterpret_cast<Barrier*>(dynamic_shared<u8>() + INBOX);
+  float* const inbox = reinterpret_cast<float*>(dynamic_shared<u8>() + INBOX + 16);
+  auto own_share = [&](Span seen) {
+    const int share = (max(seen.end - seen.first, 0) + 16 * splits - 1) / (16 * splits) * 16;
+    return Span{seen.first + split * share, min(seen.first + (split + 1) * share, seen.end)};
+  };
+  if constexpr (CLUSTER > 1) {
+    const int own_rows = (rows + CLUSTER - 1 - split) / CLUSTER;
+    if (threadIdx.x == 0)
+      landed.initialize(1), landed.arrive_expecting(own_rows * CLUSTER * 4 * (CHANNELS + 2));
+    arrive_in_cluster();
+  }
+  // The lengths were mostly written long ago, so they tell which keys to ask for in the meantime.
+  if constexpr (!(Options::has_spans || Options::skips || Options::page_size)) {
+    const Span likely = own_share(needed_keys(Policy<Options>(call, batch, heads[0], true)));
+    k.prefetch(tensors.k, batch, key_head, likely), v.prefetch(tensors.v, batch, key_head, likely);
+  }
   wait_for_predecessor();
 
   Policy<Options> policy(call, batch, heads[0]);
@@ -131,21 +157,20 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
     copy.head = head;
     return copy;
   };
-  q.template fetch<ROWS, THREADS>(
-      rows, [&](int row) { return tensors.q.at(batch, query_of(row), head_of(row)); });
-  const Span seen = needed_keys(policy);
-  const int share = (max(seen.end - seen.first, 0) + 16 * splits - 1) / (16 * splits) * 16;
-  const Span mine = {seen.first + split * share, min(seen.first + (split + 1) * share, seen.end)};
-  auto fetch_keys = [&](int start, int stage) {
-    k.fetch(call, tensors.k, scales.keys, batch, key_head, {start, mine.end}, stage);
-    v.fetch(call, tensors.v, scales.values, batch, key_head, {start, mine.end}, stage);
+  auto fetch_keys = [&](Span keys, int stage) {
+    k.fetch(call, tensors.k, scales.keys, batch, key_head, keys, stage);
+    v.fetch(call, tensors.v, scales.values, batch, key_head, keys, stage);
     commit_copies();
   };
-  fetch_keys(mine.first, 0);
+  q.template fetch<ROWS, THREADS>(
+      rows, [&](int row) { return tensors.q.at(batch, query_of(row), head_of(row)); });
+  const Span mine = own_share(needed_keys(policy));
+  fetch_keys(mine, 0);
+  if constexpr (CLUSTER > 1) wait_in_cluster();  // Every block has started, and has its barrier.
 
   RunningSoftmax<Options, ROWS> softmax;
   for (int start = mine.first, stage = 0; start < mine.end; start += KEYS, stage ^= KEYS) {
-    fetch_keys(start + KEYS, stage ^ KEYS);
+    fetch_keys({start + KEYS, STAGES > 1 ? mine.end : start + KEYS}, stage ^ KEYS);
     const int key = start + 16 * warp();
     // The lane's two rows may belong to different heads.
     Pairs<Options, 1, 16, false> upper(policy_of(heads[0]), queries[0], key);
@@ -162,6 +187,7 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
     upper.drop(scores), lower.drop(second);
     add_weighted_rows<Options, false>(softmax.out, scores, v.own(stage));
     __syncthreads();
+    if constexpr (STAGES == 1) break;
   }
   wait_copies<0>();
 
@@ -176,22 +202,23 @@ inline void decode(const Parameters& call, const ForwardTensors<typename Options
       part[CHANNELS] = softmax.rows[r].peak, part[CHANNELS + 1] = softmax.rows[r].mass;
   });
   __syncthreads();
-  float* const inbox = reinterpret_cast<float*>(dynamic_shared<u8>() + INBOX);
   if constexpr (SPLIT) {
     for (int i = 4 * threadIdx.x; i < rows * CHANNELS; i += 4 * THREADS) {
       const int row = i / CHANNELS, channel = i % CHANNELS;
       const i64 slot = i64(owner) * call.group * call.queries + first + row;
       float* part = parts + (slot * splits + split) * PART;
-      if constexpr (CLUSTER > 1)
-        part = place_in_block(inbox + (row / CLUSTER * CLUSTER + split) * PART, row % CLUSTER);
-      Part<Options>::template merged<CHANNELS>(warp_parts + row * WARPS * PART, WARPS, channel)
-          .template save<CHANNELS>(part, channel);
+      if constexpr (CLUSTER > 1) part = inbox + (row / CLUSTER * CLUSTER + split) * PART;
+      const auto merged =
+          Part<Options>::template merged<CHANNELS>(warp_parts + row * WARPS * PART, WARPS, channel);
+      if constexpr (CLUSTER == 1) merged.template save<CHANNELS>(part, channel);
+      else merged.template send<CHANNELS>(part, channel, landed, row % CLUSTER);
     }
     if constexpr (CLUSTER > 1) {
-      sync_cluster();
-      for (int row = split + warp() * CLUSTER; row < rows; row += WARPS * CLUSTER)
+      for (int row = split + warp() * CLUSTER; row < rows; row += WARPS * CLUSTER) {
+        landed.wait(0);
         finish_row(policy_of(head_of(row)), tensors, query_of(row), inbox + (row - split) * PART,
                    CLUSTER);
+      }
     }
   } else {
     for (int row = warp(); row < rows; row += WARPS)

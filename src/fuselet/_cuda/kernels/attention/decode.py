@@ -16,6 +16,7 @@ _ROWS = _WARP_KEYS = 16  # As in `decode.cuh`.
 _SHARED_BYTES = 80 * 1024  # Two blocks fit on the SMs of most GPUs, and one on all.
 _MOST_SPLITS = 64
 _MERGE_THREADS = 64
+_BARRIER_BYTES = 16
 
 
 def suits(problem: Problem) -> bool:
@@ -26,13 +27,15 @@ def suits(problem: Problem) -> bool:
 def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) -> list[Step]:
     """`scales` are those of the keys and of the values, if the cache is quantised."""
     key_row, value_row = row_bytes(problem)
-    staged = 2 * (key_row + value_row)  # The bytes of shared memory for each key.
+    stored, scaled = key_row + value_row, 0  # The bytes of shared memory for each key.
+    part_bytes = 4 * (problem.value_size + 4)
     if scales:
         sizes = problem.head_size, problem.value_size
-        staged = key_row + value_row + 2 * sum(rounded_up(size, 32) + 16 for size in sizes)
+        stored, scaled = sum(rounded_up(size, 32) + 16 for size in sizes), stored
 
-    def shared_bytes(warps: int) -> int:
-        return _ROWS * key_row + warps * _WARP_KEYS * staged
+    def shared_bytes(warps: int, stages: int = 2) -> int:
+        """In the end, the warps' parts take the place of the stages."""
+        return _ROWS * key_row + warps * _WARP_KEYS * max(stages * stored + scaled, part_bytes)
 
     warps = next(
         count for count in (8, 4, 2, 1) if count == 1 or shared_bytes(count) <= _SHARED_BYTES
@@ -47,10 +50,11 @@ def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) ->
     rows = problem.batches * problem.heads * problem.queries
     is_few = splits <= target.tuning.decode_max_cluster and splits * 2 <= room
     cluster = splits if is_few and target.is_hopper else 1
-    inbox = 4 * rounded_up(_ROWS, cluster) * (problem.value_size + 4) if cluster > 1 else 0
+    inbox = _BARRIER_BYTES + rounded_up(_ROWS, cluster) * part_bytes if cluster > 1 else 0
     parts = scratch((rows, splits, problem.value_size + 4)) if splits > cluster else None
     arguments = {**problem.forward_arguments, "f32* parts": address(parts)}
-    layout = f"{warps}, {int(splits > 1)}, {cluster}, {shared_bytes(warps)}"
+    stages = 1 if problem.keys <= splits * warps * _WARP_KEYS else 2
+    layout = f"{warps}, {stages}, {int(splits > 1)}, {cluster}, {shared_bytes(warps, stages)}"
     call = f"sm80::decode<Options, {layout}>(...)"
     grid = slots * cluster, splits // cluster, row_tiles
     step = problem.launch(
@@ -61,7 +65,7 @@ def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) ->
         | ({"sm80::CacheScales scales": Struct((*map(tensor, scales),))} if scales else {}),
         grid,
         32 * warps,
-        shared_bytes=shared_bytes(warps) + inbox,
+        shared_bytes=shared_bytes(warps, stages) + inbox,
         cluster=cluster,
     )
     if not parts:

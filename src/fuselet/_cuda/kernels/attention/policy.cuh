@@ -111,10 +111,14 @@ struct Policy {
   int batch, head;
   int queries, keys;  // How many are not padding.
 
-  Policy(const Parameters& call, int batch, int head)
+  // One that is made `early`, while the previous kernel may yet write them, is only a guess.
+  Policy(const Parameters& call, int batch, int head, bool early = false)
       : call(call), batch(batch), head(head), queries(call.queries), keys(call.keys) {
-    if constexpr (Options::has_q_lengths) queries = max(0, min(queries, call.q_lengths[batch]));
-    if constexpr (Options::has_kv_lengths) keys = max(0, min(keys, call.kv_lengths[batch]));
+    auto length = [&](const int* lengths, int most) {
+      return max(0, min(most, early ? load<1, true>(lengths + batch).get(0) : lengths[batch]));
+    };
+    if constexpr (Options::has_q_lengths) queries = length(call.q_lengths, queries);
+    if constexpr (Options::has_kv_lengths) keys = length(call.kv_lengths, keys);
   }
 
   int key_head() const { return head / call.group; }

@@ -25,17 +25,21 @@ template <class Tiles, bool TRANSPOSED_A, bool TRANSPOSED_B, int HALVES> struct 
           left(task.column * (Tiles::COLUMN_BLOCKS / HALVES) * BLOCK),
           k(task.first_step * BLOCK_K<Tiles>) {}
 
+    template <bool SHARED, bool TRANSPOSED>
+    void load_block(Block<Tiles>& block, const TensorMap& map, Barrier& landed, int first) const {
+      const int x = TRANSPOSED ? first : k, y = TRANSPOSED ? k : first;
+      if constexpr (!SHARED) tma_load(&block, map, landed, x, y);
+      else load_share<Tiles>(block, map, landed, x, y + first_shared_line<Tiles>());
+    }
+
     void load(Stage<Tiles>& stage, Barrier& landed) {
 #pragma unroll
-      for (int i = 0; i < Tiles::ROW_BLOCKS; ++i) {
-        const int row = top + i * BLOCK;
-        tma_load(&stage.a[i], from.a, landed, A_TRANSPOSED ? row : k, A_TRANSPOSED ? k : row);
-      }
+      for (int i = 0; i < Tiles::ROW_BLOCKS; ++i)
+        load_block<Tiles::SHARES_A, A_TRANSPOSED>(stage.a[i], from.a, landed, top + i * BLOCK);
 #pragma unroll
       for (int i = 0; i < Tiles::COLUMN_BLOCKS; ++i) {
         const int column = left + i / HALVES * BLOCK + i % HALVES * from.half_columns;
-        load_share<Tiles>(stage.b[i], from.b, landed, B_TRANSPOSED ? column : k,
-                          (B_TRANSPOSED ? k : column) + first_shared_line<Tiles>());
+        load_block<!Tiles::SHARES_A, B_TRANSPOSED>(stage.b[i], from.b, landed, column);
       }
       k += BLOCK_K<Tiles>;
     }

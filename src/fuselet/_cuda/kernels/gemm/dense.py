@@ -117,11 +117,12 @@ def steps(
         if a.dtype == float32
         else tiles or cheapest(_choices(epilogue.paired), typical, target)
     )
+    down, across = tiles.cluster_shape
     orders = f"{int(_inner_axis(a) == 0)}, {int(_inner_axis(b) == 1)}"
     operands = Part(
         f"DenseOperands<Tiles, {orders}, {halves}>",
         "gemm/dense.cuh",
-        (_map(a, BLOCK), _map(b, BLOCK // tiles.cluster), *integers(columns)),
+        (_map(a, BLOCK // across), _map(b, BLOCK // down), *integers(columns)),
     )
     if a.dtype == float32:
         output = _float_output(epilogue, rows, columns)
@@ -178,10 +179,9 @@ def _row_blocks(paired: bool) -> int:
 
 
 def _choices(paired: bool) -> list[TileConfig]:
-    widths = (2,) if paired else (3, 2, 1)
-    return [
-        TileConfig(_row_blocks(paired), width, cluster) for width in widths for cluster in (1, 2)
-    ]
+    height, widths = _row_blocks(paired), (2,) if paired else (3, 2, 1)
+    tall = [TileConfig(height, width, 2, shares_a=True) for width in widths if width < height]
+    return [TileConfig(height, width, cluster) for width in widths for cluster in (1, 2)] + tall
 
 
 def _inner_axis(view: Strided) -> int | None:

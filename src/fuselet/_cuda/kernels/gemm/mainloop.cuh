@@ -68,11 +68,14 @@ struct Schedule {
     const u32 top = tile / (group_rows * columns) * group_rows;
     const u32 height = min(group_rows, rows - top);
     const u32 within = tile - top * columns, row = top + within % height;
-    return {row * Tiles::CLUSTER + cluster_rank<Tiles>(), within / height, split, split * steps};
+    Task task = {row, within / height, split, split * steps};
+    u32& along = Tiles::SHARES_A ? task.column : task.row;
+    along = along * Tiles::CLUSTER + cluster_rank<Tiles>();
+    return task;
   }
 };
 
-// Each thread block of a cluster loads its share of the lines of a block of `b`, for all of them.
+// Each thread block of a cluster loads its share of the lines of a common block, for all.
 template <class Tiles> inline int first_shared_line() {
   return cluster_rank<Tiles>() * (BLOCK / Tiles::CLUSTER);
 }

@@ -46,18 +46,25 @@ class TileConfig:
     cluster: int = 1  # Thread blocks with neighbouring rows, which share their loads of `b`.
     splits: int = 1  # For split-K: the number of tasks that share one tile.
     group_rows: int = 16  # Rows of tiles in progress together, so that L2 holds their operands.
+    shares_a: bool = False  # Whether a dense GEMM's cluster has neighbouring columns instead.
+
+    @property
+    def cluster_shape(self) -> tuple[int, int]:
+        return (1, self.cluster) if self.shares_a else (self.cluster, 1)
 
     def grid(self, work: Work) -> tuple[int, int, int]:
         """The number of tasks along M, N and K. A task is the work of one cluster."""
-        rows = ceiling(work.rows, self.row_blocks * self.cluster)
-        return rows, ceiling(work.columns, self.column_blocks), self.splits
+        down, across = self.cluster_shape
+        rows = ceiling(work.rows, self.row_blocks * down)
+        return rows, ceiling(work.columns, self.column_blocks * across), self.splits
 
     def cost(self, work: Work, target: Target) -> float:
         """An estimate of the time. The unit is one 64 x 64 x 64 MMA."""
         rows, columns, splits = self.grid(work)
         waves = ceiling(rows * columns * splits, max(target.sm_count // self.cluster, 1))
         products = self.row_blocks * self.column_blocks
-        loads = self.row_blocks + self.column_blocks / self.cluster
+        down, across = self.cluster_shape
+        loads = self.row_blocks / across + self.column_blocks / down
         # Blocks enter shared memory once. Each strip then reads its own and those of the long side.
         short, long = sorted((self.row_blocks, self.column_blocks))
         accesses = short + long + short * (1 + long)
@@ -102,8 +109,9 @@ def launch_mainloop(
     shared_bytes = fixed_bytes + stages * stage_bytes
     sizes = {"ROW_BLOCKS": tiles.row_blocks, "COLUMN_BLOCKS": tiles.column_blocks}
     sizes |= {"CLUSTER": tiles.cluster, "STAGES": stages, "SHARED_BYTES": shared_bytes}
+    sizes |= {"SHARES_A": tiles.shares_a}
     rows, columns, splits = tiles.grid(work)
-    group, steps = ceiling(tiles.group_rows, tiles.cluster), ceiling(work.k, splits)
+    group, steps = ceiling(tiles.group_rows, tiles.cluster_shape[0]), ceiling(work.k, splits)
     schedule = Struct(integers(rows, columns, splits, group, steps))
     parts = {
         operands.type: Struct(operands.members),

@@ -208,11 +208,12 @@ template <int BYTES> inline Chunk<BYTES> read(const void* address) {
   return *static_cast<const Chunk<BYTES>*>(address);
 }
 
-// A load that bypasses L1, and that the compiler does not move.
+// A load that bypasses L1, and that the compiler does not move. For 16 bytes, L2 fetches the rest
+// of the line too, which neighbouring blocks of a GEMV are about to ask for.
 template <int BYTES> inline Chunk<BYTES> read_from_l2(const void* global) {
   u32 a = 0, b = 0, c = 0, d = 0;
   if constexpr (BYTES == 16)
-    asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.cg.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(global));
   if constexpr (BYTES == 8)
     asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2];" : "=r"(a), "=r"(b) : "l"(global));
@@ -271,7 +272,7 @@ template <class T> inline T* dynamic_shared() {
 }
 
 // Dependent launch: wait until the previous kernel has ended and its writes can be seen.
-// The next kernel may then start, and run as far as this call. Letting it start sooner lets a whole
+// The next kernel may then start, and run as far as this call. Letting each start sooner lets a
 // chain of waiting kernels pile up: an LSTM's step took 3.2 ms that way on an H200, and 2.5 so.
 inline void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900
@@ -279,7 +280,7 @@ inline void wait_for_predecessor() {
 #endif
 }
 
-// Its two halves, for a kernel that lets the next one start later.
+// Its two halves, for a kernel that lets the next one start later or sooner.
 inline void wait_for_predecessor_alone() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

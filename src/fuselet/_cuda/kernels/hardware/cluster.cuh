@@ -13,6 +13,13 @@ inline void sync_cluster() {
       "barrier.cluster.wait;" ::: "memory");
 }
 
+// Its two halves, which order nothing but the initialization of barriers.
+inline void arrive_in_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+inline void wait_in_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 // The same place in the shared memory of the block of that rank, which must have started.
 template <class T> inline T* place_in_block(T* shared, u32 rank) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));

@@ -81,6 +81,27 @@ template <int N> inline Vector<u8, N / 2> packed_fp4(const f32 (&values)[N]) {
   return vector;
 }
 
+// Combine the columns of lanes that are MASK or a greater power of two apart, and store them. Two
+// lanes that meet each keep half of their columns, which takes far fewer shuffles than both all.
+template <class Op, int MASK, class T, int LANES>
+inline void store_warp_columns(T* out, const T (&totals)[LANES], bool stores = true) {
+  if constexpr (MASK >= 32) {
+#pragma unroll
+    for (int i = 0; i < LANES; ++i)
+      if (stores) out[i] = totals[i];
+  } else {
+    constexpr int KEPT = LANES % 2 ? LANES : LANES / 2, SKIP = LANES - KEPT;
+    const bool upper = threadIdx.x & MASK;
+    T kept[KEPT];
+#pragma unroll
+    for (int i = 0; i < KEPT; ++i) {
+      const T low = totals[i], high = totals[SKIP + i];
+      kept[i] = Op::combine(upper ? high : low, shuffle_xor(upper ? low : high, MASK));
+    }
+    store_warp_columns<Op, 2 * MASK>(out + upper * SKIP, kept, stores && (SKIP || !upper));
+  }
+}
+
 // The block is teams of ACROSS threads, and all have partial sums of the same columns. A thread has
 // CHUNKS vectors of them, which are ACROSS vectors apart. Combine the teams in a fixed order, and
 // store the first `count` columns.
@@ -92,17 +113,16 @@ inline void store_columns(Out* out, int count, T (*totals)[LANES], void* shared)
   T* scratch = static_cast<T*>(shared);
   if constexpr (THREADS > ACROSS) __syncthreads();
 #pragma unroll
-  for (int i = 0; i < CHUNKS * LANES; ++i) {
-    const int across = THREADS == ACROSS ? threadIdx.x : threadIdx.x % SPAN;
-    const int first = (i / LANES * ACROSS + across) * LANES, column = first + i % LANES;
-    T total = totals[i / LANES][i % LANES];
+  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+    const int across = THREADS == ACROSS ? threadIdx.x : threadIdx.x % ACROSS;
+    const int first = (chunk * ACROSS + across) * LANES;
     if constexpr (THREADS == ACROSS) {
-      if (first < count) out[column] = narrow<Out>(total);
-    } else {
 #pragma unroll
-      for (int mask = ACROSS; mask < SPAN; mask *= 2)
-        total = Op::combine(total, shuffle_xor(total, mask));
-      if (across < ACROSS) scratch[threadIdx.x / SPAN * COLUMNS + column] = total;
+      for (int i = 0; i < LANES; ++i)
+        if (first < count) out[first + i] = narrow<Out>(totals[chunk][i]);
+    } else {
+      T* const own = scratch + threadIdx.x / SPAN * COLUMNS + first;
+      store_warp_columns<Op, SPAN == ACROSS ? 32 : ACROSS>(own, totals[chunk]);
     }
   }
   if constexpr (THREADS > ACROSS) {

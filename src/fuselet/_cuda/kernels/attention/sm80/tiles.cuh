@@ -47,6 +47,16 @@ template <class T, int CHANNELS> struct Tile {
     }
   }
 
+  // Ask L2 for what `fetch` would copy.
+  template <int ROWS, int THREADS>
+  static void prefetch(const Tensor<const T>& tensor, int batch, int head, int first, int end) {
+    const T* origin = tensor.at(batch, first, head);
+    each_chunk<ROWS, THREADS>([&](int row, int channel) {
+      if (row < end - first && channel % (4 * CHUNK) == 0)
+        prefetch_line(origin + row * tensor.row_stride + channel);
+    });
+  }
+
   // Round the floats that this thread has fetched to TF32, once for all the warps that read them.
   template <class Options, int ROWS, int THREADS> void round() const {
     if constexpr (is_same<T, f32> && !Options::exact)
