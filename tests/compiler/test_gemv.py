@@ -213,7 +213,16 @@ def test_two_gemvs_load_their_weights_during_attention():
     layers = workload_plan("gpt2_decode").steps[:-3]
     hurried = [n for n, x in enumerate(layers) if kind(x) == "gemv" and x.arguments[-1].value]
     assert [kind(layers[n - 1]) for n in hurried] == ["attention_decode"] * 12
-    assert {step.carveout for step in layers} == {Target().tuning.gemv_carveout}
+
+
+def test_rings_agree_on_the_split_of_l1():
+    def carveouts(width):
+        x, w = (np.zeros((rows, width), np.float32) for rows in (1, width))
+        plan = plan_of(lambda: fl.jit(lambda x, w: xp.tanh(x @ w) @ w)(x, w))
+        return [step.carveout for step in plan.steps]
+
+    assert carveouts(2048) == [Target().tuning.gemv_ring_carveout] * 2
+    assert carveouts(256) == [None] * 2
 
 
 @pytest.mark.parametrize(

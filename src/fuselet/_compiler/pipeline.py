@@ -168,13 +168,16 @@ class Pipeline:
         return graph, materialized, placed
 
     def _start_compiling(self, work: Sequence[FusionNode | Task], outputs: set[Variable]) -> None:
-        """Hand-written kernels take longest to compile, so they start before fusion does."""
+        """Hand-written kernels take longest to compile, so they start before fusion does.
+
+        NVRTC parses one at a time. Those of a backward pass are the longest, so they go first.
+        """
         calls: dict[Hashable, tuple[int, ExternCall]] = {}
         for n, x in enumerate(work if self.on_kernel else ()):
             if isinstance(x, ExternCall):
                 calls.setdefault((x.primitive, *((y.type, y.strides) for y in x.operands)), (n, x))
         fusing = []
-        for n, call in calls.values():
+        for n, call in reversed(calls.values()):
             primitive, extern, views = (
                 call.primitive,
                 call.extern,

@@ -171,12 +171,11 @@ class Tuning:
     gemv_ring_threads: int = 512
     gemv_ring_lead_rounds: int = 6  # The next kernel starts when so many rounds are left.
     gemv_ring_across: int = 32  # The least threads that share a row.
-    gemv_ring_narrow_blocks: int = 2  # For each SM, if the weights are narrower than two bytes.
-    gemv_ring_row_blocks: int = 1
-    # The percentage of L1 that serves as shared memory, without rings and with them. Loads in
-    # flight need the rest.
-    gemv_carveout: int = 40
-    gemv_ring_carveout: int = 85
+    s_small: float = 0
+    s_blocks: int = 1
+    s_threads: int = 512
+    gemv_ring_row_blocks: int = 2  # For each SM, if K is contiguous. Otherwise it has one.
+    gemv_ring_carveout: int = 85  # The percentage of L1 for rings. Loads in flight need the rest.
     # A GEMV reads its matrix once for each row and cannot split K, but it fuses its neighbours.
     gemv_small_multiplies: int = 1 << 23  # Below this, the launches that it saves matter most.
     gemv_max_elements: int = 3 << 24  # cuBLASLt reads a larger matrix faster, even for one row,

@@ -15,13 +15,6 @@ from fuselet._compiler.plan import Launch, Step, Target
 from fuselet._cuda.codegen.gemv.kernel import has_ring, hurried
 
 
-def _carveout(gemvs: Sequence[Launch], target: Target) -> int | None:
-    """An SM must be empty to change its split of shared memory and L1, so a run shares one."""
-    streams = any(map(has_ring, gemvs))
-    share = target.tuning.gemv_ring_carveout if streams else target.tuning.gemv_carveout
-    return share if target.is_hopper and len(gemvs) > 1 else None
-
-
 def link(tasks: Sequence[Task], stages: Sequence[list[Step]], target: Target) -> None:
     """Adjust the steps of the main stream in place.
 
@@ -36,7 +29,8 @@ def link(tasks: Sequence[Task], stages: Sequence[list[Step]], target: Target) ->
     ]
     steps = [stage[k] for _, stage, k in places]
     gemvs = {n: x for n, x in enumerate(steps) if isinstance(x, Launch) and x.kernel.kind == "gemv"}
-    carveout = _carveout(list(gemvs.values()), target)
+    # An SM must be empty to change its split of shared memory and L1, so rings agree on one.
+    agrees = target.is_hopper and sum(map(has_ring, gemvs.values())) > 1
     for n, ((task, stage, k), step) in enumerate(zip(places, steps, strict=True)):
         if not isinstance(step, Launch):
             continue
@@ -46,6 +40,6 @@ def link(tasks: Sequence[Task], stages: Sequence[list[Step]], target: Target) ->
         # Memory would be idle during a kernel such as attention, so two GEMVs load meanwhile.
         if follows_kernel and n - 1 not in gemvs and n in gemvs and n + 1 in gemvs:
             step = hurried(step)
-        if n in gemvs or (n - 1 in gemvs and n + 1 in gemvs):
-            step = replace(step, carveout=carveout)
+        if agrees and (n in gemvs or (n - 1 in gemvs and n + 1 in gemvs)):
+            step = replace(step, carveout=target.tuning.gemv_ring_carveout)
         stage[k] = step

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fuselet._compiler.plan import GemmStep
+from fuselet._core import job
 from fuselet._core.config import context
 from fuselet._core.integers import rounded_up
 from fuselet._cuda.cache.disk import DiskCache, digest
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from fuselet._cuda.libraries.cublaslt import Blas
 
 _WORKSPACE_BYTES = 32 * MIB  # What NVIDIA recommends for Hopper and Blackwell.
+_COUNTER_BYTES = 1 << 16  # A larger workspace holds partial sums.
 _MIN_TUNED_FLOPS = 2**25
 _CANDIDATES = 8
 _RUNS = 3  # Each candidate runs once to warm up, and twice to be timed.
@@ -119,10 +121,19 @@ class Autotuner:
         return self._chosen[gemm, tuned]
 
     def _suggestions(self, gemm: Gemm, count: int) -> list[Algorithm]:
-        return self._blas.algorithms(gemm, _WORKSPACE_BYTES, count)
+        """Given a workspace, most algorithms deal out their tiles by a counter in it.
+
+        Clearing that takes 3.5 us before each GEMM, which only pays while collectives take SMs.
+        """
+        found = self._blas.algorithms(gemm, _WORKSPACE_BYTES, count)
+        if job.current.size > 1 or not any(0 < x.workspace_bytes <= _COUNTER_BYTES for x in found):
+            return found
+        plain = iter(self._blas.algorithms(gemm, 0, count))
+        return [x if x.workspace_bytes > _COUNTER_BYTES else next(plain, x) for x in found]
 
     def _tuned(self, gemm: Gemm, resized: bool) -> list[Algorithm]:
-        key = digest(gemm, self._blas.version, self._gpu.driver.name, self._gpu.target)
+        gpu, is_alone = self._gpu, job.current.size == 1
+        key = digest(gemm, self._blas.version, gpu.driver.name, gpu.target, is_alone)
         if stored := self._disk.read(key):
             return [Algorithm(stored[_STORED.size :], *_STORED.unpack_from(stored))]
         if resized and _estimated_microseconds(gemm) < _SHORT_MICROSECONDS:

@@ -22,7 +22,8 @@ inline u32 to_e4m3_pair(f32 low, f32 high) {
   return sim::encode(low, 4, 3, 0x7e) | sim::encode(high, 4, 3, 0x7e) << 8;
 }
 
-inline u32 from_e4m3_pair(u16 codes) {
+inline u32 from_e4m3_pair(u32 word, bool upper) {
+  const u16 codes = word >> 16 * upper;
   auto value = [](u32 code) {
     f32 x = from_f16((code & 0x80) << 8 | (code & 0x7f) << 7) * 256;
     return (code & 0x7f) == 0x7f ? bit_cast<f32>(0x7fc00000) : x;

@@ -188,7 +188,9 @@ class AlongRows(Mainloop):
     def _own_terms(self, turn: str) -> tuple[str, str]:
         own = self._own_row(turn) if self.turns > self.rounds else "team"
         row = f"const {self.writer.offset_type} row = block * {self.span} + {own}"
-        return f"if ({row}; {own} < {self.span} && row < {self.code.rows})", "place"
+        tests = [f"{own} < {self.span}"] * bool(self.span % (self.threads // self.across))
+        tests += [f"row < {self.code.rows}"] * bool(self.code.rows % self.span)
+        return f"if ({row}; {' && '.join(tests) or 'true'})", "place"
 
     def _start(self) -> list[Accumulator]:
         reductions = (x for x in self.code.expressions if x.kind == "reduce")

@@ -53,7 +53,7 @@ def forward(problem: Problem, target: Target, scales: Sequence[Strided] = ()) ->
     inbox = _BARRIER_BYTES + rounded_up(_ROWS, cluster) * part_bytes if cluster > 1 else 0
     parts = scratch((rows, splits, problem.value_size + 4)) if splits > cluster else None
     arguments = {**problem.forward_arguments, "f32* parts": address(parts)}
-    stages = 1 if problem.keys <= splits * warps * _WARP_KEYS else 2
+    stages = 1 if cluster > 1 and problem.keys <= splits * warps * _WARP_KEYS else 2
     layout = f"{warps}, {stages}, {int(splits > 1)}, {cluster}, {shared_bytes(warps, stages)}"
     call = f"sm80::decode<Options, {layout}>(...)"
     grid = slots * cluster, splits // cluster, row_tiles

@@ -86,6 +86,7 @@ def finish(problem: Problem, prepared: Prepared, suspect: Pointer) -> Launch:
         blocks,
         _THREADS,
         bounds=f"{_THREADS}, 2",
+        slow_to_compile=False,
     )
     return replace(step, traffic=math.prod(problem.operands.q.shape) * (4 + problem.dtype.itemsize))
 
@@ -94,7 +95,9 @@ def repair(problem: Problem, suspects: Strided, blocks: int) -> Launch:
     """Repair the output, if any of the forward kernel's `suspects` is set."""
     flags: Arguments = {"const u32* flags": suspects.pointer, "int count": suspects.shape[0]}
     arguments, call = {**problem.forward_arguments, **flags}, "repair_outputs<Options>(...)"
-    step = problem.launch("attention_repair", _HEADER, call, arguments, blocks, _THREADS)
+    step = problem.launch(
+        "attention_repair", _HEADER, call, arguments, blocks, _THREADS, slow_to_compile=False
+    )
     return replace(step, traffic=4 * suspects.shape[0])
 
 

@@ -62,10 +62,12 @@ inline u32 to_e5m2_pair(f32 low, f32 high) {
   return pair;
 }
 
-// Two e4m3 codes as two f16, exactly. It needs sm_89.
-inline u32 from_e4m3_pair(u16 codes) {
+// The two e4m3 codes in one half of a word as two f16, exactly. It needs sm_89.
+inline u32 from_e4m3_pair(u32 word, bool upper) {
   u32 pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+  u16 low, high;  // Unlike a shift, this takes no instruction.
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(word));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(upper ? high : low));
   return pair;
 }
 

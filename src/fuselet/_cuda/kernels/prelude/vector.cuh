@@ -22,7 +22,7 @@ template <class T, int N> struct Vector {
       return bit_cast<f32>(i % 2 ? word(i / 2) & 0xffff0000 : word(i / 2) << 16);
 #if __CUDA_ARCH__ >= 890
     } else if constexpr (is_same<T, f8_e4m3fn>) {
-      u32 pair = hardware::from_e4m3_pair(word(i / 4) >> i / 2 % 2 * 16);
+      u32 pair = hardware::from_e4m3_pair(word(i / 4), i / 2 % 2);
       return hardware::from_f16(pair >> i % 2 * 16);
 #endif
     } else {
