@@ -171,9 +171,6 @@ class Tuning:
     gemv_ring_threads: int = 512
     gemv_ring_lead_rounds: int = 6  # The next kernel starts when so many rounds are left.
     gemv_ring_across: int = 32  # The least threads that share a row.
-    s_small: float = 0
-    s_blocks: int = 1
-    s_threads: int = 512
     gemv_ring_row_blocks: int = 2  # For each SM, if K is contiguous. Otherwise it has one.
     gemv_ring_carveout: int = 85  # The percentage of L1 for rings. Loads in flight need the rest.
     # A GEMV reads its matrix once for each row and cannot split K, but it fuses its neighbours.

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from fuselet._cuda.libraries.cublaslt import Blas
 
 _WORKSPACE_BYTES = 32 * MIB  # What NVIDIA recommends for Hopper and Blackwell.
-_COUNTER_BYTES = 1 << 16  # A larger workspace holds partial sums.
+_COUNTER_BYTES = 256  # A larger workspace holds partial sums.
 _MIN_TUNED_FLOPS = 2**25
 _CANDIDATES = 8
 _RUNS = 3  # Each candidate runs once to warm up, and twice to be timed.

@@ -148,8 +148,6 @@ def _streamed(parts: Parts, gpu: Target) -> Shapes | None:
     taken += max(sum(n * slot.dtype.itemsize for slot, n in x.items()) for x in copies)
     room, shapes, used = min(tuning.gemv_ring_bytes, gpu.shared_bytes // 2 - taken), [], 0
     all_blocks = gpu.sm_count * (1 if is_down_columns(codes[0]) else tuning.gemv_ring_row_blocks)
-    if total < tuning.s_small * 1e6:
-        all_blocks, threads = gpu.sm_count * tuning.s_blocks, tuning.s_threads
     for code in codes:
         blocks = max(1, all_blocks * _matrix_bytes(code) // total)
         shape, step_bytes = (
