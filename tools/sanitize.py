@@ -22,6 +22,7 @@ from fuselet import lax, layers, nn, quant
 from fuselet._compiler.plan import Launch, Scalar, walk
 from fuselet._compiler.tuning import Tuning
 from fuselet._cuda.backend import compile_program
+from fuselet._primitives.packing import saturate
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
 SHARES = 8  # Processes for each tool, which divide the programs among them.
@@ -51,6 +52,12 @@ def causal_in_fp8(q, k, v):
 def gated_in_fp8(x, weight):
     gate, value = xp.split(quant.linear(x, weight, recipe=quant.Float8CurrentScaling()), 2, -1)
     return nn.silu(gate) * value
+
+
+def quantised_twice(x, weight):
+    y = quant.matmul(x, weight.T, scales={"a": 1, "b": 1}, out_dtype=xp.bfloat16, fast_accum=True)
+    codes = saturate(nn.relu(y).astype(xp.float32), x.dtype)
+    return codes, codes.T
 
 
 def windowed(q, k, v, bias):
@@ -191,6 +198,10 @@ def run_every_kind(share):
     programs.append((factored, normal(9, 21, 21, dtype=xp.float32)))
     programs.append((factored, normal(3, 6, 6, dtype=xp.complex64)))
     programs.append((xp.linalg.solve, *[normal(150, n, dtype=xp.float32) for n in (150, 3)]))
+    programs.append(
+        (quantised_twice, *[normal(n, 272, dtype=xp.float8_e4m3fn) for n in (208, 288)])
+    )
+    programs.append((decoding, normal(2048), *[normal(2048, 2048)] * 2))
     device, kinds = fl.devices()[0], set()
     for deterministic in (False, True):
         fl.config.update("deterministic", deterministic)
@@ -216,8 +227,6 @@ def start(tool, mode, log):
     limit = "0" if tool == "racecheck" else "5"  # 0 is no limit.
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", limit]
     command += ["--report-api-errors", "no"] * (tool == "memcheck")
-    # Left to itself, synccheck makes room for too few barriers, and then ends the process.
-    command += ["--num-cuda-barriers", "64"] * (tool == "synccheck")
     environment = os.environ | {"FUSELET_DEVICE": "gpu", "FUSELET_SEPARATE_BUFFERS": "1"}
     script = [sys.executable, "-W", "ignore", __file__, *mode.split()]
     return subprocess.Popen([*command, *script], env=environment, stdout=log, stderr=log)

@@ -54,8 +54,9 @@ def run(request, tmp_path, monkeypatch, capsys):
         for sample in SAMPLE.finditer(text):
             lines_before = "\n" * text.count("\n", 0, sample.start(1))  # For tracebacks.
             capsys.readouterr()
-            # What a sample prints is that of a user's settings.
-            with fl.default_matmul_precision("default") if sample[2] else nullcontext():
+            # What a sample prints or explains is that of a user's settings.
+            shows = sample[2] or "explain(" in sample[1]
+            with fl.default_matmul_precision("default") if shows else nullcontext():
                 exec(compile(lines_before + sample[1], str(PAGES[page]), "exec"), vars(script))
             if sample[2]:
                 assert without_places(capsys.readouterr().out) == without_places(sample[2])

@@ -64,7 +64,8 @@ class ExternKernel:
     lag: int | None = None
     epilogue_max_cost: float = math.inf
     epilogue_sums: bool = True  # Whether an epilogue may sum the result's columns.
-    epilogue_amaxes: bool = False  # Whether it may take their greatest magnitudes instead.
+    # Whether it may take their greatest magnitudes instead, and store bytes transposed.
+    epilogue_quantises: bool = False
     pins_results: bool = False  # True if the results lie in pinned host memory.
 
 

@@ -5,20 +5,21 @@
 
 The group's work then overlaps the mainloop, and `t` is stored only if something else reads it. The
 group may also sum columns, as the gradient of a bias does. A convolution is such a GEMM, whose
-rows are pixels.
+rows are pixels. An FP8 GEMM's may take an amax, and store the two quantised copies for the next.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
 from copy import copy
+from itertools import starmap
 
 from fuselet._compiler.fusion.fuser import Fuser, drop_unread
 from fuselet._compiler.fusion.group import Domain, FusionGroup
 from fuselet._compiler.fusion.profit import Profit, Unit
-from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, ordered
+from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, TRUE, Substitution, ordered
 from fuselet._compiler.kernel_ir.index import counter
-from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task
+from fuselet._compiler.lowering.nodes import TILE, ExternCall, FusionNode, Task
 from fuselet._compiler.plan import Target
 from fuselet._core.dtypes import float32, widened
 from fuselet._core.program import Variable
@@ -40,6 +41,12 @@ class GemmWithEpilogue(Task):
         self.writes = [*group.writes, *call.writes] if shared else group.writes
 
 
+def _is_transpose(node: FusionNode, domain: Domain) -> bool:
+    """Whether a node stores all of the matrix, with its columns as rows."""
+    offset = node.index and Substitution(domain.counters(node)).index(node.index)
+    return node.guard is TRUE and offset is domain.transposed and domain.rows % TILE == 0
+
+
 def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGroup | None:
     """The group over the GEMM's rows and columns, if it reads the result only in place."""
     (result,) = call.writes
@@ -48,11 +55,12 @@ def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGr
     domain = Domain(rows, length // 2 if paired else length)
     if group.domain not in (domain, Domain(1, rows * domain.columns)) or group.bases:
         return None
-    if any(node.stores_transposed for node in group.nodes):
+    transposed = [_is_transpose(node, domain) for node in group.nodes if node.stores_transposed]
+    if transposed and not (transposed == [True] and call.extern.epilogue_quantises):
         return None
     kinds = {(x.reduction, widened(x.variable.type.dtype)) for x in group.nodes if x.reduction}
     is_amax = all(isinstance(x.value.detail, Abs) for x in group.nodes if x.reduction)
-    kind = Maximum if is_amax and call.extern.epilogue_amaxes else Sum
+    kind = Maximum if is_amax and call.extern.epilogue_quantises else Sum
     if kinds - {(kind, float32)} or (kinds and not call.extern.epilogue_sums):
         return None
     loads = (x for node in group.nodes for x in node.loads if x.detail is result)
@@ -71,6 +79,22 @@ def _as_epilogue(call: ExternCall, group: FusionGroup, paired: bool) -> FusionGr
     return epilogue
 
 
+def _with_amax(
+    fuser: Fuser, call: ExternCall, group: FusionGroup, paired: bool, other: Task
+) -> FusionGroup | None:
+    """One epilogue for a cast and its amax, which no other kind of kernel could share."""
+    if not (call.extern.epilogue_quantises and isinstance(other, FusionGroup)):
+        return None
+    if any(starmap(fuser.would_form_cycle, [(call, other), (group, other), (other, group)])):
+        return None
+    is_chained = other in fuser.consumers[group] or other in fuser.producers[group]
+    if is_chained or not _as_epilogue(call, other, paired):
+        return None
+    both = FusionGroup([*group.nodes, *other.nodes], other.domain)
+    both.keep_only({*group.writes, *other.writes})
+    return _as_epilogue(call, both, paired)
+
+
 def fuse_gemm_epilogues(fuser: Fuser, outputs: Container[Variable]) -> None:
     for call in fuser.tasks():
         if not (isinstance(call, ExternCall) and len(call.results) == 1):
@@ -85,8 +109,12 @@ def fuse_gemm_epilogues(fuser: Fuser, outputs: Container[Variable]) -> None:
         for paired in (False, True):
             is_faster = call.extern.fuses_epilogue(call.primitive, operands, paired, fuser.target)
             if is_faster and (epilogue := _as_epilogue(call, group, paired)):
-                shared = len(readers) > 1 or call.writes[0] in outputs
-                fuser.replace([call, group], GemmWithEpilogue(call, epilogue, paired, shared))
+                hosted: list[Task] = [group]
+                for other in readers[1:2]:
+                    if both := _with_amax(fuser, call, group, paired, other):
+                        hosted, epilogue = [group, other], both
+                shared = len(readers) > len(hosted) or call.writes[0] in outputs
+                fuser.replace([call, *hosted], GemmWithEpilogue(call, epilogue, paired, shared))
                 break
 
 

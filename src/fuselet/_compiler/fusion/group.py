@@ -47,6 +47,10 @@ class Domain(NamedTuple):
     def element(self) -> Index:
         return counter(ROW, self.rows) * self.columns + counter(COLUMN, self.columns)
 
+    @property
+    def transposed(self) -> Index:
+        return counter(COLUMN, self.columns) * self.rows + counter(ROW, self.rows)
+
     def level(self, node: FusionNode) -> Literal["element", "row", "column"]:
         if node.reduction:
             return "column" if node.is_column_reduction else "row"

@@ -13,7 +13,7 @@ template <class T, int BLOCKS, int COUNT, int STRIDE> struct Gathered {
   Barrier* barriers;
   u32 round = 0;
 
-  // `sync_cluster` follows.
+  // `sync_cluster` follows. Synccheck fails if one instruction initializes both barriers.
   void initialize() {
     if (threadIdx.x == 0) barriers[0].initialize(1), barriers[1].initialize(1);
   }

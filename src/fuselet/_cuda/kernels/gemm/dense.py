@@ -50,6 +50,9 @@ class Epilogue:
     the rows. With the `combiner` Max, they are maxima of magnitudes. If `paired`, the result has
     N / 2 columns, and `finish` takes two vectors in place of `product`: those at column c and at
     column c + N / 2.
+
+    If it `transposes`, `finish` returns eight bytes, and the kernel stores them in the matrix
+    [columns, M] at `transposed()`. M must be a multiple of 4.
     """
 
     source: str
@@ -57,6 +60,7 @@ class Epilogue:
     sums: tuple[Pointer, ...] = ()
     paired: bool = False
     combiner: str = "Sum"
+    transposes: bool = False
 
 
 class Scaled(NamedTuple):
@@ -144,9 +148,9 @@ def epilogue_output(
     With `any_rows`, its type does not depend on whether the rows fill whole warps.
     """
     halves, sums = 1 + epilogue.paired, len(epilogue.sums)
-    assert sums <= MOST_SUMS
+    assert sums <= MOST_SUMS and (scaled or not epilogue.transposes)
     options = f"{int(any_rows or rows % 16 > 0)}, {epilogue.combiner}"
-    options += f", {c_type(scaled.dtype)}" if scaled else ""
+    options += f", {c_type(scaled.dtype)}, {int(epilogue.transposes)}" if scaled else ""
     pointers = *(epilogue.sums or [NULL]), *(scaled.scales if scaled else [NULL, NULL])
     sum_bytes = 4 * 4 * sums * BLOCK * tiles.column_blocks // halves
     return Part(

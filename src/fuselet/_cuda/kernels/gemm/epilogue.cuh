@@ -11,9 +11,10 @@
 namespace gemm {
 
 // RAGGED says that the result may end within a warp's 16 rows. FP8 operands give a result of
-// another type T, which is multiplied by their two scales.
+// another type T, which is multiplied by their two scales. Their epilogue may give bytes that it
+// TRANSPOSES.
 template <class Tiles, class Epilogue, int HALVES, int SUMS, bool RAGGED, class Op = Sum,
-          class T = typename Tiles::Element>
+          class T = typename Tiles::Element, bool TRANSPOSES = false>
 struct EpilogueWriter {
   using Staging = SharedTile<T, BLOCK, BLOCK>;
   static constexpr bool SCALED = !is_same<T, typename Tiles::Element>;
@@ -21,7 +22,8 @@ struct EpilogueWriter {
   static constexpr bool TRANSPOSED = Accumulators<Tiles>::TRANSPOSED;
   static constexpr int ROW_BLOCKS = Tiles::ROW_BLOCKS, PANELS = Tiles::COLUMN_BLOCKS / HALVES;
   static constexpr int BLOCKS = ROW_BLOCKS * PANELS, SLOTS = SUMS ? SUMS : 1;
-  static constexpr int ITEMS = 4;  // A thread's vectors in a block, which lie four rows apart.
+  // A thread's vectors in a block lie so many rows apart. Neighbours make a word when transposed.
+  static constexpr int ITEMS = 4, APART = TRANSPOSES ? 1 : 4;
 
   struct Shared {
     Staging staging[HALVES];
@@ -38,7 +40,7 @@ struct EpilogueWriter {
 
   static u32 lane() { return threadIdx.x % 32; }
   static u32 warp() { return threadIdx.x / 32 % 4; }
-  static u32 own_row() { return 16 * warp() + lane() / 8; }
+  static u32 own_row() { return 16 * warp() + lane() / 8 * (ITEMS / APART); }
 
   static u32 row_of(Task task, u32 block) {
     return (task.row * ROW_BLOCKS + block % ROW_BLOCKS) * BLOCK + own_row();
@@ -115,7 +117,7 @@ struct EpilogueWriter {
     for (int item = 0; item < ITEMS; ++item)
 #pragma unroll
       for (int half = 0; half < HALVES; ++half)
-        products[item][half] = load<8>(shared.staging[half].at(own_row() + 4 * item, column));
+        products[item][half] = load<8>(shared.staging[half].at(own_row() + APART * item, column));
     TRANSPOSED ? sync_warpgroup(group) : __syncwarp();
   }
 
@@ -125,7 +127,7 @@ struct EpilogueWriter {
     const u32 vector = min(vector_of(task, block), vectors - 1);
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) {
-      const u32 own = row + 4 * item;
+      const u32 own = row + APART * item;
       loaded[item] = epilogue.fetch(RAGGED ? min(own, rows - 1) : own, vector);
     }
   }
@@ -133,13 +135,32 @@ struct EpilogueWriter {
   void finish(const Vector<T, 8> (&products)[ITEMS][HALVES], const Loaded (&loaded)[ITEMS],
               f32 (&sums)[SLOTS][8], u32 first_row, u32 vector) const {
     if (first_row >= rows || vector >= vectors) return;
+    Vector<u8, 8> bytes[ITEMS];
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) {
-      const u32 row = first_row + 4 * item;
+      const u32 row = first_row + APART * item;
       const auto& product = products[item];
       if (RAGGED && row >= rows) return;
-      if constexpr (HALVES == 1) epilogue.finish(row, vector, product[0], loaded[item], sums);
-      else epilogue.finish(row, vector, product[0], product[1], loaded[item], sums);
+      auto run = [&] {
+        const Loaded& own = loaded[item];
+        if constexpr (HALVES == 1) return epilogue.finish(row, vector, product[0], own, sums);
+        else return epilogue.finish(row, vector, product[0], product[1], own, sums);
+      };
+      if constexpr (TRANSPOSES) bytes[item] = run();
+      else run();
+    }
+    if constexpr (TRANSPOSES) store_transposed(bytes, first_row, vector);
+  }
+
+  // A warp stores 16 bytes of each column. L2 joins them with those of the block's other warps.
+  void store_transposed(const Vector<u8, 8> (&bytes)[ITEMS], u32 row, u32 vector) const {
+    u8* const corner = static_cast<u8*>(epilogue.transposed()) + u64(8 * vector) * rows + row;
+#pragma unroll
+    for (int column = 0; column < 8; ++column) {
+      Vector<u8, ITEMS> word{};
+#pragma unroll
+      for (int item = 0; item < ITEMS; ++item) word.lay(item, bytes[item].stored(column));
+      store(corner + u64(column) * rows, word);
     }
   }
 

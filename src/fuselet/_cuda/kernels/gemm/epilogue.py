@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
+from fuselet._compiler.fusion.group import Domain
+from fuselet._compiler.kernel_ir.expression import COLUMN, ROW, Expression, KernelBody, Store
+from fuselet._compiler.kernel_ir.index import counter
 from fuselet._compiler.kernel_ir.split import split_columns
 from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
 from fuselet._compiler.plan import Launch, Pointer, Step, Target
@@ -29,13 +31,22 @@ def _combiner(body: KernelBody) -> type[Reduction]:
     return next((x.combiner for x in body.stores if x.level == "column" and x.combiner), Sum)
 
 
+def _transposed(body: KernelBody) -> Store | None:
+    """The store of bytes that makes the columns rows, if there is one."""
+    offset = Domain(body.rows, body.columns).transposed
+    found = (x for x in body.stores if x.offset is offset and x.parameter.dtype.itemsize == 1)
+    return next(found, None) if min(body.rows, body.columns) > 1 else None
+
+
 @lru_cache(128)
 def _source(
     body: KernelBody, halves: tuple[int, ...], keeps_product: bool, lanes: int
 ) -> tuple[Sequence[str], str]:
     """The chief operations and the epilogue. The parameters `halves` stand for the result."""
-    dtype = body.parameters[halves[0]].dtype
-    code = Vectorized(body, lanes)
+    dtype, transposed = body.parameters[halves[0]].dtype, _transposed(body)
+    lane = counter(COLUMN, body.columns) % lanes
+    stores = (x._replace(offset=lane) if x is transposed else x for x in body.stores)
+    code = Vectorized(body._replace(stores=tuple(stores)), lanes)
     given = {
         x: f"product{halves.index(x.detail[0].number)}"
         for x in code.streams(set())
@@ -56,6 +67,9 @@ def _source(
         Accumulator(f"sums[{k}][lane]", _combiner(body), store.value)
         for k, store in enumerate(code.at("column"))
     ]
+    if transposed:  # Its store goes to registers, and the kernel transposes those.
+        kind, name = c_type(transposed.parameter.dtype), pointer(transposed.parameter)
+        finish.line("Vector<u8, 8> bytes;", f"{kind}* {name} = reinterpret_cast<{kind}*>(&bytes);")
     code.sweep(finish, sums, code.at("element"))
     for half in range(len(halves) * keeps_product):
         offset = (
@@ -67,6 +81,9 @@ def _source(
         f"{c_type(s.dtype)}* {pointer(s)};" for s in body.parameters if s.number not in halves
     ]
     members += [f"{c_type(dtype)}* kept;"] * keeps_product
+    if transposed:
+        members.append(f"void* transposed() const {{ return {name}; }}")
+        finish.line("return bytes;")
     loaded = " ".join(f"{load_type(load)} {name};" for load, name in fetched.items())
     place = f"{code.offset_type} row, {code.offset_type} vector"
     products = "".join(f"{vector_type(dtype, lanes)} product{k}, " for k in range(len(halves)))
@@ -74,7 +91,7 @@ def _source(
     return finish.chief_operations(), (
         f"struct Epilogue {{\n  {' '.join(members)}\n  struct Loaded {{ {loaded} }};\n"
         + _method(fetch, f"Loaded fetch({place})")
-        + _method(finish, f"void finish({place}, {products}const Loaded& loaded, {totals})")
+        + _method(finish, f"auto finish({place}, {products}const Loaded& loaded, {totals})")
         + "};"
     )
 
@@ -96,7 +113,8 @@ def launch_with_epilogue(
         operations[:], source = _source(body, halves, kept is not None, lanes)
         partials.extend(partial_buffers(split_columns(body, parts)))
         members = *arguments, *filter(None, [kept])
-        return dense.Epilogue(source, members, tuple(partials), paired, FUNCTORS[_combiner(body)])
+        combiner, transposes = FUNCTORS[_combiner(body)], bool(_transposed(body))
+        return dense.Epilogue(source, members, tuple(partials), paired, combiner, transposes)
 
     (gemm,) = launch(dense.Fused(epilogue, paired))
     assert isinstance(gemm, Launch)

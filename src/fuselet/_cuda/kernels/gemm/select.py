@@ -320,5 +320,5 @@ def matmul_kernel(matmul: Matmul, operands: Sequence[Type], target: Target) -> E
 
 
 SCALED_MATMUL = ExternKernel(
-    _scaled_steps, fuses_epilogue=_scaled_fuses_epilogue, epilogue_amaxes=True
+    _scaled_steps, fuses_epilogue=_scaled_fuses_epilogue, epilogue_quantises=True
 )
