@@ -230,6 +230,6 @@ def test_slices_of_a_packed_projection_are_read_and_written_in_place(cuda_device
 @pytest.mark.parametrize("size", [64, 128])
 def test_the_usual_kernels_do_not_spill(size):
     nvrtc = pytest.importorskip("nvrtc_report")
-    kernels = [step.kernel for step in packed_problem(size)[1] if step.kernel.slow_to_compile]
+    kernels = [step.kernel for step in packed_problem(size)[1]]
     usages = nvrtc.Compiler().report(kernels, TARGET.architecture)
-    assert [usage.stack_bytes for usage in usages.values()] == [0, 0, 0, 0]
+    assert [usage.stack_bytes for usage in usages.values()] == [0] * len(kernels)
