@@ -1,5 +1,7 @@
 """Matmul steps against NumPy, in every layout, and the choice of their algorithms."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from fuselet._compiler.plan import Copy, GemmStep, Pointer, Strided, WhileStep
 from fuselet._core import config
 from fuselet._core.array import from_numpy, to_numpy
 from fuselet._core.dtypes import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64
-from fuselet._cuda.libraries.gemm import Algorithm
+from fuselet._cuda.libraries.gemm import Algorithm, Gemm, Matrix
 from fuselet._cuda.runtime import autotune, gemm_call
 from fuselet._cuda.runtime.autotune import SeenGemms
 from hand_plans import assert_full, buffer, count_down, full, plan
@@ -168,6 +170,25 @@ def test_algorithms_are_timed_once_per_machine(libraries, new_device, monkeypatc
     multiply_in_a_new_device()
     multiply_in_a_new_device()
     assert len(timed) == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "timed", "untimed"),
+    [
+        ("bfloat16", [0, 1 << 20, 0, 4], [0]),
+        ("float32", [4, 1 << 20, 4], [4]),
+        ("int8", [4, 1 << 20, 4], [4]),
+    ],
+)
+def test_only_16_bit_algorithms_give_up_their_counter(dtype, timed, untimed):
+    def algorithms(gemm, workspace_bytes, count):
+        needs = (4, 1 << 20, 4) if workspace_bytes else (0, 0, 0)
+        return [Algorithm(bytes([n]), need) for n, need in enumerate(needs)][:count]
+
+    tuner = autotune.Autotuner(None, mock.Mock(algorithms=algorithms), None, None)
+    gemm = Gemm(*[Matrix(dtype, 64, 64, 64, 0, 16)] * 4, 1, False, 0)
+    for count, expected in (3, timed), (1, untimed):
+        assert [x.workspace_bytes for x in tuner._suggestions(gemm, count)] == expected
 
 
 def test_a_short_product_is_timed_only_at_its_first_size(

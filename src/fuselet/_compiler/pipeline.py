@@ -51,6 +51,7 @@ from fuselet._compiler.rewrites.offload import plan_round_trips
 from fuselet._compiler.rewrites.rewriter import decomposition, rewrite, rewrite_deeply
 from fuselet._compiler.rewrites.sparse_updates import onto_addend, sparse_updates
 from fuselet._compiler.rewrites.stacked_updates import update_stacks_in_place
+from fuselet._compiler.sample import one_layer
 from fuselet._compiler.scheduling.control import control_kernel
 from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
 from fuselet._compiler.scheduling.order import in_order
@@ -83,6 +84,8 @@ class Pipeline:
 
     def run(self, program: Program, donated: Mapping[int, int]) -> Plan:
         with collector_paused():
+            if self.on_kernel and (layer := one_layer(program)):
+                self._start_compiling_for(layer)
             return self._plan(program, donated, may_forward=True)
 
     def _plan(self, program: Program, donated: Mapping[int, int], may_forward: bool) -> Plan:
@@ -167,7 +170,9 @@ class Pipeline:
             materialized = choose_materialized(graph := graph_of(rewritten))
         return graph, materialized, placed
 
-    def _start_compiling(self, work: Sequence[FusionNode | Task], outputs: set[Variable]) -> None:
+    def _start_compiling(
+        self, work: Sequence[FusionNode | Task], outputs: set[Variable], is_sample: bool = False
+    ) -> None:
         """Hand-written kernels take longest to compile, so they start before fusion does.
 
         NVRTC parses one at a time. Those of a backward pass are the longest, so they go first.
@@ -187,9 +192,14 @@ class Pipeline:
                 fusing.append(n)
             elif not (primitive.programs or extern.fuses_prologue):
                 self._steps(call, Buffers())
-        if len(work) >= _LEAST_WORK_PER_GUESS * len(fusing):
+        if is_sample or len(work) >= _LEAST_WORK_PER_GUESS * len(fusing):
             for task in likely_epilogues(work, fusing, outputs, self.target):
                 self._steps(task, Buffers())
+
+    def _start_compiling_for(self, sample: Program) -> None:
+        graph, materialized, placed = self._lower(self._rewrite(sample), {}, may_forward=True)
+        work = find_work(graph, placed, {}, materialized, range(len(graph.program.equations)))
+        self._start_compiling(work, set(map(graph.unshaped, graph.program.outputs)), is_sample=True)
 
     def _fuse(
         self,

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from fuselet._cuda.libraries.cublaslt import Blas
 
 _WORKSPACE_BYTES = 32 * MIB  # What NVIDIA recommends for Hopper and Blackwell.
-_COUNTER_BYTES = 256  # A larger workspace holds partial sums.
+_COUNTER_BYTES = 4
 _MIN_TUNED_FLOPS = 2**25
 _CANDIDATES = 8
 _RUNS = 3  # Each candidate runs once to warm up, and twice to be timed.
@@ -121,15 +121,18 @@ class Autotuner:
         return self._chosen[gemm, tuned]
 
     def _suggestions(self, gemm: Gemm, count: int) -> list[Algorithm]:
-        """Given a workspace, most algorithms deal out their tiles by a counter in it.
+        """Given a workspace, most 16-bit algorithms deal out their tiles by a counter in it.
 
         Clearing that takes 3.5 us before each GEMM, which only pays while collectives take SMs.
+        Without a workspace, float32 and int8 GEMMs get slower kernels, so they keep theirs.
         """
         found = self._blas.algorithms(gemm, _WORKSPACE_BYTES, count)
-        if job.current.size > 1 or not any(0 < x.workspace_bytes <= _COUNTER_BYTES for x in found):
+        counting = [x for x in found if x.workspace_bytes == _COUNTER_BYTES]
+        if not counting or job.current.size > 1 or gemm.a.dtype not in ("bfloat16", "float16"):
             return found
         plain = iter(self._blas.algorithms(gemm, 0, count))
-        return [x if x.workspace_bytes > _COUNTER_BYTES else next(plain, x) for x in found]
+        # The best one with a counter is still timed, in case its replacement is much slower.
+        return [next(plain, x) if x in counting else x for x in found] + counting[: count > 1]
 
     def _tuned(self, gemm: Gemm, resized: bool) -> list[Algorithm]:
         gpu, is_alone = self._gpu, job.current.size == 1

@@ -1,0 +1,60 @@
+"""Cuts one layer out of a deep model, so that its kernels compile while the whole is planned.
+
+The sample is the shortest run of equations that has each kind of repeated matmul and attention.
+In a training step, that is the last layer's forward pass, the loss, and that layer's backward pass.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+
+from fuselet._composite.attention.primitives import FusedAttention
+from fuselet._composite.scaled_matmul import ScaledMatmul
+from fuselet._control.offload import Placement
+from fuselet._core.program import Atom, Program, Variable
+from fuselet._primitives.matmul import Matmul
+
+_LEAST_EQUATIONS = 1000  # A shorter program reaches its kernels in under 50 ms anyway.
+_LEAST_REPEATS = 4
+_LEAST_SHARE = 0.75  # Of the matmuls. With fewer that repeat, the layers are not alike.
+_MOST_SHARE = 0.2  # Of the equations. Planning more would cost what the head start gains.
+_MARGIN = 24  # So many more equations on each side hold what the outermost matmuls fuse with.
+
+
+def _shortest_run(program: Program) -> range | None:
+    def origin(x: Atom) -> type | None:
+        """A backward pass has matmuls of the same shapes, but it transposes their operands."""
+        made = program.producers.get(x) if isinstance(x, Variable) else None
+        return made and type(made.primitive)
+
+    kinds: dict[int, Hashable] = {
+        n: (primitive, *((x.type, origin(x)) for x in inputs))
+        for n, (primitive, inputs, _, _) in enumerate(program.equations)
+        if isinstance(primitive, Matmul | ScaledMatmul | FusedAttention)
+    }
+    repeated = {kind for kind, count in Counter(kinds.values()).items() if count >= _LEAST_REPEATS}
+    if sum(kind in repeated for kind in kinds.values()) < _LEAST_SHARE * len(kinds):
+        return None
+    latest, runs = {}, []
+    for n, kind in kinds.items():
+        if kind in repeated:
+            latest[kind] = n
+            if len(latest) == len(repeated):
+                runs.append(range(max(min(latest.values()) - _MARGIN, 0), n + 1 + _MARGIN))
+    return min(runs, key=len, default=None)
+
+
+def one_layer(program: Program) -> Program | None:
+    """The sample as a program of its own, if there is one worth planning."""
+    size = len(program.equations)
+    run = _shortest_run(program) if size >= _LEAST_EQUATIONS else None
+    if run is None or len(run) > _MOST_SHARE * size:
+        return None
+    equations = program.equations[run.start : run.stop]
+    if any(x.primitive.has_effects or isinstance(x.primitive, Placement) for x in equations):
+        return None
+    made = dict.fromkeys(y for equation in equations for y in equation.outputs)
+    uses = Counter(x for equation in equations for x in equation.inputs if isinstance(x, Variable))
+    outputs = [y for y in made if program.use_counts[y] > uses[y]]
+    return Program([x for x in uses if x not in made], equations, outputs)

@@ -1,0 +1,31 @@
+"""One layer of a deep model is planned first, so that its kernels compile meanwhile."""
+
+import pytest
+
+from compiler.planning import Planner, workloads
+from fuselet._compiler.plan import Target
+from fuselet._compiler.sample import one_layer
+from fuselet._core import config
+from fuselet._cuda.backend import compile_program
+
+
+def traced(name):
+    planner = Planner(Target())
+    with config.override(default_device=planner, default_matmul_precision=None):
+        workloads().WORKLOADS[name]()()
+    return planner.last
+
+
+@pytest.mark.parametrize("name", ["gpt2_train", "gpt2_decode"])
+def test_a_sample_asks_for_all_the_slow_kernels_and_no_others(name):
+    program, donated = traced(name)
+    sample = one_layer(program)
+    assert len(sample.equations) < len(program.equations) / 8
+    with config.override(default_matmul_precision=None):
+        early, plan = (compile_program(*x, Target()) for x in [(sample, {}), (program, donated)])
+    slow = {kernel for kernel in plan.kernels if kernel.slow_to_compile}
+    assert slow and slow == {kernel for kernel in early.kernels if kernel.slow_to_compile}
+
+
+def test_layers_that_differ_give_no_sample():
+    assert one_layer(traced("cnn_train")[0]) is None
