@@ -200,6 +200,7 @@ class Pipeline:
         graph, materialized, placed = self._lower(self._rewrite(sample), {}, may_forward=True)
         work = find_work(graph, placed, {}, materialized, range(len(graph.program.equations)))
         self._start_compiling(work, set(map(graph.unshaped, graph.program.outputs)), is_sample=True)
+        self.constants.clear()  # The plan lists only those that its own steps read.
 
     def _fuse(
         self,

@@ -14,6 +14,7 @@ from fuselet._composite.scaled_matmul import ScaledMatmul
 from fuselet._control.offload import Placement
 from fuselet._core.program import Atom, Program, Variable
 from fuselet._primitives.matmul import Matmul
+from fuselet._transforms.edit import variables
 
 _LEAST_EQUATIONS = 1000  # A shorter program reaches its kernels in under 50 ms anyway.
 _LEAST_REPEATS = 4
@@ -55,6 +56,6 @@ def one_layer(program: Program) -> Program | None:
     if any(x.primitive.has_effects or isinstance(x.primitive, Placement) for x in equations):
         return None
     made = dict.fromkeys(y for equation in equations for y in equation.outputs)
-    uses = Counter(x for equation in equations for x in equation.inputs if isinstance(x, Variable))
+    uses = Counter(x for equation in equations for x in variables(equation.inputs))
     outputs = [y for y in made if program.use_counts[y] > uses[y]]
     return Program([x for x in uses if x not in made], equations, outputs)
