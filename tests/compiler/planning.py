@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -43,10 +44,17 @@ class Planner(Device):
         return execute
 
 
-def plan_of(run, target=None):
-    """The plan of the last program that `run()` executes."""
+@contextmanager
+def planning(target=None):
+    """A context in which programs go to a `Planner`, with a user's settings."""
     planner = Planner(target or Target())
     with config.override(default_device=planner, default_matmul_precision=None):
+        yield planner
+
+
+def plan_of(run, target=None):
+    """The plan of the last program that `run()` executes."""
+    with planning(target) as planner:
         run()
         return compile_program(*planner.last, planner.target)
 

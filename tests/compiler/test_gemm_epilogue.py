@@ -37,45 +37,51 @@ def test_both_directions_of_a_feed_forward_block(cuda_device, tune, block, rows,
     check(both, *arguments)
 
 
-@pytest.mark.parametrize("is_gated", [False, True])
-@pytest.mark.parametrize("spoiled", [0, np.nan])
-def test_an_fp8_gemm_takes_the_amax_of_its_activation(cuda_device, tune, is_gated, spoiled):
+def fp8_product(x, w):
+    scales = {"a": 0.25, "b": np.float32(0.125)}
+    return quant.matmul(x, w.T, scales=scales, out_dtype=bf16, fast_accum=True)
+
+
+@pytest.fixture
+def check_hosted(cuda_device, tune):
+    """Checks a layer's values, and that only its scales and the end of its amax have kernels."""
     if not cuda_device.target.is_hopper:
         pytest.skip("our own product needs Hopper")
     tune(epilogue_min_elements_per_sm=1, amax_by_rows_min_elements=1)
 
+    def checked(layer, *arguments):
+        found = census(plan_of(lambda: fl.jit(layer)(*arguments), cuda_device.target))
+        assert found == {"pointwise": 1, "gemm": 1, "column_reduce": 1, "row_reduce": 1}
+        check(layer, *arguments)
+
+    return checked
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+@pytest.mark.parametrize("spoiled", [0, np.nan])
+def test_an_fp8_gemm_takes_the_amax_of_its_activation(check_hosted, is_gated, spoiled):
     def layer(x, w, bias):
-        scales = {"a": 0.25, "b": np.float32(0.125)}
-        y = quant.matmul(x, w.T, scales=scales, out_dtype=bf16, fast_accum=True)
+        y = fp8_product(x, w)
         h = nn.relu(y[:, :144]) * y[:, 144:] if is_gated else nn.relu(y + bias)
         return y, h, abs(h).max()
 
     x, w = (integers(3, rows, 272, low=-2).astype(xp.float8_e4m3fn) for rows in (208, 288))
     x[200, 7] = spoiled
     arguments = x, w, normal(288, dtype=bf16)
-    found = census(plan_of(lambda: fl.jit(layer)(*arguments), cuda_device.target))
-    assert found == {"pointwise": 1, "gemm": 1, "column_reduce": 1, "row_reduce": 1}
-    check(layer, *arguments)
+    check_hosted(layer, *arguments)
 
 
 @pytest.mark.parametrize(("rows", "is_gated"), [(208, True), (400, False)])
-def test_an_fp8_gemm_stores_both_quantised_copies(cuda_device, tune, rows, is_gated):
-    if not cuda_device.target.is_hopper:
-        pytest.skip("our own product needs Hopper")
-    tune(epilogue_min_elements_per_sm=1, amax_by_rows_min_elements=1)
-
+def test_an_fp8_gemm_stores_both_quantised_copies(check_hosted, rows, is_gated):
     def layer(x, w, scale):
-        scales = {"a": 0.25, "b": np.float32(0.125)}
-        y = quant.matmul(x, w.T, scales=scales, out_dtype=bf16, fast_accum=True)
+        y = fp8_product(x, w)
         h = nn.relu(y[:, :144]) * y[:, 144:] if is_gated else nn.relu(y)
         codes = saturate(h.astype(np.float32) * scale, np.dtype(xp.float8_e4m3fn))
         return codes, codes.T, abs(h).max()
 
     x, w = (integers(3, count, 272, low=-2).astype(xp.float8_e4m3fn) for count in (rows, 288))
     arguments = x, w, np.float32(3)
-    found = census(plan_of(lambda: fl.jit(layer)(*arguments), cuda_device.target))
-    assert found == {"pointwise": 1, "gemm": 1, "column_reduce": 1, "row_reduce": 1}
-    check(layer, *arguments)
+    check_hosted(layer, *arguments)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, bf16])

@@ -2,16 +2,14 @@
 
 import pytest
 
-from compiler.planning import Planner, workloads
+from compiler.planning import planning, workloads
 from fuselet._compiler.plan import Target
 from fuselet._compiler.sample import one_layer
-from fuselet._core import config
 from fuselet._cuda.backend import compile_program
 
 
 def traced(name):
-    planner = Planner(Target())
-    with config.override(default_device=planner, default_matmul_precision=None):
+    with planning() as planner:
         workloads().WORKLOADS[name]()()
     return planner.last
 
@@ -21,7 +19,7 @@ def test_a_sample_asks_for_all_the_slow_kernels_and_no_others(name):
     program, donated = traced(name)
     sample = one_layer(program)
     assert len(sample.equations) < len(program.equations) / 8
-    with config.override(default_matmul_precision=None):
+    with planning():
         early, plan = (compile_program(*x, Target()) for x in [(sample, {}), (program, donated)])
     slow = {kernel for kernel in plan.kernels if kernel.slow_to_compile}
     assert slow and slow == {kernel for kernel in early.kernels if kernel.slow_to_compile}

@@ -14,7 +14,7 @@ import pytest
 
 import fuselet as fl
 import fuselet.numpy as xp
-from compiler.planning import Planner, workloads
+from compiler.planning import planning, workloads
 from fuselet._compiler.plan import Buffer, Target, walk
 from fuselet._core import config, job
 from fuselet._core.source import Source
@@ -83,8 +83,7 @@ WORKLOADS = [
 def test_a_workload_that_is_traced_again_gets_the_same_plan_from_disk(name, planned, tmp_path):
     def plan():
         fl.clear_caches()
-        planner = Planner(Target())
-        with config.override(default_device=planner, default_matmul_precision=None):
+        with planning() as planner:
             workloads().WORKLOADS[name]()()
             return plans.plan_for(*planner.last, Target(), DiskCache(tmp_path))
 
