@@ -131,6 +131,7 @@ def differentiated():
         *[(nn.log_softmax, normal(5, length)) for length in (33, 4096, 50_304, 130_001)],
         (lambda x: nn.standardize(x, 0), normal(9000, 24)),
         (nn.softmax, normal(40, 250_000)),
+        *[(nn.log_softmax, normal(8, length)) for length in (1001, 50_257)],
         (lambda x: xp.exp(-((x[:, None] - x[1:]) ** 2).sum(-1)).sum(1), normal(3001, 3)),
         (lambda x: xp.pad(x.T, 3), normal(96, 128)),
         (lambda table: table[tokens], normal(50, 40, dtype=xp.float32)),

@@ -57,6 +57,7 @@ PLANS = {
     "odd concatenation": (lambda *x: jnp.concatenate(x, 1), [(20000, 1001), (20000, 76)], 1.5),
     "to planes": (lambda x: x.transpose(0, 2, 1), [(100, 50176, 3)], 1.6),
     "short rows": (nn.softmax, [(2**21, 12)], 1.6),
+    "odd vocabulary": (lambda x: nn.logsumexp(x, 1), [(512, 50257)], 1.3),
     "few long rows": (nn.softmax, [(3, 2**23)], 2.6),
     "middle axis": (lambda x: nn.softmax(x, 1), [(32, 19, 2**15)], 2),
     "group norm": (normalized((1, 3)), [(16, 4096, 32, 6)], 2.8),

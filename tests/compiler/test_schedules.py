@@ -56,6 +56,21 @@ CASES = {
         lambda: (normal(2, 17001, dtype=bf16), normal(17001)),
         {"clustered": True, "home": "shared"},
     ),
+    "peeled rows": (
+        lambda x, g, i: (nn.log_softmax(x) * g, x.argmax(1), jnp.take_along_axis(x, i, 1)),
+        lambda: (normal(8, 9001, dtype=bf16), normal(9001, dtype=bf16), integers(9001, 8, 1)),
+        {"width": 8, "clustered": True},
+    ),
+    "peeled parts": (
+        lambda x, y: (x.max(1), (x * y[:, 2:]).sum(1), x + 1),
+        lambda: (normal(6, 4102), normal(6, 4104)),
+        {"width": 4, "parts": 2},
+    ),
+    "peeled beside a guard": (
+        lambda x: jnp.where(jnp.arange(501) < 500, x, x.max(1, keepdims=True)).sum(1),
+        lambda: (normal(12, 501),),
+        {"width": 4},
+    ),
     "outer difference": (
         lambda x, y: ((x[:, None] - y) ** 2).sum(-1),
         lambda: (normal(75, 3), normal(301, 3)),

@@ -20,6 +20,7 @@ from fuselet._compiler.kernel_ir.vectors import (
     VectorBody,
     at_any_length,
     load_bytes,
+    peeled,
     vector_width,
     vectorized,
 )
@@ -240,11 +241,14 @@ def _rows(body: KernelBody, target: Target) -> Iterator[Schedule]:
                 yield _looping_rows(code, team, target)
         yield from _hoisting(code, target) if code.column_loads else ()
         return
-    yield usual_rows(code, target)
+    wider = peeled(body)
+    yield usual_rows(wider or code, target)
+    if wider:
+        yield usual_rows(code, target)
     yield from _hoisting(code, target)
-    for code in _widths(body):
+    for code in filter(None, (wider, *_widths(body))):
         yield from _in_clusters(code, target)
-        for team in (1 << bits for bits in range(11) if 1 << bits < 2 * code.vectors):
+        for team in (1 << bits for bits in range(11) if code.edge <= 1 << bits < 2 * code.vectors):
             yield (schedule := row_schedule(code, team, max(1, BLOCK // team), target.tuning))
             if schedule.home == "cache" and team >= 128 and team != 1024:
                 yield from filter(None, [_in_shared_memory(code, team, target)])

@@ -2,6 +2,9 @@
 
 y[column] = x[column] * s[column // 64]      =>      v = x[4 * k : 4 * k + 4]
                                                      y[4 * k + lane] = v[lane] * s[k // 16]
+
+Rows of an odd length start at any alignment, so they are *peeled*: the vectors of each row begin at
+its first aligned element. The few elements before and after them are its *edge*.
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ from fuselet._core.integers import ceiling, power_of_two
 VECTOR, LANE = "vector", "lane"
 _INSTRUCTION_BYTES = 16
 _WIDEST, _MOST_FIELDS = 8, 4
+_SHORTEST_PEELED = 500  # In a shorter row, the edge costs as much as vectors save.
 _ANY_LENGTH = 1 << 30  # This stands for the length of a kernel that works at any length.
 
 Access = tuple[KernelParameter, Index, Hashable]  # The last is its guard.
@@ -82,15 +86,29 @@ class VectorBody:
     """A body whose column is `width * vector + lane`, and whose loads are of whole vectors."""
 
     def __init__(self, body: KernelBody, width: int) -> None:
-        self.width, self.rows, self.vectors = width, body.rows, body.columns // width
+        self.width, self.rows, excess = width, body.rows, body.columns % width
+        self._skew = counter(ROW, body.rows) * excess
+        self.head = counter(ROW, body.rows) * (-excess % width) % width  # Of a row's edge.
+        self.vectors = (body.columns - self.head.high) // width
+        self.edge = body.columns - self.vectors * width
         self.lane = counter(LANE, width)
-        column = counter(VECTOR, self.vectors) * width + self.lane
+        column = self.head + counter(VECTOR, self.vectors) * width + self.lane
         self.runs = _runs(body, column) if width > 1 else {}
         self.windowed = ir.windowed(body.expressions()) if width > 1 else ()
         place = Substitution({COLUMN: column}, self._load)
-        self.stores = list(map(place.store, body.stores))
+        stores = map(place.store, body.stores)
+        self.stores = [store._replace(offset=self._aligned(store.offset)) for store in stores]
+        self.totals = {old: new for old, new in place.done.items() if old.kind == "reduce"}
         self.slots = body.parameters
         self.expressions = body._replace(stores=tuple(self.stores)).expressions()
+
+    def _aligned(self, index: Index) -> Index:
+        """An index into peeled rows, in a form that shows its vectors to be aligned."""
+        if self.head is ZERO or VECTOR not in index.counters:
+            return index
+        start = (self._skew + self.width - 1) // self.width * self.width
+        rest = index - self.head - self._skew
+        return rest + start if (rest - self.lane).is_multiple_of(self.width) else index
 
     def whole(self, slot: KernelParameter, index: Index, guard: Expression) -> Index | None:
         """Where the vector starts, if all lanes together make one aligned access."""
@@ -145,6 +163,7 @@ class VectorBody:
     ) -> Expression:
         if guard is ir.FALSE:
             return ir.constant(0, dtype)
+        index = self._aligned(index)
         is_window = slot in self.windowed and (slot, index, guard) not in self.runs
         if is_window and (among := self._among_pieces(slot, dtype, index, guard)):
             return among
@@ -238,6 +257,20 @@ class VectorBody:
 
 
 vectorized = lru_cache(512)(VectorBody)
+
+
+def peeled(body: KernelBody) -> VectorBody | None:
+    """The body with the widest vectors that only the length of its rows keeps from it."""
+    widest = vector_width(body._replace(columns=_WIDEST))
+    for width in (8, 4, 2) if body.columns >= _SHORTEST_PEELED else ():
+        if width <= widest and body.columns % width:
+            code = vectorized(body, width)
+            # Without the edge a guard may be constant, and a reduction then drops out or moves up.
+            is_whole = sum(map(len, code.phases)) == len(code.totals)
+            is_whole &= all(old.phase == new.phase for old, new in code.totals.items())
+            if is_whole and any(load.detail[1] == width for load in code.row_loads):
+                return code
+    return None
 
 
 def load_bytes(loads: Sequence[Expression]) -> int:

@@ -3,13 +3,14 @@
 A team of threads takes a row, and makes one pass over it for each phase of reductions and one to
 store. Between passes the row stays as it was loaded: in registers if it fits, else in shared
 memory, else in the cache. If columns are reduced too, a block takes many rows and loads one ahead.
-On Hopper, the blocks of a cluster may share a long row.
+On Hopper, the blocks of a cluster may share a long row. If the row is peeled, the team's first
+threads take one element of its edge each.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, lru_cache
 
 from fuselet._compiler.cost.schedules import Schedule, row_schedule, shared_memory
@@ -34,6 +35,10 @@ from fuselet._cuda.codegen.writer import Writer, pointer
 from fuselet._cuda.launch import integers
 
 
+def _accumulators(totals: Mapping[Expression, str]) -> list[Accumulator]:
+    return [Accumulator(name, total.detail, total.operands[0]) for total, name in totals.items()]
+
+
 class _RowKernel:
     def __init__(self, body: KernelBody, schedule: Schedule, is_prologue: bool = False) -> None:
         """In a prologue, one block takes all the rows."""
@@ -53,6 +58,10 @@ class _RowKernel:
         self.own_place = f"chunk * {schedule.across} + member"  # Of a vector in shared memory.
         self.loops_over_rows = schedule.hoists or bool(code.at("column"))
         self.parts = 1 if self.loops_over_rows else schedule.parts
+        self.edge = Vectorized(body, 1) if code.edge else None
+        self.edge_held = (
+            {x: self.writer.fresh("edge") for x in self.edge.row_loads} if self.edge else {}
+        )
         self._write(body.rows if is_prologue else 0)
 
     @contextmanager
@@ -97,6 +106,30 @@ class _RowKernel:
                 writer.bind(load, f"{name}[chunk]" if home == "registers" else f"{name}_here")
             yield ""
 
+    def _at_edge(self) -> AbstractContextManager[None]:
+        """A block in which `vector` is the column of a thread's element of the edge."""
+        writer, code = self.writer, self.code
+        skipped = f"member < {writer.index(code.head)} ? 0 : {code.vectors * code.width}"
+        is_first = f"member < {code.edge}" + " && part == 0" * (self.parts > 1)
+        return writer.block(
+            f"if (const {code.offset_type} vector = member + ({skipped}); {is_first})", VECTOR
+        )
+
+    def _fetch_edge(self) -> None:
+        writer = self.writer
+        writer.line(*(f"{load_type(load)} {name};" for load, name in self.edge_held.items()))
+        with self._at_edge():
+            for load, name in self.edge_held.items():
+                writer.line(f"{name} = {writer.value(load)};")
+
+    def _sweep_edge(self, edge: Vectorized, totals: Mapping[Expression, str]) -> None:
+        """Add the edge to some totals, or without any, store it."""
+        with self._at_edge():
+            for load, name in self.edge_held.items():
+                self.writer.bind(load, name)
+            stores, condition = ((), "") if totals else (edge.at("element"), "live")
+            edge.sweep(self.writer, _accumulators(totals), stores, condition)
+
     def _declare(self, loads: Mapping[Expression, str], suffix: str = "") -> None:
         for load, name in loads.items():
             kind = load_type(load)
@@ -135,12 +168,14 @@ class _RowKernel:
         for total, name in names.items():
             writer.line(f"{c_type(total.dtype)} {name} = {identity(total.detail, total.dtype)};")
         with self._each_vector(needs) as is_inside:
-            running = [
-                Accumulator(name, total.detail, total.operands[0]) for total, name in names.items()
-            ]
-            self.code.sweep(writer, running, (), is_inside)
+            self.code.sweep(writer, _accumulators(names), (), is_inside)
+        twins = {}
+        if self.edge:
+            pairs = self.code.totals.items()
+            twins = {self.edge.totals[x]: names[total] for x, total in pairs if total in names}
+            self._sweep_edge(self.edge, twins)
         (self._combine_in_cluster if self.cluster > 1 else self._combine_in_block)(names)
-        for total, name in names.items():
+        for total, name in (names | twins).items():
             writer.bind(total, name)
 
     def _combine_in_cluster(self, names: Mapping[Expression, str]) -> None:
@@ -192,6 +227,8 @@ class _RowKernel:
         elif self.held:
             self._declare(self.held)
             self._fetch(self.held)
+        if self.edge:
+            self._fetch_edge()
         # These are loaded early to overlap their latency, and because the row may be overwritten.
         for scalar in code.expressions:
             if scalar.kind == "load" and scalar.counters <= {ROW} and not scalar.phase:
@@ -209,6 +246,8 @@ class _RowKernel:
             with self._each_vector(code.needs[-1]) as is_inside:
                 live = f"live && {is_inside}" if is_inside else "live"
                 code.sweep(writer, totals.running("chunk"), code.at("element"), live)
+            if self.edge:
+                self._sweep_edge(self.edge, {})
 
     def _write(self, all_rows: int) -> None:
         writer, offset = self.writer, self.code.offset_type
