@@ -129,6 +129,24 @@ def test_a_gate_reads_both_halves_of_the_totals(transposed, dtype):
     check(function, *arguments)
 
 
+@pytest.mark.usefixtures("either_mainloop")
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda scales: 1,
+        lambda scales: xp.repeat(scales[:, :16], 128, 1),
+        lambda scales: (xp.arange(2048) % 5).astype(bf16),
+        lambda scales: xp.repeat(scales, 8, 1),
+    ],
+    ids=["plain", "block scales", "by position", "scales within a vector"],
+)
+@pytest.mark.parametrize("dtype", [bf16, np.float32])
+def test_weights_of_bytes_meet_their_own_terms(factor, dtype):
+    weights = (normal(48, 2048) / 32).astype(xp.float8_e4m3fn)
+    arguments = normal(1, 2048, dtype=dtype), weights, normal(48, 256, dtype=bf16)
+    check(lambda x, w, scales: x @ (w.astype(x.dtype) * factor(scales)).T, *arguments)
+
+
 def test_a_batch_rotates_queries_and_updates_its_caches_in_one_kernel(cuda_device):
     def step(qkv, caches, cos, sin, places):
         q, k, v = (y.reshape(6, -1, 32) for y in xp.split(qkv, [128, 160], -1))

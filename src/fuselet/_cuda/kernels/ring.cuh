@@ -4,6 +4,21 @@
 
 #include "prelude/vector.cuh"
 
+// A load for which some threads swap the two halves of the vector. Neighbours that load 32 bytes
+// each from shared memory then use all its banks at once, and so do those that load 16.
+template <int N, class T> inline Vector<T, N> load_swapped(const T* address) {
+  constexpr int WORDS = Vector<T, N>::BYTES / 8;
+  const u32 swaps = (threadIdx.x / 4 ^ threadIdx.x / 8) % 2;
+  Vector<T, N> vector{};
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const auto part = load<N / 2>(address + (half ^ swaps) * (N / 2));
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) vector.lay(4 * (half * WORDS + i), part.word(i));
+  }
+  return vector;
+}
+
 template <int THREADS> struct Ring {
   u8* own;  // A thread's chunks of 16 bytes lie THREADS chunks apart.
 
@@ -25,6 +40,10 @@ template <int THREADS> struct Ring {
 #pragma unroll
     for (int i = 0; i < Vector<T, N>::CHUNKS; ++i)
       vector.chunks[i] = hardware::read<16>(from(i).own);
+  }
+
+  template <class T> void read_swapped(Vector<T, 16>& bytes) const {
+    bytes = load_swapped<16>(reinterpret_cast<const T*>(own));
   }
 };
 

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelParameter
-from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes
+from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_bytes
 from fuselet._compiler.tuning import Tuning
 from fuselet._core import dtypes
 from fuselet._core.integers import ceiling
@@ -123,6 +123,22 @@ class Mainloop(ABC):
             self._fetch_weights("turn")
             writer.line("commit_copies();")
 
+    def _swaps_halves(self) -> bool:
+        return False
+
+    def _read_step(self) -> None:
+        writer, swaps = self.writer, self._swaps_halves()
+        for load, place in self._slots() if self.ring else ():
+            writer.line(f"{place}.read{'_swapped' * swaps}({self.held[load]}[step]);")
+
+        def loaded(x: Expression) -> str:
+            if not (swaps and x.index and x.detail[1] > 1):
+                return writer.value(x)
+            return f"load_swapped<{x.detail[1]}>({writer.address(x.detail[0], x.index)})"
+
+        late = {x: name for x, name in self.held.items() if x not in self.early}
+        writer.line(*[f"{name}[step] = {loaded(x)};" for x, name in late.items()])
+
     def accumulate(self) -> None:
         writer, running = self.writer, list(map(_fused, self._start()))
         for slot in (store.parameter for store in self.code.stores):
@@ -136,10 +152,7 @@ class Mainloop(ABC):
                 with writer.block("if (turn)"):
                     self._fetch_weights("turn")
             with self._each_step("turn"):
-                for load, place in self._slots() if self.ring else ():
-                    writer.line(f"{place}.read({self.held[load]}[step]);")
-                late = {x: name for x, name in self.held.items() if x not in self.early}
-                writer.line(*[f"{name}[step] = {writer.value(x)};" for x, name in late.items()])
+                self._read_step()
             writer.line("__syncwarp();")  # Or the assembler puts off some loads to save registers.
             with self._each_step("turn"):
                 for load, name in self.held.items():
@@ -181,6 +194,21 @@ class AlongRows(Mainloop):
     """`x @ w.T`: each team takes a row."""
 
     counted = VECTOR
+
+    def _swaps_halves(self) -> bool:
+        """With weights of bytes, a thread takes 32 bytes of `x`, whose plain loads would conflict.
+
+        A sum may take its lanes in any order, if they serve only to pick from whole vectors.
+        """
+        code = self.code
+        if not self.ring or any(x.detail[1] != load_bytes([x]) for x in self.early):
+            return False
+        by_lane = (x for x in code.expressions if x.index and LANE in x.index.counters)
+        picked = {
+            x.operands[0] if x.kind == "lane" and x.index is code.lane else x for x in by_lane
+        }
+        vectors = {x for x in self.held if x.detail[1] > 1}
+        return picked == vectors and all(x.detail[1] == VECTOR_BYTES for x in vectors)
 
     def _own_row(self, turn: str) -> str:
         return f"(({turn}) / {self.rounds} * {self.threads // self.across} + team)"
