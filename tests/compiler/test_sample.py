@@ -3,9 +3,10 @@
 import pytest
 
 from compiler.planning import planning, workloads
-from fuselet._compiler.plan import Target
+from fuselet._compiler.plan import GemmStep, Target
 from fuselet._compiler.sample import one_layer
 from fuselet._cuda.backend import compile_program
+from fuselet._cuda.runtime.gemm_call import describe
 
 
 def traced(name):
@@ -23,6 +24,14 @@ def test_a_sample_asks_for_all_the_slow_kernels_and_no_others(name):
         early, plan = (compile_program(*x, Target()) for x in [(sample, {}), (program, donated)])
     slow = {kernel for kernel in plan.kernels if kernel.slow_to_compile}
     assert slow and slow == {kernel for kernel in early.kernels if kernel.slow_to_compile}
+
+
+def test_a_sample_names_the_gemms_of_the_whole_plan():
+    named = []
+    with planning():
+        plan = compile_program(*traced("gpt2_train"), Target(), id, on_gemms=named.extend)
+    gemms = {describe(step) for step in plan.steps if isinstance(step, GemmStep)}
+    assert gemms and gemms == set(map(describe, named))
 
 
 def test_layers_that_differ_give_no_sample():

@@ -1,5 +1,6 @@
 """Matmul steps against NumPy, in every layout, and the choice of their algorithms."""
 
+import sys
 from unittest import mock
 
 import numpy as np
@@ -170,6 +171,30 @@ def test_algorithms_are_timed_once_per_machine(libraries, new_device, monkeypatc
     multiply_in_a_new_device()
     multiply_in_a_new_device()
     assert len(timed) == 1
+
+
+def test_preloading_runs_the_candidates_and_leaves_nothing_behind(
+    libraries, new_device, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("FUSELET_CACHE_DIR", str(tmp_path))
+    driver, compiler, blas = libraries()
+    blas.launcher = mock.Mock(wraps=blas.launcher)
+    device, interval = new_device(driver, compiler, blas), sys.getswitchinterval()
+    operands = [Operand(float32, (1, 256, 256)) for _ in range(3)]
+    before = device.memory_stats()["bytes_in_use"]
+
+    def launchers_made():
+        blas.launcher.reset_mock()
+        device.runtime.preload([GemmStep(*(x.view for x in operands))] * 2)
+        device.runtime.preloader.submit(id, 0).result()
+        return blas.launcher.call_count
+
+    with config.override(deterministic=True):
+        assert not launchers_made()
+    assert launchers_made()
+    assert (device.memory_stats()["bytes_in_use"], sys.getswitchinterval()) == (before, interval)
+    check(device, *operands)
+    assert not launchers_made()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from fuselet._compiler.plan import Buffer, Step, Strided, Target
 from fuselet._core.primitive import Primitive
@@ -29,6 +29,20 @@ def only_dense(primitive: Any, position: int, view: Strided, target: Target) -> 
     return False
 
 
+class Overlap(NamedTuple):
+    """With a `stream` other than 0, a task overlaps other work, except in a loop or a branch.
+
+    It starts once its operands are ready, or `lead` tasks before its first reader. Only that reader
+    waits for it, unless `lag` is set: the main stream then waits after that many tasks, which frees
+    its buffers.
+    """
+
+    stream: int = 0
+    starts_early: bool = True  # If False, it starts no earlier than the program has it.
+    lead: int | None = None
+    lag: int | None = None
+
+
 @dataclass(frozen=True)
 class ExternKernel:
     """How to run a primitive: `steps(primitive, operands, results, target)`.
@@ -44,11 +58,6 @@ class ExternKernel:
     `fuses_epilogue` says whether a pointwise group should run as the kernel's epilogue, if it takes
     at most `epilogue_max_cost` instructions per element. `steps` then gets it as a fifth argument.
     `fuses_prologue` says whether the backend can have it compute its one operand by such a group.
-
-    With a `stream` other than 0, the steps overlap other work, except in a loop or a branch. They
-    start once their operands are ready, or `lead` tasks before their first reader. Only that reader
-    waits for them, unless `lag` is set: the main stream then waits after that many tasks, which
-    frees their buffers.
     """
 
     steps: Callable[..., Sequence[Step]]
@@ -58,10 +67,7 @@ class ExternKernel:
     fuses_prologue: bool = False
     updates: Mapping[int, int] = field(default_factory=dict)
     uncopied: Sequence[int] = ()
-    stream: int = 0
-    starts_early: bool = True  # If False, it starts no earlier than the program has it.
-    lead: int | None = None
-    lag: int | None = None
+    overlap: Overlap = Overlap()  # noqa: RUF009
     epilogue_max_cost: float = math.inf
     epilogue_sums: bool = True  # Whether an epilogue may sum the result's columns.
     # Whether it may take their greatest magnitudes instead, and store bytes transposed.

@@ -8,8 +8,8 @@
 4. `lowering`: materialize, bias_folding, layouts, in_place and nodes.
 5. `fusion`: fuser, block_reduce, recompute, multi_tensor, gemm_epilogue, gemv and
    small_updates.
-6. `scheduling`: order, streams and memory. The backend emits each task's steps, and control plans
-   the body of each loop or branch with this same pipeline.
+6. `scheduling`: order, side_sums, streams and memory. The backend emits each task's steps, and
+   control plans the body of each loop or branch with this same pipeline.
 
 No pass times anything or remembers an earlier program. So a plan follows from the program, what is
 donated, the target and the settings alone.
@@ -39,7 +39,7 @@ from fuselet._compiler.lowering.in_place import plan_overwrites
 from fuselet._compiler.lowering.layouts import place_results
 from fuselet._compiler.lowering.materialize import choose_materialized
 from fuselet._compiler.lowering.nodes import ExternCall, FusionNode, Task, find_work
-from fuselet._compiler.plan import Buffer, Copy, Kernel, Launch, Plan, Pointer, Step, walk
+from fuselet._compiler.plan import Buffer, Copy, GemmStep, Kernel, Launch, Plan, Pointer, Step, walk
 from fuselet._compiler.rewrites.algebra import ALGEBRA
 from fuselet._compiler.rewrites.chains import with_chains
 from fuselet._compiler.rewrites.channels_last import with_channels_last
@@ -55,6 +55,7 @@ from fuselet._compiler.sample import one_layer
 from fuselet._compiler.scheduling.control import control_kernel
 from fuselet._compiler.scheduling.memory import Assignment, Buffers, lay_out
 from fuselet._compiler.scheduling.order import in_order
+from fuselet._compiler.scheduling.side_sums import put_sums_beside_gemms
 from fuselet._compiler.scheduling.streams import Join, busy, overlapped, synchronized
 from fuselet._compiler.scheduling.traffic import with_traffic
 from fuselet._core.collector import collector_paused
@@ -70,14 +71,20 @@ _LEAST_WORK_PER_GUESS = 32  # With fewer nodes for each distinct GEMM, fusion it
 class Pipeline:
     """Plans one program and the bodies of its loops.
 
-    `on_kernel` is called with each kernel as soon as it exists, so that compiling it can begin. If
-    `explained`, each step has a note that says why it was not fused.
+    `on_kernel` is called with each kernel as soon as it exists, so that compiling it can begin.
+    `on_gemms` gets the GEMMs of a deep model's sample. If `explained`, each step has a note that
+    says why it was not fused.
     """
 
     def __init__(
-        self, backend: Backend, on_kernel: Callable[[Kernel], object] | None, explained: bool
+        self,
+        backend: Backend,
+        on_kernel: Callable[[Kernel], object] | None,
+        explained: bool,
+        on_gemms: Callable[[Sequence[GemmStep]], object] | None,
     ) -> None:
         self.backend, self.on_kernel, self.explained = backend, on_kernel, explained
+        self.on_gemms = on_gemms
         self.target, self.tuning = backend.target, backend.target.tuning
         self.announced: set[str] = set()
         self.constants: dict[Held, Buffer] = {}
@@ -99,6 +106,7 @@ class Pipeline:
         if self.explained:
             note_reasons(fuser, tasks)
             note_loops(tasks, self.target)
+        put_sums_beside_gemms(tasks, fuser.producers, self.tuning)
         tasks = overlapped(tasks, fuser.producers, fuser.consumers)
 
         memory = Assignment(tasks, inputs, outputs, aliases, self.tuning)
@@ -172,16 +180,17 @@ class Pipeline:
 
     def _start_compiling(
         self, work: Sequence[FusionNode | Task], outputs: set[Variable], is_sample: bool = False
-    ) -> None:
+    ) -> list[Step]:
         """Hand-written kernels take longest to compile, so they start before fusion does.
 
-        NVRTC parses one at a time. Those of a backward pass are the longest, so they go first.
+        NVRTC parses one at a time. Those of a backward pass are the longest, so they go first. The
+        result is the likely steps of the extern kernels.
         """
         calls: dict[Hashable, tuple[int, ExternCall]] = {}
         for n, x in enumerate(work if self.on_kernel else ()):
             if isinstance(x, ExternCall):
                 calls.setdefault((x.primitive, *((y.type, y.strides) for y in x.operands)), (n, x))
-        fusing = []
+        fusing, steps = [], []
         for n, call in reversed(calls.values()):
             primitive, extern, views = (
                 call.primitive,
@@ -191,15 +200,19 @@ class Pipeline:
             if extern.fuses_epilogue(primitive, views, False, self.target):
                 fusing.append(n)
             elif not (primitive.programs or extern.fuses_prologue):
-                self._steps(call, Buffers())
+                steps += self._steps(call, Buffers())
         if is_sample or len(work) >= _LEAST_WORK_PER_GUESS * len(fusing):
             for task in likely_epilogues(work, fusing, outputs, self.target):
-                self._steps(task, Buffers())
+                steps += self._steps(task, Buffers())
+        return steps
 
     def _start_compiling_for(self, sample: Program) -> None:
         graph, materialized, placed = self._lower(self._rewrite(sample), {}, may_forward=True)
         work = find_work(graph, placed, {}, materialized, range(len(graph.program.equations)))
-        self._start_compiling(work, set(map(graph.unshaped, graph.program.outputs)), is_sample=True)
+        outputs = set(map(graph.unshaped, graph.program.outputs))
+        steps = self._start_compiling(work, outputs, is_sample=True)
+        if self.on_gemms:
+            self.on_gemms([step for step in steps if isinstance(step, GemmStep)])
         self.constants.clear()  # The plan lists only those that its own steps read.
 
     def _fuse(
@@ -261,6 +274,8 @@ class Pipeline:
             made = self.backend.emit(task, buffers)
         made = with_traffic(task, made, buffers, self.target)
         steps = [step if step.source else replace(step, source=task.source) for step in made]
+        if stream := task.overlap.stream:
+            steps = [replace(step, stream=stream) for step in steps]
         if steps and task.note:
             steps[0] = replace(steps[0], note=task.note)
         if self.on_kernel:

@@ -272,6 +272,9 @@ class Tuning:
     # rows. Otherwise cuSOLVER takes one matrix after another.
     blocked_rows_per_matrix: int = 128
 
+    # A sum of this many elements may run beside a GEMM. A smaller one takes less than the wait.
+    side_sum_min_elements: int = 1 << 23
+
     # Offloading. A copy to the host gets `lag` tasks to finish, and a fetch starts `lead` tasks
     # early. Each is about one transformer layer, in the forward and the backward pass.
     offload_lag: int = 8

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from fuselet._compiler.backend import ExternKernel, Views
+from fuselet._compiler.backend import ExternKernel, Overlap, Views
 from fuselet._compiler.fusion.block_reduce import BlockReduce
 from fuselet._compiler.fusion.gemm_epilogue import GemmWithEpilogue
 from fuselet._compiler.fusion.gemv import Gemv
@@ -19,6 +19,7 @@ from fuselet._compiler.pipeline import Pipeline
 from fuselet._compiler.plan import (
     Buffer,
     Collective,
+    GemmStep,
     Host,
     Kernel,
     Plan,
@@ -117,8 +118,8 @@ _KERNELS: dict[type, ExternKernel] = {
     FusedLoop: FUSED_LOOP,
     FusedPrefixes: FUSED_PREFIXES,
     UserKernel: USER_KERNEL,
-    PlacedExchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM, starts_early=False),
-    Exchange: ExternKernel(_exchange, stream=_COLLECTIVE_STREAM),
+    PlacedExchange: ExternKernel(_exchange, overlap=Overlap(_COLLECTIVE_STREAM, False)),
+    Exchange: ExternKernel(_exchange, overlap=Overlap(_COLLECTIVE_STREAM)),
     OnHost: ExternKernel(_on_host),
     Alias: ExternKernel(lambda *_: ()),
 }
@@ -225,10 +226,11 @@ class CudaBackend:
             case Ragged():
                 return grouped_kernel(primitive, operands, self.target)
             case ToHost():
-                lag = tuning.offload_lag
-                return ExternKernel(_swap, stream=_OUTWARD_STREAM, lag=lag, pins_results=True)
+                outward = Overlap(_OUTWARD_STREAM, lag=tuning.offload_lag)
+                return ExternKernel(_swap, overlap=outward, pins_results=True)
             case ToDevice():
-                return ExternKernel(_swap, stream=_INWARD_STREAM, lead=tuning.offload_lead)
+                inward = Overlap(_INWARD_STREAM, lead=tuning.offload_lead)
+                return ExternKernel(_swap, overlap=inward)
         listed = (_KERNELS[kind] for kind in type(primitive).__mro__ if kind in _KERNELS)
         if found := next(listed, None):
             return found
@@ -250,6 +252,7 @@ def compile_program(
     target: Target,
     on_kernel: Callable[[Kernel], object] | None = None,
     explained: bool = False,
+    on_gemms: Callable[[Sequence[GemmStep]], object] | None = None,
 ) -> Plan:
     """Plan a program for a GPU, which need not be present. `Pipeline` describes the options."""
-    return Pipeline(CudaBackend(target), on_kernel, explained).run(program, donated)
+    return Pipeline(CudaBackend(target), on_kernel, explained, on_gemms).run(program, donated)

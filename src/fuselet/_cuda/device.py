@@ -124,7 +124,7 @@ class CudaDevice(Device):
 
         self._gpu.check_process()
         runtime = self.runtime
-        hooks = runtime.kernels.prefetch, runtime.kernels.start
+        hooks = runtime.kernels.prefetch, runtime.kernels.start, runtime.preload
         plan = plan_for(program, donated, self.target, runtime.disk, *hooks)
         has_collectives = any(isinstance(step, Collective) for step in walk(plan.steps))
         return self._watched(self.load(plan)) if has_collectives else self.load(plan)

@@ -120,8 +120,8 @@ def fuse_gemm_epilogues(fuser: Fuser, outputs: Container[Variable]) -> None:
 
 def likely_epilogues(
     work: Sequence[Unit], starts: Sequence[int], outputs: Container[Variable], target: Target
-) -> Iterator[GemmWithEpilogue]:
-    """What the GEMMs at some places in the work become, if each is fused with the next few nodes.
+) -> Iterator[Task]:
+    """What the GEMMs at some places in the work become, given only the next few nodes to fuse.
 
     A wrong guess costs only a kernel that is compiled in vain.
     """
@@ -143,4 +143,4 @@ def likely_epilogues(
         fuser.add_all(sample)
         drop_unread(fuser.tasks(), needed)
         fuse_gemm_epilogues(fuser, needed)
-        yield from (task for task in fuser.tasks() if isinstance(task, GemmWithEpilogue))
+        yield from (x for x in fuser.tasks() if isinstance(x, GemmWithEpilogue | ExternCall))

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from fuselet._compiler.backend import ExternKernel
+from fuselet._compiler.backend import ExternKernel, Overlap
 from fuselet._compiler.kernel_ir import expression as ir
 from fuselet._compiler.kernel_ir.expression import TRUE, Expression
 from fuselet._compiler.kernel_ir.index import Index, axis_counters, counter, flatten, unflatten
@@ -47,6 +47,7 @@ class Task:
     bases: Mapping[Variable, Variable]  # Maps each in-place update to the value that it updates.
     uncopied: Container[Variable] = ()  # These updates need no copy, if they get a new buffer.
     has_effects = False
+    overlap = Overlap()
     note = ""  # `explain` shows this beside the task's first step.
 
     def overwritable(self, result: Variable) -> Sequence[Variable]:
@@ -63,7 +64,7 @@ class ExternCall(Task):
     ) -> None:
         self.position, self.source = position, equation.source
         self.primitive, self.extern = equation.primitive, extern
-        self.has_effects = equation.primitive.has_effects
+        self.has_effects, self.overlap = equation.primitive.has_effects, extern.overlap
         self.operands = [graph.operand_view(equation, k) for k in range(len(equation.inputs))]
         self.results = [StridedView.dense(variable, variable.type) for variable in equation.outputs]
         updated = extern.updates.values()
@@ -77,9 +78,7 @@ class ExternCall(Task):
             return ()
         sides = self.operands, self.results
         operands, results = ([view.over(buffers[view.variable]) for view in x] for x in sides)
-        steps = self.extern.steps(self.primitive, operands, results, target)
-        stream = self.extern.stream
-        return [replace(step, stream=stream) for step in steps] if stream else steps
+        return self.extern.steps(self.primitive, operands, results, target)
 
 
 class SkinnyProduct(Task):

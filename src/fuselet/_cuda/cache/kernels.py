@@ -58,6 +58,7 @@ class KernelCache:
         self._functions: dict[str, int] = {}
         self._shared_limits: dict[str, int] = {}
         self._waiting: dict[str, Kernel] = {}
+        self._last_batch: Future[None] | None = None
         self._cubins_on_disk: dict[str, bytes | None] = {}
         self._modules: dict[bytes, int] = {}
         self._launchers: dict[tuple[object, ...], Callable[[int, int], None]] = {}
@@ -68,7 +69,9 @@ class KernelCache:
             self._request(kernel)
             if _milliseconds(self._waiting.values()) >= _BATCH_MS:
                 waiting, self._waiting = list(self._waiting.values()), {}
-                self._submit(waiting)
+                is_idle = self._last_batch is None or self._last_batch.done()
+                for batch in _balanced_batches(waiting) if is_idle else [waiting]:
+                    self._submit(batch)
 
     def start(self, kernels: Sequence[Kernel] = ()) -> None:
         """Begin to compile these kernels, and any that are waiting for a batch."""
@@ -100,7 +103,7 @@ class KernelCache:
     def _submit(self, batch: Sequence[Kernel]) -> None:
         """Register the futures last, so that Ctrl-C cannot leave one that no worker completes."""
         futures: dict[str, Future[bytes]] = {kernel.name: Future() for kernel in batch}
-        self.workers.submit(self._compile, batch, futures)
+        self._last_batch = self.workers.submit(self._compile, batch, futures)
         self._cubins.update(futures)
 
     def _key(self, kernel: Kernel) -> str:

@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -19,7 +19,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from fuselet._compiler.plan import Kernel, Plan, Target
+from fuselet._compiler.plan import GemmStep, Kernel, Plan, Target
 from fuselet._core import IMPORTED_AT, job
 from fuselet._core.config import context
 from fuselet._core.interpreter import state
@@ -124,13 +124,14 @@ def plan_for(
     disk: DiskCache,
     on_kernel: Callable[[Kernel], object] | None = None,
     on_last_kernel: Callable[[], object] = lambda: None,
+    on_gemms: Callable[[Sequence[GemmStep]], object] | None = None,
 ) -> Plan:
     """As `compile_program`, but from the disk if any process has planned the same before."""
     marker = _marker(program)
     entry = _entry(program, donated, target) if marker and disk.read(marker) is not None else None
     if entry and (stored := entry.read(disk)):
         return stored
-    plan = backend.compile_program(program, donated, target, on_kernel)
+    plan = backend.compile_program(program, donated, target, on_kernel, on_gemms=on_gemms)
     on_last_kernel()  # Writing the plan takes a while, in which its kernels can compile.
     if marker and (entry := entry or _entry(program, donated, target)) and _is_unedited():
         entry.write(disk, plan, marker)

@@ -11,8 +11,8 @@ So a short GEMM is timed at the first size that a plan has, and not at later seq
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -134,65 +134,97 @@ class Autotuner:
         # The best one with a counter is still timed, in case its replacement is much slower.
         return [next(plain, x) if x in counting else x for x in found] + counting[: count > 1]
 
-    def _tuned(self, gemm: Gemm, resized: bool) -> list[Algorithm]:
+    def _key(self, gemm: Gemm) -> str:
         gpu, is_alone = self._gpu, job.current.size == 1
-        key = digest(gemm, self._blas.version, gpu.driver.name, gpu.target, is_alone)
-        if stored := self._disk.read(key):
+        return digest(gemm, self._blas.version, gpu.driver.name, gpu.target, is_alone)
+
+    def _candidates(self, gemm: Gemm) -> list[Algorithm]:
+        affordable = int(_BUDGET_MICROSECONDS / _RUNS / _estimated_microseconds(gemm))
+        return self._suggestions(gemm, min(max(affordable, 1), _CANDIDATES))
+
+    def preload(self, gemm: Gemm) -> None:
+        """Run each candidate once, if they are to be timed. Any thread may call this.
+
+        The library loads a kernel when it first runs, which takes longer than timing it.
+        """
+        with self._gpu.locked(), suppress(MemoryError):
+            is_known = (gemm, True) in self._chosen or self._disk.read(self._key(gemm))
+            if _flops(gemm) >= _MIN_TUNED_FLOPS and not is_known:
+                with self._scratch(gemm, candidates := self._candidates(gemm)) as addresses:
+                    self._working(gemm, candidates, addresses)
+
+    def _tuned(self, gemm: Gemm, resized: bool) -> list[Algorithm]:
+        if stored := self._disk.read(key := self._key(gemm)):
             return [Algorithm(stored[_STORED.size :], *_STORED.unpack_from(stored))]
         if resized and _estimated_microseconds(gemm) < _SHORT_MICROSECONDS:
             return self._suggestions(gemm, 1)
-        affordable = int(_BUDGET_MICROSECONDS / _RUNS / _estimated_microseconds(gemm))
-        candidates = self._suggestions(gemm, min(max(affordable, 1), _CANDIDATES))
-        if len(candidates) < 2:
+        if len(candidates := self._candidates(gemm)) < 2:
             return candidates
-        top = self._arena.top
         try:
             best = self._fastest(gemm, candidates)
         except MemoryError:
             return candidates
-        finally:
-            self._arena.shrink(keep=top)
         self._disk.write(key, _STORED.pack(best.workspace_bytes) + best.data)
         return [best]
 
-    def _scratch(self, gemm: Gemm, workspace_bytes: int) -> list[int]:
+    @contextmanager
+    def _scratch(self, gemm: Gemm, candidates: Sequence[Algorithm]) -> Iterator[list[int]]:
         """Addresses for a `GemmLauncher`, as poorly aligned as the real ones may be."""
-        gpu, matrices = self._gpu, (gemm.a, gemm.b, gemm.d)
+        matrices, top = (gemm.a, gemm.b, gemm.d), self._arena.top
         sizes = [_extent(matrix, gemm.batch) for matrix in matrices]
-        sizes += [8 * gemm.d.rows, workspace_bytes]
+        sizes += [8 * gemm.d.rows, max((x.workspace_bytes for x in candidates), default=0)]
         starts = [0, *accumulate(rounded_up(size, ALIGNMENT) + ALIGNMENT for size in sizes)]
-        floor = self._arena.ensure(starts.pop())
         alignments = [*(matrix.alignment for matrix in matrices), gemm.bias_alignment, 0]
-        a, b, d, bias, workspace = (
-            floor + sum(pair) for pair in zip(starts, alignments, strict=True)
-        )
-        for matrix, address, size in zip(matrices[:2], (a, b), sizes, strict=False):
-            noise = _noise(matrix.dtype)
-            filled = min(noise.nbytes, size)
-            gpu.driver.upload(address, noise.ctypes.data, filled, gpu.stream)
-            while filled < size:
-                gpu.driver.copy(address + filled, address, min(filled, size - filled), gpu.stream)
-                filled *= 2
-        return [a, b, d, d, bias, workspace]
+        try:
+            floor = self._arena.ensure(starts.pop())
+            a, b, d, bias, workspace = (
+                floor + sum(pair) for pair in zip(starts, alignments, strict=True)
+            )
+            self._fill(a, gemm.a.dtype, sizes[0])
+            self._fill(b, gemm.b.dtype, sizes[1])
+            yield [a, b, d, d, bias, workspace]
+        finally:
+            self._arena.shrink(keep=top)
+
+    def _fill(self, address: int, dtype: str, size: int) -> None:
+        gpu, noise = self._gpu, _noise(dtype)
+        filled = min(noise.nbytes, size)
+        gpu.driver.upload(address, noise.ctypes.data, filled, gpu.stream)
+        while filled < size:
+            gpu.driver.copy(address + filled, address, min(filled, size - filled), gpu.stream)
+            filled *= 2
+
+    def _working(
+        self, gemm: Gemm, candidates: Sequence[Algorithm], addresses: list[int]
+    ) -> dict[Algorithm, Callable[[int], None]]:
+        """Run each candidate. For those that work, give what queues it on a stream again."""
+
+        def run(launch: GemmLauncher, stream: int) -> None:
+            # The operands serve as their own scales: any bytes will do, and they have enough.
+            launch(*addresses, stream, *addresses[: len(gemm.scalings)])
+
+        found: dict[Algorithm, Callable[[int], None]] = {}
+        for algorithm in candidates:
+            queue = partial(run, self._blas.launcher(gemm, algorithm, 0))
+            with suppress(CudaError):
+                queue(self._gpu.stream)
+                found[algorithm] = queue
+        return found
 
     def _fastest(self, gemm: Gemm, candidates: Sequence[Algorithm]) -> Algorithm:
-        gpu = self._gpu
-        addresses = self._scratch(gemm, max(each.workspace_bytes for each in candidates))
+        gpu, recorded = self._gpu, {}
         repeats = min(1 + int(_SAMPLE_MICROSECONDS / _estimated_microseconds(gemm)), 10)
 
-        def run(launch: GemmLauncher, count: int, stream: int) -> None:
-            for _ in range(count):
-                # The operands serve as their own scales: any bytes will do, and they have enough.
-                launch(*addresses, stream, *addresses[: len(gemm.scalings)])
+        def repeat(queue: Callable[[int], None], stream: int) -> None:
+            for _ in range(repeats):
+                queue(stream)
 
         # They are timed as graphs, since launching a small GEMM takes longer than running it.
-        recorded = {}
-        for algorithm in candidates:
-            launch = self._blas.launcher(gemm, algorithm, 0)
-            with suppress(CudaError):
-                run(launch, 1, gpu.stream)
-                recorded[algorithm] = graphs.record(gpu, partial(run, launch, repeats))
-        times = self._times(list(recorded.values()))
+        with self._scratch(gemm, candidates) as addresses:
+            for algorithm, queue in self._working(gemm, candidates, addresses).items():
+                with suppress(CudaError):
+                    recorded[algorithm] = graphs.record(gpu, partial(repeat, queue))
+            times = self._times(list(recorded.values()))
         for executable in recorded.values():
             gpu.driver.destroy_executable(executable)
         if times:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
-from concurrent.futures import wait
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuselet._compiler.plan import Buffer
+from fuselet._compiler.plan import Buffer, GemmStep
+from fuselet._core.config import context
+from fuselet._core.switching import quick_switches
 from fuselet._cuda.cache.disk import DiskCache, default_folder
 from fuselet._cuda.cache.kernels import KernelCache
 from fuselet._cuda.libraries.gpu import Gpu
 from fuselet._cuda.memory.allocator import Allocator, Bin, Block, PinnedAllocator
 from fuselet._cuda.memory.arena import Arena
 from fuselet._cuda.memory.transfer import Transfers
-from fuselet._cuda.runtime import builtin
+from fuselet._cuda.runtime import builtin, gemm_call
 from fuselet._cuda.runtime.autotune import Autotuner
 from fuselet._cuda.runtime.profile import Observer
 
@@ -43,6 +46,8 @@ class Runtime:
         self.graph_hits = self.graph_misses = 0
         self.dead_graphs: list[int] = []  # Destroyed later: a finalizer may run mid-capture.
         self.allocator.shrinkers.append(self.destroy_dead_graphs)
+        # It waits for the GPU's lock, whose holder may be waiting for the compiler's workers.
+        self.preloader = ThreadPoolExecutor(1, thread_name_prefix="fuselet")
         # NVRTC's first program takes 0.18 s, so start one early. A cached one skips NVRTC.
         self.kernels.start([builtin.move_kernel()])
         self._warming = self.kernels.workers.submit(self.tuner.warm_up)
@@ -53,6 +58,19 @@ class Runtime:
     def finish_warming(self) -> None:
         """Starting cuBLASLt may wait for the whole GPU, which would break a capture."""
         wait([self._warming])
+
+    def preload(self, steps: Sequence[GemmStep]) -> None:
+        """Have another thread load the kernels for some GEMMs, while this one goes on planning."""
+        gemms = dict.fromkeys(filter(None, map(gemm_call.describe, steps)))
+
+        def load() -> None:
+            self.finish_warming()
+            with quick_switches():
+                for gemm in gemms:
+                    self.tuner.preload(gemm)
+
+        if not context().deterministic:  # Nothing is timed then.
+            self.preloader.submit(load)
 
     def routine(self, library: str, name: str, options: tuple[Any, ...]) -> Routine:
         """The call that a `LibraryStep` describes. Hold the GPU's lock."""
