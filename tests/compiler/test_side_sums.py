@@ -11,7 +11,7 @@ from fuselet._cpu.device import host
 
 
 def gradients(x, dy, w):
-    dy = jnp.tanh(dy @ w) @ w
+    dy = jnp.sort(dy)  # No other kernel could take the sum.
     db, dw = dy.sum(0), x.T @ dy
     return db, (dy * db * dw[0]) @ w  # This overwrites `dy`, so it must wait for the sum.
 

@@ -62,6 +62,8 @@ class _RowKernel:
         self.edge_held = (
             {x: self.writer.fresh("edge") for x in self.edge.row_loads} if self.edge else {}
         )
+        scalars = (x for x in code.streams({ROW}) if x.counters == {ROW} and self.loops_over_rows)
+        self.scalars_ahead = {x: self.writer.fresh("scalar") for x in scalars}
         self._write(body.rows if is_prologue else 0)
 
     @contextmanager
@@ -143,6 +145,8 @@ class _RowKernel:
     def _fetch_ahead(self, first: str) -> None:
         row = f"const {self.code.offset_type} row = {first} + team"
         with self.writer.block(f"if ({row}; row < rows)", ROW):
+            for load, name in self.scalars_ahead.items():
+                self.writer.line(f"{name}_next = {self.writer.value(load)};")
             self._fetch(self.held, "_next")
 
     def _fetch_to_shared(self) -> None:
@@ -224,6 +228,9 @@ class _RowKernel:
                 writer.line(
                     *(f"{name}[{k}] = {name}_next[{k}];" for k in range(self.schedule.steps))
                 )
+            for load, name in self.scalars_ahead.items():
+                writer.line(f"const auto {name} = {name}_next;")
+                writer.bind(load, name)
         elif self.held:
             self._declare(self.held)
             self._fetch(self.held)
@@ -272,6 +279,9 @@ class _RowKernel:
             self._fetch(self.hoisted)
         if self.loops_over_rows:
             self._declare(self.held, "_next")
+            writer.line(
+                *(f"{load_type(x)} {name}_next{{}};" for x, name in self.scalars_ahead.items())
+            )
             self._fetch_ahead("first")
             header = f"for (u32 side = 0; first < rows; first += {stride}, side ^= 1)"
         with writer.block(header, ROW):
