@@ -13,7 +13,7 @@ from fuselet._cpu.device import host
 def gradients(x, dy, w):
     dy = jnp.sort(dy)  # No other kernel could take the sum.
     db, dw = dy.sum(0), x.T @ dy
-    return db, (dy * db * dw[0]) @ w  # This overwrites `dy`, so it must wait for the sum.
+    return db, dw, (dy * db * dw[0]) @ w  # This overwrites `dy`, so it must wait for the sum.
 
 
 def gemm_first(x, dy, w):

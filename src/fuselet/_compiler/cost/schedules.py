@@ -307,6 +307,9 @@ def _columns(body: KernelBody, target: Target) -> Iterator[Schedule]:
     usual = one_pass_columns(code, target)
     if code.rows * usual.across * code.width <= target.tuning.column_one_pass_elements:
         yield usual
+    # Blocks that cut unaligned rows would each store a part of the sectors between them.
+    if code.at("element") and code.vectors > 32 and body.columns % 8:
+        yield from _in_whole_rows(code, target)
     yield _in_parts(code, min(32, power_of_two(code.vectors)), target)
     for code in _widths(body):
         for across in (1 << bits for bits in range(9) if 1 << bits < 2 * code.vectors):

@@ -148,7 +148,7 @@ class Workload:
         self.special: Counter[frozenset[str]] = Counter()  # and those of the special function unit.
         self.shared_accesses: Counter[frozenset[str]] = Counter()
         self._terms: set[Term] = set()
-        self._offsets: dict[tuple[Stream, int], set[int]] = defaultdict(set)
+        self._offsets: dict[tuple[Stream, Hashable], set[int]] = defaultdict(set)
         for x in code.expressions:
             self._count_terms(x.index)
             # What follows from the lane alone is folded into constants when lanes are unrolled.
@@ -236,7 +236,8 @@ class Workload:
             for term, weight in index.terms
         )
         stream = Stream(digits, lanes * itemsize, size * itemsize, counters)._replace(**traits)  # type: ignore[arg-type]
-        self._offsets[stream, array].add((start + index.constant) * itemsize)
+        gathers = tuple(ir.loaded_by(index))  # Each of several gathers goes somewhere else.
+        self._offsets[stream, (array, gathers)].add((start + index.constant) * itemsize)
 
 
 def _stride(digit: Digit) -> int:
