@@ -7,6 +7,7 @@ import pytest
 import fuselet as fl
 import fuselet.numpy as jnp
 from compiler.comparing import bf16, check, integers, normal
+from compiler.planning import plan_of
 from fuselet import nn
 from fuselet._compiler.cost.model import cheapest
 from fuselet._compiler.cost.schedules import candidates
@@ -70,6 +71,11 @@ CASES = {
         lambda x: jnp.where(jnp.arange(501) < 500, x, x.max(1, keepdims=True)).sum(1),
         lambda: (normal(12, 501),),
         {"width": 4},
+    ),
+    "carried values": (
+        lambda x, s: (nn.softmax(y := nn.softplus(x) * jnp.sin(jnp.repeat(s, 8))), y, y.max(1)),
+        lambda: (normal(21, 296, dtype=bf16), normal(37, dtype=bf16)),
+        {"steps": 2, "home": "registers"},
     ),
     "outer difference": (
         lambda x, y: ((x[:, None] - y) ** 2).sum(-1),
@@ -138,3 +144,9 @@ def test_the_cases_reach_what_they_are_for(cuda_device, name):
     if ("clustered", True) in wanted and cuda_device.target.capability < (9, 0):
         pytest.skip("this GPU has no clusters")
     assert any(wanted <= each._asdict().items() for each in schedules_of(cuda_device, name))
+
+
+def test_a_costly_value_is_computed_in_one_pass_only():
+    plan = plan_of(lambda: fl.jit(lambda x: nn.softmax(jnp.log1p(x)))(jnp.zeros((4096, 256), bf16)))
+    (kernel,) = plan.kernels
+    assert kernel.source.count("log1p(") == 1

@@ -1,5 +1,7 @@
 """A bias's gradient runs beside the GEMM for the weight's gradient."""
 
+from itertools import pairwise
+
 import pytest
 
 import fuselet as fl
@@ -13,7 +15,7 @@ from fuselet._cpu.device import host
 def gradients(x, dy, w):
     dy = jnp.sort(dy)  # No other kernel could take the sum.
     db, dw = dy.sum(0), x.T @ dy
-    return db, dw, (dy * db * dw[0]) @ w  # This overwrites `dy`, so it must wait for the sum.
+    return db, dw, (dy * db * dw[0]) @ w  # This overwrites `dy`, so it must wait for both.
 
 
 def gemm_first(x, dy, w):
@@ -27,16 +29,17 @@ def dependent(x, dy, w):
 @pytest.mark.parametrize(
     ("function", "rows", "expected"),
     [
-        (gradients, 16384, {"column_reduce"}),
-        (gemm_first, 16384, {"column_reduce"}),
+        (gradients, 16384, {"GemmStep"}),
+        (gemm_first, 16384, {"GemmStep"}),
         (gradients, 1024, set()),
         (dependent, 16384, set()),
     ],
 )
-def test_only_a_large_independent_sum_takes_a_side_stream(function, rows, expected):
+def test_only_a_large_independent_sum_runs_beside_its_gemm(function, rows, expected):
     shapes = (rows, 768), (rows, 2304), (2304, 2304)
     plan = plan_of(lambda: fl.jit(function)(*[jnp.zeros(x, "bfloat16") for x in shapes]))
     assert {kind(step) for step in plan.steps if step.stream} == expected
+    assert not any(b.dependent_launch for a, b in pairwise(plan.steps) if a.stream)
 
 
 @pytest.mark.parametrize("function", [gradients, gemm_first])

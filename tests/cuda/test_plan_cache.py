@@ -32,8 +32,8 @@ def planned(monkeypatch):
     """The plans that the compiler has made, with the cache on for programs of any size."""
     made, compile_program = [], backend.compile_program
 
-    def noting(*arguments):
-        made.append(compile_program(*arguments))
+    def noting(*arguments, **hooks):
+        made.append(compile_program(*arguments, **hooks))
         return made[-1]
 
     monkeypatch.delenv("FUSELET_PLAN_CACHE")
@@ -262,7 +262,7 @@ def loss(x):
 
 program = fl.jit(fl.grad(loss)).trace(fl.ShapeDtypeStruct((64, 64), "float32"))._program
 compile_program = backend.compile_program
-backend.compile_program = lambda *arguments: print("planned") or compile_program(*arguments)
+backend.compile_program = lambda *arguments, **_: print("planned") or compile_program(*arguments)
 print(len(plans.plan_for(program, {}, Target(), disk.DiskCache(disk.default_folder())).steps))
 """
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.lowering.nodes import SkinnyProduct, Task
-from fuselet._compiler.plan import Launch, Step, Target
+from fuselet._compiler.plan import GemmStep, Launch, Step, Target
 from fuselet._cuda.codegen.gemv.kernel import has_ring, hurried
 
 
@@ -21,6 +22,11 @@ def link(tasks: Sequence[Task], stages: Sequence[list[Step]], target: Target) ->
     When a kernel loads its weights, all steps before its plan must have ended. Our own kernels
     guarantee this, but cuBLASLt's kernels and the end of another plan may not.
     """
+    for before, stage in pairwise(stages):
+        match before, stage:
+            # The GEMM needs empty SMs, so the kernel beside it must not get to them first.
+            case [GemmStep(stream=stream)], [Launch() as first, *_] if stream:
+                stage[0] = replace(first, dependent_launch=False)
     places = [
         (task, stage, k)
         for task, stage in zip(tasks, stages, strict=True)
@@ -40,6 +46,6 @@ def link(tasks: Sequence[Task], stages: Sequence[list[Step]], target: Target) ->
         # Memory would be idle during a kernel such as attention, so two GEMVs load meanwhile.
         if follows_kernel and n - 1 not in gemvs and n in gemvs and n + 1 in gemvs:
             step = hurried(step)
-        if agrees and (n in gemvs or (n - 1 in gemvs and n + 1 in gemvs)):
+        if agrees and (n in gemvs or n + 1 in gemvs):
             step = replace(step, carveout=target.tuning.gemv_ring_carveout)
         stage[k] = step

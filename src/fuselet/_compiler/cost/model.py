@@ -151,7 +151,7 @@ def _row_loop(work: Workload, schedule: Schedule) -> _Loop:
         recomputes=home != "registers",
         overhead=reductions * (_shuffles(team) + 6 * (team > _WARP)),
         barriers=len(code.phases) * (team > _WARP),
-        registers=steps * kept,
+        registers=steps * kept + 2 * code.registers(code.row_scalars) * loops,
         held=steps * code.registers(code.loads(VECTOR)) * (home == "registers"),
         hoists=schedule.hoists,
         least_resident=schedule.resident,

@@ -32,6 +32,7 @@ BLOCK = 256  # The threads of a block, unless one row needs more.
 REGISTERS = 1 << 16  # Of an SM.
 SLOT_BYTES = 8  # For one warp's partial result.
 _REGISTERS_IN_FLIGHT, _MOST_REGISTERS = 32, 200
+_SQUEEZED = 0.8  # ptxas fits a kernel that hoists into this share of its estimate, without spills.
 _FEW_VECTORS = 1 << 17
 _LONG_ROW_THREADS, _SHORTEST_PITCH = 512, 3
 _CLUSTERS = 2, 4, 8  # Larger ones are not portable.
@@ -208,16 +209,18 @@ def usual_rows(code: VectorBody, target: Target) -> Schedule:
 def _registers(code: VectorBody, team: int, hoists: bool = False) -> int:
     """An estimate for a row kernel that loops over rows."""
     sums, loaded = len(code.at("column")) * code.width, code.registers(code.row_loads)
+    chunks, scalars = ceiling(code.vectors, team), code.registers(code.row_scalars)
     if not hoists:
-        return 20 + ceiling(code.vectors, team) * (sums + 7 * loaded // 2)
+        return 20 + chunks * (sums + 7 * loaded // 2) + 7 * scalars // 2
     values = (code.column_values + max(code.carried, 1)) * code.width
-    return 32 + ceiling(code.vectors, team) * (sums + values + 2 * loaded)
+    return 32 + chunks * (sums + values + 2 * loaded) + 2 * scalars
 
 
 def _looping_rows(code: VectorBody, team: int, target: Target, hoists: bool = False) -> Schedule:
     """Each block loops over rows, with one row loaded ahead, and keeps its column sums."""
     chunks, teams = ceiling(code.vectors, team), max(1, BLOCK // team)
-    granted = rounded_up(_registers(code, team, hoists) + 1, 8)  # Registers come in eights.
+    needed = int(_registers(code, team, hoists) * (_SQUEEZED if hoists else 1))
+    granted = rounded_up(needed + 1, 8)  # Registers come in eights.
     resident = max(1, REGISTERS // (granted * team * teams))
     blocks = ceiling(code.rows, teams)
     blocks = ceiling(blocks, ceiling(blocks, resident * target.sm_count))

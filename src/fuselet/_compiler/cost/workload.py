@@ -152,7 +152,7 @@ class Workload:
         for x in code.expressions:
             self._count_terms(x.index)
             # What follows from the lane alone is folded into constants when lanes are unrolled.
-            count = _instructions(x) if x.counters - {LANE} else 0
+            count = instructions(x) if x.counters - {LANE} else 0
             is_function = x.kind == "apply" and not ir.divides_by_constant(x)
             if is_function and count > _SPECIAL_INSTRUCTIONS:
                 self.special[x.counters] += 1 + (
@@ -202,7 +202,7 @@ class Workload:
         sizes = {ROW: self.code.rows, VECTOR: self.code.vectors, LANE: self.code.width}
         arithmetic = (x for x in self.code.expressions if x.kind == "apply")
         reductions = len(self.code.at("column")) + sum(map(len, self.code.phases))
-        applied = (_instructions(x) * math.prod(sizes[n] for n in x.counters) for x in arithmetic)
+        applied = (instructions(x) * math.prod(sizes[n] for n in x.counters) for x in arithmetic)
         return sum(applied) + reductions * math.prod(sizes.values())
 
     def _invariants(self, counter: str) -> Counter[frozenset[str]]:
@@ -244,7 +244,7 @@ def _stride(digit: Digit) -> int:
     return digit.stride
 
 
-def _instructions(x: Expression) -> int:
+def instructions(x: Expression) -> int:
     if isinstance(x.detail, Convert):  # Narrow floats are held as float32, so widening is free.
         if ir.in_bfloat16(x) or x.dtype == dtypes.widened(x.operands[0].dtype):
             return 0

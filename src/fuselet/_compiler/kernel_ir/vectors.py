@@ -211,12 +211,17 @@ class VectorBody:
         return [[x for x in reductions if x.phase == n] for n in range(1, last + 1)]
 
     @cached_property
-    def needs(self) -> list[set[Expression]]:
-        """What each pass over a row computes. There is one for each phase, and one to store."""
+    def roots(self) -> list[list[Expression]]:
+        """The results of each pass over a row. There is one for each phase, and one to store."""
         passes = [[x.operands[0] for x in phase] for phase in self.phases]
         stores = (store for store in self.stores if store.level != "row")
         passes.append([x for s in stores for x in (s.value, s.guard, *ir.loaded_by(s.offset))])
-        return [set(ir.ordered(roots, stop="reduce")) for roots in passes]
+        return passes
+
+    @cached_property
+    def needs(self) -> list[set[Expression]]:
+        """What each pass computes."""
+        return [set(ir.ordered(roots, stop="reduce")) for roots in self.roots]
 
     @cached_property
     def carried(self) -> int:
@@ -247,6 +252,11 @@ class VectorBody:
     def row_loads(self) -> list[Expression]:
         """The loads that a row kernel may keep on chip between its passes."""
         return self.streams({VECTOR, ROW} if self.rows > 1 else {VECTOR})
+
+    @cached_property
+    def row_scalars(self) -> list[Expression]:
+        """The loads that are the same along a row. A row of one vector has no others."""
+        return [x for x in self.streams({ROW}) if x.counters == {ROW}]
 
     @cached_property
     def reread_loads(self) -> list[Expression]:

@@ -1,9 +1,10 @@
 """Runs a bias's gradient beside the GEMM for the weight's gradient, which reads the same matrix.
 
-    db = dy.sum(0)            =>        main:  dw = x.T @ dy    join
-    dw = x.T @ dy                       side:  db = dy.sum(0)
+    db = dy.sum(0)            =>        side:  dw = x.T @ dy
+    dw = x.T @ dy                       main:  db = dy.sum(0)    join
 
 That GEMM has a small result, so its few tiles seldom fill all the SMs. The sum runs on the others.
+The GEMM starts first, since a block of it needs an SM to itself.
 """
 
 from __future__ import annotations
@@ -36,9 +37,11 @@ def _can_pair(sums: Task, gemm: Task, tuning: Tuning) -> bool:
 def put_sums_beside_gemms(
     tasks: list[Task], producers: Mapping[Task, Collection[Task]], tuning: Tuning
 ) -> None:
+    paired: set[Task] = set()
     for n in range(len(tasks) - 1):
         first, second = tasks[n : n + 2]
         for sums, gemm in (first, second), (second, first):
-            is_free = first not in producers[second] and not sums.overlap.stream
+            is_free = first not in producers[second] and not {sums, gemm} & paired
             if is_free and _can_pair(sums, gemm, tuning):
-                sums.overlap, tasks[n : n + 2] = _BESIDE_THE_NEXT, (sums, gemm)
+                gemm.overlap, tasks[n : n + 2] = _BESIDE_THE_NEXT, (gemm, sums)
+                paired |= {sums, gemm}

@@ -10,18 +10,19 @@ threads take one element of its edge each.
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, lru_cache
 
+from fuselet._compiler.cost.carrying import carried
 from fuselet._compiler.cost.schedules import Schedule, row_schedule, shared_memory
 from fuselet._compiler.kernel_ir.expression import ROW, Expression, KernelBody
 from fuselet._compiler.kernel_ir.split import PART
-from fuselet._compiler.kernel_ir.vectors import VECTOR, load_bytes, vector_width, vectorized
+from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, load_bytes, vector_width, vectorized
 from fuselet._compiler.plan import Argument, Kernel, Launch, Pointer
 from fuselet._compiler.tuning import Tuning
 from fuselet._core.integers import ceiling, power_of_two, rounded_up
 from fuselet._cuda.codegen.column_reduce import ColumnAccumulators
-from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity
+from fuselet._cuda.codegen.scalar_ops import FUNCTORS, c_type, identity, register_type
 from fuselet._cuda.codegen.vectorize import (
     Accumulator,
     Counter,
@@ -51,6 +52,9 @@ class _RowKernel:
             x: self.writer.fresh("held") for x in sorted(kept, key=lambda x: -load_bytes([x]))
         }
         self.hoisted = {x: self.writer.fresh("kept") for x in code.column_loads * schedule.hoists}
+        values = carried(code, schedule) if home == "registers" else []
+        self.carried = {x: self.writer.fresh("carried") for x in values}
+        self.computed: set[Expression] = set()  # By the passes that are written so far.
         self.slot_bytes, self.row_bytes = shared_memory(code, schedule)
         self.cluster = schedule.parts if schedule.clustered else 1
         # A small kernel prefetches its operands, and only then waits for its predecessor.
@@ -62,7 +66,7 @@ class _RowKernel:
         self.edge_held = (
             {x: self.writer.fresh("edge") for x in self.edge.row_loads} if self.edge else {}
         )
-        scalars = (x for x in code.streams({ROW}) if x.counters == {ROW} and self.loops_over_rows)
+        scalars = code.row_scalars * self.loops_over_rows
         self.scalars_ahead = {x: self.writer.fresh("scalar") for x in scalars}
         self._write(body.rows if is_prologue else 0)
 
@@ -106,7 +110,21 @@ class _RowKernel:
                 if home == "shared":
                     writer.line(f"const auto {name}_here = {name}[{self.own_place}];")
                 writer.bind(load, f"{name}[chunk]" if home == "registers" else f"{name}_here")
+            self._carry(needs)
             yield ""
+
+    def _carry(self, needs: Container[Expression]) -> None:
+        """Name the carried values. The first pass that needs one computes it."""
+        writer = self.writer
+        for x, name in self.carried.items():
+            if x in needs:
+                is_by_lane = LANE in x.counters
+                place = f"{name}[chunk][{'lane' if is_by_lane else 0}]"
+                if x not in self.computed:
+                    with self.code.each_lane(writer) if is_by_lane else nullcontext():
+                        writer.line(f"{place} = {writer.value(x)};")
+                    self.computed.add(x)
+                writer.bind(x, place)
 
     def _at_edge(self) -> AbstractContextManager[None]:
         """A block in which `vector` is the column of a thread's element of the edge."""
@@ -245,6 +263,10 @@ class _RowKernel:
         writer.line("wait_copies<0>();" if self.schedule.home == "shared" else "__syncwarp();")
         if self.loops_over_rows:
             self._fetch_ahead(f"first + {stride}")
+        sizes = f"[{self.schedule.steps}][{code.width}]"
+        writer.line(
+            *(f"{register_type(x.dtype)} {name}{sizes};" for x, name in self.carried.items())
+        )
         for phase, needs in zip(code.phases, code.needs, strict=False):
             self._reduce(phase, needs)
         is_first = "live && member == 0" + " && part == 0" * (self.cluster > 1)

@@ -224,6 +224,7 @@ class Writer:
 
     def unrounded(self, value: Expression) -> str:
         """A value without its final rounding, which the store that follows does anyway."""
-        if isinstance(value.detail, Convert) and value.dtype in dtypes.NARROW_FLOATS:
+        rounds = isinstance(value.detail, Convert) and value.dtype in dtypes.NARROW_FLOATS
+        if rounds and (self._known(value.operands[0]) or not self._known(value)):
             return f"f32({self.value(value.operands[0])})"
         return self.value(value)

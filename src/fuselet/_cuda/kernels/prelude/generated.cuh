@@ -28,8 +28,9 @@ template <class Op, int THREADS, class T> inline T collect_partials(const T* scr
   constexpr int WARPS = THREADS / 32;
   scratch += threadIdx.x / THREADS * WARPS;
   if constexpr (WARPS > 4) {
-    u32 lane = threadIdx.x % 32;
-    return reduce_lanes<Op, 32>(lane < WARPS ? scratch[lane] : identity);
+    constexpr int WIDTH = WARPS > 16 ? 32 : WARPS > 8 ? 16 : 8;
+    u32 lane = threadIdx.x % WIDTH;
+    return reduce_lanes<Op, WIDTH>(lane < WARPS ? scratch[lane] : identity);
   } else {
     T total = scratch[0];
 #pragma unroll
