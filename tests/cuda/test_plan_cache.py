@@ -72,7 +72,7 @@ def assert_same(a, b, twins):
         assert a is b or repr(a) == repr(b)
 
 
-ALWAYS = "mlp_train", "lstm_train", "attn_d64_bwd"
+ALWAYS = "mlp_train", "lstm_train", "attn_d64_bwd", "llama_fp8"
 WORKLOADS = [
     pytest.param(name, marks=() if name in ALWAYS else pytest.mark.table)
     for name in workloads().WORKLOADS

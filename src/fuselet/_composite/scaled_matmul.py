@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from fuselet._composite.base import Composite
 from fuselet._core import dtypes
 from fuselet._core.array import Array
 from fuselet._core.config import context
 from fuselet._core.dtypes import DType
-from fuselet._core.primitive import Operation
+from fuselet._core.primitive import Operation, Tangents
 from fuselet._core.sharding_rule import ShardingRule
+from fuselet._core.source import located
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import mul
-from fuselet._primitives.elementwise import convert
+from fuselet._primitives.elementwise import Identity, convert
 from fuselet._primitives.matmul import matmul, swap_last
 from fuselet._primitives.movement import reshape
 from fuselet._primitives.packing import repeated
@@ -75,3 +77,15 @@ def scaled_dot(
 ) -> Array:
     exact = dtypes.float32 in (a.dtype, b.dtype) and is_exact(None)
     return ScaledMatmul(dtype, fast, context().blackwell_formats, exact)(a, b, a_scales, b_scales)
+
+
+class NotDifferentiable(Identity):
+    """Marks what a derivative rule rounds. Differentiating the rule would silently give zeros."""
+
+    def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> NoReturn:
+        raise NotImplementedError(
+            located(
+                "quant.linear has no second derivatives. Write the layer with `@` under "
+                "quant.autocast(recipe, matmuls=True), or run it under autocast(enabled=False)."
+            )
+        )

@@ -12,6 +12,7 @@ from fuselet._api.custom import custom_jvp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._api.vmap import vmap
 from fuselet._composite.ragged import RaggedMatmul, Tiles, group_of_rows, spans_of
+from fuselet._composite.take_rows import take, take_rows
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
@@ -20,7 +21,6 @@ from fuselet._primitives.precision import is_exact
 from fuselet._primitives.promotion import like, widen
 from fuselet.layers._parallel import TensorParallel
 from fuselet.layers._parameters import check_sizes, in_compute_dtype, weight_and_bias
-from fuselet.moe._rows import take, take_rows
 from fuselet.nn.initializers import Initializer
 from fuselet.quant import _context
 from fuselet.quant._linear import project

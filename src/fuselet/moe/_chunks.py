@@ -9,11 +9,12 @@ import numpy as np
 from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
 from fuselet._composite.ragged import group_of_rows, spans_of
+from fuselet._composite.take_rows import take, take_rows
 from fuselet._core import dtypes, pytree
 from fuselet._core.array import Array, as_array
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet.moe._rows import inverse, take, take_rows
+from fuselet.moe._rows import inverse
 
 
 def _on_host(values: Any) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from fuselet import numpy as jnp
 from fuselet._api.eager_jit import eager_jit
+from fuselet._composite.take_rows import take_rows
 from fuselet._core import dtypes
 from fuselet._core.array import Array, as_array
 from fuselet._core.choices import MapType
@@ -16,7 +17,7 @@ from fuselet._core.source import located
 from fuselet._core.tracer import Tracer
 from fuselet._core.typing import ArrayLike
 from fuselet._primitives.promotion import like, widen
-from fuselet.moe._rows import inverse, take_rows
+from fuselet.moe._rows import inverse
 
 
 def _checked_map(routing_map: ArrayLike, map_type: MapType) -> Array:

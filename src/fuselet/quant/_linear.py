@@ -7,20 +7,19 @@ columnwise for another. The backward pass keeps only the columnwise input and we
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from fuselet import _formats, nn, random, tree
 from fuselet import numpy as jnp
 from fuselet._api.custom import custom_vjp
 from fuselet._api.custom_site import SymbolicZero
+from fuselet._composite.scaled_matmul import NotDifferentiable
 from fuselet._core.array import Array, as_array
 from fuselet._core.dtypes import DType
-from fuselet._core.primitive import Tangents
 from fuselet._core.source import located
 from fuselet._core.typing import ArrayLike
-from fuselet._primitives.elementwise import Identity
 from fuselet._primitives.packing import largest
 from fuselet._spmd.peaks import as_peak, expecting_peaks
 from fuselet.nn._linear import as_floats, parameter
@@ -33,18 +32,6 @@ from fuselet.quant._recipes import CustomRecipe, Recipe, Role
 from fuselet.quant._state import ScalingState, moments_of
 
 Copies = tuple[Operand, Operand]  # Rowwise and columnwise.
-
-
-class _NotDifferentiable(Identity):
-    """Marks what a derivative rule rounds. Differentiating the rule would silently give zeros."""
-
-    def tangent(self, primals: Sequence[Array], tangents: Tangents, result: Array) -> NoReturn:
-        raise NotImplementedError(
-            located(
-                "quant.linear has no second derivatives. Write the layer with `@` under "
-                "quant.autocast(recipe, matmuls=True), or run it under autocast(enabled=False)."
-            )
-        )
 
 
 class _Casting(NamedTuple):
@@ -63,7 +50,7 @@ class _Casting(NamedTuple):
             options["multiplier"] = self.multiplier(x, role, state, largest(quantizer.dtype))
         if state is not None and state.key is not None:
             options["key"] = random.fold_in(state.key, 2 * role.value - axis + 1)
-        return quantize_keeping_overflow(_NotDifferentiable()(x), quantizer, **options)
+        return quantize_keeping_overflow(NotDifferentiable()(x), quantizer, **options)
 
     def multiplier(self, x: Array, role: Role, state: ScalingState, top: float) -> Array:
         """The state's multiplier, or one from the tensor's amax if the history may stay empty."""

@@ -8,13 +8,13 @@ NVRTC would not do that: it computes again whatever has a branch or inline assem
 
 from __future__ import annotations
 
-from fuselet._compiler.cost.schedules import REGISTERS, Schedule
+from fuselet._compiler.cost.schedules import Schedule, spare_registers
 from fuselet._compiler.cost.workload import instructions
 from fuselet._compiler.kernel_ir.expression import Expression, ordered
 from fuselet._compiler.kernel_ir.vectors import LANE, VECTOR, VectorBody
 
 _LEAST_INSTRUCTIONS = 8  # A cheaper value is computed again, from loads that take fewer registers.
-_MOST_REGISTERS, _OTHER_REGISTERS = 64, 32
+_MOST_REGISTERS = 64
 
 
 def carried(code: VectorBody, schedule: Schedule) -> list[Expression]:
@@ -30,7 +30,6 @@ def carried(code: VectorBody, schedule: Schedule) -> list[Expression]:
             if cost >= _LEAST_INSTRUCTIONS:
                 costs[x] = cost
         earlier |= needs
-    room = REGISTERS // (schedule.threads * schedule.resident) - _OTHER_REGISTERS
-    fitting = max(0, min(room, _MOST_REGISTERS)) // (schedule.steps * code.width)
+    fitting = min(spare_registers(code, schedule), _MOST_REGISTERS) // (schedule.steps * code.width)
     chosen = sorted(costs, key=lambda x: -costs[x])[:fitting]
     return [x for x in code.expressions if x in chosen]

@@ -211,9 +211,17 @@ def _registers(code: VectorBody, team: int, hoists: bool = False) -> int:
     sums, loaded = len(code.at("column")) * code.width, code.registers(code.row_loads)
     chunks, scalars = ceiling(code.vectors, team), code.registers(code.row_scalars)
     if not hoists:
-        return 20 + chunks * (sums + 7 * loaded // 2) + 7 * scalars // 2
+        by_lane = code.registers(code.loads(LANE))
+        return 20 + chunks * (sums + by_lane + 7 * loaded // 2) + 7 * scalars // 2
     values = (code.column_values + max(code.carried, 1)) * code.width
     return 32 + chunks * (sums + values + 2 * loaded) + 2 * scalars
+
+
+def spare_registers(code: VectorBody, schedule: Schedule) -> int:
+    """What a thread of a row kernel has left for values that it could also compute again."""
+    sums = len(code.at("column")) * code.width * schedule.steps
+    ahead = 2 * code.registers(code.row_loads) * schedule.steps if sums else 0
+    return max(0, REGISTERS // (schedule.threads * schedule.resident) - 32 - sums - ahead)
 
 
 def _looping_rows(code: VectorBody, team: int, target: Target, hoists: bool = False) -> Schedule:
