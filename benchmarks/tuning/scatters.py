@@ -24,7 +24,7 @@ VARIANTS = {
     "default": {},
     "no bins": {"scatter_bins_min_rows": 2**40},
     "more bins": {"scatter_bins_bytes": 128 << 10},
-    "few copies": {"scatter_max_copies": 4, "scatter_tagged_copies": 1},
+    "few copies": {"scatter_max_copies": 4, "scatter_least_copies": 1},
     "no strips": {"scatter_strip_bytes": 2**40},
     "short runs": {"scatter_max_steps": 4},
 }

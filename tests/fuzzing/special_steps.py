@@ -4,6 +4,8 @@ import numpy as np
 
 import fuselet as fl
 from fuselet import cuda, fusion, quant
+from fuselet._composite.scaled_matmul import NotDifferentiable
+from fuselet._composite.take_rows import take_rows
 from fuzzing.steps import combine, conform, loop, product, reduce, small, wide
 
 FLIP = """
@@ -29,6 +31,8 @@ def ragged(on, draw, x, y):
     matrices = conform(on, y, (3, depth, width), on.half).clip(-3, 3)
     ends = sorted(draw.choice([0, length, draw.randrange(length)]) for _ in range(3))
     sizes = on.xp.asarray(np.diff(ends, prepend=0).astype(np.int32))
+    backwards = on.xp.arange(length)[::-1]
+    rows = take_rows(rows, backwards, backwards[:, None]) if on.root is fl else rows[::-1]
     if on.root is fl:
         return (on.lax.ragged_dot(rows, matrices, sizes) % 5).astype(x.dtype)
     groups = on.xp.searchsorted(sizes.cumsum(), on.xp.arange(length), "right")
@@ -59,7 +63,7 @@ def quantized(on, draw, x, y):
     a = on.lax.stop_gradient(conform(on, x, (heights[0], depth), np.float32))
     b = on.lax.stop_gradient(conform(on, y, (heights[1], depth), np.float32))
     if on.root is fl:
-        a, columns = quant.quantize_both(a, left)
+        a, columns = quant.quantize_both(NotDifferentiable()(a), left)
         out = quant.matmul(a, quant.quantize(b.T, right, axis=0))
         again = quant.matmul(columns.mT, quant.quantize(small(out), right, axis=0))
     else:

@@ -104,7 +104,7 @@ class Tuning:
     scatter_bins_min_rows: int = 1 << 12
     scatter_bins_bytes: int = 64 << 10  # Only a table that fits whole gets more shared memory.
     scatter_max_copies: int = 256  # A tiny table gets this many sets of bins in each block.
-    scatter_tagged_copies: int = 8  # A large table of scalars gets this many, and wider rows fewer.
+    scatter_least_copies: int = 8  # A larger one aims for this many, or fewer if its rows compete.
     scatter_tagged_min_rows: int = 16  # Fewer bins would seldom go to the frequent rows.
     scatter_strip_bytes: int = 26 << 20  # This much of a table stays in L2 as updates stream by.
     scatter_threads_per_sm: int = 4096  # Without bins, threads take more rows only beyond this,

@@ -46,6 +46,6 @@ def link(tasks: Sequence[Task], stages: Sequence[list[Step]], target: Target) ->
         # Memory would be idle during a kernel such as attention, so two GEMVs load meanwhile.
         if follows_kernel and n - 1 not in gemvs and n in gemvs and n + 1 in gemvs:
             step = hurried(step)
-        if agrees and (n in gemvs or n + 1 in gemvs):
+        if agrees and (n in gemvs or (n - 1 in gemvs and n + 1 in gemvs)):
             step = replace(step, carveout=target.tuning.gemv_ring_carveout)
         stage[k] = step

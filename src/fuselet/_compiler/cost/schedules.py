@@ -33,6 +33,7 @@ REGISTERS = 1 << 16  # Of an SM.
 SLOT_BYTES = 8  # For one warp's partial result.
 _REGISTERS_IN_FLIGHT, _MOST_REGISTERS = 32, 200
 _SQUEEZED = 0.8  # ptxas fits a kernel that hoists into this share of its estimate, without spills.
+_COSTLY = 100  # A vector of elements with so many instructions takes longer than a launch.
 _FEW_VECTORS = 1 << 17
 _LONG_ROW_THREADS, _SHORTEST_PITCH = 512, 3
 _CLUSTERS = 2, 4, 8  # Larger ones are not portable.
@@ -102,8 +103,10 @@ def _pitches(body: KernelBody) -> list[int]:
 
 
 def _pointwise(body: KernelBody, target: Target) -> Iterator[Schedule]:
-    # A body that works at any length shares its kernel with the long ones.
-    if body.columns <= target.tuning.scalar_pointwise_max_elements and not at_any_length(body):
+    # A cheap body that works at any length shares its kernel with the long ones.
+    cost = sum(x.detail.cost for x in body.expressions() if x.kind == "apply")
+    is_shared = cost < _COSTLY and at_any_length(body)
+    if body.columns <= target.tuning.scalar_pointwise_max_elements and not is_shared:
         yield Schedule("pointwise", 1, prefetches=True)
     for code in _widths(body):
         most = _most_steps(code, VECTOR)

@@ -62,6 +62,7 @@ class _RowKernel:
         self.own_place = f"chunk * {schedule.across} + member"  # Of a vector in shared memory.
         self.loops_over_rows = schedule.hoists or bool(code.at("column"))
         self.parts = 1 if self.loops_over_rows else schedule.parts
+        assert code.edge <= schedule.across
         self.edge = Vectorized(body, 1) if code.edge else None
         self.edge_held = (
             {x: self.writer.fresh("edge") for x in self.edge.row_loads} if self.edge else {}

@@ -70,18 +70,22 @@ def _layout(body: KernelBody, store: Store, target: Target, sharers: int) -> _La
         return plain
     # Clearing and emptying more bins than a block has updates would cost more than it saves.
     updates = power_of_two(max(body.columns // target.sm_count, 4 * _THREADS_WITH_BINS))
-    most = min(updates * _bin_bytes(store), target.shared_bytes // sharers - _VECTOR_BYTES)
+    shared = target.shared_bytes // sharers - _VECTOR_BYTES
+    most = min(updates * _bin_bytes(store), shared)
     usual = min(most, tuning.scatter_bins_bytes // sharers)
     if (table := rows * plain.row_bytes(store)) <= most:
-        copies = _power_of_two_below(max(usual // table, 1))
+        # With few copies, the lanes of a warp would queue for the bins of a frequent row.
+        copies = max(usual // table, min(most // table, tuning.scatter_least_copies))
+        copies = _power_of_two_below(copies)
         return _Layout(1, length, rows, min(copies, tuning.scatter_max_copies))
-    # The lanes of a warp that share a copy would queue for the bins of a frequent row.
-    copies = ceiling(tuning.scatter_tagged_copies, power_of_two(ceiling(length, 4)))
+    copies = ceiling(tuning.scatter_least_copies, power_of_two(ceiling(length, 4)))
     if _is_batched(store):  # A block meets only its own share of the table, which may then fit.
         share = ceiling(table, target.sm_count)
         copies = min(copies, _power_of_two_below(usual // share)) if share <= usual else copies
     tagged = _Layout(1, length, 1, copies, tagged=True)
-    held = min(usual // (copies * plain.row_bytes(store)), most // tagged.row_bytes(store))
+    # A frequent row that loses its bins to a rare one costs more than clearing further bins.
+    room = max(most, min(4 * _bin_bytes(store) * body.columns // target.sm_count, shared))
+    held = min(usual // (copies * plain.row_bytes(store)), room // tagged.row_bytes(store))
     if held < tuning.scatter_tagged_min_rows:
         return plain
     return tagged._replace(rows=_power_of_two_below(held))

@@ -148,6 +148,8 @@ def _streamed(parts: Parts, gpu: Target) -> Shapes | None:
     taken += max(sum(n * slot.dtype.itemsize for slot, n in x.items()) for x in copies)
     room, shapes, used = min(tuning.gemv_ring_bytes, gpu.shared_bytes // 2 - taken), [], 0
     all_blocks = gpu.sm_count * (1 if is_down_columns(codes[0]) else tuning.gemv_ring_row_blocks)
+    # Rows of bytes are bound by instructions, of which fewer rounds take fewer.
+    round_bytes = tuning.gemv_round_bytes * (1 + (is_narrow and not is_down_columns(codes[0])))
     for code in codes:
         blocks = max(1, all_blocks * _matrix_bytes(code) // total)
         shape, step_bytes = (
@@ -155,7 +157,9 @@ def _streamed(parts: Parts, gpu: Target) -> Shapes | None:
             threads * load_bytes(of_matrix(code)),
         )
         all_steps = ceiling(*terms_and_stride(shape, threads))
-        steps = math.gcd(all_steps, max(1, tuning.gemv_round_bytes // step_bytes))
+        steps = math.gcd(all_steps, max(1, round_bytes // step_bytes))
+        while steps % 2 == 0 and room < 2 * steps * step_bytes:
+            steps //= 2
         if (ring := room // (steps * step_bytes)) < 2:
             return None
         shapes.append(

@@ -164,25 +164,13 @@ struct EpilogueWriter {
     }
   }
 
-  // Lanes that share a vector swap halves of it, so that each ends with the sums of two columns.
+  // Lanes that are eight apart share a vector.
   static void sum_warp(f32 (&sums)[SLOTS][8], u32 panel, Shared& shared) {
-    const u32 column = panel * BLOCK + lane() % 8 * 8 + lane() / 8 * 2;
+    f32* const own = shared.sums + (warp() * PANELS + panel) * BLOCK + lane() % 8 * 8;
 #pragma unroll
     for (int sum = 0; sum < SUMS; ++sum) {
-      f32(&values)[8] = sums[sum];
-#pragma unroll
-      for (int width = 4; width >= 2; width /= 2)
-#pragma unroll
-        for (int i = 0; i < width; ++i) {
-          const bool keeps_upper = lane() & 4 * width;
-          const f32 lower = values[i], upper = values[i + width];
-          const u32 other = hardware::shuffle_xor(bits_of(keeps_upper ? lower : upper), 4 * width);
-          values[i] = Op::combine(keeps_upper ? upper : lower, bit_cast<f32>(other));
-        }
-      f32* own = shared.sums + (4 * sum + warp()) * PANELS * BLOCK + column;
-      own[0] = values[0], own[1] = values[1];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = 0;
+      store_warp_columns<Op, 8>(own + 4 * sum * PANELS * BLOCK, sums[sum]);
+      fill(sums[sum], 0.0f);
     }
   }
 
