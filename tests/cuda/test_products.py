@@ -6,6 +6,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import fuselet as fl
+import fuselet.numpy as jnp
+import simulator
+from fuselet import lax
 from fuselet._compiler.plan import Copy, GemmStep, Pointer, Strided, WhileStep
 from fuselet._core import config
 from fuselet._core.array import from_numpy, to_numpy
@@ -255,3 +259,30 @@ def test_products_are_resized_only_against_their_own_place_in_a_like_plan():
     assert seen.note(products((9, 4, 12), (9, 4, 4))) == [True, True]
     assert seen.note(products((7, 4, 12), (7, 4, 12))) == [True, False]
     assert seen.note(products((9, 4, 12))) == [False]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_gemms_that_count_their_tiles_are_right_in_every_replay(new_device, libraries, dtype):
+    driver, compiler, blas = libraries()
+    is_simulated = isinstance(driver, simulator.Driver)
+    if is_simulated:
+        blas.algorithms = lambda *_: [Algorithm(bytes(64), 4)]
+    driver.clear_first = mock.Mock(wraps=driver.clear_first)
+    device, side = new_device(driver, compiler, blas), 400 if is_simulated else 2048
+    summed = "int32" if dtype == "int8" else dtype
+
+    def chain(x, w):
+        def step(x, _):
+            return (jnp.matmul(x, w.T, preferred_element_type=summed) % 3).astype(dtype), None
+
+        return step(*lax.scan(step, step(x, None)[0], length=4))[0]
+
+    generator, compiled = np.random.default_rng(0), fl.jit(chain)
+    with config.override(default_device=device, default_matmul_precision=None):
+        for _ in range(4):
+            x, w = generator.integers(3, size=(2, side, side)).astype(np.float32)
+            got = compiled(x.astype(dtype), w.astype(dtype))
+            for _ in range(6):
+                x = x @ w.T % 3
+            np.testing.assert_array_equal(got, x)
+    assert device.graph_stats()["misses"] and (driver.clear_first.called or not is_simulated)

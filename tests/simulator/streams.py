@@ -143,6 +143,9 @@ class Streams:
         self.enqueue(stream, ("conditional", branches), loop if branches is None else choose)
         return [self._register(self.graphs, body) for body in bodies]
 
+    def clear_first(self, graph, start, nbytes):
+        require(graph in self.graphs, "only a finished graph can lose nodes")
+
     def instantiate(self, graph):
         return self._register(self.executables, self.graphs[graph])
 

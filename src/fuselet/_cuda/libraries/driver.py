@@ -8,6 +8,7 @@ context to be current.
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -39,6 +40,19 @@ def _check(returned: tuple[Any, ...]) -> Any:
         text = (cu.cuGetErrorString(status)[1] or b"no description").decode()
         raise (OutOfMemoryError if full else CudaError)(f"{status.name}: {text}")
     return returned[-1]
+
+
+def _listed(query: Callable[..., tuple[Any, ...]], handle: Any) -> list[Any]:
+    """The nodes that a query of a graph or a node gives. A first call counts them."""
+    if not (count := _check(query(handle))):
+        return []
+    _check(returned := query(handle, count))
+    return list(returned[1])
+
+
+def _connect(graph: int, sources: Sequence[Any], targets: Sequence[Any]) -> None:
+    for source, target in itertools.product(sources, targets):
+        _check(cu.cuGraphAddDependencies(graph, [source], [target], None, 1))
 
 
 def _launch_attributes(step: Launch, early: bool) -> list[Any]:
@@ -362,6 +376,24 @@ class Driver:
         replace = int(cu.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES)
         _check(cu.cuStreamUpdateCaptureDependencies(stream, [node], None, 1, replace))
         return [int(conditional.phGraph_out[branch]) for branch in range(branches or 1)]
+
+    def clear_first(self, graph: int, start: int, nbytes: int) -> None:
+        """Replace the nodes that clear parts of a range by one, which runs before all others."""
+        clears = []
+        for node in _listed(cu.cuGraphGetNodes, graph):
+            if _check(cu.cuGraphNodeGetType(node)) == cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEMSET:
+                fill = _check(cu.cuGraphMemsetNodeGetParams(node))
+                clears += [node] * (0 <= int(fill.dst) - start < nbytes and not fill.value)
+        if len(clears) < 2:
+            return
+        for node in clears:
+            sides = cu.cuGraphNodeGetDependencies, cu.cuGraphNodeGetDependentNodes
+            _connect(graph, *(_listed(side, node) for side in sides))
+            _check(cu.cuGraphDestroyNode(node))
+        roots, whole = _listed(cu.cuGraphGetRootNodes, graph), cu.CUDA_MEMSET_NODE_PARAMS()
+        whole.dst, whole.elementSize, whole.width, whole.height = start, 4, nbytes // 4, 1
+        first = _check(cu.cuGraphAddMemsetNode(graph, None, 0, whole, self._context))
+        _connect(graph, [first], roots)
 
     def instantiate(self, graph: int) -> int:
         return int(_check(cu.cuGraphInstantiate(graph, 0)))

@@ -39,6 +39,11 @@ class Algorithm(NamedTuple):
     data: bytes  # Opaque, and valid in any process that has the same library and GPU.
     workspace_bytes: int
 
+    @property
+    def counts_tiles(self) -> bool:
+        """Whether its workspace is only a counter that deals out tiles. Each call clears that."""
+        return self.workspace_bytes == 4
+
 
 # Takes the addresses of a, b, c, d, the bias and the workspace, the stream, and then the addresses
 # of any scales.

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from fuselet._cuda.libraries.cublaslt import Blas
 
 _WORKSPACE_BYTES = 32 * MIB  # What NVIDIA recommends for Hopper and Blackwell.
-_COUNTER_BYTES = 4
 _MIN_TUNED_FLOPS = 2**25
 _CANDIDATES = 8
 _RUNS = 3  # Each candidate runs once to warm up, and twice to be timed.
@@ -127,7 +126,7 @@ class Autotuner:
         Without a workspace, float32 and int8 GEMMs get slower kernels, so they keep theirs.
         """
         found = self._blas.algorithms(gemm, _WORKSPACE_BYTES, count)
-        counting = [x for x in found if x.workspace_bytes == _COUNTER_BYTES]
+        counting = [x for x in found if x.counts_tiles]
         if not counting or job.current.size > 1 or gemm.a.dtype not in ("bfloat16", "float16"):
             return found
         plain = iter(self._blas.algorithms(gemm, 0, count))

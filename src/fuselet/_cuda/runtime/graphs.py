@@ -25,12 +25,19 @@ def capture(gpu: Gpu, stream: int, queue: Callable[[int], None], body: int = 0) 
         gpu.capturing = before
 
 
-def record(gpu: Gpu, queue: Callable[[int], None], spare: int = 0) -> int:
-    """An executable graph. If possible it updates the unused graph `spare`, which is cheaper."""
+def record(
+    gpu: Gpu, queue: Callable[[int], None], spare: int = 0, counters: range = range(0)
+) -> int:
+    """An executable graph. If possible it updates the unused graph `spare`, which is cheaper.
+
+    No two GEMMs may share a counter among the addresses `counters`, since all are cleared at once.
+    """
     driver = gpu.driver
     # The stream is a private one, so that other threads' work stays out of the graph.
     graph = capture(gpu, gpu.side_stream("capture"), queue)
     try:
+        if counters:
+            driver.clear_first(graph, counters.start, len(counters))
         if spare and driver.update(spare, graph):
             return spare
         if spare:

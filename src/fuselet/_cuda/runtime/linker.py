@@ -17,6 +17,7 @@ from fuselet._compiler.plan import GemmStep, Launch, Pointer, Step, SwitchStep, 
 from fuselet._core import dtypes
 from fuselet._core.types import Type
 from fuselet._cuda.libraries import nccl
+from fuselet._cuda.memory.allocator import ALIGNMENT
 from fuselet._cuda.runtime import arguments, builtin, gemm_call, graphs
 from fuselet._cuda.runtime.layout import Layout
 from fuselet._cuda.runtime.runtime import Runtime
@@ -68,6 +69,18 @@ class Linker:
         needs: tuple[Any, ...] = (*(call.algorithm for call in calls), *self._routines.values())
         self._workspace_bytes = max((need.workspace_bytes for need in needs), default=0)
         self._workspaces: dict[tuple[int, ...], Pointer] = {}
+        # Clearing a counter holds up its GEMM for 4 us. With one each, a graph clears all at once.
+        runs = (part for step in gemms for part in self._lowered[id(step)])
+        count = sum(isinstance(x, gemm_call.LibraryCall) and x.algorithm.counts_tiles for x in runs)
+        self._counters = layout.scratch(count * ALIGNMENT) if count else None
+        self._counter_offsets = iter(range(0, count * ALIGNMENT, ALIGNMENT))
+
+    def counters(self, addresses: list[int]) -> range:
+        """The addresses of the counters that serve one GEMM each."""
+        if self._counters is None:
+            return range(0)
+        start = self._locator(self._counters)(addresses)
+        return range(start, start + self._counters.buffer.type.nbytes)
 
     def sequence(self, steps: Sequence[Step], first: int = 0, path: tuple[int, ...] = ()) -> Run:
         """Link steps numbered from `first`. `path` has the streams of the enclosing steps."""
@@ -150,7 +163,11 @@ class Linker:
         launch = self._runtime.tuner.launcher(gemm, algorithm, beta)
         addend = step.addend.pointer if step.addend else out
         pointers = step.b.pointer, step.a.pointer, addend, out, step.bias or out
-        slots = [self._layout.find(pointer) for pointer in (*pointers, self._workspace(path))]
+        workspace = self._workspace(path)
+        own = next(self._counter_offsets, None) if algorithm.counts_tiles else None
+        if self._counters and own is not None:  # Only the first linking of each step gets one.
+            workspace = Pointer(self._counters.buffer, own)
+        slots = [self._layout.find(pointer) for pointer in (*pointers, workspace)]
         slots += map(self._layout.find, step.scales[::-1])
 
         def run(addresses: list[int], stream: int) -> None:

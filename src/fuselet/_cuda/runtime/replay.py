@@ -192,10 +192,11 @@ class Replay:
         full = len(self._recordings) == _RECORDINGS
         spares = self._recordings.pop().graphs if full else [0] * len(segments.runs)
         made: list[int] = []
+        counters = self._linker.counters(addresses)
         try:
             for run, wanted, spare in zip(segments.runs, segments.recordable, spares, strict=True):
                 queue = partial(run, addresses)
-                made.append(graphs.record(runtime.gpu, queue, spare) if wanted else 0)
+                made.append(graphs.record(runtime.gpu, queue, spare, counters) if wanted else 0)
         except CudaError as error:
             message = f"a program could not be recorded as a graph, and will run slower: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
