@@ -65,7 +65,7 @@ CASES = {
     "peeled parts": (
         lambda x, y: (x.max(1), (x * y[:, 2:]).sum(1), x + 1),
         lambda: (normal(6, 4102), normal(6, 4104)),
-        {"width": 4, "parts": 2},
+        {"width": 4, "across": 32, "parts": 7},
     ),
     "peeled beside a guard": (
         lambda x: jnp.where(jnp.arange(501) < 500, x, x.max(1, keepdims=True)).sum(1),
