@@ -194,7 +194,10 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setenv("FUSELET_PLAN_CACHE", "0")  # It would hide the bug, or keep it for others.
     device = simulator.device()
     for case in sorted(map(Case.numbered, CASES), key=lambda case: len(case.steps)):
-        sound = summary(planned(case))
+        made = planned(case)
+        if made.may_not_end or any(isinstance(step, plan.WhileStep) for step in walk(made.steps)):
+            continue  # A wrong value could keep its loop running for ever.
+        sound = summary(made)
         with BUGS[bug]:
             try:
                 if summary(planned(case)) == sound:
