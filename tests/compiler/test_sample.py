@@ -3,8 +3,8 @@
 import pytest
 
 from compiler.planning import planning, workloads
+from fuselet._compiler.layers.sample import one_layer
 from fuselet._compiler.plan import GemmStep, Target
-from fuselet._compiler.sample import one_layer
 from fuselet._cuda.backend import compile_program
 from fuselet._cuda.runtime.gemm_call import describe
 

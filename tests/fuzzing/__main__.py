@@ -20,6 +20,7 @@ def parsed():
     parser.add_argument(
         "--ending", choices=STEPS, metavar="STEP", help="add this step to each case"
     )
+    parser.add_argument("--layers", action="store_true", help="repeat each case in a deep model")
     backends = parser.add_mutually_exclusive_group()
     backends.add_argument("--simulate", action="store_true", help="use a simulated GPU")
     backends.add_argument("--jax", action="store_true", help="hold the NumPy backend against JAX")

@@ -58,6 +58,7 @@ def check_cases(numbers, options, folder, pipe):
     device = _device(options)
     check = Case.check_against_jax if options.jax else lambda case: case.check_compiled(device)
     cases = {n: Case.numbered(n).ending_in(options.ending) for n in numbers}
+    cases = {n: case.in_layers() for n, case in cases.items()} if options.layers else cases
     comparisons, kernels = {}, []
     for number, case in cases.items() if options.simulate else ():
         pipe.send(("start", number))

@@ -22,7 +22,7 @@ from fuzzing import inexact_steps
 from fuzzing.complex_steps import complex_functions, fourier, gaussian_integers
 from fuzzing.loop_steps import mapped_loop
 from fuzzing.special_steps import SPECIAL
-from fuzzing.steps import EXACT, SIZES
+from fuzzing.steps import EXACT, SIZES, like
 
 LARGEST = 40_000
 INEXACT = [*inexact_steps.INEXACT, complex_functions, fourier]
@@ -116,6 +116,7 @@ class Case:
     donated: tuple[int, ...]
     lowered: tuple[str, ...]
     deterministic: bool
+    layers: int = 0  # If there are any, each takes all the steps, and has a matrix of its own.
 
     @classmethod
     def drawn(cls, draw):
@@ -154,6 +155,11 @@ class Case:
     def ending_in(self, name):
         return replace(self, steps=(*self.steps, (name, self.seed))) if name else self
 
+    def in_layers(self):
+        """Gradients grow from layer to layer, so they need float32."""
+        dtypes = ("float32",) if self.derivatives else self.dtypes
+        return replace(self, layers=10 + self.seed % 3, steps=self.steps[:4], dtypes=dtypes)
+
     @property
     def derivatives(self):
         return sum(name in ("grad", "jvp") for name in self.stack)
@@ -161,7 +167,9 @@ class Case:
     def arguments(self):
         numbers, shape = np.random.default_rng(self.seed), (3,) * ("vmap" in self.stack)
         shapes = shape + self.shape, self.shape  # Only the first is mapped.
-        return [numbers.integers(-4, 5, each).astype(self.dtypes[0]) for each in shapes]
+        x, y = (numbers.integers(-4, 5, each).astype(self.dtypes[0]) for each in shapes)
+        matrices = numbers.integers(-1, 2, (self.layers, *self.shape[-1:] * 2)).astype(x.dtype)
+        return [x, [y, *matrices] if self.layers else y]
 
     def function(self, root):
         """The transformed program, in terms of `fuselet` or of `jax`."""
@@ -188,9 +196,18 @@ class Case:
             draw = random.Random(self.seed)
             return [values[-1], *extras, *draw.choices(values, k=draw.randint(0, 3))]
 
+        def model(x, others):
+            outputs = []
+            for w in others[1:]:
+                last, *extras = program(x, others[0] if self.seed % 2 else w)
+                mixed = on.xp.matmul(like(on, last, x), w, preferred_element_type=np.float32)
+                x, outputs = ((mixed + x) % 5).astype(x.dtype), outputs + extras
+            return [x, *outputs[: len(outputs) * (self.seed % 4 < 2)]]
+
+        function = model if self.layers else program
         for name in self.stack:
-            program = _transformed(root, name, program)
-        return program
+            function = _transformed(root, name, function)
+        return function
 
     @contextmanager
     def settings(self, device="cpu"):
@@ -308,7 +325,7 @@ def _transformed(root, name, function):
         return sum(map(weighted, floats(*arguments)), np.float32(0))
 
     if name == "grad":
-        return lambda *arguments: list(root.grad(total, (0, 1))(*arguments))
+        return lambda *arguments: root.tree.leaves(root.grad(total, (0, 1))(*arguments))
     if name == "jvp":
-        return lambda x, y: root.jvp(floats, (x, y), (x, y[::-1]))[1]
+        return lambda x, y: root.jvp(floats, (x, y), (x, root.tree.map(lambda a: a[::-1], y)))[1]
     return root.jit(function, inline=True) if name == "jit" else root.vmap(function, (0, None))

@@ -7,7 +7,7 @@ be made and inspected on a machine without a GPU. Steps on the same stream run i
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -297,6 +297,7 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 _RECORDS = (Step, Strided, TensorMap, Struct)  # Beside tuples, only these hold pointers.
+_HOLDERS = (Pointer, tuple, *_RECORDS)
 _Part = TypeVar("_Part")
 
 
@@ -304,11 +305,13 @@ def pointers(part: object) -> Iterator[Pointer]:
     """Every pointer in a step, an argument, or a tuple of them."""
     pending = [part]
     while pending:
-        if isinstance(part := pending.pop(), Pointer):
+        if not isinstance(part := pending.pop(), _HOLDERS):
+            continue
+        if isinstance(part, Pointer):
             yield part
         elif isinstance(part, _RECORDS):
             pending += reversed(vars(part).values())
-        elif isinstance(part, tuple):
+        else:
             pending += reversed(part)
 
 
@@ -318,9 +321,11 @@ def moved(part: _Part, places: Mapping[Buffer, Pointer]) -> _Part:
     if isinstance(part, Pointer) and part.buffer in places:
         result = places[part.buffer] + part.offset
     elif isinstance(part, tuple) and not isinstance(part, Source):
-        result = tuple(moved(member, places) for member in part)
-    elif isinstance(part, _RECORDS):
-        result = replace(part, **{name: moved(m, places) for name, m in vars(part).items()})
+        result = tuple([moved(x, places) if isinstance(x, _HOLDERS) else x for x in part])
+    elif isinstance(part, _RECORDS):  # `replace` would take three times as long.
+        fields = vars(result := object.__new__(type(part)))
+        fields |= vars(part)
+        fields |= {name: moved(x, places) for name, x in fields.items() if isinstance(x, _HOLDERS)}
     return result
 
 

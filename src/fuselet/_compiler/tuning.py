@@ -44,6 +44,10 @@ class Tuning:
 
     rates: Rates = Rates()  # noqa: RUF009
 
+    # From so many layers on, the inner ones are fused once. With fewer, that takes longer than
+    # fusing them all (benchmarks/yardstick/plans.py --layers). It must be at least 7.
+    repeat_min_layers: int = 10
+
     # Loops. Any scan may spend the first budget on new stacks. One whose xs and ys are larger may
     # spend as much as they take, up to the second.
     hoist_min_budget_bytes: int = 128 << 20

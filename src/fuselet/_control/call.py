@@ -9,16 +9,15 @@ import numpy as np
 from fuselet._control.sharing import run_compiled
 from fuselet._core.array import Array
 from fuselet._core.flags import merged, split_list, where_false, where_true
-from fuselet._core.interpreter import Interpreter, pushed
 from fuselet._core.primitive import Axis, Batched, Linear, Primitive, Tangents
-from fuselet._core.program import Program
+from fuselet._core.program import Atom, Equation, Program, Variable
+from fuselet._core.source import Source
 from fuselet._core.tangents import fill_nones, known_arrays, linearity, presence, present
 from fuselet._core.types import Type
 from fuselet._transforms.batch import batch_program
-from fuselet._transforms.edit import Forwarding, pruned, stage_whole
+from fuselet._transforms.edit import Forwarding, fresh, pruned, stage_whole
 from fuselet._transforms.jvp import jvp_program
 from fuselet._transforms.partial_eval import partial_eval_program
-from fuselet._transforms.stage import stage_closed
 from fuselet._transforms.transpose import transpose_program
 
 
@@ -88,18 +87,24 @@ def call_forwarding(program: Program, operands: Sequence[Array], label: str) -> 
 
 def inlined(program: Program) -> Program:
     """The same function, with the equations of every plain call in the call's place."""
+    equations: list[Equation] = []
 
-    def flatten(*arguments: Array) -> list[Array]:
-        with pushed(_Inliner()):
-            return program(*arguments)
+    def add(body: Program, operands: Sequence[Atom], line: Source | None) -> list[Atom]:
+        values = dict(zip(body.inputs, operands, strict=True))
+        for primitive, inputs, outputs, source in body.equations:
+            read = tuple([values[x] if isinstance(x, Variable) else x for x in inputs])
+            if type(primitive) is Call:
+                results: Sequence[Atom] = add(primitive.program, read, source or line)
+            else:
+                results = made = tuple([Variable(y.type) for y in outputs])
+                equations.append(Equation(primitive, read, made, source or line))
+            values.update(zip(outputs, results, strict=True))
+        return [values[y] if isinstance(y, Variable) else y for y in body.outputs]
 
-    if not any(type(equation.primitive) is Call for equation in program.equations):
-        return program
-    return program.derive("inlined", lambda: stage_closed(flatten, program.input_types))
+    def make() -> Program:
+        inputs = fresh(program.input_types)
+        outputs = add(program, inputs, None)
+        return Program(inputs, equations, outputs)
 
-
-class _Inliner(Interpreter):
-    def apply(self, primitive: Primitive, operands: Sequence[Array]) -> Sequence[Array]:
-        if type(primitive) is Call:
-            return primitive.program(*operands)
-        return self.defer(primitive, operands)
+    has_calls = any(type(equation.primitive) is Call for equation in program.equations)
+    return program.derive("inlined", make) if has_calls else program

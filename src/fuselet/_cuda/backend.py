@@ -139,7 +139,7 @@ def _block_reduce(task: BlockReduce, buffers: Buffers, target: Target) -> Sequen
 
 
 def _multi_tensor(task: MultiTensorApply, buffers: Buffers, target: Target) -> Sequence[Step]:
-    parts = [(x.domain.columns, pointers_to(each, buffers)) for x, each in task.parts.items()]
+    parts = [(size, pointers_to(each, buffers)) for size, each in task.parts.values()]
     return list(launch_multi_tensor(task.body, parts))
 
 

@@ -41,7 +41,7 @@ def link(tasks: Sequence[Task], stages: Sequence[list[Step]], target: Target) ->
         if not isinstance(step, Launch):
             continue
         follows_kernel = n > 0 and isinstance(steps[n - 1], Launch)
-        if isinstance(task, Gemv | SkinnyProduct):
+        if isinstance(task.model, Gemv | SkinnyProduct):
             step = replace(step, dependent_launch=follows_kernel)
         # Memory would be idle during a kernel such as attention, so two GEMVs load meanwhile.
         if follows_kernel and n - 1 not in gemvs and n in gemvs and n + 1 in gemvs:

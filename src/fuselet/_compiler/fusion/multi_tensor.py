@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from fuselet._compiler.fusion.fuser import Fuser
 from fuselet._compiler.fusion.group import Argument, FusionGroup
@@ -18,9 +19,11 @@ from fuselet._compiler.kernel_ir.vectors import at_any_length
 from fuselet._compiler.lowering.nodes import Task
 from fuselet._core.program import Variable
 
+_Part = tuple[int, Sequence[Argument]]  # A group's length, and what its parameters point to.
+
 
 class MultiTensorApply(Task):
-    def __init__(self, body: KernelBody, parts: Mapping[FusionGroup, Sequence[Argument]]) -> None:
+    def __init__(self, body: KernelBody, parts: Mapping[Task, _Part]) -> None:
         self.body, self.parts = body, parts
         last = max(parts, key=lambda group: group.position)
         self.position, self.source = last.position, last.source
@@ -35,15 +38,17 @@ class MultiTensorApply(Task):
 
 def fuse_multi_tensor(fuser: Fuser) -> None:
     """Groups that all have no consumers, or all have no producers, merge without a cycle."""
+    body_of = cache(FusionGroup.body)
     for neighbours in (fuser.consumers, fuser.producers):
-        alike: dict[KernelBody, dict[FusionGroup, Sequence[Argument]]] = defaultdict(dict)
+        alike: dict[KernelBody, dict[Task, _Part]] = defaultdict(dict)
         for task in fuser.tasks():
-            if not isinstance(task, FusionGroup) or not task.writes:
+            if not isinstance(group := task.model, FusionGroup) or not task.writes:
                 continue
-            if not (task.reduces or task.bases or neighbours[task]):
-                body, arguments = task.body()
+            if not (group.reduces or task.bases or neighbours[task]):
+                body, arguments = body_of(group)
                 if general := at_any_length(body):
-                    alike[general][task] = arguments
+                    own = [Argument(task.own(x), start) for x, start in arguments]
+                    alike[general][task] = group.domain.columns, own
         for body, parts in alike.items():
             if len(parts) > 1:
                 fuser.replace(list(parts), MultiTensorApply(body, parts))

@@ -19,6 +19,9 @@ from fuselet._compiler.lowering.nodes import ExternCall, SkinnyProduct, Task
 def _reason(fuser: Fuser, producer: Task, consumer: Task) -> str:
     if isinstance(consumer, WithPrologue):
         return "a scan fuses only the pointwise work before it that nothing else reads"
+    if isinstance(producer.model, FusionGroup) and producer.model is not producer:
+        return "that step is part of a repeated layer, which was fused on its own"
+    producer = producer.model
     producer = producer.call if isinstance(producer, WithPrologue) else producer
     if isinstance(consumer, ExternCall | GemmWithEpilogue):
         call = consumer.call if isinstance(consumer, GemmWithEpilogue) else consumer
@@ -47,7 +50,7 @@ def note_reasons(fuser: Fuser, tasks: Sequence[Task]) -> None:
     """Give each task a note about whichever of its producers runs last."""
     places = {task: place for place, task in enumerate(tasks)}
     for task in tasks:
-        if fuser.producers[task]:
+        if fuser.producers[task] and task.model is task:  # A copy has its model's note.
             producer = max(fuser.producers[task], key=places.__getitem__)
             which = "the step before" if places[producer] == places[task] - 1 else "its producer"
             where = f" ({producer.source})" if producer.source else ""

@@ -15,6 +15,7 @@ from fuselet._compiler.loops.invariants import hoist_counters, hoist_invariants,
 from fuselet._compiler.loops.sinking import sink_out_of_scan
 from fuselet._compiler.loops.split_matmul import narrow_matmuls, split_matmuls
 from fuselet._compiler.rewrites.recipes import Reader, replacing
+from fuselet._compiler.rewrites.rewriter import Images
 from fuselet._compiler.tuning import Tuning
 from fuselet._control.cond import Cond
 from fuselet._control.scan.primitive import Scan
@@ -25,13 +26,13 @@ from fuselet._core.program import Equation, Program
 __all__ = ["optimize_loops", "unroll_limit"]
 
 
-def optimize_loops(program: Program, tuning: Tuning) -> Program:
+def optimize_loops(program: Program, tuning: Tuning, images: Images | None = None) -> Program:
     recipes = {
         position: partial(_optimized, equation, tuning)
         for position, equation in enumerate(program.equations)
         if isinstance(equation.primitive, Scan | While | Cond)
     }
-    return replacing(program, recipes)
+    return replacing(program, recipes, images)
 
 
 def _optimized(equation: Equation, tuning: Tuning, read: Reader) -> Sequence[Array]:

@@ -181,11 +181,13 @@ class Graph:
         (primitive, inputs, _, _), extern = equation, self.extern(equation)
         operand = inputs[position]
         assert extern is not None
-        if operand.type.size and position not in extern.updates.values():
+        base = self.unshaped(operand)
+        may_stride = operand.type.size and position not in extern.updates.values()
+        if may_stride and self.producer(base, PLAIN_VIEWS):
             for view in reversed(list(self._strided_views(operand))):
                 if view.is_dense or extern.can_read(primitive, position, view.over(), self.target):
                     return view
-        return StridedView.dense(self.unshaped(operand), operand.type)
+        return StridedView.dense(base, operand.type)
 
 
 def with_own_buffers(graph: Graph, forwarded: Sequence[bool]) -> Program:

@@ -50,6 +50,15 @@ class Task:
     overlap = Overlap()
     note = ""  # `explain` shows this beside the task's first step.
 
+    @property
+    def model(self) -> Task:
+        """The task whose kernel it runs. That is itself, except in a repeated layer."""
+        return self
+
+    def own(self, variable: Variable) -> Variable:
+        """What it has in the place of one of its model's operands or results."""
+        return variable
+
     def overwritable(self, result: Variable) -> Sequence[Variable]:
         """The operands whose buffers this result could safely overwrite."""
         return ()

@@ -146,6 +146,8 @@ def _merge_views(rewriter: Rewriter, view: View, x: Array, *filler: Array) -> Ar
     if value is not None and isinstance(view, Broadcast | Reshape | Transpose):
         return broadcast_to(value, view.shape(x.shape))
     match view, rewriter.producer(x, View):
+        case Reshape(sizes=sizes), _ if sizes == x.shape:
+            return x
         case Reshape(sizes=sizes), Op(Reshape(), [source]):
             return reshape(source, sizes)
         case Transpose(order=order), Op(Transpose(order=first), [source]):

@@ -16,7 +16,7 @@ import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fuselet._compiler.rewrites.rewriter import Op, Rewriter, Rules, rewrite_deeply
+from fuselet._compiler.rewrites.rewriter import Images, Op, Rewriter, Rules, rewrite_deeply
 from fuselet._compiler.tuning import Tuning
 from fuselet._composite.convolution import Convolution
 from fuselet._composite.extension import Extend
@@ -300,6 +300,6 @@ def _worth_putting_off(program: Program, tuning: Tuning) -> set[tuple[Transpose,
     return found
 
 
-def with_channels_last(program: Program, tuning: Tuning) -> Program:
+def with_channels_last(program: Program, tuning: Tuning, images: Images | None = None) -> Program:
     transposes = _worth_putting_off(program, tuning)
-    return rewrite_deeply(program, _Sinker(transposes).rules()) if transposes else program
+    return rewrite_deeply(program, _Sinker(transposes).rules(), images) if transposes else program

@@ -10,7 +10,7 @@ value need the same part of it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -101,21 +101,30 @@ def _row_operands(equation: Equation) -> Sequence[Atom]:
     return equation.inputs[:1] if isinstance(equation.primitive, Matmul) else equation.inputs
 
 
-def _narrowed(program: Program) -> dict[Variable, _Part]:
-    """The matmuls of which only a part is needed, and the values between them and the slices."""
+def _own_part(equation: Equation, needed: Mapping[Atom, _Part | None]) -> _Part | None:
+    """The needed part of an equation's result, if it could compute that alone."""
+    part = needed.get(equation.outputs[0]) if equation.outputs else None
+    by_rows = part and _by_rows(equation)
+    return part if part and by_rows and part.has_whole(by_rows[0]) else None
+
+
+def needed_parts(program: Program) -> dict[Atom, _Part | None]:
+    """The part of each value that all its readers need, or None for the whole."""
     needed: dict[Atom, _Part | None] = dict.fromkeys(program.outputs)
-    possible: list[tuple[Equation, _Part]] = []
     for equation in reversed(program.equations):
-        part = needed.get(equation.outputs[0]) if equation.outputs else None
-        if part and (by_rows := _by_rows(equation)) and part.has_whole(by_rows[0]):
-            possible.append((equation, part))
-        else:
-            part = _sliced_part(equation)
+        part = _own_part(equation, needed) or _sliced_part(equation)
         for position, x in enumerate(equation.inputs):
             own = part if part and position < len(_row_operands(equation)) else None
             needed[x] = own if needed.get(x, own) == own else None
-    narrowed: dict[Variable, _Part] = {}
-    for equation, part in reversed(possible):
+    return needed
+
+
+def _narrowed(program: Program) -> dict[Variable, _Part]:
+    """The matmuls of which only a part is needed, and the values between them and the slices."""
+    needed, narrowed = needed_parts(program), dict[Variable, _Part]()
+    for equation in program.equations:
+        if not (part := _own_part(equation, needed)):
+            continue
         if isinstance(equation.primitive, Matmul) or narrowed.keys() & variables(equation.inputs):
             narrowed[equation.outputs[0]] = part
     return narrowed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
-from fuselet._compiler.rewrites.rewriter import rewrite
+from fuselet._compiler.rewrites.rewriter import Images, follow, rewrite
 from fuselet._core.array import Array
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._transforms.stage import stage_closed
@@ -14,11 +14,17 @@ Reader = Callable[[Atom], Array]
 Recipe = Callable[[Reader], Sequence[Array]]
 
 
-def replacing(program: Program, recipes: Mapping[int, Recipe]) -> Program:
+def replacing(
+    program: Program, recipes: Mapping[int, Recipe], images: Images | None = None
+) -> Program:
     """The program with some equations replaced by recipes, which may read any earlier value."""
+    if not recipes:
+        return program
+    values: dict[Variable, Array] = {}
 
     def run(*arguments: Array) -> list[Array]:
-        values, positions = dict(zip(program.inputs, arguments, strict=True)), count()
+        values.update(zip(program.inputs, arguments, strict=True))
+        positions = count()
 
         def read(atom: Atom) -> Array:
             return values[atom] if isinstance(atom, Variable) else atom
@@ -31,4 +37,6 @@ def replacing(program: Program, recipes: Mapping[int, Recipe]) -> Program:
 
         return program.interpret(arguments, apply)
 
-    return rewrite(stage_closed(run, program.input_types), ()) if recipes else program
+    replaced = stage_closed(run, program.input_types)
+    follow(images or {}, values, replaced)
+    return rewrite(replaced, (), images)

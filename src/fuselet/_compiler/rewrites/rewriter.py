@@ -10,7 +10,7 @@ A rule is ordinary array code, so whatever it emits passes through the rules in 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fuselet._control.cond import Cond
@@ -22,12 +22,16 @@ from fuselet._core.primitive import Primitive
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._core.types import Type
 from fuselet._primitives.indexing import Scatter
+from fuselet._primitives.movement import Reshape
 from fuselet._transforms.dce import without_dead_code
 from fuselet._transforms.stage import StagedTracer, Stager
 
 # A rule returns the results that replace an equation's, or None to let the next rule try.
 Rule = Callable[..., Array | Sequence[Array] | None]
 Rules = Sequence[tuple[Any, Rule]]  # Each rule comes with the classes of primitives that it takes.
+# Maps values of an earlier program to what they are now, apart from their shapes. A rewrite that is
+# given one brings it up to date, and drops the values that are gone.
+Images = dict[Variable, Variable]
 _Primitive = TypeVar("_Primitive", bound=Primitive)
 
 
@@ -89,8 +93,8 @@ class Rewriter(Stager):
     def is_shared(self, array: Array) -> bool:
         return isinstance(array, StagedTracer) and self.uses[array.variable] > 1
 
-    def replay(self, program: Program) -> list[Array]:
-        """As `Program.interpret`, but it frees no values, which saves a sixth of the time."""
+    def replay(self, program: Program) -> dict[Variable, Array]:
+        """As `Program.interpret`, but it gives all values. Freeing them takes a sixth longer."""
         values: dict[Variable, Array] = {x: self.input(x.type) for x in program.inputs}
         uses, outer = program.use_counts, state.source
         try:
@@ -103,17 +107,33 @@ class Rewriter(Stager):
                         self.uses[new.variable] += uses[old]
         finally:
             state.source = outer
-        return [values[x] if isinstance(x, Variable) else x for x in program.outputs]
+        return values
 
 
-def rewrite(program: Program, rules: Rules) -> Program:
+def follow(images: Images, values: Mapping[Variable, Array], new: Program) -> None:
+    """Bring images up to date, given what each old variable became while `new` was traced."""
+    for original, old in list(images.items()):
+        del images[original]
+        if isinstance(value := values.get(old), StagedTracer):
+            x = value.variable
+            while (made := new.producers.get(x)) and isinstance(made.primitive, Reshape):
+                if not isinstance(source := made.inputs[0], Variable):
+                    break
+                x = source
+            images[original] = x
+
+
+def rewrite(program: Program, rules: Rules, images: Images | None = None) -> Program:
     with pushed(Rewriter(rules)) as rewriter:
-        rewritten, captured = rewriter.finish(rewriter.replay(program))
+        values = rewriter.replay(program)
+        results = [values[x] if isinstance(x, Variable) else x for x in program.outputs]
+        rewritten, captured = rewriter.finish(results)
     assert not captured, "a rule captured an array"
+    follow(images or {}, values, rewritten)
     return without_dead_code(rewritten)
 
 
-def rewrite_deeply(program: Program, rules: Rules) -> Program:
+def rewrite_deeply(program: Program, rules: Rules, images: Images | None = None) -> Program:
     """Like `rewrite`, but it also rewrites the bodies of loops and branches."""
 
     def rewritten(field: object) -> object:
@@ -125,7 +145,7 @@ def rewrite_deeply(program: Program, rules: Rules) -> Program:
         fields = {name: rewritten(field) for name, field in control.parameters.items()}
         return rewriter.record(control.replace(**fields), operands)
 
-    return rewrite(program, (*rules, ((Scan, While, Cond), descend)))
+    return rewrite(program, (*rules, ((Scan, While, Cond), descend)), images)
 
 
 def decomposition(has_kernel: Callable[[Primitive, Sequence[Type]], object]) -> tuple[type, Rule]:

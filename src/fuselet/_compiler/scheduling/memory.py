@@ -51,7 +51,7 @@ class Assignment:
         self.last_use: dict[Variable, int] = {}
         bases: dict[Variable, Variable] = {}
         for time, task in enumerate(tasks):
-            if isinstance(task, ExternCall) and isinstance(task.primitive, Alias):
+            if isinstance(call := task.model, ExternCall) and isinstance(call.primitive, Alias):
                 self.roots.update(zip(task.writes, map(self.root, task.reads), strict=True))
             bases.update(task.bases)
             used = (*task.reads, *task.bases.values())

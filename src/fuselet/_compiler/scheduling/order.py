@@ -38,7 +38,9 @@ def in_order(fuser: Fuser, donated: Mapping[Variable, Variable]) -> list[Task]:
         replaced = [donated[x] for x in task.writes if x in donated]
         if any(r is not task and r not in done for x in replaced for r in readers[x]):
             postponed.append(task)
-        elif fuser.producers[task] or not fuser.consumers[task] or isinstance(task, ExternCall):
+        elif (
+            fuser.producers[task] or not fuser.consumers[task] or isinstance(task.model, ExternCall)
+        ):
             run(task)
     for task in postponed:
         run(task)

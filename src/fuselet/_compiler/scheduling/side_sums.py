@@ -28,8 +28,8 @@ def _only_sums_columns(task: Task, tuning: Tuning) -> bool:
 
 
 def _can_pair(sums: Task, gemm: Task, tuning: Tuning) -> bool:
-    is_gemm = isinstance(gemm, ExternCall) and isinstance(gemm.primitive, Matmul)
-    if not (is_gemm and _only_sums_columns(sums, tuning)):
+    is_gemm = isinstance(gemm.model, ExternCall) and isinstance(gemm.model.primitive, Matmul)
+    if not (is_gemm and _only_sums_columns(sums.model, tuning)):
         return False
     return any(x in gemm.reads and x.type.size > gemm.writes[0].type.size for x in sums.reads)
 

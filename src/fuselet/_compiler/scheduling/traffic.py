@@ -19,6 +19,7 @@ from fuselet._compiler.fusion.gemv import Gemv
 from fuselet._compiler.fusion.group import Fused
 from fuselet._compiler.fusion.multi_tensor import MultiTensorApply
 from fuselet._compiler.fusion.prologue import WithPrologue
+from fuselet._compiler.fusion.repeat import Repeat
 from fuselet._compiler.kernel_ir.expression import ordered
 from fuselet._compiler.kernel_ir.index import Index, Term
 from fuselet._compiler.lowering.nodes import ExternCall, SkinnyProduct, Task
@@ -86,6 +87,8 @@ def _accesses(task: Task) -> Iterator[tuple[Variable, bool, _Range]]:
             yield from (*_accesses(task.call), *_accesses(task.group))
         case Gemv(groups=groups) | MultiTensorApply(parts=groups):
             yield from (access for group in groups for access in _accesses(group))
+        case Repeat(model=model, names=names):
+            yield from ((names[x], stores, at) for x, stores, at in _accesses(model) if x in names)
         case SkinnyProduct(writes=[result]):
             for load in task.loads:
                 yield (

@@ -1,19 +1,16 @@
 """Cuts one layer out of a deep model, so that its kernels compile while the whole is planned.
 
-The sample is the shortest run of equations that has each kind of repeated matmul and attention.
+The sample is the shortest run of equations that has each kind of repeated product.
 In a training step, that is the last layer's forward pass, the loss, and that layer's backward pass.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
 
-from fuselet._composite.attention.primitives import FusedAttention
-from fuselet._composite.scaled_matmul import ScaledMatmul
+from fuselet._compiler.layers.search import product_kinds
 from fuselet._control.offload import Placement
-from fuselet._core.program import Atom, Program, Variable
-from fuselet._primitives.matmul import Matmul
+from fuselet._core.program import Program
 from fuselet._transforms.edit import variables
 
 _LEAST_EQUATIONS = 1000  # A shorter program reaches its kernels in under 50 ms anyway.
@@ -24,25 +21,15 @@ _MARGIN = 24  # So many more equations on each side hold what the outermost matm
 
 
 def _shortest_run(program: Program) -> range | None:
-    def origin(x: Atom) -> type | None:
-        """A backward pass has matmuls of the same shapes, but it transposes their operands."""
-        made = program.producers.get(x) if isinstance(x, Variable) else None
-        return made and type(made.primitive)
-
-    kinds: dict[int, Hashable] = {
-        n: (primitive, *((x.type, origin(x)) for x in inputs))
-        for n, (primitive, inputs, _, _) in enumerate(program.equations)
-        if isinstance(primitive, Matmul | ScaledMatmul | FusedAttention)
-    }
-    repeated = {kind for kind, count in Counter(kinds.values()).items() if count >= _LEAST_REPEATS}
-    if sum(kind in repeated for kind in kinds.values()) < _LEAST_SHARE * len(kinds):
+    kinds = product_kinds(program)
+    repeated = [kind for kind in kinds if len(kind) >= _LEAST_REPEATS]
+    if sum(map(len, repeated)) < _LEAST_SHARE * sum(map(len, kinds)):
         return None
     latest, runs = {}, []
-    for n, kind in kinds.items():
-        if kind in repeated:
-            latest[kind] = n
-            if len(latest) == len(repeated):
-                runs.append(range(max(min(latest.values()) - _MARGIN, 0), n + 1 + _MARGIN))
+    for n, kind in sorted((n, k) for k, places in enumerate(repeated) for n in places):
+        latest[kind] = n
+        if len(latest) == len(repeated):
+            runs.append(range(max(min(latest.values()) - _MARGIN, 0), n + 1 + _MARGIN))
     return min(runs, key=len, default=None)
 
 
