@@ -187,7 +187,7 @@ def test_preloading_runs_the_candidates_and_leaves_nothing_behind(
     operands = [Operand(float32, (1, 256, 256)) for _ in range(3)]
     before = device.memory_stats()["bytes_in_use"]
 
-    def launchers_made():
+    def launchers_made(operands=operands):
         blas.launcher.reset_mock()
         device.runtime.preload([GemmStep(*(x.view for x in operands))] * 2)
         device.runtime.preloader.submit(id, 0).result()
@@ -197,6 +197,8 @@ def test_preloading_runs_the_candidates_and_leaves_nothing_behind(
         assert not launchers_made()
     assert launchers_made()
     assert (device.memory_stats()["bytes_in_use"], sys.getswitchinterval()) == (before, interval)
+    longer = Operand(float32, (1, 320, 256))  # A short GEMM is not timed at a new length.
+    assert not launchers_made([longer, operands[1], longer])
     check(device, *operands)
     assert not launchers_made()
 

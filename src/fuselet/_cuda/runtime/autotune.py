@@ -57,6 +57,11 @@ def _estimated_microseconds(gemm: Gemm) -> float:
     return 3 + _flops(gemm) / _FLOPS_PER_MICROSECOND[width]
 
 
+def _pays(gemm: Gemm, resized: bool) -> bool:
+    """Whether timing its candidates is likely to be won back."""
+    return not resized or _estimated_microseconds(gemm) >= _SHORT_MICROSECONDS
+
+
 def _extent(matrix: Matrix, batch: int) -> int:
     last = (batch - 1) * matrix.batch_stride + (matrix.columns - 1) * matrix.leading
     return (last + matrix.rows) * np.dtype(matrix.dtype).itemsize
@@ -141,21 +146,21 @@ class Autotuner:
         affordable = int(_BUDGET_MICROSECONDS / _RUNS / _estimated_microseconds(gemm))
         return self._suggestions(gemm, min(max(affordable, 1), _CANDIDATES))
 
-    def preload(self, gemm: Gemm) -> None:
+    def preload(self, gemm: Gemm, resized: bool) -> None:
         """Run each candidate once, if they are to be timed. Any thread may call this.
 
         The library loads a kernel when it first runs, which takes longer than timing it.
         """
         with self._gpu.locked(), suppress(MemoryError):
             is_known = (gemm, True) in self._chosen or self._disk.read(self._key(gemm))
-            if _flops(gemm) >= _MIN_TUNED_FLOPS and not is_known:
+            if _flops(gemm) >= _MIN_TUNED_FLOPS and _pays(gemm, resized) and not is_known:
                 with self._scratch(gemm, candidates := self._candidates(gemm)) as addresses:
                     self._working(gemm, candidates, addresses)
 
     def _tuned(self, gemm: Gemm, resized: bool) -> list[Algorithm]:
         if stored := self._disk.read(key := self._key(gemm)):
             return [Algorithm(stored[_STORED.size :], *_STORED.unpack_from(stored))]
-        if resized and _estimated_microseconds(gemm) < _SHORT_MICROSECONDS:
+        if not _pays(gemm, resized):
             return self._suggestions(gemm, 1)
         if len(candidates := self._candidates(gemm)) < 2:
             return candidates

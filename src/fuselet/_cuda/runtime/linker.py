@@ -58,20 +58,19 @@ class Linker:
             id(step): gemm_call.lower(step, partial(runtime.tuner.choose, resized=resized))
             for step, resized in zip(gemms, runtime.tuner.seen.note(gemms), strict=True)
         }
-        parts = [part for parts in self._lowered.values() for part in parts]
+        parts = [part for step in gemms for part in self._lowered[id(step)]]
         runtime.kernels.start([part.kernel for part in parts if isinstance(part, Launch)])
-        calls = (part for part in parts if isinstance(part, gemm_call.LibraryCall))
+        algorithms = [x.algorithm for x in parts if isinstance(x, gemm_call.LibraryCall)]
         self._routines = {
             id(step): runtime.routine(step.library, step.routine, step.options)
             for step in walk(steps)
             if isinstance(step, plan.LibraryStep)
         }
-        needs: tuple[Any, ...] = (*(call.algorithm for call in calls), *self._routines.values())
+        needs: tuple[Any, ...] = (*algorithms, *self._routines.values())
         self._workspace_bytes = max((need.workspace_bytes for need in needs), default=0)
         self._workspaces: dict[tuple[int, ...], Pointer] = {}
         # Clearing a counter holds up its GEMM for 4 us. With one each, a graph clears all at once.
-        runs = (part for step in gemms for part in self._lowered[id(step)])
-        count = sum(isinstance(x, gemm_call.LibraryCall) and x.algorithm.counts_tiles for x in runs)
+        count = sum(algorithm.counts_tiles for algorithm in algorithms)
         self._counters = layout.scratch(count * ALIGNMENT) if count else None
         self._counter_offsets = iter(range(0, count * ALIGNMENT, ALIGNMENT))
 

@@ -61,13 +61,13 @@ class Runtime:
 
     def preload(self, steps: Sequence[GemmStep]) -> None:
         """Have another thread load the kernels for some GEMMs, while this one goes on planning."""
-        gemms = dict.fromkeys(filter(None, map(gemm_call.describe, steps)))
+        gemms = dict(zip(map(gemm_call.describe, steps), self.tuner.seen.note(steps), strict=True))
 
         def load() -> None:
             self.finish_warming()
             with quick_switches():
-                for gemm in gemms:
-                    self.tuner.preload(gemm)
+                for gemm in filter(None, gemms):
+                    self.tuner.preload(gemm, gemms[gemm])
 
         if not context().deterministic:  # Nothing is timed then.
             self.preloader.submit(load)

@@ -100,6 +100,8 @@ class _Teams:
         grid, threads = ceiling(self.count, self.teams), self.lanes * self.teams
         shared_bytes, header = self.nbytes * self.teams, f"linalg/{header}.cuh"
         options: dict[str, Any] = {"preamble": self.options, "shared_bytes": shared_bytes}
+        if self.dtype.itemsize > 8:  # Else the compiler spills complex128 to fit more blocks.
+            options["bounds"] = f"{threads}, 1"
         return [launch(kind, header, f"linalg::{call}(...)", arguments, grid, threads, **options)]
 
 
