@@ -21,6 +21,11 @@ from fuselet._cuda.libraries.errors import CompilationError
 from fuzzing.cases import Case
 
 
+def _case(number, options):
+    case = Case.numbered(number).ending_in(options.ending)
+    return case.in_layers() if options.layers else case
+
+
 def outcomes(numbers, options, work):
     """Each case's number, with what went wrong or None. More reports of a failure may follow."""
     waiting, context = list(numbers), multiprocessing.get_context("spawn")
@@ -45,7 +50,7 @@ def outcomes(numbers, options, work):
                 worker.join()
         if suspect in waiting:
             waiting.remove(suspect)
-            yield suspect, f"{Case.numbered(suspect)}\nIts process {fate}."
+            yield suspect, f"{_case(suspect, options)}\nIts process {fate}."
         elif len(waiting) == count:
             raise RuntimeError(f"a worker {fate} before it had run a case.")
 
@@ -57,8 +62,7 @@ def check_cases(numbers, options, folder, pipe):
         os.environ["FUSELET_CACHE_DIR"] = folder  # Thousands of kernels would crowd out the user's.
     device = _device(options)
     check = Case.check_against_jax if options.jax else lambda case: case.check_compiled(device)
-    cases = {n: Case.numbered(n).ending_in(options.ending) for n in numbers}
-    cases = {n: case.in_layers() for n, case in cases.items()} if options.layers else cases
+    cases = {n: _case(n, options) for n in numbers}
     comparisons, kernels = {}, []
     for number, case in cases.items() if options.simulate else ():
         pipe.send(("start", number))

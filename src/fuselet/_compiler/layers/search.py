@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from fuselet._compiler.fusion.repeat import RepeatedTask
 from fuselet._composite.attention.primitives import FusedAttention
 from fuselet._composite.convolution import Convolution
 from fuselet._composite.scaled_matmul import ScaledMatmul
@@ -54,8 +55,9 @@ def _product_kinds(program: Program) -> list[list[int]]:
         return made and type(made.primitive)
 
     kinds: dict[Hashable, list[int]] = defaultdict(list)
-    for n, (primitive, inputs, _, _) in enumerate(program.equations):
-        if isinstance(primitive, _PRODUCTS) or (primitive.programs and is_product(primitive)):
+    for n, (primitive, inputs, outputs, _) in enumerate(program.equations):
+        may_be_one = isinstance(primitive, _PRODUCTS) or (primitive.programs and outputs)
+        if may_be_one and is_product(primitive):
             kinds[_meaning(primitive), *((x.type, origin(x)) for x in inputs)].append(n)
     return list(kinds.values())
 
@@ -146,7 +148,9 @@ class Layers:
             is_free = i in step and self._taken.isdisjoint(equations[step[i]].outputs)
             return is_free and _are_alike(equations[step[i]], model)
 
-        if model.outputs and len(set(step.values())) == len(step) and self._holds(is_alike):
+        if not model.outputs or isinstance(model.primitive, RepeatedTask):
+            return
+        if len(set(step.values())) == len(step) and self._holds(is_alike):
             self.steps.append(step := {i: step[i] for i in self.numbers})
             for k in range(len(model.outputs)):
                 self._add_role({i: equations[n].outputs[k] for i, n in step.items()}, position)
