@@ -11,6 +11,7 @@ import pytest
 
 from compiler.planning import workload_plan
 from fuselet._compiler.plan import Target
+from fuselet._core import config
 
 ROOT = Path(__file__).parents[1] / "benchmarks"
 SCRIPTS = sorted(ROOT.glob("*/*.py"))
@@ -83,6 +84,13 @@ def test_each_scatter_variant_changes_a_plan(tuning_script):
     script = tuning_script("scatters.py")
     labels = {label for case in script["CASES"] for label in script["plans"](case, Target())}
     assert labels == set(script["VARIANTS"])
+
+
+def test_the_float32_layouts_differ_by_a_copy(tuning_script):
+    script = tuning_script("float32_layouts.py")
+    with config.override(default_matmul_precision=None):
+        plans = script["plans"](script["SIZES"][0], Target())
+        assert [len(plan.steps) for _, plan in plans] == [1, 2]
 
 
 def test_the_attention_variants_are_planned(tuning_script):

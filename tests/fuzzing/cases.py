@@ -75,7 +75,8 @@ LOWERED = {
         ],
         1,
     ),
-    "own GEMMs": {"gram_min_saved_k": -(1 << 30), "float32_gemm_min_rows_per_sm": 1},
+    "own GEMMs": {"gram_min_saved_k": -(1 << 30), "float32_gemm_min_rows_per_sm": 1}
+    | {f"float32_transpose_min_{what}": 1 for what in ("results", "multiplies")},
     "integer GEMMs": {"integer_sum_max_multiplies": 1},
     "scans": {"scan_unsplit_tiles": 1},
     "scatters": {f"exact_scatter_min_{what}": 1 for what in ("updates", "elements")}
@@ -191,7 +192,8 @@ class Case:
                 made = STEPS[name](on, draw, x, draw.choice([x, draw.choice(values)]))
                 if made.size <= LARGEST:
                     (values if made.size and STEPS[name] not in INEXACT else extras).append(made)
-            if len({name for name, _ in self.steps}) == 1:  # No turn of a lone step is wasted.
+            is_lone = len({name for name, _ in self.steps}) == 1
+            if is_lone and not self.layers:  # No turn of a lone step is wasted.
                 return values[2:] + extras or values
             draw = random.Random(self.seed)
             return [values[-1], *extras, *draw.choices(values, k=draw.randint(0, 3))]

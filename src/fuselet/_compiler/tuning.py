@@ -222,6 +222,10 @@ class Tuning:
     epilogue_one_pass_parts: int = 2048  # More partial sums of a column may need several blocks.
     float32_gemm_max_side: int = 512  # With K and N this short, a TF32 GEMM is bound by memory,
     float32_gemm_min_rows_per_sm: int = 128  # and this many rows give every SM a tile.
+    # A TF32 GEMM with this many results and multiplies wins back a transpose of its smaller operand
+    # (benchmarks/tuning/float32_layouts.py).
+    float32_transpose_min_results: int = 1 << 20
+    float32_transpose_min_multiplies: int = 1 << 32
     gram_min_saved_k: int = 400  # Mirroring a triangle takes about as long as this much of K.
     pad_gemm_min_multiplies: int = 1 << 28  # From here, an unaligned GEMM costs more than padding.
     align_operand_min_elements: int = 1 << 18  # A smaller operand is not worth an aligned copy.

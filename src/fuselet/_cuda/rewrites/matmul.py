@@ -36,6 +36,7 @@ from fuselet._cuda.kernels.gemm.select import (
     is_large_gram,
     is_skinny,
     is_tall_float32,
+    is_wide_float32,
 )
 from fuselet._cuda.kernels.gemm.skinny_tiles import splits_for
 from fuselet._cuda.rewrites.integer_matmul import narrowest, on_tensor_cores
@@ -213,13 +214,21 @@ def _as_gram(
     return None
 
 
-def _k_major_weights(
+def _k_major_float32(
     target: Target, rewriter: Rewriter, matmul: Matmul, a: Array, b: Array
 ) -> Array | None:
-    """`wgmma` cannot transpose float32, so a tall matmul gets a copy of its small operand."""
-    is_plain = a.ndim == 2 and not any(rewriter.producer(x, Transpose) for x in (a, b))
-    suits = a.dtype == dtypes.float32 and is_tall_float32(matmul, *_sizes(a, b), target)
-    return matmul(a, k_major(b)) if is_plain and suits else None
+    """`wgmma` cannot transpose float32, so some matmuls get a copy of their smaller operand.
+
+    Our GEMM needs both operands K-major. cuBLASLt takes half as long again if neither is, as for a
+    weight's gradient.
+    """
+    if a.ndim != 2 or a.dtype != dtypes.float32 or rewriter.producer(b, Transpose):
+        return None
+    if not rewriter.producer(a, Transpose):
+        return matmul(a, k_major(b)) if is_tall_float32(matmul, *_sizes(a, b), target) else None
+    if not is_wide_float32(matmul, *_sizes(a, b), target):
+        return None
+    return matmul(a, k_major(b)) if b.size < a.size else matmul(*Barrier().bind(a), b)
 
 
 def _transposed(rewriter: Rewriter, x: Array) -> Callable[[], Array] | None:
@@ -251,7 +260,7 @@ def rules(target: Target) -> Rules:
         (Matmul, partial(_fit_dtypes, target)),
         (Matmul, partial(_pad_odd_sizes, target.tuning)),
         (Matmul, partial(_as_gram, target)),
-        (Matmul, partial(_k_major_weights, target)),
+        (Matmul, partial(_k_major_float32, target)),
         (Transpose, _swap_operands),
     )
 

@@ -151,6 +151,14 @@ def is_tall_float32(matmul: Matmul, m: int, k: int, n: int, target: Target) -> b
     )
 
 
+def is_wide_float32(matmul: Matmul, m: int, k: int, n: int, target: Target) -> bool:
+    """Whether a TF32 GEMM uses its smaller operand often enough to pay for transposing that."""
+    tuning = target.tuning
+    is_wide = m * n >= tuning.float32_transpose_min_results and min(m, n, k) >= BLOCK
+    is_large = m * k * n >= tuning.float32_transpose_min_multiplies and k % 4 == 0
+    return is_wide and is_large and target.is_hopper and not matmul.exact
+
+
 def is_large_gram(matmul: Matmul, a: Type, target: Target) -> bool:
     """Whether `a @ a.T` saves more by computing one triangle than it spends on mirroring that."""
     if not (target.is_hopper and a.ndim == 2 and matmul.dtype == a.dtype in HALF_FLOATS):
