@@ -88,6 +88,11 @@ class Matmul(Operation):
         if all(mapped):
             return dot_general(a, b, contracted, (range(own + 1),) * 2, *options)
         shared = range(mapped[0], mapped[0] + own), range(mapped[1], mapped[1] + own)
+        if mapped[1] and b.shape[-1] == 1:
+            # Mapped vectors become the rows of `x @ w.T`, so that no result has to be transposed.
+            vectors = reshape(b, b.shape[:-1])
+            result = dot_general(vectors, a, contracted[::-1], shared[::-1], *options)
+            return reshape(move_axis(result, own, 0), (size, *a.shape[:-1], 1))
         result = dot_general(a, b, contracted, shared, *options)
         return move_axis(result, own + mapped[1], 0)
 

@@ -17,7 +17,20 @@ from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._core.tangents import fill_nones, presence, present
 from fuselet._core.types import Type
 from fuselet._primitives.arithmetic import accumulate
+from fuselet._primitives.movement import Broadcast
 from fuselet._transforms.stage import stage_closed
+
+
+def _in_one_broadcast(program: Program, equation: Equation) -> Equation:
+    """Each `vmap` broadcasts a bias again. Its gradient fuses only if it is a single sum."""
+    while isinstance(outer := equation.primitive, Broadcast):
+        (x,) = equation.inputs
+        made = program.producers.get(x) if isinstance(x, Variable) else None
+        if not (made and isinstance(inner := made.primitive, Broadcast)):
+            break
+        whole = Broadcast(outer.sizes, tuple(outer.axes[axis] for axis in inner.axes))
+        equation = equation._replace(primitive=whole, inputs=made.inputs)
+    return equation
 
 
 def transpose(program: Program, operands: Linear, cotangents: Tangents) -> list[Array | None]:
@@ -42,7 +55,7 @@ def transpose(program: Program, operands: Linear, cotangents: Tangents) -> list[
         for equation in program.equations:
             values: list[Any] = read(equation.inputs)
             if Type in map(type, values):
-                linear.append(equation)
+                linear.append(_in_one_broadcast(program, equation))
             else:  # This does not depend on the tangents, like a checkpoint's recomputation.
                 state.source = equation.source
                 known.update(zip(equation.outputs, equation.primitive.bind(*values), strict=True))

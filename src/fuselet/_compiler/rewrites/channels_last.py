@@ -27,6 +27,7 @@ from fuselet._core.primitive import Operation, Primitive
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._core.types import Shape, dense_strides
 from fuselet._primitives.elementwise import Elementwise
+from fuselet._primitives.matmul import Matmul
 from fuselet._primitives.movement import (
     Broadcast,
     Concatenate,
@@ -119,6 +120,13 @@ def _comes_from_convolution(x: Atom, producers: Mapping[Variable, Equation]) -> 
             return isinstance(producer.primitive, Convolution)
         x = producer.inputs[0]
     return False
+
+
+def _is_own_product(x: Atom, program: Program) -> bool:
+    """Such a matmul swaps its operands to transpose, as it does for the gradient of `x @ w.T`."""
+    if not isinstance(x, Variable) or x.type.ndim != 2 or program.use_counts[x] > 1:
+        return False
+    return x in program.producers and isinstance(program.producers[x].primitive, Matmul)
 
 
 def _renumbered(primitive: Operation, order: Sequence[int]) -> Operation:
@@ -295,6 +303,7 @@ def _worth_putting_off(program: Program, tuning: Tuning) -> set[tuple[Transpose,
         if isinstance(primitive, Transpose) and primitive.order[-1] != len(primitive.order) - 1:
             x = inputs[0]
             is_large = is_reduced and not quantizes and x.type.size >= tuning.large_elements
+            is_large = is_large and not _is_own_product(x, program)
             if is_large or (x.type.size and _comes_from_convolution(x, program.producers)):
                 found.add((primitive, x.type.shape))
     return found
