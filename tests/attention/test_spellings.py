@@ -11,6 +11,7 @@ import fuselet.numpy as xp
 from attention import spellings
 from fuselet import nn
 from fuselet._compiler.plan import Target
+from fuselet._compiler.tuning import Tuning
 from fuselet._core import config
 from fuselet._cuda.backend import compile_program
 
@@ -50,6 +51,18 @@ def test_memory_is_linear_in_length():
         traced = fl.jit(lambda *given, f=spelling.both_ways: f(*given)).trace(floats, data)
         plan = compile_program(traced._program, {}, Target())
         assert plan.arena_bytes < math.prod(spelling.sizes) * length * 2048, spelling
+
+
+def test_dropout_stores_no_more_than_its_bits():
+    def attend(q, k, v, key):
+        weights = nn.softmax(q @ k.mT)
+        return xp.where(fl.random.bernoulli(key, 0.9, weights.shape), weights / 0.9, 0) @ v
+
+    heads, length = 1024, 196
+    operands = [fl.ShapeDtypeStruct((heads, length, 64), xp.bfloat16)] * 3
+    traced = fl.jit(attend).trace(*operands, fl.random.key(0))
+    target = Target(tuning=Tuning(revision_min_share=1))  # In a whole model, no revision pays.
+    assert compile_program(traced._program, {}, target).arena_bytes < heads * length**2 / 4
 
 
 Q, K, V = np.random.default_rng(0).normal(size=(3, 2, 40, 16)).astype(np.float32)

@@ -85,7 +85,19 @@ class Threefry(Elementwise):
         return a.astype(np.uint64) | b.astype(np.uint64) << np.uint64(32)
 
 
+class XorHalves(Elementwise):
+    """The xor of a key's two words. As its only reader, this lets a hash be inlined anywhere."""
+
+    cuda = "u32({0}) ^ u32({0} >> 32)"
+
+    def type(self, *operands: Type) -> Type:
+        return Type(operands[0].shape, dtypes.uint32)
+
+    def numpy(self, *operands: np.ndarray) -> np.ndarray:
+        return (operands[0] ^ operands[0] >> np.uint64(32)).astype(np.uint32)
+
+
 bit_and, bit_or, bit_xor, bit_not = BitAnd(), BitOr(), BitXor(), BitNot()
 shift_left, population_count = ShiftLeft(), PopulationCount()
 shift_right_logical, shift_right_arithmetic = ShiftRightLogical(), ShiftRightArithmetic()
-threefry = Threefry()
+threefry, xor_halves = Threefry(), XorHalves()

@@ -23,7 +23,7 @@ from fuselet._core.environment import GENERATORS
 from fuselet._core.source import located, warn
 from fuselet._core.types import Shape
 from fuselet._core.typing import ArrayLike, DTypeLike
-from fuselet._primitives.bits import bit_or, bit_xor, shift_left, shift_right_logical, threefry
+from fuselet._primitives.bits import bit_or, shift_left, shift_right_logical, threefry, xor_halves
 from fuselet._primitives.elementwise import bitcast, convert
 from fuselet._primitives.movement import concatenate, iota, reshape
 from fuselet._primitives.promotion import converted
@@ -61,8 +61,10 @@ def _hashes(key: Array, shape: Shape) -> Array:
 
 def random_bits(key: Array, shape: Shape, dtype: DType) -> Array:
     """Unsigned integers from a typed key."""
-    first, second = _halves(_hashes(key, shape))
-    return _joined(second, first) if dtype.itemsize == 8 else convert(bit_xor(first, second), dtype)
+    hashes = _hashes(key, shape)
+    if dtype.itemsize == 8:
+        return _joined(*reversed(_halves(hashes)))
+    return convert(xor_halves(hashes), dtype)
 
 
 def _typed(keys: ArrayLike) -> Array:
