@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Collection, Container, Iterable, Sequence
 from functools import reduce
-from itertools import chain
+from itertools import chain, pairwise
 from operator import or_
 
 from fuselet._compiler.fusion.block_reduce import block_layout_of, joined
@@ -301,14 +301,32 @@ class Fuser:
                         self._forget_ancestors([update])
 
     def merge_neighbours(self) -> None:
-        """Merge nearby small groups of one size, to save a launch even if they share no data."""
-        recent: deque[Task] = deque(maxlen=_RECENT)
-        for task in self.tasks():
-            is_gemv = isinstance(task, FusionGroup) and any(node.is_gemv for node in task.nodes)
-            if 0 < _elements(task) <= self.tuning.launch_bound_elements and not is_gemv:
+        """Merge nearby small groups of one size, to save a launch even if they share no data.
+
+        Reductions that need only inputs and each other go first, and merge at any distance. So the
+        tables of each layer's mask take a few launches in all, and are out of the layers' way.
+        """
+        early, alike = 0, defaultdict[Domain, list[Task]](list)
+        for group in self._small_groups():
+            if group.reduces and not self.ancestors(group) & ~early:
+                early |= self.bits[group]
+                alike[group.domain].append(group)
+        batched = [group for groups in alike.values() if len(groups) > 1 for group in groups]
+        for earlier, later in pairwise(batched):
+            self.merge(earlier, later, for_launches=True)
+        recent, done = deque[Task](maxlen=_RECENT), set(self.current(batched))
+        for task in self._small_groups():
+            if task not in done:
                 for other in self.current(reversed(recent)):
                     task = self.merge(other, task, for_launches=True) or task
                 recent.append(task)
+
+    def _small_groups(self) -> list[FusionGroup]:
+        most = self.tuning.launch_bound_elements
+        groups = (
+            x for x in self.tasks() if isinstance(x, FusionGroup) and 0 < _elements(x) <= most
+        )
+        return [group for group in groups if not any(node.is_gemv for node in group.nodes)]
 
     def tasks(self) -> list[Task]:
         return sorted(self.producers, key=self.rank)
