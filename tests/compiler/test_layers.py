@@ -160,6 +160,44 @@ def test_each_layer_updates_its_own_cache(cuda_device, donated):
     check(decode, *arguments, donate_argnums=donated)
 
 
+def test_each_layer_fills_its_own_array_of_zeros():
+    def model(params, x, places):
+        for w, b in params.values():
+            x = block(x + jnp.zeros_like(x).at[places].add(x), w, b)
+        return x
+
+    program = traced(lambda: fl.jit(model)(weights(), normal(ROWS, WIDTH), np.arange(ROWS) // 2))
+    assert any(isinstance(unit, Repeat) for unit in work_of(*program))
+    assert outline(*program, Target()) == outline(*program, LAYER_BY_LAYER)
+
+
+def test_masks_of_their_own_cost_the_layers_no_launches(cuda_device):
+    """Flax keeps a position beside each layer's cache."""
+
+    def model(layers, x):
+        for w, cache, place in layers:
+            scores = jnp.einsum("hd,shd->hs", (x @ w).reshape(-1, 64), cache)
+            scores = jnp.where(jnp.arange(len(cache)) <= place, scores, -1e30)
+            x += jnp.einsum("hs,shd->hd", nn.softmax(scores), cache).reshape(x.shape)
+        return x
+
+    def arguments(depth):
+        layer = lambda n: (
+            normal(128, 128, seed=n) / 32,
+            normal(256, 2, 64, seed=n),
+            np.int32(9 * n),
+        )
+        return list(map(layer, range(depth))), normal(1, 128)
+
+    def reductions(depth):
+        steps, *_ = outline(*traced(lambda: fl.jit(model)(*arguments(depth))), Target())
+        assert sum(name == "attention_decode" for name, *_ in steps) == depth
+        return sum(name.startswith("row_reduce") for name, *_ in steps)
+
+    assert reductions(2) == reductions(4) == reductions(DEPTH)
+    check(model, *arguments(4))
+
+
 def forward(params, x):
     for w, b in params.values():
         x = block(x, w, b)

@@ -161,7 +161,7 @@ class Pipeline:
         rewritten = self._rewrite(window.program, images)
         graph, _, tasks = self._tasks(rewritten, window.donated, may_forward=True)
         template = Template(layers, rewritten, graph, tasks, images)
-        if (copied := with_copies(template, window.program)) and self.on_kernel:
+        if (copied := with_copies(template)) and self.on_kernel:
             for task in template.final_tasks:
                 self.emitter.steps(task, Buffers())
         return copied

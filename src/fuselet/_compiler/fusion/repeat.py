@@ -18,6 +18,7 @@ class RepeatedTask(Primitive):
     task: Task
     updated: tuple[Variable, ...]  # The task's results that start as an operand.
     results: tuple[Type, ...]
+    layer: int = 0  # It keeps CSE from sharing an array that each layer fills and then updates.
 
     def types(self, *operands: Type) -> Sequence[Type]:
         return self.results

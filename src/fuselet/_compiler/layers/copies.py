@@ -13,7 +13,7 @@ from operator import attrgetter
 
 from fuselet._compiler.fusion.repeat import RepeatedTask
 from fuselet._compiler.layers.search import Layers, is_product
-from fuselet._compiler.layers.template import Placed, Template, varying
+from fuselet._compiler.layers.template import Placed, Template
 from fuselet._compiler.layers.window import SMALL
 from fuselet._compiler.rewrites.needed_rows import needed_parts
 from fuselet._core.program import Atom, Equation, Program, Variable
@@ -61,14 +61,13 @@ def _merged(program: Program, replacements: Iterable[Placed]) -> Program | None:
     return Program(program.inputs, list(done.values()), program.outputs)
 
 
-def _repeats_work(layers: Layers, window: Program, copied: Program) -> bool:
+def _repeats_work(layers: Layers, copied: Program) -> bool:
     """Whether the middle layer keeps work on large arrays, or any inner layer a product."""
-    equations, own = layers.program.equations, varying(window, layers.places)
-    kept = {id(x.inputs) for x in copied.equations}
+    equations, kept = layers.program.equations, {id(x.inputs) for x in copied.equations}
     for step in layers.steps:
         primitive, inputs, outputs, _ = equations[step[layers.middle]]
-        is_large = any(y in own and y.type.size > SMALL for y in outputs)
-        if is_large and id(inputs) in kept and not isinstance(primitive, View):
+        is_large = any(y.type.size > SMALL for y in outputs)
+        if is_large and inputs and id(inputs) in kept and not isinstance(primitive, View):
             return True
         each = (id(equations[step[i]].inputs) in kept for i in layers.numbers)
         if is_product(primitive) and sum(each) > 2:
@@ -82,7 +81,7 @@ def wastes_rows(rewritten: Program) -> bool:
     return any(map(needed_parts(rewritten).get, (y for task in tasks for y in task.outputs)))
 
 
-def with_copies(template: Template, window: Program) -> Program | None:
+def with_copies(template: Template) -> Program | None:
     """The shorter program, or None if it would be slower."""
     layers = template.layers
     shifts = (i - layers.middle for i in layers.numbers[1:-1])
@@ -90,4 +89,4 @@ def with_copies(template: Template, window: Program) -> Program | None:
     copied = _merged(layers.program, (*template.shared_equations(), *tasks))
     if copied is None or len(copied.equations) >= len(layers.program.equations):
         return None
-    return None if _repeats_work(layers, window, copied) else copied
+    return None if _repeats_work(layers, copied) else copied

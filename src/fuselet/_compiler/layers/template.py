@@ -47,7 +47,7 @@ class _Call(NamedTuple):
     results: Sequence[Variable]
 
 
-def varying(window: Program, per_layer: Container[Variable]) -> set[Variable]:
+def _varying(window: Program, per_layer: Container[Variable]) -> set[Variable]:
     """The values that layers do not share. A copy is one, since it may be updated in place."""
     found = {x for x in window.inputs if x in per_layer}
     for primitive, inputs, outputs, _ in window.equations:
@@ -84,7 +84,7 @@ class Template:
             if image in alive:
                 self.names.setdefault(graph.unshaped(image), []).append(x)
         per_layer = {y for y, (x, *_) in self.names.items() if x in layers.places}
-        self.varying = varying(graph.program, per_layer)
+        self.varying = _varying(graph.program, per_layer)
         self.landmarks = self._landmarks()
         parts, self.unfused = self._taken_apart(tasks)
         self.writers: dict[Variable, list[Task]] = defaultdict(list)
@@ -169,7 +169,10 @@ class Template:
             updated = tuple(y for y in writes if y in task.bases or self.writers[y][0] is not task)
             operands = [*task.reads, *(task.bases.get(y, y) for y in updated)]
             return _Call(task, RepeatedTask(task, updated, results), operands, writes)
-        work, operands = between(self.graph.program, task.reads, writes)
+        # Its equations may have operands that it never loads, as under a pad that a slice undoes.
+        externs = filter(self.graph.extern, self.graph.program.equations)
+        given = {*task.reads, *(y for equation in externs for y in equation.outputs)}
+        work, operands = between(self.graph.program, given, writes)
         body = stage_closed(
             lambda *xs: _shaped(work(*_shaped(xs, work.input_types)), results),
             list(map(self._type, operands)),
@@ -197,6 +200,8 @@ class Template:
 
         for task, primitive, operands, results in self.calls:
             inputs = tuple(map(read, operands))
+            if isinstance(primitive, RepeatedTask) and self.varying.isdisjoint(operands):
+                primitive = primitive.replace(layer=shift)
             landmark = shifted(self.landmarks[task.position], shift)
             order = self.layers.positions.get(landmark, 0), task.position
             for y in results:
