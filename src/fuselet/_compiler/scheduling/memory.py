@@ -84,7 +84,7 @@ class Assignment:
             if result in self.roots:
                 self.buffers[result] = self.buffers[self.roots[result]]
             elif result not in self.buffers:
-                if isinstance(task, ExternCall) and task.extern.pins_results:
+                if isinstance(call := task.model, ExternCall) and call.extern.pins_results:
                     buffer = Buffer(result.type, pinned=True)
                 else:
                     buffer = self._reusable(time, task, result, read_counts) or Buffer(result.type)
