@@ -52,6 +52,13 @@ def planning(target=None):
         yield planner
 
 
+def traced(run):
+    """The last program that `run()` executes, and what it donates."""
+    with planning() as planner:
+        run()
+    return planner.last
+
+
 def plan_of(run, target=None):
     """The plan of the last program that `run()` executes."""
     with planning(target) as planner:

@@ -8,7 +8,7 @@ import pytest
 
 import fuselet as fl
 from compiler.comparing import check, normal
-from compiler.planning import planning, workloads
+from compiler.planning import planning, traced, workloads
 from fuselet import lax, nn, optim
 from fuselet import numpy as jnp
 from fuselet._compiler import pipeline
@@ -21,12 +21,6 @@ from fuzzing.cases import Case
 
 DEPTH, ROWS, WIDTH = 12, 24, 32
 LAYER_BY_LAYER = Target(tuning=Tuning(repeat_min_layers=1000))
-
-
-def traced(run):
-    with planning() as planner:
-        run()
-    return planner.last
 
 
 def outline(program, donated, target):

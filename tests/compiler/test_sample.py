@@ -2,22 +2,20 @@
 
 import pytest
 
-from compiler.planning import planning, workloads
+from compiler.planning import planning, traced, workloads
 from fuselet._compiler.layers.sample import one_layer
 from fuselet._compiler.plan import GemmStep, Target
 from fuselet._cuda.backend import compile_program
 from fuselet._cuda.runtime.gemm_call import describe
 
 
-def traced(name):
-    with planning() as planner:
-        workloads().WORKLOADS[name]()()
-    return planner.last
+def program_of(name):
+    return traced(lambda: workloads().WORKLOADS[name]()())
 
 
 @pytest.mark.parametrize("name", ["gpt2_train", "gpt2_decode"])
 def test_a_sample_asks_for_all_the_slow_kernels_and_no_others(name):
-    program, donated = traced(name)
+    program, donated = program_of(name)
     sample = one_layer(program)
     assert len(sample.equations) < len(program.equations) / 8
     with planning():
@@ -29,10 +27,10 @@ def test_a_sample_asks_for_all_the_slow_kernels_and_no_others(name):
 def test_a_sample_names_the_gemms_of_the_whole_plan():
     named = []
     with planning():
-        plan = compile_program(*traced("gpt2_train"), Target(), id, on_gemms=named.extend)
+        plan = compile_program(*program_of("gpt2_train"), Target(), id, on_gemms=named.extend)
     gemms = {describe(step) for step in plan.steps if isinstance(step, GemmStep)}
     assert gemms and gemms == set(map(describe, named))
 
 
 def test_layers_that_differ_give_no_sample():
-    assert one_layer(traced("cnn_train")[0]) is None
+    assert one_layer(program_of("cnn_train")[0]) is None

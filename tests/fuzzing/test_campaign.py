@@ -28,9 +28,14 @@ def sabotaged(*arguments):
 
 def test_a_fault_or_a_crash_fails_one_case():
     options = SimpleNamespace(
-        ending=None, simulate=True, jax=False, architecture=90, reverse=False, patience=300
+        ending=None,
+        simulate=True,
+        jax=False,
+        architecture=90,
+        reverse=False,
+        patience=300,
+        layers=False,
     )
-    options.layers = False
     problems = dict(outcomes(range(5), options, sabotaged))
     assert "an illegal address" in problems.pop(SPOILS)
     assert "ended with the status 7" in problems.pop(CRASHES)

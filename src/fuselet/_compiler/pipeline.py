@@ -109,7 +109,7 @@ class Pipeline:
         if copied is not program and wastes_rows(rewritten):
             rewritten = self._rewrite(program)
         graph, fuser, tasks = self._tasks(rewritten, donated, may_forward)
-        inputs, outputs = graph.program.inputs, list(map(graph.unshaped, graph.program.outputs))
+        inputs, outputs = graph.program.inputs, graph.returned
         aliases = {outputs[n]: inputs[k] for k, n in donated.items()}
         put_sums_beside_gemms(tasks, fuser.producers, self.tuning)
         tasks = overlapped(tasks, fuser.producers, fuser.consumers)
@@ -143,7 +143,7 @@ class Pipeline:
         self, rewritten: Program, donated: Mapping[int, int], may_forward: bool
     ) -> tuple[Graph, Fuser, list[Task]]:
         graph, materialized, placed = self._lower(rewritten, donated, may_forward)
-        inputs, outputs = graph.program.inputs, list(map(graph.unshaped, graph.program.outputs))
+        inputs, outputs = graph.program.inputs, graph.returned
         kept = {*(x for k, x in enumerate(inputs) if k not in donated), *outputs}
         fuser = self._fuse(graph, materialized, placed, kept, set(outputs))
         tasks = in_order(fuser, {outputs[n]: inputs[k] for k, n in donated.items()})
@@ -241,7 +241,7 @@ class Pipeline:
     def _start_compiling_for(self, sample: Program) -> None:
         graph, materialized, placed = self._lower(self._rewrite(sample), {}, may_forward=True)
         work = find_work(graph, placed, {}, materialized, range(len(graph.program.equations)))
-        outputs = set(map(graph.unshaped, graph.program.outputs))
+        outputs = set(graph.returned)
         steps = self._start_compiling(work, outputs, is_sample=True)
         if self.on_gemms:
             self.on_gemms([step for step in steps if isinstance(step, GemmStep)])

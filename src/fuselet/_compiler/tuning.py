@@ -44,8 +44,8 @@ class Tuning:
 
     rates: Rates = Rates()  # noqa: RUF009
 
-    # From so many layers on, the inner ones are fused once. With fewer, that takes longer than
-    # fusing them all (benchmarks/yardstick/plans.py --layers). It must be at least 7.
+    # From so many layers on, the inner ones are fused once. That plans about six layers and
+    # copies the rest, which would save nothing with fewer. It must be at least 7.
     repeat_min_layers: int = 10
 
     # Loops. Any scan may spend the first budget on new stacks. One whose xs and ys are larger may

@@ -44,8 +44,7 @@ class _Fingerprint:
             )
 
         steps: list[object] = [
-            (self._parameter((type(primitive), *primitive.parameters.values())), read(inputs))
-            for primitive, inputs, _, _ in program.equations
+            (self.of_primitive(x.primitive), read(x.inputs)) for x in program.equations
         ]
         self.key = program.input_types, read(program.outputs), *steps
         self.hash = hash(self.key)
@@ -53,6 +52,10 @@ class _Fingerprint:
     @classmethod
     def of(cls, program: Program) -> _Fingerprint:
         return program.derive("fingerprint", lambda: cls(program))
+
+    @classmethod
+    def of_primitive(cls, primitive: Primitive) -> Hashable:
+        return cls._parameter((type(primitive), *primitive.parameters.values()))
 
     @classmethod
     def _parameter(cls, value: Any) -> Hashable:
@@ -157,6 +160,11 @@ def _stripped(primitive: Primitive) -> Primitive:
     if not primitive.derivative_fields and all(for_running(p) is p for p in primitive.programs):
         return primitive
     return primitive.replace(**{name: strip(name, x) for name, x in primitive.parameters.items()})
+
+
+def meaning(primitive: Primitive) -> Hashable:
+    """A key that is equal for primitives that compute alike, even if traced apart."""
+    return _Fingerprint.of_primitive(_stripped(primitive)) if primitive.programs else primitive
 
 
 def run_compiled(program: Program, operands: Sequence[Array]) -> Sequence[Array]:

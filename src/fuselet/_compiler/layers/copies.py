@@ -69,6 +69,7 @@ def _repeats_work(layers: Layers, copied: Program) -> bool:
         is_large = any(y.type.size > SMALL for y in outputs)
         if is_large and inputs and id(inputs) in kept and not isinstance(primitive, View):
             return True
+        # Only the first and the last of the alike layers keep their equations.
         each = (id(equations[step[i]].inputs) in kept for i in layers.numbers)
         if is_product(primitive) and sum(each) > 2:
             return True

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from fuselet._compiler.fusion.repeat import RepeatedTask
@@ -20,6 +20,7 @@ from fuselet._composite.attention.primitives import FusedAttention
 from fuselet._composite.convolution import Convolution
 from fuselet._composite.scaled_matmul import ScaledMatmul
 from fuselet._control.call import inlined
+from fuselet._control.sharing import meaning
 from fuselet._core.primitive import Primitive
 from fuselet._core.program import Atom, Equation, Program, Variable
 from fuselet._primitives.arithmetic import Add
@@ -58,32 +59,12 @@ def _product_kinds(program: Program) -> list[list[int]]:
     for n, (primitive, inputs, outputs, _) in enumerate(program.equations):
         may_be_one = isinstance(primitive, _PRODUCTS) or (primitive.programs and outputs)
         if may_be_one and is_product(primitive):
-            kinds[_meaning(primitive), *((x.type, origin(x)) for x in inputs)].append(n)
+            kinds[meaning(primitive), *((x.type, origin(x)) for x in inputs)].append(n)
     return list(kinds.values())
 
 
 def _literal(x: Atom) -> Hashable:
     return None if isinstance(x, Variable) else (x.type, x._data.tobytes())
-
-
-def _meaning(part: Any) -> Hashable:
-    """A primitive or a field as a key. Bodies that were traced apart are equal if they do alike."""
-    if isinstance(part, Primitive) and part.programs:
-        fields = (x for name, x in part.parameters.items() if name not in part.derivative_fields)
-        return type(part), *map(_meaning, fields)
-    if isinstance(part, Program):
-        return part.derive(_meaning, lambda: _outline(part))
-    return tuple(map(_meaning, part)) if isinstance(part, tuple) else part
-
-
-def _outline(program: Program) -> Hashable:
-    numbers = {x: n for n, x in enumerate((*program.inputs, *program.producers))}
-
-    def read(atoms: Iterable[Atom]) -> tuple[Hashable, ...]:
-        return tuple(numbers[x] if isinstance(x, Variable) else _literal(x) for x in atoms)
-
-    steps = tuple((_meaning(x.primitive), read(x.inputs)) for x in program.equations)
-    return program.input_types, steps, read(program.outputs)
 
 
 def _are_alike(equation: Equation, model: Equation) -> bool:
@@ -97,7 +78,7 @@ def _are_alike(equation: Equation, model: Equation) -> bool:
         if x is not y and type(x) is not Variable and _literal(x) != _literal(y):
             return False
     other = model.primitive
-    return primitive is other or primitive == other or _meaning(primitive) == _meaning(other)
+    return primitive is other or primitive == other or meaning(primitive) == meaning(other)
 
 
 class Layers:

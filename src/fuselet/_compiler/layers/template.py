@@ -86,6 +86,7 @@ class Template:
         per_layer = {y for y, (x, *_) in self.names.items() if x in layers.places}
         self.varying = _varying(graph.program, per_layer)
         self.landmarks = self._landmarks()
+        self.from_externs = {y for y, made in graph.producers.items() if graph.extern(made)}
         parts, self.unfused = self._taken_apart(tasks)
         self.writers: dict[Variable, list[Task]] = defaultdict(list)
         for task in parts:
@@ -170,9 +171,7 @@ class Template:
             operands = [*task.reads, *(task.bases.get(y, y) for y in updated)]
             return _Call(task, RepeatedTask(task, updated, results), operands, writes)
         # Its equations may have operands that it never loads, as under a pad that a slice undoes.
-        externs = filter(self.graph.extern, self.graph.program.equations)
-        given = {*task.reads, *(y for equation in externs for y in equation.outputs)}
-        work, operands = between(self.graph.program, given, writes)
+        work, operands = between(self.graph.program, self.from_externs.union(task.reads), writes)
         body = stage_closed(
             lambda *xs: _shaped(work(*_shaped(xs, work.input_types)), results),
             list(map(self._type, operands)),

@@ -115,6 +115,11 @@ class Graph:
         pointwise = (e for e in self.program.equations if isinstance(e.primitive, Elementwise))
         return {x for equation in pointwise for x in equation.inputs if isinstance(x, Variable)}
 
+    @cached_property
+    def returned(self) -> list[Variable]:
+        """The variables whose buffers hold the outputs."""
+        return list(map(self.unshaped, self.program.outputs))
+
     def extern(self, equation: Equation) -> ExternKernel | None:
         return self._externs.get(id(equation))
 

@@ -59,7 +59,7 @@ def place_results(
     graph: Graph, materialized: set[Variable]
 ) -> tuple[Program, dict[Variable, StridedView]]:
     """The rewritten program, and for each such transpose the view that its kernel writes."""
-    returned = set(map(graph.unshaped, graph.program.outputs))
+    returned = set(graph.returned)
     transposes: dict[Variable, Variable] = {}
     placed: dict[Variable, StridedView] = {}
     inverses: dict[Variable, list[Equation]] = {}

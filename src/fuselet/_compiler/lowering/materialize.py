@@ -56,7 +56,7 @@ def _is_never_inlined(equation: Equation, tuning: Tuning) -> bool:
 
 
 def required(graph: Graph) -> set[Variable]:
-    materialized = {*graph.program.inputs, *map(graph.unshaped, graph.program.outputs)}
+    materialized = {*graph.program.inputs, *graph.returned}
     for equation in graph.program.equations:
         _, inputs, outputs, _ = equation
         if graph.extern(equation):
